@@ -1,0 +1,1 @@
+"""What to watch: one module per framework."""

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "live":
+            item.add_marker(pytest.mark.privileged)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("privileged") and os.geteuid() != 0:
+        pytest.skip("needs root: run `make test`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With TRACER_NO_SKIPS set, as in CI, a test that cannot run is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("TRACER_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped although TRACER_NO_SKIPS is set: {report.longrepr}"
+    return report

@@ -1,0 +1,3 @@
+"""See the native operators behind each Python line of a running process."""
+
+__version__ = "0.1.0"

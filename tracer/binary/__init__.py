@@ -1,0 +1,1 @@
+"""Facts about an ELF file, whichever process maps it."""

@@ -1,0 +1,43 @@
+"""The `tracer` command. Subcommands load on demand, so each pays only for its own imports."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from tracer import __version__
+from tracer.errors import TracerError
+from tracer.text import printable
+
+_COMMANDS = ("attach", "run", "stacks", "report", "export", "serve", "doctor")
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"tracer.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tracer")
+def group() -> None:
+    """See the native operators behind each Python line of a running process."""
+
+
+def main() -> None:
+    try:
+        group(prog_name="tracer")
+    except TracerError as error:
+        print(f"error: {printable(error.cause)}", file=sys.stderr)
+        if error.next_step:
+            print(f"  {printable(error.next_step)}", file=sys.stderr)
+        sys.exit(1)
+    except BrokenPipeError:
+        # The reader left, as `head` does. Keep the flush at exit quiet.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

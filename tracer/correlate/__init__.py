@@ -1,0 +1,1 @@
+"""Kernel records in, table rows out."""

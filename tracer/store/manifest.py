@@ -1,0 +1,58 @@
+"""`manifest.json`: what a recording holds. It is replaced whenever segments close."""
+
+from dataclasses import dataclass, field
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class ProcessInfo:
+    pid: int
+    name: str
+    command: list[str]
+    started_ns: int  # when we began to follow it
+    until_ns: int  # how far the figures below reach
+    parent: int | None = None
+    rank: int | None = None
+    python: str | None = None
+    exited: bool = False
+    traced_ns: int = 0  # time with every planned probe in; the rest is covered by gap spans
+    overhead_ns: int = 0  # estimated cost to the process: probes, attaching and sampling
+    probe_ns: int = 0  # the part of `overhead_ns` that fell inside traced time
+    lost_events: int = 0
+
+
+@dataclass
+class Total:
+    """All spans of one kind and name so far, including those whose segments were dropped."""
+
+    kind: str
+    name: str
+    count: int
+    duration_ns: int
+    buckets: list[int]  # counts per bucket of DURATION_BOUNDS_NS, then the rest; not cumulative
+
+
+DURATION_BOUNDS_NS = (10**3, 10**4, 10**5, 10**6, 10**7, 10**8, 10**9, 10**10)
+
+
+@dataclass
+class Manifest:
+    host: str
+    started_ns: int
+    clock_offset_ns: int  # Unix time less CLOCK_MONOTONIC, taken once
+    tracer_version: str
+    format_version: int = FORMAT_VERSION
+    ended_ns: int | None = None  # null while tracing, and after a crash
+    updated_ns: int = 0
+    detail: str = "ops"
+    budget_percent: float | None = None
+    processes: list[ProcessInfo] = field(default_factory=list)
+    totals: list[Total] = field(default_factory=list)
+    # Over the last ten seconds or so, for the worst process.
+    recent_overhead_ratio: float = 0.0
+    recent_traced_ratio: float = 0.0
+    # What the kernel side could not do, by reason: stacks_cut, threads_untracked, ...
+    counters: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what is missing, for every view to show
+    dropped_before_ns: int | None = None  # set once --max-disk has removed the oldest segments

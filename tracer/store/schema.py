@@ -1,0 +1,82 @@
+"""The tables of a recording. Each is a folder of Parquet segments; docs/recording.md has more."""
+
+import pyarrow as pa
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+def _schema(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(list(columns.items()))
+
+
+# Rows are written as spans end, so children come before their parent.
+SPANS = _schema(
+    id=pa.int64(),  # unique in the recording, below 2**53
+    parent=pa.int64(),  # may name a span that was lost, dropped or is not written yet
+    link=pa.int64(),
+    host=_TEXT,
+    pid=pa.int32(),
+    tid=pa.int32(),  # the pid for a gap, which covers the whole process
+    rank=pa.int32(),
+    depth=pa.int16(),  # how many spans enclose this one
+    kind=_TEXT,
+    name=_TEXT,
+    start_ns=pa.int64(),
+    end_ns=pa.int64(),
+    self_ns=pa.int64(),  # the duration less that of the spans directly inside
+    # True unless an enclosing span has the same stack: summing these counts no time twice
+    # for one stack.
+    first_on_stack=pa.bool_(),
+    status=_TEXT,
+    stack_id=pa.int64(),  # null if the thread has no Python frames
+    attrs=_TEXT,  # a JSON object
+)
+
+# One row stands for `weight_ns` of one thread's wall-clock time.
+SAMPLES = _schema(
+    time_ns=pa.int64(),
+    host=_TEXT,
+    pid=pa.int32(),
+    tid=pa.int32(),
+    rank=pa.int32(),
+    weight_ns=pa.int64(),
+    state=_TEXT,  # running, gil, blocked or runnable (waiting for a CPU)
+    stack_id=pa.int64(),  # null if the thread has no Python frames
+    function=_TEXT,  # the innermost native function; null where no symbol covers the address
+    library=_TEXT,
+)
+
+STACKS = _schema(
+    stack_id=pa.int64(),
+    frame_ids=pa.list_(pa.int64()),  # innermost first
+    site_id=pa.int64(),  # the innermost frame of user code, else the innermost; null if none
+    # Null, `cut` (outer frames are missing) or `unreadable` (some or all could not be read).
+    doubt=_TEXT,
+)
+
+FRAMES = _schema(
+    frame_id=pa.int64(),
+    file=pa.string(),
+    line=pa.int32(),  # null where the interpreter has no line for the instruction
+    function=pa.string(),
+    user=pa.bool_(),  # not the standard library or an installed package
+    source=pa.string(),  # the text of the line, if the traced user could read it
+)
+
+# A thread is written again when it changes; its latest row holds.
+THREADS = _schema(
+    time_ns=pa.int64(),
+    pid=pa.int32(),
+    tid=pa.int32(),
+    name=pa.string(),
+    cpu_delay_ns=pa.int64(),  # since tracing began; null where the kernel does not account it
+    io_delay_ns=pa.int64(),
+)
+
+TABLES = {
+    "spans": SPANS,
+    "samples": SAMPLES,
+    "stacks": STACKS,
+    "frames": FRAMES,
+    "threads": THREADS,
+}
