@@ -1,0 +1,169 @@
+"""Reads files as a process sees them, with no more rights than it has.
+
+The target chooses the paths, so root must not open them on its behalf.
+"""
+
+import contextlib
+import ctypes
+import os
+import stat
+import struct
+import threading
+from dataclasses import dataclass
+
+from tracer.target.process import Process
+
+_TIMEOUT_S = 1.0
+
+# The C library's setgroups would change every thread, so these are called by number.
+_SYS_SETGROUPS, _SYS_SETFSUID, _SYS_SETFSGID = 116, 122, 123
+_SYS_CAPGET, _SYS_CAPSET, _SYS_FSTATFS, _SYS_OPENAT2 = 125, 126, 138, 437
+_CAPABILITY_VERSION_3 = 0x20080522
+_RESOLVE_NO_MAGICLINKS, _RESOLVE_IN_ROOT = 0x02, 0x10
+# proc, sysfs, debugfs, tracefs, securityfs, cgroup, cgroup2, bpf, configfs
+_KERNEL_FILE_SYSTEMS = {
+    *(0x9FA0, 0x62656572, 0x64626720, 0x74726163, 0x73636673),
+    *(0x27E0EB, 0x63677270, 0xCAFE4A11, 0x62656570),
+}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.syscall.restype = ctypes.c_long
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes
+    changed_ns: int  # when it was last written, or moved into place
+
+
+@dataclass(frozen=True)
+class _Rights:
+    user: int
+    group: int
+    groups: tuple[int, ...]
+    capabilities: int
+
+
+class FileView:
+    """Keeps the process's root, working directory and rights, so it outlives the process."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._root = self._mounts = -1
+        self._rights: _Rights | None = None
+        self._directory = b"/"
+        self._stuck: threading.Thread | None = None
+        self._follow_process()
+
+    def close(self) -> None:
+        self._rights = None
+        self._hold(-1, -1)
+
+    def absolute(self, path: bytes) -> bytes:
+        if path.startswith(b"/"):
+            return path
+        self._follow_directory()
+        parts = [part for part in path.split(b"/") if part not in (b"", b".")]
+        return os.path.join(self._directory, *parts)
+
+    def read(self, path: bytes, limit: int) -> File | None:
+        """None unless it is a regular file of at most `limit` bytes that the process may read."""
+        if self._rights is None or b"\0" in path or (self._stuck and self._stuck.is_alive()):
+            return None
+        self._follow_process()
+        path, rights, root = self.absolute(path), self._rights, os.dup(self._root)
+        result: list[File | None] = []
+
+        def read_as_target() -> None:
+            with contextlib.suppress(OSError):
+                _assume(rights)
+                result.append(_read_regular_file(root, path, limit))
+            os.close(root)
+
+        # Rights belong to a thread and end with it. It also takes the hang of a dead NFS server.
+        thread = threading.Thread(target=read_as_target, name="read-source", daemon=True)
+        thread.start()
+        thread.join(_TIMEOUT_S)
+        self._stuck = thread if thread.is_alive() else None
+        return result[0] if result else None
+
+    def _follow_process(self) -> None:
+        """A launcher may change its root or user after we first looked."""
+        status = self._process.status()
+        self._follow_directory()
+        held: list[int] = []
+        try:
+            held.append(self._process.open_entry("root", os.O_PATH))
+            # Without this a container's volumes are unmounted when its last process exits.
+            held.append(self._process.open_entry("ns/mnt"))
+            # Capabilities in another user namespace are worth nothing in ours.
+            is_ours = self._process.read_link("ns/user") == os.readlink(b"/proc/self/ns/user")
+            self._rights = _Rights(
+                int(status["Uid"][3]),
+                int(status["Gid"][3]),
+                tuple(map(int, status["Groups"])),
+                int(status["CapEff"][0], 16) if is_ours else 0,
+            )
+        except (OSError, KeyError):
+            for descriptor in held:
+                os.close(descriptor)
+        else:
+            self._hold(*held)
+
+    def _follow_directory(self) -> None:
+        directory, root = self._process.read_link("cwd"), self._process.read_link("root")
+        if directory and root:
+            inside = (directory + b"/").removeprefix(root.rstrip(b"/") + b"/")
+            self._directory = b"/" + inside.strip(b"/")
+
+    def _hold(self, root: int, mounts: int) -> None:
+        for descriptor in (self._root, self._mounts):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self._root, self._mounts = root, mounts
+
+
+def _assume(rights: _Rights) -> None:
+    if set(rights.groups) != set(os.getgroups()):
+        count = len(rights.groups)
+        _syscall(_SYS_SETGROUPS, count, struct.pack(f"{count}I", *rights.groups))
+    for call, wanted in ((_SYS_SETFSGID, rights.group), (_SYS_SETFSUID, rights.user)):
+        _syscall(call, wanted)
+        if _syscall(call, -1) != wanted:  # these two report no errors
+            raise PermissionError
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    sets = (ctypes.c_uint32 * 6)()  # effective, permitted, inheritable: low halves, then high
+    _syscall(_SYS_CAPGET, header, sets)
+    sets[0] &= rights.capabilities & 0xFFFFFFFF
+    sets[3] &= rights.capabilities >> 32
+    _syscall(_SYS_CAPSET, header, sets)
+
+
+def _read_regular_file(root: int, path: bytes, limit: int) -> File | None:
+    # O_PATH, because merely opening a FIFO or a device can block or have effects.
+    how = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS)
+    handle = _syscall(_SYS_OPENAT2, root, path, how, len(how))
+    try:
+        status = os.fstat(handle)
+        file_system = (ctypes.c_uint64 * 16)()
+        _syscall(_SYS_FSTATFS, handle, file_system)
+        if (
+            not stat.S_ISREG(status.st_mode)
+            or status.st_size > limit
+            or file_system[0] in _KERNEL_FILE_SYSTEMS
+        ):
+            return None
+        with open(os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            content = file.read(status.st_size) or b""
+        status = os.fstat(handle)
+        return File(content, max(status.st_mtime_ns, status.st_ctime_ns))
+    finally:
+        os.close(handle)
+
+
+def _syscall(number: int, *arguments: object) -> int:
+    words = (ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments))
+    result: int = _libc.syscall(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
