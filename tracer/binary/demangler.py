@@ -1,0 +1,120 @@
+"""LLVM's demangler, kept from harming the tracer.
+
+A name of 200 bytes can expand to gigabytes, and a long one can overflow the stack. Names that
+provably do neither are demangled here. The rest go to a child process with limits, which runs
+this file as a script and ends when its input closes.
+"""
+
+import atexit
+import os
+import re
+import resource
+import select
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import pycxxfilt
+
+MAX_DEMANGLED = 1 << 16
+_MAX_HARMLESS_LENGTH = 512
+_MAX_HARMLESS_GROWTH = 256
+_CHILD_MEMORY = 96 << 20
+_CHILD_PATIENCE_MS = 3000
+_MAX_CHILD_FAILURES = 16
+
+_SUBSTITUTION = re.compile(r"S[0-9A-Z]*_")
+_TEMPLATE_PARAMETER = re.compile(r"TL?[0-9]*_")
+
+
+def demangle_safely(name: str) -> str:
+    """The demangled form of a one-line ASCII `name`, or "" if it has none within the limits."""
+    return _demangle(name) if _is_harmless(name) else _child.demangle(name)
+
+
+def _is_harmless(name: str) -> bool:
+    if len(name) > _MAX_HARMLESS_LENGTH or not name.startswith("_Z"):
+        return False
+    # A back-reference at most doubles the text, or repeats it for each member of a pack.
+    per_parameter = len(name) if "J" in name else 2
+    growth: int = 2 ** len(_SUBSTITUTION.findall(name))
+    growth *= per_parameter ** len(_TEMPLATE_PARAMETER.findall(name))
+    return growth <= _MAX_HARMLESS_GROWTH
+
+
+def _demangle(name: str) -> str:
+    try:
+        text: str = pycxxfilt.demangle(name) or ""
+    except ValueError:
+        return ""
+    return text if len(text) <= MAX_DEMANGLED and "\n" not in text else ""
+
+
+class _Child:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._failures = 0
+
+    def demangle(self, name: str) -> str:
+        with self._lock:
+            # A file full of hostile names must not cost a process for each.
+            if self._failures >= _MAX_CHILD_FAILURES:
+                return ""
+            try:
+                return self._ask(name)
+            except OSError:
+                self._failures += 1
+                self.stop()
+                return ""
+            except BaseException:
+                self.stop()  # Its late answer would be taken for the next name's.
+                raise
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            with suppress(OSError), process:
+                process.kill()
+
+    def _ask(self, name: str) -> str:
+        if self._process is None:
+            packages = os.path.dirname(os.path.dirname(pycxxfilt.__file__))
+            self._process = subprocess.Popen(
+                [sys.executable, "-S", "-P", "-B", __file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "PYTHONPATH": packages},
+                start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
+            )
+        questions, answers = self._process.stdin, self._process.stdout
+        assert questions is not None and answers is not None
+        questions.write(name.encode() + b"\n")
+        questions.flush()
+        poller = select.poll()
+        poller.register(answers, select.POLLIN)
+        answer = answers.readline() if poller.poll(_CHILD_PATIENCE_MS) else b""
+        if not answer.endswith(b"\n"):
+            raise ChildProcessError
+        return answer[:-1].decode()
+
+
+def _serve() -> None:
+    resource.setrlimit(resource.RLIMIT_AS, (_CHILD_MEMORY, _CHILD_MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    for line in sys.stdin.buffer:
+        sys.stdout.buffer.write(_demangle(line[:-1].decode()).encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _serve()
+else:
+    _child = _Child()
+    atexit.register(_child.stop)
+    os.register_at_fork(after_in_child=_child.forget)

@@ -1,0 +1,67 @@
+"""Which symbol a call or jump through the PLT or the GOT is bound for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracer.binary import x86
+from tracer.binary.elf import ElfFile
+from tracer.binary.symbol_section import STT_FUNC
+from tracer.text import decode
+
+_SHT_RELA = 4
+_MAX_RELOCATION_SECTIONS = 4
+_RELOCATION = np.dtype([("slot", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+_CHUNK = _RELOCATION.itemsize << 16
+_MAX_TABLE = 256 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Import:
+    name: str
+    address: int | None
+    """Where this file itself defines the function, if it does."""
+
+
+class Linkage:
+    def __init__(self, elf: ElfFile) -> None:
+        self._elf = elf
+
+    def stub_slot(self, address: int) -> int | None:
+        return x86.stub_slot(self._elf.read_up_to(address, x86.MAX_STUB_SIZE), address)
+
+    def import_at(self, slot: int) -> Import | None:
+        symbols = self._elf.symbols.dynamic
+        slots, numbers = self._slots
+        if symbols is None or slot < 0:
+            return None
+        position = int(slots.searchsorted(np.uint64(slot)))
+        if position == len(slots) or slots.item(position) != slot:
+            return None
+        if numbers.item(position) >= symbols.count:
+            raise self._elf.bad("a relocation names a symbol that does not exist")
+        row = symbols.rows(numbers.item(position), 1)[0]
+        is_defined = row["section"] != 0 and row["info"] & 0xF == STT_FUNC
+        name = decode(symbols.name(int(row["name"])))
+        return Import(name, int(row["address"]) if is_defined else None)
+
+    @cached_property
+    def _slots(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
+        """Ascending addresses of slots, and the numbers of their symbols."""
+        # Tables that the loader does not see have no address.
+        tables = [s for s in self._elf.sections if s.type == _SHT_RELA and s.address]
+        batches = [np.empty(0, _RELOCATION)]
+        for table in tables[:_MAX_RELOCATION_SECTIONS]:
+            if table.size % _RELOCATION.itemsize or table.size > _MAX_TABLE:
+                raise self._elf.bad("a relocation table is corrupt")
+            for done in range(0, table.size, _CHUNK):
+                chunk = self._elf.read_at_offset(
+                    table.offset + done, min(_CHUNK, table.size - done)
+                )
+                rows = np.frombuffer(chunk, _RELOCATION)
+                batches.append(rows.compress(np.isin(rows["type"], x86.SLOT_RELOCATIONS)))
+        rows = np.concatenate(batches)
+        order = np.argsort(rows["slot"])
+        return rows["slot"][order], rows["symbol"][order]

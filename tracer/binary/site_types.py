@@ -1,0 +1,37 @@
+"""Where a breakpoint may go, and what a hit there means."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class SiteKind(IntEnum):
+    ENTRY = 0
+    """The stack pointer and the arguments are as at the call."""
+    CUT = 1
+    """Only the epilogue follows. Belongs to one function."""
+    RETURN = 2
+    """Ends the calls that were entered with this stack pointer. May serve many functions."""
+    TAIL = 3
+    """As RETURN, but the work goes on in code that could not be followed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    address: int
+    code: bytes
+    emulated: bool
+    """The kernel emulates the instruction, at a quarter of the cost of single-stepping it."""
+    kind: SiteKind
+    condition: int | None = None
+    """The processor's condition code under which a hit counts; None if every hit does."""
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionSites:
+    entry: Site
+    exits: tuple[Site, ...]
+    """Empty for a function that never returns."""
+
+
+class Uncertain(Exception):
+    """The code is not understood well enough to put breakpoints in it."""
