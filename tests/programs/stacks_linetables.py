@@ -5,6 +5,7 @@ import asyncio.base_events
 import dis
 import json
 import sys
+from pathlib import Path
 
 # Long jumps in both directions, and one line of many instructions.
 AWKWARD = "def f(x):\n while x:\n" + "\n" * 5000 + "  x = [" + "x + 1, " * 300 + "]\n return x\n"
@@ -28,6 +29,6 @@ def describe(code):
     return table.hex(), code.co_firstlineno, lines
 
 
-sources = [AWKWARD] + [open(m.__file__, "rb").read() for m in (argparse, asyncio.base_events)]
+sources = [AWKWARD] + [Path(m.__file__).read_bytes() for m in (argparse, asyncio.base_events)]
 codes = [code for source in sources for code in with_nested(compile(source, "x", "exec"))]
 json.dump([sys.version_info[:2], [describe(code) for code in codes]], sys.stdout)

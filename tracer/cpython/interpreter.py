@@ -1,7 +1,6 @@
 """Finds CPython in a process. Every fact comes from the file, so it need not have started yet."""
 
 import dataclasses
-import os
 import re
 import struct
 from collections.abc import Iterator
@@ -53,7 +52,7 @@ def find_interpreter(process: Process, libraries: Libraries) -> Interpreter | No
             if any(other.name.startswith(("ld-musl-", "libc.musl-")) for other in libraries):
                 raise UnsupportedPython("Python on musl")
             return _describe(library)
-        except (BadElf, struct.error):
+        except BadElf:
             continue
     return None
 
@@ -119,7 +118,7 @@ def _version(elf: ElfFile) -> tuple[tuple[int, int], str]:
 
 def _loaded_bytes(elf: ElfFile) -> Iterator[bytes]:
     for segment in elf.segments:
-        yield os.pread(elf.fd, min(segment.filesz, _MAX_SEARCHED_BYTES), segment.offset)
+        yield elf.read_up_to(segment.vaddr, _MAX_SEARCHED_BYTES)
 
 
 def _word(elf: ElfFile, address: int) -> int:
@@ -136,5 +135,4 @@ def _function_pointer(elf: ElfFile, address: int) -> int | None:
             if (found := data.find(relocation)) >= 0:
                 target = int.from_bytes(data[found + 16 : found + 24], "little")
                 break
-    is_code = any(s.executable and s.vaddr <= target < s.vaddr + s.filesz for s in elf.segments)
-    return target if target and is_code else None
+    return target if target and elf.is_code(target) else None
