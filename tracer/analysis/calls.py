@@ -1,0 +1,61 @@
+"""Counts, times and percentiles of spans, under any grouping."""
+
+from typing import Any
+
+from tracer.analysis.results import Calls, Summary
+from tracer.store.reader import Reader
+
+HAS_DURATION = "status IN ('ok', 'raised')"
+# These probes stay in between windows, so what was seen is all there was.
+ALWAYS_TRACED = ("gc", "import")
+# Percentiles come from a histogram, to bound memory. Its buckets are 0.5% wide.
+_BUCKETS_PER_E_FOLD = 200
+
+
+def measure_calls(reader: Reader, summary: Summary, spans: str) -> dict[Any, Calls]:
+    """`spans` selects span columns and two more: `key` to group by, and `is_call`.
+
+    A span that is not a call adds only its self time.
+    """
+    rows = reader.rows(
+        f"""
+        WITH histogram AS (
+            SELECT key, recording, pid, status, is_call,
+                   floor(ln(greatest(end_ns - start_ns, 1)) * {_BUCKETS_PER_E_FOLD})::INTEGER
+                       AS bucket,
+                   count(*) AS spans, sum(end_ns - start_ns) AS total_ns, sum(self_ns) AS self_ns
+            FROM ({spans}) GROUP BY ALL
+        ), scales AS (
+            SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::BIGINT[]) AS pid,
+                   unnest($scales::DOUBLE[]) AS scale
+        ), ranked AS (
+            SELECT *, is_call AND {HAS_DURATION} AS timed,
+                   sum(spans) FILTER (timed) OVER (PARTITION BY key ORDER BY bucket)
+                       / sum(spans) FILTER (timed) OVER (PARTITION BY key) AS reached
+            FROM histogram LEFT JOIN scales USING (recording, pid)
+        )
+        SELECT key,
+               coalesce(sum(spans) FILTER (is_call), 0),
+               CASE WHEN bool_and(scale IS NOT NULL) AND max(scale) > 1
+                    THEN round(sum(spans * scale) FILTER (is_call))::HUGEINT END,
+               sum(total_ns) FILTER (timed),
+               sum(self_ns) FILTER ({HAS_DURATION}),
+               min(total_ns // spans) FILTER (timed AND reached >= 0.5),
+               min(total_ns // spans) FILTER (timed AND reached >= 0.99),
+               coalesce(sum(spans) FILTER (is_call AND status = 'raised'), 0),
+               coalesce(sum(spans) FILTER (is_call AND status = 'inferred'), 0),
+               coalesce(sum(spans) FILTER (is_call AND status = 'open'), 0)
+        FROM ranked GROUP BY key
+        """,
+        **_scales(summary),
+    )
+    return {key: Calls(*figures) for key, *figures in rows}
+
+
+def _scales(summary: Summary) -> dict[str, list[Any]]:
+    scales = {(p.recording, p.pid): p.call_scale for p in summary.processes}
+    return {
+        "recordings": [recording for recording, _ in scales],
+        "pids": [pid for _, pid in scales],
+        "scales": list(scales.values()),
+    }

@@ -1,0 +1,64 @@
+"""One span a line, in the order in which they ended."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+from tracer.export.rows import Spelling, span_rows, to_json
+from tracer.store.attrs import parse_attrs
+from tracer.store.reader import Reader
+from tracer.store.stacks import StackTable
+
+_COLUMNS: dict[str, Spelling | None] = {
+    "id": None,
+    "parent": None,
+    "link": None,
+    "host": to_json,
+    "pid": to_json,
+    "tid": to_json,
+    "rank": to_json,
+    "kind": to_json,
+    "name": to_json,
+    "start_ns": None,
+    "end_ns": None,
+    "status": to_json,
+    "stack_id": None,
+    "attrs": lambda text: to_json(parse_attrs(text)),
+}
+
+
+def export_jsonl(reader: Reader) -> Iterator[str]:
+    stacks = StackTable(reader)
+    offsets = _id_offsets(reader)
+
+    @functools.lru_cache(maxsize=4096)
+    def stack_fields(recording: int, stack_id: int | None) -> str:
+        stack = stacks.find(recording, stack_id)
+        frames = [{"file": f.file, "line": f.line, "function": f.function} for f in stack.frames]
+        doubt = f',"stack_doubt":{to_json(stack.doubt)}' if stack.doubt else ""
+        return f'"stack":{to_json(frames)}{doubt}'
+
+    for recording, rows in span_rows(reader, _COLUMNS):
+        offset = offsets[recording]
+        for row in rows:
+            id_, parent, link, host, pid, tid, rank = row[:7]
+            kind, name, start_ns, end_ns, status, stack_id, attrs = row[7:]
+            yield (
+                f'{{"id":{id_ + offset},"parent":{"null" if parent is None else parent + offset},'
+                f'"link":{"null" if link is None else link + offset},'
+                f'"host":{host},"pid":{pid},"tid":{tid},"rank":{rank},"kind":{kind},'
+                f'"name":{name},"start_ns":{start_ns},"end_ns":{end_ns},"status":{status},'
+                f'{stack_fields(recording, stack_id)},"attrs":{attrs}}}\n'
+            )
+
+
+def _id_offsets(reader: Reader) -> list[int]:
+    """What to add to each recording's ids so that none is used twice."""
+    if len(reader.recordings) == 1:
+        return [0]
+    reader.leave_out_damaged()
+    highest = dict(
+        reader.rows("SELECT recording, max(greatest(id, parent, link)) FROM spans GROUP BY ALL")
+    )
+    sizes = ((highest.get(index) or 0) + 1 for index in range(len(reader.recordings)))
+    return list(itertools.accumulate(sizes, initial=0))

@@ -1,0 +1,40 @@
+"""A DuckDB engine with bounded memory and threads that never reaches for the network."""
+
+import contextlib
+import tempfile
+from typing import Self
+
+import duckdb
+
+
+class Database:
+    def __init__(self, memory_mb: int = 512, threads: int = 4, may_spill: bool = True) -> None:
+        self._spill = tempfile.TemporaryDirectory(prefix="tracer-") if may_spill else None
+        self._connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "memory_limit": f"{memory_mb}MB",
+                "preserve_insertion_order": False,
+                "python_enable_replacements": False,
+                "temp_directory": self._spill.name if self._spill else "",
+                "threads": threads,
+            }
+        )
+        # The cache goes by name, and a name under /dev/fd soon stands for another file.
+        with contextlib.suppress(duckdb.CatalogException):  # older versions have no such cache
+            self._connection.execute("SET enable_external_file_cache = false")
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """For one thread. Its temporary tables and views are its own."""
+        cursor = self._connection.cursor()
+        cursor.execute("SET enable_progress_bar = false")
+        return cursor
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+        if self._spill:
+            self._spill.cleanup()

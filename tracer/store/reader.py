@@ -1,0 +1,198 @@
+"""Queries over one or several recordings, live or finished."""
+
+import errno
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from tracer.errors import TracerError
+from tracer.store.database import Database
+from tracer.store.recording import open_recording
+from tracer.store.schema import TABLES
+from tracer.store.segment_file import DamagedSegment, SegmentFile, allow_many_open_files
+from tracer.store.segments import list_segments
+from tracer.text import valid
+
+Result = TypeVar("Result")
+
+# The reverse of the writer's order, so that whatever a row names is there.
+_READ_ORDER = ("spans", "samples", "threads", "stacks", "frames")
+_LISTING_ATTEMPTS = 20
+_NAMED_IN_WARNING = 3
+_SQL_TYPES: dict[pa.DataType, str] = {
+    pa.bool_(): "BOOLEAN",
+    pa.int16(): "SMALLINT",
+    pa.int32(): "INTEGER",
+    pa.int64(): "BIGINT",
+    pa.list_(pa.int64()): "BIGINT[]",
+}
+
+
+class Reader:
+    """The recordings as they were when it was made.
+
+    SQL sees each table of the schema as a view with one more column, `recording`: the index
+    into `recordings`. Span, stack and frame ids are unique only together with it.
+    """
+
+    def __init__(self, paths: Sequence[Path], database: Database) -> None:
+        allow_many_open_files()
+        self.recordings = [open_recording(path) for path in paths]
+        self.segments: dict[str, list[SegmentFile]] = {table: [] for table in _READ_ORDER}
+        self._unreadable: list[Path] = []
+        self._cursor = database.cursor()
+        try:
+            for table in _READ_ORDER:
+                for index, path in enumerate(paths):
+                    self._open_table(path / table, index)
+            self._fill_in_unknown_times()
+        except BaseException:
+            self.close()
+            raise
+        self._has_views = False
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = [warning for recording in self.recordings for warning in recording.warnings]
+        if self._unreadable:
+            named = ", ".join(map(str, self._unreadable[:_NAMED_IN_WARNING]))
+            more = len(self._unreadable) - _NAMED_IN_WARNING
+            rest = f" and {more} more" if more > 0 else ""
+            warnings.append(valid(f"Damaged or unreadable, so left out: {named}{rest}."))
+        return warnings
+
+    @property
+    def started_ns(self) -> int:
+        return min(recording.manifest.started_ns for recording in self.recordings)
+
+    @property
+    def until_ns(self) -> int:
+        return max(recording.until_ns for recording in self.recordings)
+
+    def count(self, table: str) -> int:
+        return sum(segment.footer.rows for segment in self.segments[table])
+
+    def rows(self, sql: str, **parameters: object) -> list[Any]:
+        """Run `sql`. Values go in `parameters` and are named `$name`."""
+        if not self._has_views:
+            for table, segments in self.segments.items():
+                self._cursor.execute(
+                    f"CREATE OR REPLACE TEMP VIEW {table} AS {scan(table, segments)}"
+                )
+            self._has_views = True
+        try:
+            return self._cursor.execute(sql, parameters).fetchall()
+        except RuntimeError as error:
+            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            raise
+
+    def batches(self, table: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Every row in the order written, with the index of its recording."""
+        for segment in self.segments[table]:
+            try:
+                for batch in segment.batches():
+                    yield segment.recording, batch
+            except DamagedSegment:
+                self._unreadable.append(segment.path)
+
+    def leave_out_damaged(self) -> bool:
+        """Check every page, which DuckDB does not. True if a segment failed."""
+        damaged = [s for table in self.segments.values() for s in table if not s.is_intact()]
+        for segment in damaged:
+            self.segments[segment.table].remove(segment)
+            self._unreadable.append(segment.path)
+            self._has_views = False
+            segment.close()
+        return bool(damaged)
+
+    def close(self) -> None:
+        self._cursor.close()
+        for segments in self.segments.values():
+            while segments:
+                segments.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open_table(self, folder: Path, recording: int) -> None:
+        segments = self.segments[folder.name]
+        before = len(segments)
+        for _ in range(_LISTING_ATTEMPTS):
+            try:
+                paths = list_segments(folder)
+            except OSError:
+                break
+            try:
+                self._unreadable += [path for path in paths if not self._add(path, recording)]
+                return
+            except FileNotFoundError:  # merged or dropped since the listing
+                while len(segments) > before:
+                    segments.pop().close()
+        self._unreadable.append(folder)
+
+    def _add(self, path: Path, recording: int) -> bool:
+        table = path.parent.name
+        try:
+            self.segments[table].append(SegmentFile(path, table, recording))
+        except FileNotFoundError:
+            raise
+        except DamagedSegment:
+            return False
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise TracerError(
+                    "These recordings have more segments than this process may open.",
+                    "Raise the limit with `ulimit -n`, or read fewer at once.",
+                ) from error
+            return False
+        return True
+
+    def _fill_in_unknown_times(self) -> None:
+        timed = self.segments["spans"] + self.segments["samples"]
+        for index, recording in enumerate(self.recordings):
+            footers = [s.footer for s in timed if s.recording == index and s.footer.rows]
+            if footers and not recording.has_manifest:
+                recording.manifest.started_ns = min(footer.start_ns for footer in footers)
+                recording.manifest.ended_ns = max(footer.end_ns for footer in footers)
+
+
+def scan(table: str, segments: Sequence[SegmentFile]) -> str:
+    """A SELECT of just these segments, shaped like the table's view."""
+    schema = TABLES[table]
+    if not segments:
+        nulls = (f'NULL::{_SQL_TYPES.get(f.type, "VARCHAR")} AS "{f.name}"' for f in schema)
+        return f"SELECT 0 AS recording, {', '.join(nulls)} WHERE false"
+    locations: dict[int, list[str]] = {}
+    for segment in segments:
+        locations.setdefault(segment.recording, []).append(segment.location)
+    columns = ", ".join(f'"{name}"' for name in schema.names)
+    return " UNION ALL ".join(
+        f"SELECT {recording} AS recording, {columns} FROM read_parquet({files})"
+        for recording, files in locations.items()
+    )
+
+
+def read(paths: Sequence[Path], database: Database, query: Callable[[Reader], Result]) -> Result:
+    """`query` on a fresh reader, run again without the damaged segments if it meets one."""
+    with Reader(paths, database) as reader:
+        while True:
+            try:
+                return query(reader)
+            except duckdb.OutOfMemoryException as error:
+                raise TracerError(
+                    "The query needs more memory than it may use.",
+                    "Ask for a shorter range or fewer recordings.",
+                ) from error
+            except (duckdb.Error, UnicodeDecodeError) as error:
+                if not reader.leave_out_damaged():
+                    raise TracerError(
+                        f"The recording cannot be queried: {str(error).splitlines()[0]}",
+                        "`tracer export --format jsonl` may still get its spans out.",
+                    ) from error
