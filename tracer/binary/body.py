@@ -99,8 +99,13 @@ class Body:
         """Through a table or a pointer, a jump might land anywhere in the body."""
         self._indirect_jumps: list[Place] = []
         self._has_local_indirect_jumps = False
+        self._mentioned: set[int] = set()
+        self._offset_tables: dict[int, set[int]] = {}
+        self._pointer_tables: dict[int, set[int]] = {}
         for part in self.parts:  # Grows as jumps lead to new parts.
             self._link(part)
+            if self._indirect_jumps:
+                self._read_tables(part)
         self._sort_indirect_jumps()
         self._drop_unreachable_exits()
 
@@ -153,15 +158,11 @@ class Body:
         last = len(part.addresses) - 1
         while last and part.is_padding(last):
             last -= 1
-        # A last call is one that does not return.
-        if part.flows.get(last, Flow.NEXT) in (Flow.NEXT, Flow.BRANCH) and not self._ends_dead(
-            part, last
+        # After a last call, or with a frame still in place, the end is never reached.
+        if part.flows.get(last, Flow.NEXT) in (Flow.NEXT, Flow.BRANCH) and (
+            part.fde is None or part.fde.is_frameless_at(part.addresses[last])
         ):
-            raise Uncertain("the code runs on past its end")
-
-    def _ends_dead(self, part: Part, last: int) -> bool:
-        """With a frame still in place, it cannot be running on into the next function."""
-        return part.fde is not None and not part.fde.is_frameless_at(part.addresses[last])
+            raise Uncertain("the code runs on into the next function")
 
     def _link_jump(self, jump: Place, target: int) -> None:
         part = self._part_around(target) or self._leave(jump, target)
@@ -188,6 +189,9 @@ class Body:
                 self.tail_jumps[jump] = target
                 return None
             self.shares_code = True
+        return self._add_part(start, end, fde)
+
+    def _add_part(self, start: int, end: int, fde: Fde | None) -> Part:
         size = end - start + sum(part.end - part.start for part in self.parts)
         if len(self.parts) == _MAX_PARTS or size > _MAX_BODY_SIZE:
             raise Uncertain("too much code")
@@ -224,30 +228,28 @@ class Body:
         table = part.fixed_table(index)
         if table is not None:
             return table in self._pointer_tables
-        switches = {p.fixed_table(i) for p, i in self._indirect_jumps}
-        if self._labels or not switches.issuperset(self._pointer_tables):
+        if self._has_computed_gotos:
             raise Uncertain("a jump that may be a computed goto or a tail call")
         return False
 
     @cached_property
-    def _mentioned(self) -> set[int]:
-        return set().union(*(part.mentioned_addresses() for part in self.parts))
+    def _has_computed_gotos(self) -> bool:
+        switches = {part.fixed_table(index) for part, index in self._indirect_jumps}
+        return bool(self._labels) or not switches.issuperset(self._pointer_tables)
 
     @cached_property
     def _labels(self) -> set[int]:
         return {a for a in self._mentioned if a != self.main.start and self.place_of(a)}
 
-    @cached_property
-    def _offset_tables(self) -> dict[int, set[int]]:
-        return self._tables("<i", relative=True)
-
-    @cached_property
-    def _pointer_tables(self) -> dict[int, set[int]]:
-        return self._tables("<Q", relative=False)
-
-    def _tables(self, layout: str, relative: bool) -> dict[int, set[int]]:
-        found = {a: set(self._table(a, layout, a if relative else 0)) for a in self._mentioned}
-        return {address: targets for address, targets in found.items() if targets}
+    def _read_tables(self, part: Part) -> None:
+        """Any address that the code mentions is tried as a table: its bounds are not recorded."""
+        addresses = (part.mentioned_addresses() | self.main.mentioned_addresses()) - self._mentioned
+        self._mentioned |= addresses
+        for address in sorted(addresses):
+            if targets := set(self._table(address, "<i", base=address)):
+                self._offset_tables[address] = targets
+            if targets := set(self._table(address, "<Q", base=0)):
+                self._pointer_tables[address] = targets
 
     def _table(self, address: int, layout: str, base: int) -> Iterator[int]:
         width = struct.calcsize(layout)
@@ -257,11 +259,25 @@ class Body:
             target = base + entry
             if number and address + number * width in self._mentioned:
                 return
-            if self.place_of(target):
+            if self.place_of(target) or self._add_cold_case(target, is_offset=base != 0):
                 yield target
-            # A case may lie in a cold part that no direct jump leads to.
-            elif not self._map.elf.is_code(target):
+            elif all(target != part.end for part in self.parts):
                 return
+
+    def _add_cold_case(self, target: int, is_offset: bool) -> bool:
+        """A case may lie in a cold part that no direct jump leads to."""
+        extent = None if self._part_around(target) else self._map.extent_around(target)
+        if extent is None:
+            return False
+        start, _, fde = extent
+        # Stripped and frameless, a cold part looks like a function; but those are not in switches.
+        is_nameless = self._map.elf.symbols.containing(start) is None
+        if not (self._map.is_cold(start, fde) or (is_offset and is_nameless and target == start)):
+            return False
+        if Part(self._map.elf, *extent).index_of(target) is None:
+            return False
+        self._add_part(*extent)
+        return True
 
     def _drop_unreachable_exits(self) -> None:
         """Hand-written code may hold data that decodes as a return."""

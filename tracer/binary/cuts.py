@@ -16,11 +16,14 @@ from tracer.binary.x86 import Flow
 _MAX_EPILOGUE_INSTRUCTIONS = 40
 # Each may be hit in vain, and about four emulated hits cost as much as one on the return.
 _MAX_CONDITIONAL_SITES = 4
+_MAX_SITES_PER_RETURN = 32
+_MAX_RETURNS = 64
 
 
 class Callee(Enum):
     WORK = auto()
-    CLEAN_UP = auto()
+    FREE = auto()
+    DESTRUCTOR = auto()
     NEVER_RETURNS = auto()
 
 
@@ -36,18 +39,18 @@ _Cut = dict[Place, tuple[_Edge, int]]
 
 def cut_exits(body: Body, callee: Callable[[Place], Callee]) -> tuple[list[Site], list[Place]]:
     """The CUT sites, and the returns that they do not stand for."""
-    if body.has_hidden_jumps or body.shares_code:
+    if body.has_hidden_jumps or body.shares_code or len(body.returns) > _MAX_RETURNS:
         return [], body.returns
     cut: _Cut = {}
     uncut = []
     for place in body.returns:
-        edges = _edges_into(body, callee, place, 0)
-        if edges and _is_cheaper_than_return(body, edges):
-            _merge(cut, edges)
-        else:
-            uncut.append(place)
-    while _hoist_one(body, callee, cut):
-        pass
+        edges = _edges_into(body, callee, place, 0) or {}
+        if 0 < len(edges) <= _MAX_SITES_PER_RETURN:
+            _hoist(body, callee, edges)
+            if _is_cheaper_than_return(body, edges):
+                _merge(cut, edges)
+                continue
+        uncut.append(place)
     return [_site(place, edge) for place, (edge, _) in cut.items()], uncut
 
 
@@ -96,10 +99,16 @@ def _is_fallen_into(body: Body, callee: Callable[[Place], Callee], part: Part, i
 
 
 def _is_final_clean_up(body: Body, callee: Callable[[Place], Callee], call: Place) -> bool:
-    # In a function that calls nothing else, freeing is the work.
-    return callee(call) is Callee.CLEAN_UP and any(
-        flow is Flow.CALL and callee((body.main, index)) is Callee.WORK
-        for index, flow in body.main.flows.items()
+    part, index = call
+    if callee(call) is Callee.WORK:
+        return False
+    # A destructor that always runs is often a guard's, and may join threads or flush a queue.
+    if callee(call) is Callee.DESTRUCTOR and part.addresses[index + 1] not in body.jumps_to:
+        return False
+    # In a function that calls nothing else, cleaning up is the work.
+    return any(
+        flow is Flow.CALL and callee((body.main, number)) is Callee.WORK
+        for number, flow in body.main.flows.items()
     )
 
 
@@ -108,23 +117,30 @@ def _is_cheaper_than_return(body: Body, edges: _Cut) -> bool:
     if len(conditional) > _MAX_CONDITIONAL_SITES:
         return False
     for (part, index), edge in conditional:
-        staying = (part, index + 1) if edge is _Edge.TAKEN else body.place_of(part.targets[index])
+        target = body.place_of(part.targets.get(index, 0))
+        staying = (part, index + 1) if edge is _Edge.TAKEN else target
         # A site in a loop would be hit on every turn.
         if staying and (part, index) in body.reachable_from([staying]):
             return False
     return True
 
 
-def _hoist_one(body: Body, callee: Callable[[Place], Callee], cut: _Cut) -> bool:
-    """Drop a site that always leads out, if other sites guard every way to it."""
-    for place, (edge, length) in cut.items():
-        if edge is _Edge.ALWAYS:
-            edges = _edges_into(body, callee, place, length)
-            if edges and place not in edges and edges.keys() <= cut.keys():
-                del cut[place]
-                _merge(cut, edges)
-                return True
-    return False
+def _hoist(body: Body, callee: Callable[[Place], Callee], cut: _Cut) -> None:
+    """Replace sites that always lead out by earlier ones, where that saves a site or a hit."""
+    pending = list(cut)
+    while pending:
+        place = pending.pop()
+        if place not in cut or cut[place][0] is not _Edge.ALWAYS:
+            continue
+        edges = _edges_into(body, callee, place, cut[place][1])
+        if not edges or place in edges:
+            continue
+        new = [part.flows.get(index) for part, index in edges.keys() - cut.keys()]
+        if not new or (new == [Flow.JUMP] and len(edges) > 1):
+            del cut[place]
+            _merge(cut, edges)
+            # A site that could not move before may now have its ways guarded.
+            pending = list(cut)
 
 
 def _merge(cut: _Cut, edges: _Cut) -> None:

@@ -38,9 +38,8 @@ def _is_harmless(name: str) -> bool:
         return False
     # A back-reference at most doubles the text, or repeats it for each member of a pack.
     per_parameter = len(name) if "J" in name else 2
-    growth: int = 2 ** len(_SUBSTITUTION.findall(name))
-    growth *= per_parameter ** len(_TEMPLATE_PARAMETER.findall(name))
-    return growth <= _MAX_HARMLESS_GROWTH
+    growth: int = per_parameter ** len(_TEMPLATE_PARAMETER.findall(name))
+    return growth << len(_SUBSTITUTION.findall(name)) <= _MAX_HARMLESS_GROWTH
 
 
 def _demangle(name: str) -> str:

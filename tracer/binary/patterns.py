@@ -22,6 +22,7 @@ _GENERATED = """
     function in initializer module closure shim as
 """
 _GENERATED_WORDS = frozenset(_GENERATED.split())
+_GENERATED_TEXT = re.sub(r"[\s\d]+", " ", _GENERATED)
 
 
 def required_text(pattern: bytes) -> bytes:
@@ -81,5 +82,8 @@ def _required_texts(glob: str) -> set[bytes]:
         for word in re.findall(r"(?:^|(?<=[:<( ]))[A-Za-z_]\w*(?=$|[:<>(),])", outline, re.ASCII):
             if word not in _GENERATED_WORDS and not word.startswith(("_Float", "decimal", "fp")):
                 texts.add(f"{len(word)}{word}")
-    texts.update(run for run in re.findall("[A-Za-z_]+", outline) if run not in _GENERATED)
+    spaced = re.sub(r"[^\w*]", " ", f" {outline} ", flags=re.ASCII)
+    for before, run, after in re.findall("( ?)([A-Za-z_]+)(?=( ?))", spaced):
+        if before + run + after not in _GENERATED_TEXT:
+            texts.add(run)
     return {text.encode() for text in texts}

@@ -13,9 +13,14 @@ from tracer.binary.symbols import Symbol, is_cold_part
 _MAX_TAIL_DEPTH = 4
 _MAX_FOLLOWED_FUNCTIONS = 32
 _MAX_ENTRY_DELAY = 16
+_MAX_CALLEE_NAME = 1024
 
-# Not destructors: one may wait for a thread or run operators, which belongs inside the span.
-_CLEAN_UP = re.compile(r"free|_Zd[la]Pv\w*")
+_FREE = re.compile(r"free|_Zd[la]Pv\w*")
+# With the out-of-line halves of the destructors of counted pointers.
+_DESTRUCTOR = re.compile(
+    r"_ZN\w+D[012]Ev|_ZN\w*13intrusive_ptr\w+(6reset_|15reset_not_null_)E\w+"
+    r"|_ZNSt16_Sp_counted_base\w+_M_release\w+"
+)
 _NEVER_RETURNS = re.compile(
     r"abort|_?exit|__stack_chk_fail(_local)?|__assert_fail|_Unwind_Resume|_ZSt9terminatev"
     r"|__cxa_(throw\w*|rethrow|bad_cast|bad_typeid)|_ZSt\d+__throw_\w+|__clang_call_terminate"
@@ -108,8 +113,11 @@ class SiteFinder:
 
 
 def _classify(name: str) -> Callee:
-    if _CLEAN_UP.fullmatch(name):
-        return Callee.CLEAN_UP
+    name = name.partition(".")[0][:_MAX_CALLEE_NAME]
+    if _FREE.fullmatch(name):
+        return Callee.FREE
+    if _DESTRUCTOR.fullmatch(name):
+        return Callee.DESTRUCTOR
     return Callee.NEVER_RETURNS if _NEVER_RETURNS.fullmatch(name) else Callee.WORK
 
 

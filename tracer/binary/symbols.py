@@ -199,8 +199,7 @@ def _named(section: SymbolSection, batches: Iterable[Rows]) -> Iterator[tuple[by
     for members in (np.flatnonzero(~lesser), np.flatnonzero(lesser)):
         order = members[np.argsort(rows["name"][members], kind="stable")]
         # A memoryview yields plain integers without a list of them all.
-        offsets, addresses, sizes = (rows[field][order].data for field in _NAMED_FIELDS)
+        offsets, addresses, sizes = (
+            rows[field][order].data for field in ("name", "address", "size")
+        )
         yield from zip(section.names(offsets), addresses, sizes, strict=True)
-
-
-_NAMED_FIELDS = ("name", "address", "size")
