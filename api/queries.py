@@ -1,0 +1,47 @@
+"""Runs queries away from the event loop, a few at a time."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from fastapi import HTTPException, Response
+
+if TYPE_CHECKING:
+    from tracer.api.engine import Engine
+
+_WORKERS = 2
+_MOST_WAITING = 32
+
+
+class Queries:
+    """A worker is free again before its answer is sent, so a stalled client holds none."""
+
+    def __init__(self) -> None:
+        self._workers = ThreadPoolExecutor(_WORKERS, "query")
+        self._waiting = 0
+        self._engine: Engine | None = None
+        self._loading = threading.Lock()
+
+    async def answer(self, query: "Callable[[Engine], object]") -> Response:
+        if self._waiting >= _MOST_WAITING:
+            raise HTTPException(429, "Too many queries are waiting.", {"Retry-After": "1"})
+        self._waiting += 1
+        try:
+            return await asyncio.wrap_future(self._workers.submit(self._run, query))
+        finally:
+            self._waiting -= 1
+
+    def _run(self, query: "Callable[[Engine], object]") -> Response:
+        with self._loading:
+            if self._engine is None:
+                from tracer.api.engine import Engine
+
+                self._engine = Engine()
+        result = query(self._engine)
+        if result is None:
+            raise HTTPException(404, "It is not in the recording.")
+        body = json.dumps(result, default=vars, separators=(",", ":"))
+        return Response(body, media_type="application/json")

@@ -1,0 +1,61 @@
+// Values as words.
+
+export const STATE_NAMES = new Map([
+  ["running", "running"],
+  ["gil", "waiting for the GIL"],
+  ["runnable", "waiting for a CPU"],
+  ["blocked", "blocked"],
+]);
+
+export const STATUS_MEANINGS = new Map([
+  ["raised", "raised an exception"],
+  ["inferred", "end not seen, so its duration is not known"],
+  ["open", "still running when tracing ended"],
+]);
+
+const GAP_MEANINGS = new Map([
+  ["budget", "Probes were out to stay within the overhead budget."],
+  ["lost", "Events came faster than the tracer could read them."],
+  ["attaching", "Probes were still going in."],
+  ["library", "A library had loaded and its probes were not in yet."],
+  ["watchdog", "The tracer fell behind, so its watchdog took the probes out."],
+]);
+
+const UNITS = [["s", 1e9], ["ms", 1e6], ["µs", 1e3]];
+
+export const gapMeaning = (reason) => GAP_MEANINGS.get(reason) ?? "Calls were not traced here.";
+
+export const gapTitle = (gap) =>
+  gap.lost ? `${plural(gap.lost, "event")} lost` : `not traced: ${printable(gap.reason)}`;
+
+export const count = (number) => number.toLocaleString("en-US");
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export function duration(ns) {
+  for (const [unit, size] of UNITS) {
+    const value = ns / size;
+    if (value >= 0.9995) return `${value.toFixed(value < 9.995 ? 2 : value < 99.95 ? 1 : 0)} ${unit}`;
+  }
+  return `${Math.round(ns)} ns`;
+}
+
+// A time from the start, with as many digits as steps of `step` need.
+export function instant(ns, step) {
+  const digits = Math.min(9, Math.max(0, 9 - Math.floor(Math.log10(step) + 1e-9)));
+  return `${(ns / 1e9).toFixed(digits).replace(/(?<=\.(\d{3})+)(?=\d)/g, "\u2009")} s`;
+}
+
+export function percent(ratio) {
+  if (ratio === null) return "unknown";
+  return ratio > 0 && ratio < 0.0005 ? "<0.1%" : `${(100 * ratio).toFixed(1).replace("100.0", "100")}%`;
+}
+
+export const baseName = (path) => path.replace(/\/+$/, "").split("/").pop();
+
+// Controls and the marks that reorder text, spelled out as the terminal views do.
+export const printable = (text) =>
+  String(text).replace(/[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]/g, (mark) => {
+    const hex = mark.charCodeAt(0).toString(16);
+    return mark === "\n" ? "\\n" : hex.length > 2 ? `\\u${hex}` : `\\x${hex.padStart(2, "0")}`;
+  });

@@ -1,0 +1,137 @@
+// What is shown and chosen, and every way to change it. It knows nothing of pixels or requests.
+
+const SHORTEST_VIEW = 200;
+const LIVE_VIEW = 5e9;
+const LONGEST_WINDOW_VIEW = 2e9;
+
+export class State extends EventTarget {
+  recordings = [];
+  recording = null; // the id of the one shown, or null for all together
+  overview = null;
+  picture = null;
+  hottest = null;
+  view = { start: 0, end: 1 };
+  following = false;
+  hovered = null;
+  selected = null;
+  problem = null;
+  #followedLength = LIVE_VIEW;
+
+  // Each changed field is announced as an event of its name.
+  set(changes) {
+    const changed = Object.keys(changes).filter((field) => this[field] !== changes[field]);
+    Object.assign(this, changes);
+    for (const field of changed) this.dispatchEvent(new Event(field));
+  }
+
+  on(fields, listener) {
+    for (const field of fields) this.addEventListener(field, listener);
+  }
+
+  get length() {
+    return this.view.end - this.view.start;
+  }
+
+  // The traced window at the centre of the view, or -1.
+  get windowIndex() {
+    const centre = this.view.start + this.length / 2;
+    const distance = ({ start, end }) => Math.abs((start + end) / 2 - centre);
+    const { windows } = this.overview;
+    const inView = windows.filter(({ start, end }) => start <= centre && centre <= end);
+    return windows.indexOf(inView.sort((a, b) => distance(a) - distance(b))[0]);
+  }
+
+  // The server's id for an item's recording, which is numbered among those shown.
+  recordingOf(item) {
+    return this.recording ?? item.recording;
+  }
+
+  choose(recording) {
+    this.set({ overview: null, picture: null, hottest: null, selected: null, hovered: null, recording });
+  }
+
+  receive(overview) {
+    const before = this.overview;
+    const { live } = overview.summary;
+    this.set({ overview });
+    if (!before) this.set({ following: live });
+    // A live recording starts empty, so its first view is chosen again when spans arrive.
+    if (!before || (this.following && !before.windows.length)) this.#showFirstView();
+    else if (this.following) this.#showNewest();
+    if (!live) this.set({ following: false });
+  }
+
+  show(start, end) {
+    this.set({ following: false });
+    this.#move(start, end);
+  }
+
+  showAll() {
+    this.frame({ start: 0, end: this.overview.duration }, 0.01);
+  }
+
+  frame(range, margin = 0.1) {
+    this.set({ following: false });
+    this.#frame(range, margin);
+  }
+
+  pan(by) {
+    this.show(this.view.start + by, this.view.end + by);
+  }
+
+  // `anchor` is the share of the width that stays put.
+  zoom(factor, anchor) {
+    const length = this.#allowedLength(this.length * factor);
+    const start = this.view.start + anchor * (this.length - length);
+    this.show(start, start + length);
+  }
+
+  stepWindow(direction) {
+    const { windows } = this.overview;
+    const centre = this.view.start + this.length / 2;
+    const here = this.windowIndex;
+    const beyond = direction > 0
+      ? windows.find(({ start }) => start > centre)
+      : windows.findLast(({ end }) => end < centre);
+    const target = (here < 0 ? beyond : windows[here + direction]) ?? windows[here];
+    if (target) this.frame(target);
+  }
+
+  toggleFollowing() {
+    this.set({ following: this.overview.summary.live && !this.following });
+    if (this.following) this.#showNewest();
+  }
+
+  #showFirstView() {
+    const { windows, duration, mostlyGaps, summary } = this.overview;
+    if (mostlyGaps) {
+      const longest = windows.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
+      this.#frame(summary.live ? windows.at(-1) : longest, 0.1);
+    } else {
+      this.#frame({ start: summary.live ? Math.max(0, duration - LIVE_VIEW) : 0, end: duration }, 0.01);
+    }
+    this.#followedLength = LIVE_VIEW;
+  }
+
+  #showNewest() {
+    const { windows, duration, mostlyGaps } = this.overview;
+    // From close by, the newest moment is nearly always a gap.
+    if (mostlyGaps && this.length < LONGEST_WINDOW_VIEW) this.#frame(windows.at(-1), 0.1);
+    else this.#move(Math.max(0, duration - this.#followedLength), duration);
+  }
+
+  #frame({ start, end }, margin) {
+    this.#move(start - margin * (end - start), end + margin * (end - start));
+  }
+
+  #move(start, end) {
+    const length = this.#allowedLength(end - start);
+    const centre = Math.min(Math.max((start + end) / 2, 0), this.overview.duration);
+    if (!this.following) this.#followedLength = length;
+    this.set({ view: { start: centre - length / 2, end: centre + length / 2 } });
+  }
+
+  #allowedLength(length) {
+    return Math.min(Math.max(length, SHORTEST_VIEW), 1.25 * this.overview.duration);
+  }
+}

@@ -1,0 +1,109 @@
+"""The timeline page in headless Chromium.
+
+with open_timeline(url) as timeline:
+    details = timeline.click(timeline.wait_for_span("aten::linear"))
+"""
+
+import contextlib
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+_PATIENCE_MS = 30_000
+_BOXES = """async () => {
+    const { scene } = await import("/static/main.js");
+    const { left, top } = document.getElementById("timeline").getBoundingClientRect();
+    return scene.boxes.map(({ item, x, y, width, height }) => ({
+        ...item, name: item.label?.name, width, height,
+        x: left + x + width / 2, y: top + y + height / 2,
+    }));
+}"""
+
+
+class Timeline:
+    """Boxes are dicts: `type` (span, sample, line or gap), `name`, `count`, `x`, `y`, ..."""
+
+    def __init__(self, page):
+        self.page = page
+        self.errors = []
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        page.on("dialog", lambda dialog: self.errors.append(f"dialog: {dialog.message}"))
+
+    def settle(self):
+        """Wait until the picture for the current view is drawn."""
+        self.page.evaluate("new Promise(requestAnimationFrame)")
+        self.page.wait_for_selector("#timeline[aria-busy=false]")
+
+    def boxes(self, type_="span"):
+        self.settle()
+        return [box for box in self.page.evaluate(_BOXES) if box["type"] == type_]
+
+    def view(self):
+        """Its start and end, in nanoseconds from the start of the recording."""
+        view = self.page.evaluate("import('/static/main.js').then(({ state }) => state.view)")
+        return view["start"], view["end"]
+
+    def wait_for_span(self, name=None):
+        """The widest box of one span of this name. Stops following, and zooms in if it must."""
+        for _ in range(200):
+            boxes = self.boxes()
+            if boxes and self.page.get_attribute("#follow", "aria-pressed") == "true":
+                self.press("l")
+                continue
+            named = [box for box in boxes if name in (None, box["name"])]
+            alone = [box for box in named if box["count"] == 1 and box["width"] >= 4]
+            if alone:
+                return max(alone, key=lambda box: box["width"])
+            if boxes:
+                box = max(named or boxes, key=lambda box: box["busy"])
+                self.page.mouse.move(box["x"], box["y"])
+                self.page.mouse.wheel(0, -400)
+            self.page.wait_for_timeout(150)
+        raise AssertionError(f"no span {name!r} was drawn")
+
+    def click(self, box):
+        """The text of the details that it opens."""
+        title = "not traced|lost" if box["type"] == "gap" else "Python stack"
+        self.press("Escape")
+        self.page.mouse.click(box["x"], box["y"])
+        self.page.wait_for_selector(f"#details h2:text-matches('{title}')")
+        return self.text("#details")
+
+    def press(self, key):
+        self.page.keyboard.press(key)
+        self.settle()
+
+    def text(self, selector):
+        return self.page.inner_text(selector)
+
+    def wait_for_text(self, selector, text):
+        expect(self.page.locator(selector)).to_contain_text(text, timeout=_PATIENCE_MS)
+
+
+@contextlib.contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("needs Chromium: apt install chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextlib.contextmanager
+def open_timeline(url, browser=None, **context):
+    """Fails on leaving if the page logged an error, which includes breaking its CSP."""
+    with contextlib.ExitStack() as stack:
+        browser = browser or stack.enter_context(chromium())
+        page = browser.new_page(**{"viewport": {"width": 1400, "height": 800}, **context})
+        stack.callback(page.close)
+        page.set_default_timeout(_PATIENCE_MS)
+        timeline = Timeline(page)
+        page.goto(url)
+        yield timeline
+        assert not timeline.errors

@@ -1,0 +1,33 @@
+"""One span or one stack in full."""
+
+from tracer.analysis.pictures import SpanDetails, StackDetails, StackFrame
+from tracer.store.attrs import parse_attrs
+from tracer.store.reader import Reader
+from tracer.store.stacks import find_stack
+
+
+def stack_details(reader: Reader, stack_id: int | None) -> StackDetails:
+    """From the reader's first recording."""
+    stack = find_stack(reader, 0, stack_id)
+    return StackDetails([StackFrame(**vars(frame)) for frame in stack.frames], stack.doubt)
+
+
+def span_details(reader: Reader, span_id: int) -> SpanDetails | None:
+    """From the reader's first recording."""
+    plain = ("id", "parent", "link", "host", "pid", "tid", "rank", "kind", "name", "status")
+    found = reader.rows(
+        f"""SELECT self_ns, start_ns, end_ns, attrs, stack_id, {", ".join(plain)}
+            FROM spans WHERE recording = 0 AND id = $id LIMIT 1""",
+        id=span_id,
+    )
+    if not found:
+        return None
+    self_ns, start_ns, end_ns, attrs, stack_id, *values = found[0]
+    return SpanDetails(
+        **dict(zip(plain, values, strict=True)),
+        self_ns=self_ns,
+        start_ns=str(start_ns),
+        end_ns=str(end_ns),
+        attrs=parse_attrs(attrs),
+        stack=stack_details(reader, stack_id),
+    )
