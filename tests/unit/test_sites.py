@@ -76,7 +76,7 @@ def test_doubtful_code_gets_no_sites(elf, name):
     assert sites_of(elf, name) is None
 
 
-@pytest.mark.parametrize("name", ["data_after_return", "hinted_branch"])
+@pytest.mark.parametrize("name", ["data_after_return", "hinted_branch", "table_before_other_data"])
 def test_only_the_true_return_is_probed(elf, labels, name):
     (site,) = sites_of(elf, name).exits
     assert (site.address, site.kind) == (labels[f"{name}.exit"], SiteKind.RETURN)

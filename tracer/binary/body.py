@@ -3,7 +3,6 @@
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from tracer.binary.eh_frame import Fde, UnwindTable
@@ -36,23 +35,22 @@ Place = tuple[Part, int]
 """An instruction: a part, and an index into it."""
 
 
-@dataclass
 class CodeMap:
     """What is known of a file's code before any of it is decoded."""
 
-    elf: ElfFile
-    unwind: UnwindTable = field(init=False)
-    linkage: Linkage = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.unwind = UnwindTable(self.elf)
-        self.linkage = Linkage(self.elf)
+    def __init__(self, elf: ElfFile) -> None:
+        self.elf = elf
+        self.unwind = UnwindTable(elf)
+        self.linkage = Linkage(elf)
+        stubs = elf.section_named(".plt")
+        self._stubs_start = stubs and stubs.address
 
     def extent_around(self, address: int) -> tuple[int, int, Fde | None] | None:
         if not self.elf.is_code(address):
             return None
         if fde := self.unwind.covering(address):
-            return fde.start, fde.end, fde
+            # The linker gives all of its stubs one record, though they are no function.
+            return None if fde.start == self._stubs_start else (fde.start, fde.end, fde)
         if symbol := self.elf.symbols.containing(address):
             return symbol.address, symbol.address + symbol.size, None
         return None
@@ -243,7 +241,11 @@ class Body:
 
     def _read_tables(self, part: Part) -> None:
         """Any address that the code mentions is tried as a table: its bounds are not recorded."""
-        addresses = (part.mentioned_addresses() | self.main.mentioned_addresses()) - self._mentioned
+        is_relocatable = self._map.elf.segments[0].vaddr == 0
+        addresses = part.mentioned_addresses(is_relocatable)
+        if part is not self.main:
+            addresses |= self.main.mentioned_addresses(is_relocatable)
+        addresses -= self._mentioned
         self._mentioned |= addresses
         for address in sorted(addresses):
             if targets := set(self._table(address, "<i", base=address)):

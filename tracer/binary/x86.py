@@ -177,12 +177,14 @@ class Listing:
         instruction = self._instructions[index]
         return instruction.ip_rel_memory_address if instruction.is_ip_rel_memory_operand else None
 
-    def mentioned_addresses(self) -> set[int]:
+    def mentioned_addresses(self, is_relocatable: bool) -> set[int]:
         """Those that could be of a jump table or of a label."""
         found = set()
         for instruction in self._instructions:
             if instruction.mnemonic == Mnemonic.LEA and instruction.is_ip_rel_memory_operand:
                 found.add(instruction.ip_rel_memory_address)
+            elif is_relocatable:
+                continue  # Its constants cannot be addresses.
             elif instruction.memory_index_scale == 8 and instruction.memory_base == Register.NONE:
                 found.add(instruction.memory_displacement)
             elif instruction.mnemonic == Mnemonic.MOV and instruction.op1_kind in _IMMEDIATES:

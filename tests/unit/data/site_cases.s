@@ -81,6 +81,21 @@ end table_to_start
 3:  .long 2b - 3b, 1b - 3b
     .text
 
+# What follows its table happens to read as an entry that leads into the linker's stubs.
+function table_before_other_data
+    lea rdx, [rip + 3f]
+    movsxd rax, dword ptr [rdx + 4 * rdi]
+    add rax, rdx
+    jmp rax
+table_before_other_data.exit:
+2:  ret
+end table_before_other_data
+    .section .rodata
+3:  .long 2b - 3b
+    .reloc ., R_X86_64_PLT32, getpid + 4
+    .long 0
+    .text
+
 function locked_first
     lock inc qword ptr [rdi]
     ret
