@@ -41,6 +41,8 @@ class PythonStack:
     doubt: Literal["cut", "unreadable"] | None = None  # why outer frames are missing
     # Innermost first. Where there is doubt, the last frames may belong to none.
     evaluations: list[Evaluation] = field(default_factory=list, compare=False)
+    # What was read at the addresses that change with every bytecode that the thread runs.
+    cursor: dict[int, bytes] = field(default_factory=dict, compare=False)
 
 
 class _Code(NamedTuple):
@@ -52,16 +54,30 @@ class _Code(NamedTuple):
 
 def read_stack(process: Process, interpreter: Interpreter, tid: int) -> PythonStack:
     """No frames and no doubt if the thread runs no Python."""
-    stack = PythonStack()
+    inner_id = process.inner_thread_id(tid)
+    if inner_id is None:
+        return PythonStack(doubt="unreadable")
     reader = _Reader(process, interpreter)
+    known = interpreter.thread_states
+    # A state that was freed has no frames, and one that was reused has another owner.
+    states = known.get(inner_id, [])
+    if states and reader.owners(states) == [inner_id] * len(states):
+        stack = reader.first_stack(states)
+        if stack.frames and stack.doubt != "unreadable":
+            return stack
     try:
-        for state in reader.thread_states(tid):
-            reader.walk(state, stack)
-            if stack.frames:
-                break
+        found = reader.thread_states()
     except Unreadable:
-        stack.doubt = "unreadable"
-    return stack
+        return PythonStack(doubt="unreadable")
+    known.clear()
+    known.update(found)
+    return reader.first_stack(found.get(inner_id, []))
+
+
+def is_current(process: Process, stack: PythonStack) -> bool:
+    """Whether the thread is at the same bytecode as when `stack` was read."""
+    ranges = [(address, len(content)) for address, content in stack.cursor.items()]
+    return process.read_many(ranges) == list(stack.cursor.values())
 
 
 class _Reader:
@@ -73,30 +89,50 @@ class _Reader:
         self._layout = interpreter.layout
         self._codes: dict[int, _Code] = {}
 
-    def thread_states(self, tid: int) -> Iterator[int]:
-        """A thread has one for each interpreter that it has entered."""
+    def thread_states(self) -> dict[int, list[int]]:
+        """By inner thread id. A thread has one for each interpreter that it has entered."""
         layout = self._layout
-        inner_id = self._process.inner_thread_id(tid)
-        if inner_id is None:
-            raise Unreadable(f"Thread {tid} has exited.")
         interpreters = self._interpreter.runtime_start + layout.runtime_interpreters
-        for interpreter in self._linked(interpreters, layout.interpreter_next):
-            for state in self._linked(interpreter + layout.interpreter_threads, layout.thread_next):
-                # CPython's own native_thread_id is missing before 3.11 and can be stale after a
-                # fork. The kernel keeps glibc's copy right.
-                pthread = self._pointer(state + layout.thread_id)
-                try:
-                    owner = _int32(self._process.read(pthread + _PTHREAD_TID, 4), 0)
-                except Unreadable:  # its thread has not started yet, or is gone
-                    continue
-                if owner == inner_id:
-                    yield state
+        states = [
+            state
+            for interpreter in self._linked(interpreters, layout.interpreter_next)
+            for state in self._linked(interpreter + layout.interpreter_threads, layout.thread_next)
+        ]
+        by_owner: dict[int, list[int]] = {}
+        for state, owner in zip(states, self.owners(states), strict=True):
+            by_owner.setdefault(owner, []).append(state)
+        return by_owner
 
-    def walk(self, state: int, stack: PythonStack) -> None:
+    def owners(self, states: list[int]) -> list[int]:
+        """The inner id of each state's thread; 0 if that has not started yet, or is gone."""
+        # CPython's own native_thread_id is missing before 3.11 and can be stale after a fork.
+        # The kernel keeps glibc's copy right.
+        read_many = self._process.read_many
+        pthreads = read_many([(state + self._layout.thread_id, 8) for state in states])
+        ids = read_many([(_word(raw, 0) + _PTHREAD_TID if raw else 0, 4) for raw in pthreads])
+        return [_int32(raw, 0) if raw else 0 for raw in ids]
+
+    def first_stack(self, states: list[int]) -> PythonStack:
+        stack = PythonStack()
+        try:
+            for state in states:
+                self._walk(state, stack)
+                if stack.frames:
+                    break
+        except Unreadable:
+            stack.doubt = "unreadable"
+        return stack
+
+    def _walk(self, state: int, stack: PythonStack) -> None:
         layout = self._layout
-        address = self._pointer(state + layout.thread_frame)
+
+        def follow(pointer: int) -> int:
+            stack.cursor[pointer] = self._process.read(pointer, 8)
+            return _word(stack.cursor[pointer], 0)
+
+        address = follow(state + layout.thread_frame)
         if address and layout.cframe_frame >= 0:
-            address = self._pointer(address + layout.cframe_frame)
+            address = follow(address + layout.cframe_frame)
         cframes = self._cframes(state)
         size = max(
             8 + max(layout.frame_previous, layout.frame_code, layout.frame_instruction),
@@ -107,6 +143,9 @@ class _Reader:
             if not address:
                 return
             raw = self._process.read(address, size)
+            if not stack.frames:
+                for offset in (layout.frame_code, layout.frame_instruction):
+                    stack.cursor[address + offset] = raw[offset : offset + 4]
             if layout.frame_owner >= 0 and raw[layout.frame_owner] >= layout.shim_owner:
                 stack.evaluations.append(Evaluation(len(stack.frames) - evaluated, address))
                 evaluated = len(stack.frames)

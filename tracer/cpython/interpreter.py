@@ -41,6 +41,10 @@ class Interpreter:
     runtime_end: int
     code_type: int  # PyCode_Type in the process
     code_dealloc: int | None  # an address in the file
+    # Where `read_stack` last saw each thread's states, which spares it a walk over all threads.
+    thread_states: dict[int, list[int]] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
 
 
 def find_interpreter(process: Process, libraries: Libraries) -> Interpreter | None:

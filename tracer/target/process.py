@@ -19,7 +19,7 @@ _MAX_FILE = 8 << 20
 _PF_KTHREAD = 0x00200000
 _CAP_SYS_PTRACE = 19
 # Positions in /proc/PID/stat, counted from the field after the name.
-_STAT_STATE, _STAT_PARENT, _STAT_FLAGS, _STAT_START = 0, 1, 6, 19
+_STAT_STATE, _STAT_PARENT, _STAT_FLAGS, _STAT_START, _STAT_CPU = 0, 1, 6, 19, 36
 
 _STATE = re.compile(rb"\nState:\t(.)")
 _SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\t(\d+)\nnonvoluntary_ctxt_switches:\t(\d+)")
@@ -118,6 +118,11 @@ class Process:
         raw = self.read_entry(f"task/{tid}/comm")
         return decode(raw.removesuffix(b"\n")) if raw else None
 
+    def thread_cpu(self, tid: int) -> int | None:
+        """The CPU that the thread is on, or was on last."""
+        stat = self._stat(f"task/{tid}/stat")
+        return int(stat[_STAT_CPU]) if stat else None
+
     def inner_thread_id(self, tid: int) -> int | None:
         """The id by which the thread knows itself, in its own pid namespace."""
         status = self.status(tid)
@@ -185,8 +190,8 @@ class Process:
         except OSError:
             return None
 
-    def _stat(self) -> list[bytes]:
-        return self.read_entry("stat").rpartition(b")")[2].split()
+    def _stat(self, name: str = "stat") -> list[bytes]:
+        return self.read_entry(name).rpartition(b")")[2].split()
 
     def _pin_directory(self) -> None:
         exited = TracerError(f"Process {self.pid} has exited.", _FIND_PID)
