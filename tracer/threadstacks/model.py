@@ -1,0 +1,35 @@
+"""What a snapshot holds. It refers to nothing of the live process."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    WAITING_FOR_CPU = "waiting for a CPU"
+    WAITING_FOR_GIL = "waiting for the GIL"
+    BLOCKED = "blocked"
+    STOPPED = "stopped"
+
+
+@dataclass(frozen=True)
+class StackFrame:
+    kind: Literal["python", "native", "gap"]
+    function: str | None = None  # None for native code without a symbol
+    file: str | None = None  # a source file or a library
+    line: int | None = None
+    source: str | None = None  # the text of the line
+    address: int | None = None  # in the library's file, or in the process if there is no file
+    plumbing: bool = False  # only passes a call on, or starts the thread
+    reason: str | None = None  # of a gap: what is missing here, and why
+
+
+@dataclass(frozen=True)
+class ThreadStack:
+    tid: int
+    name: str
+    state: State
+    syscall: str | None  # that it is blocked or stopped in
+    frames: tuple[StackFrame, ...]  # innermost first
+    moved: bool  # it was not seen to stand still, so its frames may be of different moments
