@@ -1,8 +1,11 @@
 """Decodes what a code object holds: its names and its line table."""
 
 import struct
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator
 
+_NO_LINE = -1
 _LAST_CODE_POINT = 0x10FFFF
 _REPLACEMENT = "\ufffd"
 
@@ -30,52 +33,74 @@ def is_trampoline(file: str, first_line: int) -> bool:
     return first_line == 0 and file == "__init__"
 
 
+class LineTable:
+    """Decoded only as far as it is asked, and only once: a module's can have megabytes.
+
+    The table of 3.9 does not mark its own end, so there it must be whole.
+    """
+
+    def __init__(self, version: tuple[int, int], table: bytes, first_line: int) -> None:
+        decode = {(3, 9): _lnotab, (3, 10): _ranges}.get(version, _locations)
+        self._undecoded = decode(table, first_line)
+        self._first_line = first_line
+        self._instruction_size = 2 if version == (3, 10) else 1
+        self._ends = array("q")
+        self._lines = array("q")
+
+    def line_at(self, instruction: int) -> int | None:
+        """None if the instruction has no line, or the table does not reach it.
+
+        `instruction` is f_lasti up to 3.10, and the byte offset from co_code_adaptive after that.
+        """
+        if instruction < 0:
+            line = self._first_line if instruction >= -2 else _NO_LINE
+        else:
+            line = self._find(instruction * self._instruction_size)
+        return line if 0 <= line < 2**31 else None
+
+    def _find(self, offset: int) -> int:
+        while not self._ends or self._ends[-1] <= offset:
+            if (stretch := next(self._undecoded, None)) is None:
+                return _NO_LINE
+            self._ends.append(stretch[0])
+            self._lines.append(stretch[1])
+        return self._lines[bisect_right(self._ends, offset)]
+
+
 def line_of(
     version: tuple[int, int], line_table: bytes, first_line: int, instruction: int
 ) -> int | None:
-    """The line of an instruction, or None if it has none or the table does not reach it.
+    return LineTable(version, line_table, first_line).line_at(instruction)
 
-    `instruction` is f_lasti up to 3.10, and the byte offset from co_code_adaptive after that.
-    The table of 3.9 does not mark its own end, so there it must be whole.
-    """
-    if instruction < 0:
-        line = first_line if instruction >= -2 else None
-    elif version <= (3, 9):
-        line = _line_in_lnotab(line_table, first_line, instruction)
-    elif version == (3, 10):
-        line = _line_in_ranges(line_table, first_line, instruction * 2)
-    else:
-        line = _line_in_locations(line_table, first_line, instruction)
-    return line if line is not None and 0 <= line < 2**31 else None
+
+# Each of the three formats gives stretches of bytecode, as (where it ends, its line).
 
 
 def _pairs(table: bytes) -> Iterator[tuple[int, int]]:
     return struct.iter_unpack("Bb", table[: len(table) & ~1])
 
 
-def _line_in_lnotab(table: bytes, line: int, offset: int) -> int | None:
-    start = 0
-    for skipped, step in _pairs(table):
-        start += skipped
-        if start > offset:
-            return line
+def _lnotab(table: bytes, line: int) -> Iterator[tuple[int, int]]:
+    end = 0
+    for length, step in _pairs(table):
+        end += length
+        yield end, line
         line += step
-    return None if len(table) % 2 else line
+    if len(table) % 2 == 0:
+        yield 2**62, line
 
 
-def _line_in_ranges(table: bytes, line: int, offset: int) -> int | None:
+def _ranges(table: bytes, line: int) -> Iterator[tuple[int, int]]:
     end = 0
     for length, step in _pairs(table):
         end += length
         has_line = step != -128
         if has_line:
             line += step
-        if offset < end:
-            return line if has_line else None
-    return None
+        yield end, line if has_line else _NO_LINE
 
 
-def _line_in_locations(table: bytes, line: int, offset: int) -> int | None:
+def _locations(table: bytes, line: int) -> Iterator[tuple[int, int]]:
     end = 0
     for position, byte in enumerate(table):
         if byte < 0x80:  # only the first byte of an entry has its top bit set
@@ -84,14 +109,12 @@ def _line_in_locations(table: bytes, line: int, offset: int) -> int | None:
         if form in (_NO_COLUMNS, _LONG):
             step = _signed_varint(table, position + 1)
             if step is None:
-                return None
+                return
             line += step
         elif _ONE_LINE <= form < _NO_COLUMNS:
             line += form - _ONE_LINE
         end += 2 * ((byte & 7) + 1)
-        if offset < end:
-            return None if form == _NO_LOCATION else line
-    return None
+        yield end, _NO_LINE if form == _NO_LOCATION else line
 
 
 def _signed_varint(table: bytes, position: int) -> int | None:

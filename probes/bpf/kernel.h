@@ -1,0 +1,115 @@
+/* Helpers and maps. Helpers go by number, because older bcc releases lack some of them. Maps go
+ * by `enum map`, which the loader replaces with descriptors, so compiled code can be cached.
+ * Names such as TASK_STRUCT_TGID are offsets, which the compiler is given from the kernel's BTF. */
+#pragma once
+
+#define INLINE static inline __attribute__((always_inline))
+#define HELPER(number, type, name, ...) static type (*const name)(__VA_ARGS__) = (void *)number
+
+HELPER(1, void *, map_lookup, u64 map, const void *key);
+HELPER(2, long, map_update, u64 map, const void *key, const void *value, u64 flags);
+HELPER(3, long, map_delete, u64 map, const void *key);
+HELPER(5, u64, now_ns, void);
+HELPER(8, u32, current_cpu, void);
+HELPER(14, u64, current_ids, void);
+HELPER(16, long, current_name, void *into, u32 size);
+HELPER(35, u64, current_task, void);
+HELPER(112, long, read_user, void *into, u32 size, u64 address);
+HELPER(113, long, read_kernel, void *into, u32 size, u64 address);
+HELPER(114, long, read_user_string, void *into, u32 size, u64 address);
+HELPER(117, long, signal_thread, u32 signal);
+HELPER(130, long, ring_output, u64 map, const void *data, u64 size, u64 flags);
+HELPER(158, void *, current_typed_task, void);
+HELPER(174, u64, link_cookie, void *context);
+HELPER(175, u64, user_registers, void *task);
+
+#define RING_QUIET 1
+#define RING_WAKE 2
+#define SIGNAL_STOP 19
+
+#define MAP(name) bpf_pseudo_fd(1, MAP_##name)
+#define CONTROL ((struct control *)bpf_pseudo_fd(2, MAP_CONTROL))
+
+/* Keeps the compiler from dropping or moving a bound that the verifier needs. */
+#define OPAQUE(value) asm volatile("" : "+r"(value))
+#define ADD(target, amount) ((void)__sync_fetch_and_add(&(target), amount))
+#define COUNT(name) ADD(CONTROL->counters[COUNTER_##name], 1)
+
+INLINE u64 at_most(u64 value, u64 limit)
+{
+	OPAQUE(value);
+	if (value > limit)
+		value = limit;
+	OPAQUE(value);
+	return value;
+}
+
+INLINE u64 masked(u64 value, u64 mask)
+{
+	OPAQUE(value);
+	return value & mask;
+}
+
+/* A failed read gives 0. */
+INLINE u64 kernel_word(u64 address)
+{
+	u64 word;
+
+	read_kernel(&word, sizeof(word), address);
+	return word;
+}
+
+INLINE u32 kernel_int(u64 address)
+{
+	u32 value;
+
+	read_kernel(&value, sizeof(value), address);
+	return value;
+}
+
+INLINE u64 user_word(u64 address)
+{
+	u64 word;
+
+	read_user(&word, sizeof(word), address);
+	return word;
+}
+
+INLINE u64 mix(u64 hash, u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash >> 29;
+}
+
+/* Keys have their top bit set, which keeps them apart from ids and from the STACK_ constants. */
+INLINE u64 as_key(u64 hash)
+{
+	return hash | 1ULL << 63;
+}
+
+INLINE u64 next_id(void)
+{
+	/* LLVM gives the old value of an atomic add only with -mcpu=v3, but always that of a sub. */
+	return __sync_fetch_and_sub(&CONTROL->last_id, -1) + 1;
+}
+
+INLINE int is_defined(u64 key)
+{
+	return map_lookup(MAP(SEEN), &key) != 0;
+}
+
+INLINE long define(const void *record, u64 size)
+{
+	long error = ring_output(MAP(DEFINITIONS), record, size, RING_QUIET);
+
+	if (error)
+		COUNT(DEFINITIONS_LOST);
+	return error;
+}
+
+INLINE void mark_defined(u64 key)
+{
+	u8 present = 1;
+
+	map_update(MAP(SEEN), &key, &present, 0);
+}

@@ -1,0 +1,77 @@
+/* Which processes are ours, and what their probes may still cost. */
+#pragma once
+
+INLINE struct process *process_in(u32 slot)
+{
+	return map_lookup(MAP(PROCESSES), &slot);
+}
+
+INLINE struct member *current_member(void)
+{
+	u32 kernel_pid = current_ids() >> 32;
+
+	return map_lookup(MAP(FAMILY), &kernel_pid);
+}
+
+INLINE struct process *current_process(void)
+{
+	struct member *member = current_member();
+
+	return member ? process_in(member->slot) : 0;
+}
+
+/* A task's id in the tracer's pid namespace, which is the task's own or one around it. */
+INLINE u32 visible_id(u64 task)
+{
+	u64 pid = kernel_word(task + TASK_STRUCT_THREAD_PID);
+
+	return kernel_int(pid + PID_NUMBERS + SIZEOF_UPID * CONTROL->pid_level + UPID_NR);
+}
+
+INLINE void announce(u32 type, u32 pid, u32 kernel_pid, u32 parent)
+{
+	struct event event = {now_ns(), type, pid, kernel_pid, parent};
+
+	ring_output(MAP(EVENTS), &event, sizeof(event), RING_WAKE);
+}
+
+INLINE void announce_thread(u32 pid, u32 tid)
+{
+	struct thread_record record = {DEFINES_THREAD, pid, tid, .time_ns = now_ns()};
+
+	current_name(record.name, sizeof(record.name));
+	define(&record, sizeof(record));
+}
+
+/* Stop the current process until the tracer has seen the event. The signal goes first, so that
+ * the tracer's SIGCONT cannot overtake it. */
+INLINE void hold(struct member *member)
+{
+	member->held = 1;
+	signal_thread(SIGNAL_STOP);
+}
+
+INLINE int is_armed(struct allowance *tier)
+{
+	return tier->epoch & 1;
+}
+
+/* Stop recording at once, and wake the warden to take the probes out. */
+INLINE void disarm(struct process *process, struct allowance *tier, u64 now)
+{
+	u64 epoch = tier->epoch, pid = process->pid;
+
+	if (!(epoch & 1))
+		return;
+	tier->disarmed_ns = now;
+	if (__sync_val_compare_and_swap(&tier->epoch, epoch, epoch + 1) == epoch)
+		ring_output(MAP(ALARMS), &pid, sizeof(pid), RING_WAKE);
+}
+
+INLINE void charge(struct process *process, struct allowance *tier, u64 cost_ns, u64 now)
+{
+	ADD(tier->hits, 1);
+	ADD(tier->spent_ns, cost_ns);
+	if (tier->spent_ns > tier->limit_ns)
+		disarm(process, tier, now);
+}

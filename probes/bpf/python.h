@@ -1,0 +1,262 @@
+/* The current thread's Python stack, whether or not it holds the GIL.
+ *
+ * The usual walk only hashes each frame's code address and instruction. A stack that is new is
+ * walked again and described, along with its new code objects, while they are certainly alive.
+ * Addresses are reused, so the death of a described code object changes every stack's key. */
+#pragma once
+
+#define FRAME_WORDS 16
+
+struct scratch {
+	u64 busy;
+	u64 next_frame;
+	u64 depth;
+	u64 salt;
+	u64 incomplete;
+	struct stack_record stack;
+	struct frame frames[MAX_FRAMES];
+	struct code_record code;
+	u8 parts[4 * MAX_LINE_TABLE];
+};
+_Static_assert(sizeof(struct scratch) <= SCRATCH_SIZE, "SCRATCH_SIZE is too small");
+
+struct frame_view {
+	u64 previous;
+	u64 code; /* 0 for a shim, which is not Python code */
+	u64 instruction;
+};
+
+INLINE int owns_state(struct python *python, u64 state, u64 self)
+{
+	return state && user_word(state + python->thread_id) == self;
+}
+
+/* CPython keeps each thread's own state under a pthread key. The key's number is found by trying
+ * them all, because the interpreter may not have made it yet when we attach. */
+INLINE u64 thread_state(struct process *process)
+{
+	struct python *python = &process->python;
+	u64 self = thread_pointer();
+
+	if (!process->state_slot) {
+#pragma nounroll
+		for (u64 key = 0; key < INLINE_KEYS; key++) {
+			u64 slot = FIRST_KEY_VALUE + key * KEY_STRIDE;
+
+			if (owns_state(python, user_word(self + slot), self)) {
+				process->state_slot = slot;
+				break;
+			}
+		}
+	}
+	if (!process->state_slot)
+		return 0;
+	u64 state = user_word(self + process->state_slot);
+
+	return owns_state(python, state, self) ? state : 0;
+}
+
+INLINE u64 innermost_frame(struct process *process)
+{
+	struct python *python = &process->python;
+
+	if (!python->runtime_start)
+		return 0;
+	u64 state = thread_state(process);
+
+	if (!state)
+		return 0;
+	u64 frame = user_word(state + python->thread_frame);
+
+	return python->cframe_frame < 0 ? frame : user_word(frame + python->cframe_frame);
+}
+
+/* Free of branches: each would multiply the verifier's work by MAX_FRAMES. */
+INLINE long view_frame(struct python *python, u64 frame, u64 *words, struct frame_view *view)
+{
+	const u64 last = (FRAME_WORDS - 1) * 8;
+	long error = read_user(words, masked(python->frame_size, last), frame);
+	u64 at_owner = python->frame_owner;
+	u64 owner = *(u64 *)((u8 *)words + masked(at_owner, last)) >> (at_owner & 7) * 8 & 0xff;
+	s64 below_shims = owner - (u32)python->shim_owner;
+
+	OPAQUE(below_shims);
+	view->previous = *(u64 *)((u8 *)words + masked(python->frame_previous, last));
+	view->instruction = *(u64 *)((u8 *)words + masked(python->frame_instruction, last));
+	/* From 3.14 on, the low bits are a tag. */
+	view->code = *(u64 *)((u8 *)words + masked(python->frame_code, last)) & ~7ULL;
+	view->code &= below_shims >> 63;
+	return error;
+}
+
+INLINE u64 code_salt(struct process *process)
+{
+	return mix(mix(process->salt, CONTROL->generation), process->tiers[TIER_CODE].epoch);
+}
+
+INLINE u8 *described_flag(u64 code)
+{
+	return &CONTROL->described[masked(mix(0, code), sizeof(CONTROL->described) - 1)];
+}
+
+INLINE void forget_code(struct process *process, u64 code)
+{
+	u64 key = mix(code_salt(process), code);
+
+	/* The map evicts, so it cannot tell whether a known stack still names this address. */
+	if (*described_flag(code)) {
+		map_delete(MAP(CODES), &key);
+		ADD(process->code_epoch, 1);
+	}
+}
+
+INLINE u64 copy_part(struct scratch *scratch, struct part *part, u64 position, u64 limit)
+{
+	u64 size = at_most(part->size, limit);
+	s64 error = read_user(scratch->parts + masked(position, MAX_LINE_TABLE - 1), size, part->address);
+
+	OPAQUE(error);
+	part->copied = size & ~(error >> 63);
+	return position + part->copied;
+}
+
+INLINE void locate_text(struct python *python, struct part *part, u64 text)
+{
+	u64 state = user_word(text + python->unicode_state);
+	u64 is_compact = state >> 5 & 1, is_ascii = state >> 6 & 1;
+
+	OPAQUE(is_compact);
+	OPAQUE(is_ascii);
+	part->width = (state >> 2 & 7) * is_compact;
+	part->size = user_word(text + python->unicode_length) * part->width;
+	part->address = text + python->compact_data + is_ascii * (python->ascii_data - python->compact_data);
+}
+
+INLINE u64 describe_code(struct process *process, struct scratch *scratch, u64 code)
+{
+	struct python *python = &process->python;
+	struct code_record *record = &scratch->code;
+	u64 key = mix(scratch->salt, code);
+	u64 *known = map_lookup(MAP(CODES), &key);
+
+	if (known)
+		return *known;
+	u64 table = user_word(code + python->code_line_table);
+
+	record->type = DEFINES_CODE;
+	record->pid = process->pid;
+	record->id = next_id();
+	record->first_line = (s32)user_word(code + python->code_first_line);
+	locate_text(python, &record->name, user_word(code + python->code_name));
+	locate_text(python, &record->file, user_word(code + python->code_filename));
+	record->lines.address = table + python->bytes_data;
+	record->lines.size = user_word(table + python->bytes_size);
+	record->lines.width = 1;
+
+	u64 size = copy_part(scratch, &record->name, 0, MAX_CODE_TEXT);
+
+	size = copy_part(scratch, &record->file, size, MAX_CODE_TEXT);
+	size = copy_part(scratch, &record->lines, size, MAX_LINE_TABLE);
+	if (define(record, sizeof(*record) + masked(size, 2 * MAX_LINE_TABLE - 1))) {
+		scratch->incomplete = 1;
+		return 0;
+	}
+	*described_flag(code) = 1;
+	map_update(MAP(CODES), &key, &record->id, 0);
+	return record->id;
+}
+
+/* Probes can be preempted, so a buffer per CPU would not be private. */
+INLINE struct scratch *take_scratch(void)
+{
+#pragma nounroll
+	for (u32 attempt = 0; attempt < 8; attempt++) {
+		u32 index = (current_cpu() + attempt * 7) % SCRATCH_BUFFERS;
+		struct scratch *scratch = map_lookup(MAP(SCRATCH), &index);
+
+		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1))
+			return scratch;
+	}
+	return 0;
+}
+
+/* The loop's state is in `scratch`, where the verifier does not track it. */
+INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 salt, u64 key)
+{
+	struct python *python = &process->python;
+	struct scratch *scratch = take_scratch();
+	struct frame_view view;
+
+	if (!scratch) {
+		COUNT(STACKS_UNREADABLE);
+		return STACK_UNKNOWN;
+	}
+	scratch->next_frame = frame;
+	scratch->depth = 0;
+	scratch->salt = salt;
+	scratch->incomplete = 0;
+	scratch->stack = (struct stack_record){DEFINES_STACK, DOUBT_CUT, key};
+#pragma nounroll
+	for (u32 step = 0; step < MAX_WALK && scratch->depth < MAX_FRAMES; step++) {
+		if (view_frame(python, scratch->next_frame, words, &view)) {
+			scratch->stack.doubt = DOUBT_UNREADABLE;
+			break;
+		}
+		scratch->next_frame = view.previous;
+		if (view.code) {
+			struct frame *out = &scratch->frames[masked(scratch->depth++, MAX_FRAMES - 1)];
+
+			out->instruction = view.instruction;
+			out->address = view.code;
+			out->code = describe_code(process, scratch, view.code);
+		}
+		if (!scratch->next_frame) {
+			scratch->stack.doubt = DOUBT_NONE;
+			break;
+		}
+	}
+	if (scratch->stack.doubt == DOUBT_CUT)
+		COUNT(STACKS_CUT);
+	if (scratch->stack.doubt == DOUBT_UNREADABLE)
+		COUNT(STACKS_UNREADABLE);
+	u64 size = at_most(scratch->depth, MAX_FRAMES) * sizeof(struct frame);
+
+	if (define(&scratch->stack, sizeof(scratch->stack) + size))
+		key = STACK_UNKNOWN;
+	else if (!scratch->incomplete && scratch->stack.doubt != DOUBT_UNREADABLE)
+		mark_defined(key);
+	__sync_lock_test_and_set(&scratch->busy, 0);
+	return key;
+}
+
+/* The key of the stack whose innermost frame is `frame`. */
+INLINE u64 stack_from(struct process *process, u64 frame)
+{
+	u64 words[FRAME_WORDS] = {};
+	struct frame_view view;
+
+	if (!frame)
+		return STACK_NONE;
+	/* While we cannot see code objects die, nothing described earlier can be trusted. */
+	u64 salt = is_armed(&process->tiers[TIER_CODE]) ? code_salt(process) : next_id();
+	u64 hash = mix(salt, process->code_epoch), next = frame;
+
+#pragma nounroll
+	for (u32 step = 0; step < MAX_WALK && next; step++) {
+		if (view_frame(&process->python, next, words, &view))
+			break;
+		/* A shim's instruction field may be uninitialised. */
+		hash = mix(mix(hash, view.code), (u32)view.instruction * view.code);
+		next = view.previous;
+	}
+	u64 key = as_key(hash);
+
+	return is_defined(key) ? key : describe_stack(process, frame, words, salt, key);
+}
+
+/* The same for two moments only if the thread has run no Python in between, given that the frame
+ * of the first moment is still alive. */
+INLINE u64 position_of(struct process *process, u64 frame)
+{
+	return frame ? mix(frame, (u32)user_word(frame + process->python.frame_instruction)) : 0;
+}

@@ -1,0 +1,363 @@
+/* Everything that the kernel side and Python both touch.
+ *
+ * tracer/capture/abi.py parses this file, so keep to its subset of C: integer #defines, enums
+ * without explicit values, and structs of one field a line with no implicit padding. */
+#pragma once
+
+#define MAX_PROCESSES 256
+#define MAX_FUNCTIONS 16384
+#define MAX_READERS 256
+#define MAX_STEPS 16
+#define MAX_DEPTH 128
+/* Intervals nest less deep than calls, so that Python recursion leaves room for operators. */
+#define MAX_INTERVAL_DEPTH 96
+#define MAX_FRAMES 256
+#define MAX_WALK 320 /* frames, and the shims between them */
+#define MAX_SAMPLED_THREADS 512
+#define MAX_FIELD 256
+#define MAX_FIELDS_SIZE 1024
+#define MAX_CODE_TEXT 4096
+#define MAX_LINE_TABLE 16384
+#define SCRATCH_BUFFERS 64
+#define SCRATCH_SIZE 73728
+/* A handler that seems to take longer was preempted, which is no cost of ours. */
+#define MAX_HANDLER_NS 200000
+#define SAMPLE_PERIOD_NS 10101010
+
+/* A link's cookie plus the instruction pointer is (slot, file, address in the file). */
+#define SLOT_SHIFT 56
+#define FILE_SHIFT 40
+#define NO_SLOT 0xffff
+
+/* Stack keys that name no stack record. */
+#define STACK_NONE 0
+#define STACK_UNKNOWN 1
+
+enum map {
+	MAP_CONTROL,
+	MAP_PROCESSES,
+	MAP_FAMILY,
+	MAP_SITES,
+	MAP_READERS,
+	MAP_THREADS,
+	MAP_PARKED,
+	MAP_SEEN,
+	MAP_CODES,
+	MAP_SCRATCH,
+	MAP_SPANS,
+	MAP_SAMPLES,
+	MAP_DEFINITIONS,
+	MAP_EVENTS,
+	MAP_ALARMS,
+};
+
+enum counter {
+	COUNTER_THREADS_UNTRACKED,
+	COUNTER_SPANS_TOO_DEEP,
+	COUNTER_STACKS_CUT,
+	COUNTER_STACKS_UNREADABLE,
+	COUNTER_DEFINITIONS_LOST,
+	COUNTER_SAMPLES_LOST,
+	COUNTER_SAMPLES_SKIPPED,
+	COUNTER_CHILDREN_UNTRACKED,
+	COUNTERS,
+};
+
+/* Probes go in and out by tier, and each tier has its own allowance. */
+enum tier {
+	TIER_CALLS,   /* operators and other hot calls: in windows, unless the job fits the budget */
+	TIER_RARE,    /* GC, imports: in while they are cheap */
+	TIER_CODE,    /* the death of code objects */
+	TIER_LOADER,  /* holds a process while its new library is probed */
+	TIER_SCOUTS,  /* entries of the calls not seen yet */
+	TIER_PARKING, /* the stack of a thread that leaves the CPU */
+	TIERS,
+};
+
+struct allowance {
+	u64 epoch; /* odd while armed; disarmed probes are charged but record nothing */
+	u64 spent_ns;
+	u64 limit_ns;
+	u64 disarmed_ns;
+	u64 hits;
+};
+
+/* Offsets as in tracer/cpython/layouts.py; -1 where a version has no such field. */
+struct python {
+	u64 runtime_start; /* 0: there is no interpreter that we can read */
+	u64 runtime_end;
+	s32 thread_id;
+	s32 thread_frame;
+	s32 cframe_frame;
+	s32 frame_size;
+	s32 frame_previous;
+	s32 frame_code;
+	s32 frame_instruction;
+	s32 frame_owner;
+	s32 shim_owner;
+	s32 code_filename;
+	s32 code_name;
+	s32 code_first_line;
+	s32 code_line_table;
+	s32 code_instructions;
+	s32 bytes_size;
+	s32 bytes_data;
+	s32 unicode_length;
+	s32 unicode_state;
+	s32 ascii_data;
+	s32 compact_data;
+};
+
+struct process {
+	u64 task; /* the leader's task_struct; 0 once it has exited or called exec */
+	u64 salt; /* differs between any two occupants of a slot */
+	u32 pid;
+	u32 kernel_pid;
+	u64 state_slot; /* the pthread slot of the Python thread state, once found */
+	u64 code_epoch; /* counts deaths of described code objects */
+	u64 code_pages; /* the size of the executable mappings when last held */
+	u64 lost;
+	u64 lost_from_ns;
+	u64 lost_until_ns;
+	u64 samples;
+	u64 sampling_ns;
+	u64 ticks;
+	u64 ticking_ns;
+	u64 overhead_ns; /* these three are the warden's */
+	u64 traced_cost_ns;
+	u64 is_complete; /* all the calls are in, not just those that it has used */
+	struct allowance tiers[TIERS];
+	struct python python;
+	u8 used[MAX_FUNCTIONS];
+};
+
+/* A process that is traced or is about to be, by its kernel-wide pid. */
+struct member {
+	u32 pid;
+	u32 slot;
+	u16 follow; /* its children become members */
+	u16 held;
+};
+
+enum action {
+	ACTION_NONE,
+	ACTION_CALL,
+	ACTION_BEGIN,
+	ACTION_END,
+	ACTION_CATCH,
+	ACTION_FREE_CODE,
+	ACTION_LOAD,
+};
+
+enum exit {
+	EXIT_NONE,
+	EXIT_CUT,    /* only the epilogue of `leaves` follows */
+	EXIT_RETURN, /* a ret: it ends whichever calls began at this stack pointer */
+	EXIT_TAIL,   /* a jump that we cannot follow */
+	EXIT_HANDLE, /* the function that began an interval has stored the interval's handle */
+};
+
+#define ALWAYS 16 /* beside the processor's 16 condition codes */
+
+struct site {
+	u32 function;
+	u32 leaves;
+	u32 carrier; /* a call of this function around the site only served to reach it: hide it */
+	u16 reader; /* 0: none */
+	u8 action;
+	u8 exit;
+	u8 condition;
+	u8 tier;
+	u8 span_flags;
+	u8 stepped;
+};
+
+/* A reader is a short program with one accumulator, run on the arguments at a site. */
+enum op {
+	OP_STOP,
+	OP_REGISTER, /* accumulator = the register at this offset in pt_regs */
+	OP_LOAD,     /* accumulator = the word at accumulator + operand */
+	OP_KEY,      /* the accumulator tells this interval from others */
+	OP_LENGTH,   /* the accumulator is the length for the next OP_BYTES */
+	OP_BYTES,    /* add a field: the bytes at the accumulator */
+	OP_STRING,   /* add a field: the C string at the accumulator */
+	OP_INTEGER,  /* add a field: the low `operand` bytes of the accumulator */
+};
+
+struct step {
+	u32 op;
+	s32 operand;
+};
+
+struct reader {
+	struct step steps[MAX_STEPS];
+};
+
+enum status {
+	STATUS_OK,
+	STATUS_RAISED,
+	STATUS_OPEN,
+	STATUS_INFERRED,
+	STATUS_DISARMED, /* its probes went out first; user space knows when */
+};
+
+#define SPAN_FIRST_ON_STACK 1
+#define SPAN_INTERVAL 2
+#define SPAN_HIDDEN 4
+#define SPAN_TAIL_CALLS 8 /* the function may end in another's ret */
+
+struct span {
+	u64 id;
+	u64 parent;
+	u64 start_ns;
+	u64 end_ns;
+	u64 children_ns;
+	u64 stack;
+	u64 label; /* the function's id, or the key of a fields record */
+	u32 pid;
+	u32 tid;
+	u32 function;
+	u8 depth;
+	u8 status;
+	u8 flags;
+	u8 tier;
+};
+
+struct open_span {
+	struct span span;
+	u64 sp;  /* at entry; an interval takes that of the call around it */
+	u64 key; /* a call: the innermost Python frame and instruction. An interval: its handle */
+	u32 epoch;
+	u32 call; /* the function of the innermost call, from this span outwards */
+};
+
+enum definition {
+	DEFINES_CODE,
+	DEFINES_STACK,
+	DEFINES_FIELDS,
+	DEFINES_THREAD,
+};
+
+/* Then the fields: each a length (all ones if unreadable) and data, padded to 8 bytes. */
+struct fields_record {
+	u32 type;
+	u32 function;
+	u64 key;
+};
+
+struct thread {
+	u32 pid;
+	u32 tid;
+	u32 open_count;
+	u32 skipped_intervals;
+	u64 skipped_sp; /* of the outermost call that found no room */
+	u64 accumulator;
+	u64 length;
+	u64 position;
+	u64 key;
+	struct fields_record header;
+	u8 fields[MAX_FIELDS_SIZE];
+	u8 overhang[1024]; /* for a field that begins near the end */
+	struct open_span open[MAX_DEPTH];
+};
+
+struct control {
+	u64 last_id;
+	u64 pid_level;  /* of the tracer's pid namespace, whose ids all records use */
+	u64 generation; /* a change makes the kernel side define everything anew */
+	u64 holding;    /* members stop at exec and whenever they load a library */
+	u64 stopped;    /* nothing more is recorded, although the probes are not out yet */
+	u64 tracer_alive_ns;
+	u64 warden_alive_ns;
+	u64 trap_ns;    /* calibrated cost of a hit on an emulated instruction */
+	u64 step_ns;    /* and on a single-stepped one */
+	u64 counters[COUNTERS];
+	u8 described[65536]; /* by hash: code objects that some stack record has named */
+	struct thread blank_thread;
+};
+
+struct part {
+	u64 address;
+	u32 size;
+	u16 copied; /* user space fetches what was too long or not resident */
+	u16 width;  /* bytes a character; 0 if the object was unreadable */
+};
+
+/* Then the copied bytes of the three parts. */
+struct code_record {
+	u32 type;
+	u32 pid;
+	u64 id;
+	s64 first_line;
+	struct part name;
+	struct part file;
+	struct part lines;
+};
+
+enum doubt {
+	DOUBT_NONE,
+	DOUBT_CUT,
+	DOUBT_UNREADABLE,
+};
+
+struct frame {
+	u64 code; /* the id of a code record; 0 if that was lost */
+	u64 address;
+	u64 instruction; /* the frame's field, as it is */
+};
+
+/* Then the frames, innermost first. */
+struct stack_record {
+	u32 type;
+	u32 doubt;
+	u64 key;
+};
+
+struct thread_record {
+	u32 type;
+	u32 pid;
+	u32 tid;
+	u32 unused;
+	u64 time_ns;
+	u8 name[16];
+};
+
+enum state {
+	STATE_RUNNING,
+	STATE_GIL,
+	STATE_BLOCKED,
+	STATE_RUNNABLE,
+};
+
+struct sample {
+	u64 time_ns;
+	u64 stack;
+	u64 address;
+	u64 switches; /* with STACK_UNKNOWN, tells user space whether the thread has moved since */
+	u32 pid;
+	u32 tid;
+	u64 state;
+};
+
+/* Where a thread stood when it last left the CPU. */
+struct parked {
+	u64 switches;
+	u64 stack;
+	u64 address;
+	u64 wants_gil;
+	u64 sampled_ns;
+};
+
+enum event_type {
+	EVENT_FORK,
+	EVENT_EXEC,
+	EVENT_LOAD,
+};
+
+struct event {
+	u64 time_ns;
+	u32 type;
+	u32 pid;
+	u32 kernel_pid;
+	u32 parent;
+};

@@ -1,0 +1,152 @@
+/* Wall-clock sampling. A thread on a CPU is sampled by its own clock. Any other is sampled by the
+ * process's ticker, which cannot read user memory and so uses what `on_switch` left for it. */
+#include "records.h"
+#include "kernel.h"
+#include "x86_64.h"
+#include "process.h"
+#include "python.h"
+
+#define TASK_RUNNING 0
+#define TASK_DEAD 0x80
+
+INLINE u64 switches_of(u64 task)
+{
+	return kernel_word(task + TASK_STRUCT_NVCSW) + kernel_word(task + TASK_STRUCT_NIVCSW);
+}
+
+INLINE struct parked *current_parked(struct process *process)
+{
+	u32 kernel_tid = current_ids();
+	struct parked *parked = map_lookup(MAP(PARKED), &kernel_tid);
+	struct parked blank = {.stack = STACK_UNKNOWN};
+
+	if (parked)
+		return parked;
+	announce_thread(process->pid, visible_id(current_task()));
+	map_update(MAP(PARKED), &kernel_tid, &blank, 0);
+	return map_lookup(MAP(PARKED), &kernel_tid);
+}
+
+INLINE u64 user_register(u64 offset)
+{
+	u64 regs = user_registers(current_typed_task());
+
+	return kernel_word(regs + offset);
+}
+
+#define USER_REGISTER(name) user_register(__builtin_offsetof(struct registers, name))
+
+INLINE void send_sample(struct sample *sample)
+{
+	if (!CONTROL->stopped && ring_output(MAP(SAMPLES), sample, sizeof(*sample), RING_QUIET))
+		COUNT(SAMPLES_LOST);
+}
+
+int on_clock(void *context)
+{
+	u64 began = now_ns();
+	struct process *process = current_process();
+	struct parked *parked = process ? current_parked(process) : 0;
+
+	/* A thread born while we attached has both an inherited clock and one of its own. */
+	if (!parked || began - parked->sampled_ns < SAMPLE_PERIOD_NS / 2)
+		return 0;
+	parked->sampled_ns = began;
+	struct sample sample = {
+		.time_ns = began,
+		.address = USER_REGISTER(ip),
+		.pid = process->pid,
+		.tid = visible_id(current_task()),
+		.state = STATE_RUNNING,
+	};
+
+	sample.stack = stack_from(process, innermost_frame(process));
+	send_sample(&sample);
+	ADD(process->samples, 1);
+	ADD(process->sampling_ns, now_ns() - began);
+	return 0;
+}
+
+/* The only futexes inside _PyRuntime are those of the GIL. */
+INLINE int waits_for_gil(struct python *python)
+{
+	u64 futex = USER_REGISTER(di);
+
+	return USER_REGISTER(syscall) == SYSCALL_FUTEX && futex >= python->runtime_start &&
+	       futex < python->runtime_end;
+}
+
+int on_switch(void *context)
+{
+	u64 began = now_ns();
+	struct process *process = current_process();
+
+	if (!process)
+		return 0;
+	struct allowance *tier = &process->tiers[TIER_PARKING];
+	struct parked *parked = is_armed(tier) ? current_parked(process) : 0;
+
+	if (parked) {
+		parked->address = USER_REGISTER(ip);
+		parked->wants_gil = waits_for_gil(&process->python);
+		parked->stack = stack_from(process, innermost_frame(process));
+		parked->switches = switches_of(current_task());
+	}
+	u64 ended = now_ns();
+
+	/* The trap's cost stands in for that of getting here, which is smaller. */
+	charge(process, tier, CONTROL->trap_ns + ended - began, ended);
+	return 0;
+}
+
+INLINE void sample_waiting(struct process *process, u64 task, u64 now)
+{
+	u32 state = kernel_int(task + TASK_STRUCT___STATE);
+
+	if ((u8)kernel_int(task + TASK_STRUCT_ON_CPU) || state & TASK_DEAD)
+		return;
+	u32 kernel_tid = kernel_int(task + TASK_STRUCT_PID);
+	struct sample sample = {
+		.time_ns = now,
+		.stack = STACK_UNKNOWN,
+		.switches = switches_of(task),
+		.pid = process->pid,
+		.tid = visible_id(task),
+		.state = STATE_BLOCKED,
+	};
+	struct parked *parked = map_lookup(MAP(PARKED), &kernel_tid);
+
+	if (parked && parked->switches == sample.switches) {
+		sample.stack = parked->stack;
+		sample.address = parked->address;
+		sample.state = parked->wants_gil ? STATE_GIL : STATE_BLOCKED;
+	}
+	if (state == TASK_RUNNING)
+		sample.state = STATE_RUNNABLE;
+	/* No lock is held, so a thread may die under us. */
+	if (kernel_int(task + TASK_STRUCT_TGID) == process->kernel_pid)
+		send_sample(&sample);
+}
+
+/* Looks at one process's threads only, never at the task that it interrupted. */
+int on_tick(void *context)
+{
+	u64 began = now_ns();
+	struct process *process = process_in(link_cookie(context));
+
+	if (!process || !process->task)
+		return 0;
+	u64 head = kernel_word(process->task + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_THREAD_HEAD;
+	u64 node = kernel_word(head);
+
+#pragma nounroll
+	for (u32 i = 0; i < MAX_SAMPLED_THREADS && node && node != head; i++) {
+		sample_waiting(process, node - TASK_STRUCT_THREAD_NODE, began);
+		node = kernel_word(node);
+	}
+	if (node && node != head)
+		COUNT(SAMPLES_SKIPPED);
+	process->ticks++;
+	process->ticking_ns += now_ns() - began;
+	return 0;
+}

@@ -1,0 +1,35 @@
+"""Any native code: the functions that `--probe` names, C++ exceptions, and the loader."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from tracer.binary.symbols import demangle, short_name
+from tracer.spec import Call, Context, Hook, Label, Place, Probe, UserProbe
+
+MAX_FUNCTIONS_PER_GLOB = 5000
+
+
+def probes(context: Context) -> Iterator[Probe]:
+    wanted = [probe for probe in context.options.user_probes if names_file(probe, context.name)]
+    # A probed library may carry its own copy of the C++ runtime.
+    if wanted or context.name.startswith(("libstdc++", "libc++abi")):
+        yield from (Hook("catch", f) for f in context.elf.symbols.functions(b"^__cxa_begin_catch$"))
+    if context.options.hold_at_load and context.name.startswith("ld-"):
+        yield from (Hook("load", f) for f in context.elf.symbols.functions(b"^_dl_debug_state$"))
+    for probe in wanted:
+        functions = context.elf.symbols.glob(probe.glob, MAX_FUNCTIONS_PER_GLOB)
+        if not functions:
+            why = "it is stripped, so only exports are known" * context.elf.symbols.is_stripped
+            context.note(
+                f"No function of {context.name} matches {probe.glob} ({why or 'inlined?'}). "
+                f"List the names with: nm -C{'D' * bool(why)} --defined-only {context.elf.path}"
+            )
+        for function in functions:
+            attrs = {"library": context.name, "signature": demangle(function.name)}
+            yield Call(Label("native", short_name(function.name), attrs), [Place(function)])
+
+
+def names_file(probe: UserProbe, name: str) -> bool:
+    """`libm`, `libm.so` and `libm.so.*` all name `libm.so.6`."""
+    pattern = probe.library.rpartition("/")[2]
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

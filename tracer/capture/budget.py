@@ -1,0 +1,61 @@
+"""The accounts from which the budget is enforced. All amounts are nanoseconds of the target's."""
+
+from typing import Any
+
+UNLIMITED = 1 << 62
+
+
+class Bucket:
+    """Credit that grows at `rate`, up to `capacity`. Costs may take it below zero."""
+
+    def __init__(self, rate: float, capacity: float, now: int) -> None:
+        self.rate = rate
+        self.capacity = capacity
+        self.credit = capacity
+        self._at = now
+
+    def settle(self, now: int, cost: float) -> float:
+        """Take in the time that has passed and what it cost. Returns the credit that overflows."""
+        self.credit += (now - self._at) * self.rate - cost
+        self._at = now
+        overflow = max(self.credit - self.capacity, 0)
+        self.credit -= overflow
+        return overflow
+
+    def time_until(self, credit: float) -> float:
+        return max(credit - self.credit, 0) / self.rate
+
+
+class Meter:
+    """A tier's `struct allowance`. The kernel adds to it, and disarms it at the limit."""
+
+    def __init__(self, allowance: Any) -> None:
+        self._allowance = allowance
+        self._read_ns = 0
+        self._armed_epoch = 0
+        self.expected_armed = False
+
+    @property
+    def tripped(self) -> bool:
+        """Whether the kernel has disarmed it since we armed it."""
+        return self.expected_armed and self._allowance.epoch != self._armed_epoch
+
+    def new_cost(self) -> int:
+        before, self._read_ns = self._read_ns, self._allowance.spent_ns
+        return self._read_ns - before
+
+    def allow(self, cost: float) -> None:
+        """Beyond what `new_cost` has reported."""
+        self._allowance.limit_ns = self._read_ns + max(int(cost), 0)
+
+    def arm(self, cost: float) -> None:
+        self._allowance.limit_ns = self._allowance.spent_ns + int(cost)
+        self._armed_epoch = self._allowance.epoch = self._allowance.epoch | 1
+        self.expected_armed = True
+
+    def disarm(self, now: int) -> int:
+        """Returns the time at which recording stopped."""
+        stopped_ns: int = self._allowance.disarmed_ns if self.tripped else now
+        self._allowance.epoch = self._armed_epoch + 1
+        self.expected_armed = False
+        return stopped_ns

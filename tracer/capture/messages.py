@@ -1,0 +1,151 @@
+"""What the tracer and its warden say to each other. Both ends are ours, so pickle is safe."""
+
+import pickle
+import socket
+import struct
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tracer.capture.calibration import Costs
+from tracer.capture.uprobes import Spot
+from tracer.errors import TracerError
+
+_LENGTH = struct.Struct("I")
+
+
+class Unit(NamedTuple):
+    """The sites of one function or interval, which go in and out together."""
+
+    function: int
+    tier: int
+    entries: tuple[Spot, ...]
+    exits: tuple[Spot, ...]
+    # Goes into every window, used or not: it is needed to make sense of the others.
+    supporting: bool = False
+
+
+@dataclass(frozen=True)
+class Start:
+    """Comes with the maps."""
+
+    budget: float | None  # as a ratio
+
+
+@dataclass(frozen=True)
+class Started:
+    route: str
+    costs: Costs
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Comes with a pidfd."""
+
+    slot: int
+    pid: int
+    follow: bool
+
+
+@dataclass(frozen=True)
+class AddLibrary:
+    """Comes with the file."""
+
+    slot: int
+    cookie: int
+    name: str
+    units: Sequence[Unit]
+
+
+@dataclass(frozen=True)
+class RemoveLibrary:
+    slot: int
+    cookie: int
+
+
+@dataclass(frozen=True)
+class Apply:
+    """Probe the libraries added so far, and answer with `Applied`."""
+
+    slot: int
+    idle: bool  # the process is known to be making no calls, so there is no need to look
+
+
+@dataclass(frozen=True)
+class Applied:
+    slot: int
+    time_ns: int
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Clear the breakpoints that an untraced child inherited. Comes with its pidfd."""
+
+    slot: int
+    pid: int
+
+
+@dataclass(frozen=True)
+class Unwatch:
+    slot: int
+
+
+@dataclass(frozen=True)
+class Unwatched:
+    slot: int
+
+
+@dataclass(frozen=True)
+class ParentNext:
+    """Make the tracer's own children members, or stop doing so. Echoed when done."""
+
+    enabled: bool
+
+
+@dataclass(frozen=True)
+class Switched:
+    """A tier began to record (no reason), or stopped."""
+
+    slot: int
+    tier: int
+    time_ns: int
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: TracerError
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._sending = threading.Lock()
+
+    def send(self, message: object, fds: Sequence[int] = ()) -> None:
+        body = pickle.dumps(message)
+        with self._sending:
+            socket.send_fds(self.socket, [_LENGTH.pack(len(body))], fds)
+            self.socket.sendall(body)
+
+    def receive(self) -> tuple[Any, list[int]]:
+        """Raises `EOFError` once the other end is gone."""
+        try:
+            header, fds, _, _ = socket.recv_fds(self.socket, _LENGTH.size, 32)
+            (length,) = _LENGTH.unpack(header)
+            body = bytearray()
+            while len(body) < length:
+                body += self.socket.recv(length - len(body)) or _end_of_stream()
+        except (OSError, struct.error):
+            raise EOFError from None
+        return pickle.loads(body), fds
+
+
+def _end_of_stream() -> bytes:
+    raise EOFError

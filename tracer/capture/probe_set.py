@@ -1,0 +1,137 @@
+"""The probes that one process has, and those that it could have. It decides nothing."""
+
+import contextlib
+import select
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tracer.capture.abi import const
+from tracer.capture.messages import AddLibrary, Unit
+from tracer.capture.sampler import Sampler
+from tracer.capture.uprobes import Descriptors, Link, Route, Spot, close_all
+
+
+@dataclass(frozen=True)
+class UprobePrograms:
+    on_site: int
+    on_scout: int
+    on_nothing: int
+
+
+@dataclass
+class _Library:
+    description: AddLibrary
+    fd: int
+    links: dict[int, list[Link]] = field(default_factory=lambda: defaultdict(list))  # by tier
+    linked: dict[int, set[Spot]] = field(default_factory=lambda: defaultdict(set))
+
+
+def has_exited(pidfd: int) -> bool:
+    poller = select.poll()
+    poller.register(pidfd, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+class ProbeSet:
+    """Methods that change probes return the CPU time that this took."""
+
+    def __init__(
+        self,
+        route: Route,
+        programs: UprobePrograms,
+        pid: int,
+        pidfd: int,
+        sampler: Sampler | None,
+        on_failure: Callable[[str, OSError], None],
+    ) -> None:
+        self._route = route
+        self._programs = programs
+        self._pid = pid
+        self._pidfd = pidfd
+        self._sampler = sampler
+        self._on_failure = on_failure
+        self._libraries: dict[int, _Library] = {}
+
+    def add(self, description: AddLibrary, fd: int) -> None:
+        self._libraries[description.cookie] = _Library(description, fd)
+
+    def remove(self, cookie: int) -> int:
+        library = self._libraries.pop(cookie, None)
+        return close_all(_everything_of(library)) if library else 0
+
+    def units(self, tier: int) -> list[Unit]:
+        libraries = self._libraries.values()
+        return [unit for each in libraries for unit in each.description.units if unit.tier == tier]
+
+    def put_in(self, tier: int, wanted: Callable[[Unit], bool] = lambda _: True) -> int:
+        began = time.thread_time_ns()
+        if tier == const.TIER_PARKING and self._sampler:
+            self._sampler.watch_switches(True)
+        for library in list(self._libraries.values()):
+            units = [u for u in library.description.units if u.tier == tier and wanted(u)]
+            # Exits go first, so that no call is seen to begin whose end would be missed.
+            spots = [spot for unit in units for spot in unit.exits]
+            spots += [spot for unit in units for spot in unit.entries]
+            self._attach(library, tier, self._programs.on_site, spots)
+        return time.thread_time_ns() - began
+
+    def put_in_scouts(self, wanted: Callable[[Unit], bool]) -> int:
+        began = time.thread_time_ns()
+        for library in list(self._libraries.values()):
+            units = [u for u in library.description.units if u.tier == const.TIER_CALLS]
+            spots = [spot for unit in units if wanted(unit) for spot in unit.entries]
+            self._attach(library, const.TIER_SCOUTS, self._programs.on_scout, spots)
+        return time.thread_time_ns() - began
+
+    def take_out(self, tier: int) -> int:
+        if tier == const.TIER_PARKING and self._sampler:
+            self._sampler.watch_switches(False)
+        links = []
+        for library in self._libraries.values():
+            links += library.links.pop(tier, [])
+            library.linked.pop(tier, None)
+        return close_all(links)
+
+    def sweep(self, pid: int, pidfd: int) -> None:
+        """A forked child inherits the breakpoints, and traps on them until some link of theirs
+        closes. Closing one makes the kernel remove them wherever no link wants them."""
+        links = []
+        for library in self._libraries.values():
+            spots = sorted(set().union(*library.linked.values()))
+            if spots and not has_exited(pidfd):
+                with contextlib.suppress(OSError):
+                    links.append(
+                        self._route.attach(self._programs.on_nothing, library.fd, spots, 0, pid)
+                    )
+        close_all(links)
+
+    def links(self) -> list[Link]:
+        """Everything, for the caller to close."""
+        libraries, self._libraries = self._libraries, {}
+        links = [link for library in libraries.values() for link in _everything_of(library)]
+        return [*links, *self._sampler.links()] if self._sampler else links
+
+    def _attach(self, library: _Library, tier: int, program: int, spots: Iterable[Spot]) -> None:
+        new = [spot for spot in dict.fromkeys(spots) if spot not in library.linked[tier]]
+        # The kernel takes a pid, not a pidfd, so look on both sides that it is still the same.
+        if not new or has_exited(self._pidfd):
+            return
+        try:
+            cookie = library.description.cookie
+            link = self._route.attach(program, library.fd, new, cookie, self._pid)
+        except OSError as error:
+            if not isinstance(error, ProcessLookupError) and not has_exited(self._pidfd):
+                self._on_failure(library.description.name, error)
+                self.remove(library.description.cookie)
+            return
+        if has_exited(self._pidfd):
+            link.close()
+            return
+        library.links[tier].append(link)
+        library.linked[tier].update(new)
+
+
+def _everything_of(library: _Library) -> list[Link]:
+    return [*(link for links in library.links.values() for link in links), Descriptors(library.fd)]

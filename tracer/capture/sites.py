@@ -1,0 +1,125 @@
+"""Give a file's plan to the kernel: number its functions and readers, and fill the site table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracer import machine
+from tracer.binary.elf import ElfFile
+from tracer.capture import syscalls
+from tracer.capture.abi import const, struct
+from tracer.capture.maps import MAX_SITES, Maps
+from tracer.capture.messages import Unit
+from tracer.capture.uprobes import Spot
+from tracer.errors import TracerError
+from tracer.plan import FilePlan, PlannedSite
+from tracer.spec import Hook, Interval, Probe, Reader
+from tracer.target.process import Process
+
+_FILES = 1 << const.SLOT_SHIFT - const.FILE_SHIFT
+
+
+@dataclass(frozen=True)
+class InstalledFile:
+    number: int
+    units: Sequence[Unit]
+    code: Sequence[tuple[int, bytes]]  # each site's address in the file, and its instruction
+
+    def cookie(self, slot: int, bias: int) -> int:
+        return ((slot << const.SLOT_SHIFT) + (self.number << const.FILE_SHIFT) - bias) % 2**64
+
+    def differs_in(self, process: Process, bias: int) -> bool:
+        """Whether something has patched the code that the process really runs. Another tracer's
+        breakpoints are no difference, and neither is memory that went with its process."""
+        found = process.read_many([(bias + address, len(code)) for address, code in self.code])
+        return any(
+            actual not in (None, code, bytes([machine.BREAKPOINT]) + code[1:])
+            for actual, (_, code) in zip(found, self.code, strict=True)
+        )
+
+
+def _named(prefix: str, name: str) -> int:
+    value: int = getattr(const, f"{prefix}_{name.upper()}")
+    return value
+
+
+class SiteTable:
+    def __init__(self, maps: Maps) -> None:
+        self._maps = maps
+        self._files = 0
+        self._sites = 0
+        self._readers: dict[Reader, int] = {(): 0}
+        self._numbers: dict[Probe | None, int] = {None: 0}
+        self.probes: list[Probe | None] = [None]  # by function number
+
+    def install(self, plan: FilePlan, elf: ElfFile) -> InstalledFile:
+        self._check_room(plan, elf)
+        self._files += 1
+        self._sites += len(plan.sites)
+        for planned in plan.probes:
+            self._numbers[planned.probe] = len(self.probes)
+            self.probes.append(planned.probe)
+        keys = [(self._files << const.FILE_SHIFT) + address for address in plan.sites]
+        values = b"".join(map(self._encode, plan.sites.values()))
+        syscalls.update_many(self._maps.fd("sites"), keys, values)
+        spots = {address: _spot(site, elf) for address, site in plan.sites.items()}
+        units = [
+            Unit(
+                self._numbers[planned.probe],
+                _named("TIER", planned.tier),
+                tuple(spots[site.address] for site in planned.entries),
+                tuple(spots[site.address] for site in planned.exits),
+                supporting=isinstance(planned.probe, Hook),
+            )
+            for planned in plan.probes
+        ]
+        return InstalledFile(self._files, units, [(s.address, s.code) for s in plan.sites.values()])
+
+    def _check_room(self, plan: FilePlan, elf: ElfFile) -> None:
+        functions = len(self.probes) + len(plan.probes)
+        if (
+            functions > const.MAX_FUNCTIONS
+            or self._sites + len(plan.sites) > MAX_SITES
+            or self._files + 1 >= _FILES
+            or max(plan.sites) >> const.FILE_SHIFT
+        ):
+            raise TracerError(
+                f"With {elf.path} there would be {functions:,} functions at "
+                f"{self._sites + len(plan.sites):,} sites; the limits are "
+                f"{const.MAX_FUNCTIONS:,} and {MAX_SITES:,}.",
+                "Narrow the --probe globs.",
+            )
+
+    def _encode(self, site: PlannedSite) -> bytes:
+        interval = site.probe if isinstance(site.probe, Interval) else None
+        return bytes(
+            struct.site(
+                function=self._numbers[site.probe],
+                leaves=self._numbers[site.leaves],
+                carrier=self._numbers.get(interval.carrier, 0) if interval else 0,
+                reader=self._reader_number(site.reader),
+                action=_named("ACTION", site.action),
+                exit=_named("EXIT", site.exit),
+                condition=const.ALWAYS if site.condition is None else site.condition,
+                tier=_named("TIER", site.tier),
+                span_flags=const.SPAN_INTERVAL * bool(interval)
+                | const.SPAN_TAIL_CALLS * site.tail_calls,
+                stepped=site.stepped,
+            )
+        )
+
+    def _reader_number(self, reader: Reader) -> int:
+        if reader not in self._readers:
+            if len(self._readers) == const.MAX_READERS:
+                return 0  # the span keeps its plain label
+            encoded = struct.reader()
+            for at, step in enumerate(reader):
+                encoded.steps[at] = struct.step(_named("OP", step.op), step.operand)
+            self._readers[reader] = len(self._readers)
+            syscalls.update(self._maps.fd("readers"), self._readers[reader], encoded)
+        return self._readers[reader]
+
+
+def _spot(site: PlannedSite, elf: ElfFile) -> Spot:
+    offset = elf.offset_of(site.address)
+    assert offset is not None, "a site was decoded from the file, so it lies in the file"
+    return Spot(offset, (elf.offset_of(site.semaphore) or 0) if site.semaphore else 0)

@@ -1,0 +1,154 @@
+"""The process that owns every probe.
+
+It is apart from the tracer so that the budget holds, and the probes come out, even when the tracer
+is stopped, starved or killed. It stays small: no numpy, and no parsing of what a target supplies.
+"""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+
+from tracer.capture import family, messages, syscalls
+from tracer.capture.abi import const, struct
+from tracer.capture.calibration import calibrate
+from tracer.capture.keeper import Equipment, Keeper
+from tracer.capture.maps import RING_SIZES, Maps
+from tracer.capture.probe_set import UprobePrograms, has_exited
+from tracer.capture.programs import Programs
+from tracer.capture.ring import Ring
+from tracer.capture.sampler import SamplingPrograms
+from tracer.capture.uprobes import Descriptors, choose_route, close_all
+from tracer.errors import TracerError
+
+_TRACEPOINTS = {
+    "on_fork": "sched_process_fork",
+    "on_exec": "sched_process_exec",
+    "on_exit": "sched_process_exit",
+}
+
+
+class Warden:
+    def __init__(self, channel: messages.Channel, maps: Maps, budget: float | None) -> None:
+        programs = Programs(maps.fds)
+        route = choose_route(programs)
+        costs = calibrate(route)
+        maps.control.trap_ns, maps.control.step_ns = costs.trap_ns, costs.step_ns
+        uprobes = UprobePrograms(*map(route.load, ("on_site", "on_scout", "on_nothing")))
+        sampling = SamplingPrograms(
+            *(programs.load(n, syscalls.PERF_PROGRAM) for n in ("on_clock", "on_switch", "on_tick"))
+        )
+        self._equipment = Equipment(channel, maps, route, uprobes, sampling, costs, budget)
+        self._adopt = programs.load("adopt", syscalls.RAW_TRACEPOINT_PROGRAM)
+        self._tracepoints = [
+            syscalls.link_tracepoint(programs.load(name, syscalls.RAW_TRACEPOINT_PROGRAM), point)
+            for name, point in _TRACEPOINTS.items()
+        ]
+        self._maps = maps
+        self._alarms = Ring(maps.fd("alarms"), RING_SIZES["alarms"])
+        self._keepers: dict[int, Keeper] = {}
+        self._dismissed: list[Keeper] = []
+        channel.send(messages.Started(route.name, costs))
+
+    def serve(self) -> None:
+        """Until the tracer closes its end, or dies."""
+        channel = self._equipment.channel
+        while True:
+            self._maps.control.warden_alive_ns = time.monotonic_ns()
+            ready, _, _ = select.select([channel.socket, self._alarms.fd], [], [], 1)
+            alarmed = {
+                int.from_bytes(r, "little") for r in self._alarms.records(self._alarms.head())
+            }
+            for keeper in self._keepers.values():
+                if keeper.pid in alarmed:
+                    keeper.wake()
+            if channel.socket in ready:
+                self._obey(*channel.receive())
+            if self._maps.control.holding and not self._equipment.tracer_is_alive():
+                family.release_all(self._maps)
+
+    def _obey(self, message: object, fds: list[int]) -> None:
+        match message:
+            case messages.Watch(slot=slot, pid=pid, follow=follow):
+                with contextlib.suppress(ProcessLookupError):
+                    self._enrol(pid, slot, follow, fds[0])
+                self._keepers[slot] = Keeper(self._equipment, message, fds[0])
+                self._keepers[slot].start()
+            case messages.ParentNext(enabled=enabled):
+                kernel_pid = self._enrol(os.getppid(), const.NO_SLOT, follow=True)
+                if not enabled:
+                    syscalls.delete(self._maps.fd("family"), kernel_pid)
+                self._equipment.tell(message)
+            case messages.Unwatch(slot=slot):
+                self._dismissed = [keeper for keeper in self._dismissed if keeper.is_alive()]
+                self._dismissed.append(self._keepers.pop(slot))
+                self._dismissed[-1].order(message, fds)
+            case (
+                messages.AddLibrary(slot=slot)
+                | messages.RemoveLibrary(slot=slot)
+                | messages.Apply(slot=slot)
+                | messages.Sweep(slot=slot)
+            ):
+                self._keepers[slot].order(message, fds)
+
+    def _enrol(self, pid: int, slot: int, follow: bool, pidfd: int | None = None) -> int:
+        event = syscalls.open_perf_event(
+            syscalls.PERF_SOFTWARE, syscalls.DUMMY, tid=pid, flags=syscalls.PERF_DISABLED
+        )
+        try:
+            if pidfd is not None and has_exited(pidfd):
+                raise ProcessLookupError  # and the pid may be another's by now
+            kernel_pid = syscalls.run_program(self._adopt, event, slot)
+        finally:
+            os.close(event)
+        members = self._maps.fd("family")
+        known = syscalls.lookup(members, kernel_pid, struct.member)
+        held = known.held if known else 0
+        syscalls.update(members, kernel_pid, struct.member(pid, slot, follow, held))
+        return kernel_pid
+
+    def close(self) -> None:
+        self._maps.control.holding = 0
+        family.release_all(self._maps)
+        for slot, keeper in self._keepers.items():
+            keeper.order(messages.Unwatch(slot), [])
+        close_all(Descriptors(fd) for fd in self._tracepoints)
+        for keeper in (*self._keepers.values(), *self._dismissed):
+            keeper.join()
+        family.release_all(self._maps)  # one may have been about to stop the first time
+
+
+def _prepare() -> None:
+    # A service manager signals all of our processes at once; the tracer then ends us in order.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, -20)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+def main() -> None:
+    _prepare()
+    channel = messages.Channel(socket.socket(fileno=int(sys.argv[1])))
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        start, map_fds = channel.receive()
+        try:
+            warden = Warden(channel, Maps(map_fds), start.budget)
+            try:
+                warden.serve()
+            finally:
+                warden.close()
+        except TracerError as error:
+            channel.send(messages.Failed(error))
+        except OSError as error:
+            cause = f"The kernel refused to set up probes: {error.strerror}."
+            channel.send(messages.Failed(TracerError(cause, "Run `tracer doctor` to see why.")))
+
+
+if __name__ == "__main__":
+    main()

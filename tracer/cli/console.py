@@ -1,0 +1,65 @@
+"""What a tracing command shows on stderr, and the signals that it gets."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+
+from tracer.text import printable
+
+_PLAIN_STATUS_S = 10
+
+
+class Console:
+    """On a terminal, the status is one line that is redrawn. In a log, a line now and then."""
+
+    def __init__(self) -> None:
+        self._status = ""
+        self._logged_s = time.monotonic()
+
+    def say(self, line: str) -> None:
+        self.show(printable(line))
+
+    def show(self, block: str) -> None:
+        """For text that is printable already."""
+        self.clear_status()
+        self._write(f"{block}\n")
+
+    def status(self, line: str) -> None:
+        if sys.stderr.isatty():
+            if line != self._status:
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                self._write(f"\r{line[: width - 1]}\x1b[K")
+                self._status = line
+        elif time.monotonic() - self._logged_s >= _PLAIN_STATUS_S:
+            self._logged_s = time.monotonic()
+            self._write(f"{line}\n")
+
+    def clear_status(self) -> None:
+        if self._status:
+            self._write("\r\x1b[K")
+            self._status = ""
+
+    @staticmethod
+    def _write(text: str) -> None:
+        with contextlib.suppress(OSError):  # the terminal has hung up, and the recording matters
+            os.write(sys.stderr.fileno(), text.encode(errors="backslashreplace"))
+
+
+class Signals:
+    """Turns the signals that ask us to end into data, so that they interrupt nothing."""
+
+    def __init__(self) -> None:
+        self.fd, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGINT, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: None)
+
+    def take(self) -> list[int]:
+        try:
+            return list(os.read(self.fd, 64))
+        except BlockingIOError:
+            return []

@@ -1,0 +1,143 @@
+"""The options that `attach` and `run` share."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from tracer.api.launch import parse_listen
+from tracer.session.settings import Settings
+from tracer.spec import Options, UserProbe
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_LEAST_DISK = 10**6
+
+
+def _budget(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
+    if text.lower() == "off":
+        return None
+    try:
+        percent = float(text.removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0.5 <= percent <= 100:
+        raise click.BadParameter(f"{text!r} is not `off` or a percentage from 0.5 to 100.")
+    return percent
+
+
+def _seconds(
+    _context: click.Context, _option: click.Parameter, value: float | None
+) -> float | None:
+    if value is not None and not 0 < value < 1e9:
+        raise click.BadParameter("give a number of seconds above 0.")
+    return value
+
+
+def _size(_context: click.Context, _option: click.Parameter, text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not match:
+        raise click.BadParameter(f"{text!r} is not a size such as 500MB or 2GiB.")
+    unit = _UNITS[match[2] or ""]
+    size = int(float(match[1]) * (1024 ** round(math.log(unit, 1000)) if match[3] else unit))
+    if size < _LEAST_DISK:
+        raise click.BadParameter("a recording needs at least 1MB.")
+    return size
+
+
+def _probes(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> tuple[UserProbe, ...]:
+    probes = tuple(UserProbe(*text.partition(":")[::2]) for text in texts)
+    for text, probe in zip(texts, probes, strict=True):
+        if not probe.library or not probe.glob or probe.glob.startswith(":"):
+            raise click.BadParameter(f"{text!r} is not LIB:GLOB, such as 'libm.so.6:pow*'.")
+    return probes
+
+
+def _listen(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text not in (None, "off"):
+        try:
+            parse_listen(str(text))
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+    return text
+
+
+def tracing_options(default_budget: str) -> Callable[[Command], Command]:
+    options = [
+        click.option(
+            "-o",
+            "--output",
+            type=click.Path(path_type=Path),
+            metavar="DIR",
+            help="The recording. Default: a new dated folder. Never overwrites.",
+        ),
+        click.option(
+            "--duration", type=float, callback=_seconds, metavar="SECONDS", help="Stop by itself."
+        ),
+        click.option(
+            "--budget",
+            default=default_budget,
+            show_default=True,
+            callback=_budget,
+            metavar="PERCENT|off",
+            help="Most slowdown allowed. `off` traces every call.",
+        ),
+        click.option(
+            "--detail",
+            type=click.Choice(["ops", "all"]),
+            default="ops",
+            show_default=True,
+            help="`ops` leaves out view, allocation and metadata operators.",
+        ),
+        click.option(
+            "--probe",
+            multiple=True,
+            callback=_probes,
+            metavar="LIB:GLOB",
+            help="Also trace these functions of a mapped library. Repeatable.",
+        ),
+        click.option(
+            "--python-calls",
+            is_flag=True,
+            help="Python function spans, where the interpreter has USDT markers for them.",
+        ),
+        click.option("--no-children", is_flag=True, help="Do not follow child processes."),
+        click.option(
+            "--max-disk",
+            default="1GB",
+            show_default=True,
+            callback=_size,
+            metavar="SIZE",
+            help="Beyond this, the oldest segments are removed.",
+        ),
+        click.option(
+            "--listen",
+            callback=_listen,
+            metavar="HOST:PORT|off",
+            help="Where to serve the timeline and /metrics.  [default: 127.0.0.1:9747]",
+        ),
+    ]
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def settings_from(given: dict[str, Any], *, hold_at_load: bool) -> Settings:
+    return Settings(
+        options=Options(given["detail"], given["probe"], given["python_calls"], hold_at_load),
+        output=given["output"],
+        duration_s=given["duration"],
+        budget_percent=given["budget"],
+        follow_children=not given["no_children"],
+        max_disk_bytes=given["max_disk"],
+    )

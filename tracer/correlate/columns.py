@@ -1,0 +1,56 @@
+"""From numpy to Arrow, with no Python call per row."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tracer.store.schema import TABLES
+
+Array = NDArray[Any]
+
+
+def records(raw: bytes, layout: Any) -> Array:
+    """A view of ring buffer records, each of which follows an 8-byte header."""
+    return np.frombuffer(raw, [("header", "u8"), ("record", np.dtype(layout))])["record"]
+
+
+def distinct(keys: Array) -> tuple[list[int], Array]:
+    """The distinct keys, and each row's index among them."""
+    values = np.sort(keys)
+    values = values[np.concatenate(([True], values[1:] != values[:-1]))]
+    return values.tolist(), np.searchsorted(values, keys)
+
+
+def texts(choices: Sequence[str | None], picks: Array) -> Any:
+    """The dictionary column that has `choices[pick]` in each row."""
+    numbers: dict[str, int] = {}
+    indices = [-1 if text is None else numbers.setdefault(text, len(numbers)) for text in choices]
+    rows = np.array(indices, np.int32)[picks]
+    column = pa.array(rows, mask=rows < 0) if -1 in indices else pa.array(rows)
+    return pa.DictionaryArray.from_arrays(column, pa.array(list(numbers), pa.string()), safe=False)
+
+
+def ids(values: Array) -> Any:
+    """Null where the id is 0."""
+    return pa.array(values.astype(np.int64), mask=values == 0)
+
+
+def batch(table: str, count: int, columns: Mapping[str, Any]) -> pa.RecordBatch:
+    """Columns that are left out are null."""
+    arrays = []
+    for field in TABLES[table]:
+        column = columns.get(field.name)
+        if column is None:
+            column = pa.nulls(count, field.type)
+        elif isinstance(column, np.ndarray):
+            column = pa.array(column.astype(field.type.to_pandas_dtype()))
+        arrays.append(column)
+    return pa.RecordBatch.from_arrays(arrays, schema=TABLES[table])
+
+
+def rows(table: str, values: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+    """For the tables that get few rows."""
+    return pa.RecordBatch.from_pylist(list(values), schema=TABLES[table])

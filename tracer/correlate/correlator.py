@@ -1,0 +1,161 @@
+"""Batches of kernel records in, batches of table rows out."""
+
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracer import text
+from tracer.capture import abi
+from tracer.capture.abi import const, struct
+from tracer.correlate import columns
+from tracer.correlate.columns import Array
+from tracer.correlate.coverage import Gap
+from tracer.correlate.labels import Labels
+from tracer.correlate.samples import Samples
+from tracer.correlate.stacks import Stacks
+from tracer.correlate.totals import Totals
+from tracer.correlate.views import Views
+from tracer.spec import Probe
+from tracer.store.manifest import Manifest
+
+_STATUSES = abi.names("STATUS_")
+_FIRST_GAP_ID = 1 << 52  # the kernel's ids count up from 1
+
+
+class Correlator:
+    def __init__(
+        self,
+        manifest: Manifest,
+        probes: Sequence[Probe | None],
+        views: Views,
+        append: Callable[[str, pa.RecordBatch], None],
+    ) -> None:
+        self._manifest = manifest
+        self._views = views
+        self._append = append
+        self._stacks = Stacks(views)
+        self._labels = Labels(probes)
+        self._samples = Samples(views, self._stacks)
+        self._gap_ids = itertools.count(_FIRST_GAP_ID)
+        self._threads: list[dict[str, Any]] = []
+        self.totals = Totals(manifest.totals)
+        self._definers = {
+            const.DEFINES_CODE: self._stacks.define_code,
+            const.DEFINES_STACK: self._stacks.define_stack,
+            const.DEFINES_FIELDS: self._labels.define,
+            const.DEFINES_THREAD: self._define_thread,
+        }
+
+    def take(self, definitions: Sequence[bytes], spans: bytes, samples: bytes) -> None:
+        for raw in definitions:
+            self._definers[raw[0]](raw)
+        if spans:
+            self._append_columns("spans", self._decode_spans(spans))
+        if samples:
+            offset_ns = self._manifest.clock_offset_ns
+            self._append_columns("samples", self._samples.decode(samples, offset_ns))
+        for table, rows in (
+            ("frames", self._stacks.new_frames),
+            ("stacks", self._stacks.new_stacks),
+            ("threads", self._threads),
+        ):
+            if rows:
+                self._append(table, columns.rows(table, rows))
+                rows.clear()
+
+    def add_gaps(self, pid: int, gaps: Sequence[Gap]) -> None:
+        offset_ns = self._manifest.clock_offset_ns
+        rows = [
+            {
+                "id": next(self._gap_ids),
+                "host": self._manifest.host,
+                "pid": pid,
+                "tid": pid,
+                "depth": 0,
+                "kind": "gap",
+                "name": gap.reason,
+                "start_ns": gap.start_ns + offset_ns,
+                "end_ns": gap.end_ns + offset_ns,
+                "self_ns": gap.end_ns - gap.start_ns,
+                "first_on_stack": False,
+                "status": "ok",
+                "attrs": json.dumps(
+                    {"reason": gap.reason} | ({"lost": gap.lost} if gap.lost else {})
+                ),
+            }
+            for gap in gaps
+        ]
+        if rows:
+            self._append("spans", columns.rows("spans", rows))
+
+    def forget_if_full(self) -> bool:
+        """After True, the kernel must define anew whatever it goes on using."""
+        tables = [*self._stacks.tables, self._labels.described, self._samples.waits]
+        if is_full := any(table.is_full for table in tables):
+            for table in tables:
+                table.turn()
+        return is_full
+
+    def _define_thread(self, raw: bytes) -> None:
+        record = struct.thread_record.from_buffer_copy(raw)
+        self._threads.append(
+            {
+                "time_ns": record.time_ns + self._manifest.clock_offset_ns,
+                "pid": record.pid,
+                "tid": record.tid,
+                "name": text.decode(bytes(record.name).partition(b"\0")[0]),
+            }
+        )
+
+    def _append_columns(self, table: str, values: dict[str, Any]) -> None:
+        count = len(values["pid"])
+        values["host"] = columns.texts([self._manifest.host], np.zeros(count, np.int8))
+        self._append(table, columns.batch(table, count, values))
+
+    def _decode_spans(self, raw: bytes) -> dict[str, Any]:
+        spans = columns.records(raw, struct.span)
+        start_ns = spans["start_ns"].astype(np.int64)
+        end_ns, statuses = self._true_ends(spans)
+        durations_ns = np.maximum(end_ns - start_ns, 0)
+        keys, picks = columns.distinct(spans["label"])
+        functions = np.empty(len(keys), np.int64)
+        functions[picks] = spans["function"]
+        labels = list(map(self._labels.of, keys, functions.tolist()))
+        self.totals.add(labels, picks, durations_ns)
+        stack_keys, stack_picks = columns.distinct(spans["stack"])
+        stack_ids = np.array([self._stacks.id_of(key) for key in stack_keys])
+        start_ns += self._manifest.clock_offset_ns
+        return {
+            "id": spans["id"],
+            "parent": columns.ids(spans["parent"]),
+            "pid": spans["pid"],
+            "tid": spans["tid"],
+            "depth": spans["depth"],
+            "kind": columns.texts([label.kind for label in labels], picks),
+            "name": columns.texts([label.name for label in labels], picks),
+            "start_ns": start_ns,
+            "end_ns": start_ns + durations_ns,
+            "self_ns": np.maximum(durations_ns - spans["children_ns"].astype(np.int64), 0),
+            "first_on_stack": spans["flags"] & const.SPAN_FIRST_ON_STACK,
+            "status": columns.texts(_STATUSES[: const.STATUS_DISARMED], statuses),
+            "stack_id": columns.ids(stack_ids[stack_picks]),
+            "attrs": columns.texts([label.attrs for label in labels], picks),
+        }
+
+    def _true_ends(self, spans: Array) -> tuple[Array, Array]:
+        """A span that outlasted its probes is known to have run only until they went out."""
+        end_ns, statuses = spans["end_ns"].astype(np.int64), spans["status"].copy()
+        unfinished = (statuses == const.STATUS_DISARMED) | (statuses == const.STATUS_OPEN)
+        for row in np.flatnonzero(unfinished).tolist():
+            span = spans[row]
+            view = self._views(int(span["pid"]))
+            until_ns = view and view.disarmed_after(int(span["tier"]), int(span["start_ns"]))
+            if until_ns and until_ns <= end_ns[row]:
+                end_ns[row], statuses[row] = until_ns, const.STATUS_INFERRED
+            elif statuses[row] == const.STATUS_DISARMED:
+                statuses[row] = const.STATUS_OPEN
+        return end_ns, statuses

@@ -1,0 +1,60 @@
+"""When one process's calls were being recorded, and why not at other times."""
+
+from typing import NamedTuple
+
+
+class Gap(NamedTuple):
+    start_ns: int
+    end_ns: int
+    reason: str
+    lost: int | None = None
+
+
+class Coverage:
+    """Time is traced while nothing obstructs it. A gap is named for what began it."""
+
+    def __init__(self, start_ns: int, source: str, reason: str) -> None:
+        self._obstacles = {source: reason}
+        self._since_ns = start_ns
+        self._traced_ns = 0
+        self._lost_until_ns = 0
+        self._gaps: list[Gap] = []
+
+    def report(self, source: str, reason: str | None, time_ns: int) -> None:
+        """From `time_ns` on, `source` obstructs for this reason, or no longer does."""
+        before = self._reason()
+        if reason is None:
+            self._obstacles.pop(source, None)
+        else:
+            self._obstacles[source] = reason
+        if self._reason() != before:
+            self._end_stretch(before, time_ns)
+
+    def lose(self, count: int, from_ns: int, until_ns: int) -> None:
+        from_ns = min(max(from_ns, self._lost_until_ns), until_ns)
+        self._lost_until_ns = until_ns
+        self._traced_ns -= until_ns - from_ns
+        self._gaps.append(Gap(from_ns, until_ns, "lost", count))
+
+    def finish(self, end_ns: int) -> None:
+        self._end_stretch(self._reason(), end_ns)
+
+    def traced_ns(self, now: int) -> int:
+        running_ns = 0 if self._obstacles else max(now - self._since_ns, 0)
+        return max(self._traced_ns + running_ns, 0)
+
+    def take_gaps(self) -> list[Gap]:
+        gaps, self._gaps = self._gaps, []
+        return gaps
+
+    def _reason(self) -> str | None:
+        return next(iter(self._obstacles.values()), None)
+
+    def _end_stretch(self, reason: str | None, time_ns: int) -> None:
+        if time_ns <= self._since_ns:
+            return
+        if reason is None:
+            self._traced_ns += time_ns - self._since_ns
+        else:
+            self._gaps.append(Gap(self._since_ns, time_ns, reason))
+        self._since_ns = time_ns

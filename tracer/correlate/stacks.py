@@ -1,0 +1,156 @@
+"""Turns the kernel's code and stack records into rows of `frames` and `stacks`."""
+
+import ctypes
+import hashlib
+import itertools
+import struct as packing
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tracer import text
+from tracer.capture.abi import const, struct
+from tracer.correlate.recent import Recent
+from tracer.correlate.views import ProcessView, Views
+from tracer.cpython.code import LineTable, decode_text, is_trampoline
+from tracer.cpython.frames import Frame, PythonStack
+from tracer.cpython.layouts import LAYOUTS
+from tracer.target.source import is_user_code
+
+_CODE_HEADER = ctypes.sizeof(struct.code_record)
+_STACK_HEADER = ctypes.sizeof(struct.stack_record)
+_FRAME = packing.Struct("QQQ")
+_DOUBTS = {const.DOUBT_NONE: None, const.DOUBT_CUT: "cut"}
+_MAX_FETCHED = 4 << 20
+_REMEMBERED = 40_000
+
+
+class _FrameRow(NamedTuple):
+    id: int
+    is_user: bool
+
+
+@dataclass(slots=True)
+class _Code:
+    view: ProcessView
+    file: str
+    function: str
+    lines: LineTable
+    instructions_at: int  # in the code object; -1 where frames hold an index, not a pointer
+    is_hidden: bool
+    frames: dict[int, _FrameRow] = field(default_factory=dict)  # by instruction
+
+
+class Stacks:
+    """Stack id 0 means no Python frames."""
+
+    def __init__(self, views: Views) -> None:
+        self._views = views
+        self._codes: Recent[int, _Code] = Recent(_REMEMBERED)
+        self._by_key: Recent[int, int] = Recent(_REMEMBERED)
+        self._codes_by_content: Recent[tuple[object, ...], _Code] = Recent(_REMEMBERED)
+        self._frames: Recent[tuple[str, int | None, str], _FrameRow] = Recent(_REMEMBERED)
+        self._by_content: Recent[bytes, int] = Recent(_REMEMBERED)
+        self._ids = itertools.count(1)
+        self.new_frames: list[dict[str, Any]] = []
+        self.new_stacks: list[dict[str, Any]] = []
+
+    @property
+    def tables(self) -> list[Recent[Any, Any]]:
+        return [self._codes, self._by_key, self._codes_by_content, self._frames, self._by_content]
+
+    def id_of(self, key: int) -> int:
+        if key == const.STACK_NONE:
+            return 0
+        stack_id = self._by_key.get(key)
+        return self._intern([], "unreadable") if stack_id is None else stack_id
+
+    def id_of_read(self, view: ProcessView, stack: PythonStack) -> int:
+        """For a stack that was read from user space."""
+        return self._intern([self._frame(view, frame) for frame in stack.frames], stack.doubt)
+
+    def define_code(self, raw: bytes) -> None:
+        record = struct.code_record.from_buffer_copy(raw)
+        view = self._views(record.pid)
+        if view is None or (version := view.python_version) is None:
+            return
+        at, parts = _CODE_HEADER, []
+        for part in (record.name, record.file, record.lines):
+            parts.append(_whole(view, part, raw[at : at + part.copied]))
+            at += part.copied
+        content = (view, record.first_line, record.name.width, record.file.width, *parts)
+        if (code := self._codes_by_content.get(content)) is None:
+            file = _text(record.file, parts[1])
+            # Only 3.9's table would give a wrong line, rather than none, when it is cut short.
+            table = parts[2] if len(parts[2]) == record.lines.size or version > (3, 9) else b"\0"
+            code = _Code(
+                view,
+                file,
+                _text(record.name, parts[0]),
+                LineTable(version, table, record.first_line),
+                LAYOUTS[version].code_instructions,
+                is_trampoline(file, record.first_line),
+            )
+            self._codes_by_content.put(content, code, weight=2 + sum(map(len, parts)) // 256)
+        self._codes.put(record.id, code)
+
+    def define_stack(self, raw: bytes) -> None:
+        record = struct.stack_record.from_buffer_copy(raw)
+        doubt = _DOUBTS.get(record.doubt, "unreadable")
+        frames = []
+        for code_id, address, instruction in _FRAME.iter_unpack(raw[_STACK_HEADER:]):
+            if (code := self._codes.get(code_id)) is None:
+                doubt = "unreadable"  # and going on would join frames that did not call each other
+                break
+            if code.is_hidden:
+                continue
+            if code.instructions_at < 0:
+                instruction = ctypes.c_int32(instruction).value
+            else:
+                instruction -= address + code.instructions_at
+            if (frame := code.frames.get(instruction)) is None:
+                place = Frame(code.file, code.lines.line_at(instruction), code.function)
+                frame = code.frames[instruction] = self._frame(code.view, place)
+            frames.append(frame)
+        self._by_key.put(record.key, self._intern(frames, doubt))
+
+    def _frame(self, view: ProcessView, place: Frame) -> _FrameRow:
+        file, source = view.locate(place.file, place.line)
+        content = (file, place.line, text.valid(place.function))
+        if (frame := self._frames.get(content)) is None:
+            frame = _FrameRow(next(self._ids), is_user_code(file))
+            self._frames.put(content, frame, weight=2)
+            row = dict(zip(("file", "line", "function"), content, strict=True))
+            self.new_frames.append(
+                {**row, "frame_id": frame.id, "user": frame.is_user, "source": source}
+            )
+        return frame
+
+    def _intern(self, frames: list[_FrameRow], doubt: str | None) -> int:
+        if not frames and not doubt:
+            return 0
+        frame_ids = [frame.id for frame in frames]
+        content = hashlib.blake2b(repr((frame_ids, doubt)).encode(), digest_size=16).digest()
+        if (stack_id := self._by_content.get(content)) is None:
+            stack_id = next(self._ids)
+            self._by_content.put(content, stack_id)
+            site_id = next((f.id for f in frames if f.is_user), frame_ids[0] if frames else None)
+            self.new_stacks.append(
+                {"stack_id": stack_id, "frame_ids": frame_ids, "site_id": site_id, "doubt": doubt}
+            )
+        return stack_id
+
+
+def _whole(view: ProcessView, part: Any, copied: bytes) -> bytes:
+    """Probes cannot page memory in, and copy only so much. Such data is nearly always still there;
+    the part that they did copy tells when it is not."""
+    if len(copied) >= part.size or part.size > _MAX_FETCHED:
+        return copied
+    fetched = view.read(part.address, part.size)
+    return fetched if fetched and fetched.startswith(copied) else copied
+
+
+def _text(part: Any, data: bytes) -> str:
+    if not part.width or (part.size and not data):
+        return "(unreadable)"
+    kept = data[: const.MAX_CODE_TEXT]
+    return decode_text(kept, part.width) + "…" * (len(kept) < part.size)

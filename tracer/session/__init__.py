@@ -1,0 +1,1 @@
+"""One run of tracing: from the first probe to the closed recording."""
