@@ -17,11 +17,15 @@ export async function get(path, parameters = {}) {
     throw new Error("The server has stopped. To go on, run `tracer serve` on the recording.");
   });
   if (response.status === 401) {
-    throw new Error("Not logged in. Open the whole URL that tracer printed, with its #token=… part.");
+    throw new Error(
+      "Not logged in. Open the whole URL that tracer printed, with its #token=… part.",
+    );
   }
   if (!response.ok) {
     const { detail } = await response.json().catch(() => ({}));
-    throw new Error(typeof detail === "string" ? detail : `The server answered ${response.status}.`);
+    throw new Error(
+      typeof detail === "string" ? detail : `The server answered ${response.status}.`,
+    );
   }
   return response.json();
 }

@@ -3,7 +3,15 @@
 import { get } from "./client.js";
 import { byId, element, fill } from "./dom.js";
 import {
-  STATE_NAMES, STATUS_MEANINGS, baseName, duration, gapMeaning, gapTitle, instant, percent, plural,
+  STATE_NAMES,
+  STATUS_MEANINGS,
+  baseName,
+  duration,
+  gapMeaning,
+  gapTitle,
+  instant,
+  percent,
+  plural,
 } from "./format.js";
 
 const DOUBTS = new Map([
@@ -15,7 +23,9 @@ const PANELS = { span: spanPanel, gap: gapPanel, sample: samplePanel, line: samp
 export async function showDetails(state) {
   const { selected } = state;
   const content = selected
-    ? await PANELS[selected.type](selected, state).catch((error) => element("p.doubt", error.message))
+    ? await PANELS[selected.type](selected, state).catch((error) =>
+        element("p.doubt", error.message),
+      )
     : hottestPanel(state.hottest);
   if (selected === state.selected) fill(byId("details"), content);
 }
@@ -25,20 +35,33 @@ async function spanPanel(item, state) {
   const timed = span.status === "ok" || span.status === "raised";
   const length = duration(item.end - item.start);
   const about = facts([
-    ["Status", element(`span.${timed && span.status === "ok" ? "fine" : "doubt"}`, span.status,
-      STATUS_MEANINGS.has(span.status) && `: ${STATUS_MEANINGS.get(span.status)}`)],
-    ["Duration", timed ? `${length}, of which self ${duration(span.self_ns)}` : `unknown; drawn as ${length}`],
+    [
+      "Status",
+      element(
+        span.status === "ok" ? "span" : "span.doubt",
+        span.status,
+        STATUS_MEANINGS.has(span.status) && `: ${STATUS_MEANINGS.get(span.status)}`,
+      ),
+    ],
+    [
+      "Duration",
+      timed ? `${length}, of which self ${duration(span.self_ns)}` : `unknown; drawn as ${length}`,
+    ],
     ["Start", instant(item.start, 1)],
     ["Thread", `${span.tid} of process ${span.pid} on ${span.host}`],
     ...Object.entries(span.attrs).map(([name, value]) => [name, element("code", attribute(value))]),
   ]);
-  return [element("section", heading(span.name, span.kind), about), stackSection(span.stack, "Python stack")];
+  return [
+    element("section", heading(span.name, span.kind), about),
+    stackSection(span.stack, "Python stack"),
+  ];
 }
 
 async function samplePanel(item, state) {
-  const stack = item.stackId === null
-    ? { frames: [], doubt: null }
-    : await get(`recordings/${state.recordingOf(item)}/stacks/${item.stackId}`);
+  const stack =
+    item.stackId === null
+      ? { frames: [], doubt: null }
+      : await get(`recordings/${state.recordingOf(item)}/stacks/${item.stackId}`);
   const about = facts([
     ...(item.type === "sample" ? [["State", STATE_NAMES.get(item.state) ?? item.state]] : []),
     ["Duration", `about ${duration(item.end - item.start)}`],
@@ -46,14 +69,20 @@ async function samplePanel(item, state) {
     ["Thread", String(item.tid)],
   ]);
   const title = heading(item.label ? baseName(item.label.name) : "No Python frame", "sampled");
-  return [element("section", title, about), stackSection(stack, "Python stack at the first sample")];
+  return [
+    element("section", title, about),
+    stackSection(stack, "Python stack at the first sample"),
+  ];
 }
 
 async function gapPanel(gap) {
   return element(
     "section",
     heading(gapTitle(gap), gap.count > 1 ? plural(gap.count, "gap") : "gap"),
-    element("p", `${gapMeaning(gap.reason)} Calls are missing here; the sampled strips still apply.`),
+    element(
+      "p",
+      `${gapMeaning(gap.reason)} Calls are missing here; the sampled strips still apply.`,
+    ),
     facts([
       ["Duration", duration(gap.end - gap.start)],
       ["Start", instant(gap.start, 1e3)],
@@ -65,49 +94,66 @@ async function gapPanel(gap) {
 function hottestPanel(report) {
   if (!report) return [];
   const basis = report.ranked_by === "samples" ? "by sampled time" : "by time in operators";
-  const rows = report.rows.map((row) => element(
-    "tr",
-    element("td.number", row.share !== null && percent(row.share)),
-    element("td", shareBar(row, report.rows[0].share)),
-    titled(element("td.place", row.place ? baseName(row.place) : "(no Python frame)"), row.place),
-    element("td.source", element("code", row.source)),
-    element("td.operators", row.operators.map(({ name }) => name).join(", ")),
-  ));
-  const body = rows.length ? element("table", rows) : element("p", "No Python line was seen at work.");
-  return element("section.whole", heading("Hottest lines", `${basis}, in the whole recording`), body);
+  const rows = report.rows.map((row) =>
+    element(
+      "tr",
+      element("td.number", row.share !== null && percent(row.share)),
+      element("td", shareBar(row, report.rows[0].share)),
+      titled(element("td.place", row.place ? baseName(row.place) : "(no Python frame)"), row.place),
+      element("td.source", element("code", row.source)),
+      element("td.operators", row.operators.map(({ name }) => name).join(", ")),
+    ),
+  );
+  const body = rows.length
+    ? element("table", rows)
+    : element("p", "No Python line was seen at work.");
+  return element(
+    "section.whole",
+    heading("Hottest lines", `${basis}, in the whole recording`),
+    body,
+  );
 }
 
 function shareBar(row, largest) {
-  const parts = [...STATE_NAMES].filter(([name]) => row.states_ns[name]).map(([name, words]) => {
-    const share = row.states_ns[name] / row.sampled_ns;
-    const part = titled(element(`i.${name}`), `${words}: ${percent(share)}`);
-    part.style.flexGrow = share;
-    return part;
-  });
+  const parts = [...STATE_NAMES]
+    .filter(([name]) => row.states_ns[name])
+    .map(([name, words]) => {
+      const share = row.states_ns[name] / row.sampled_ns;
+      const part = titled(element(`i.${name}`), `${words}: ${percent(share)}`);
+      part.style.flexGrow = share;
+      return part;
+    });
   const bar = element("div.bar", parts);
   bar.style.width = `${largest ? (140 * row.share) / largest : 0}px`;
   return bar;
 }
 
 function stackSection({ frames, doubt }, title) {
-  const rows = frames.map((frame) => element(
-    frame.user ? "tr.own" : "tr.library",
-    titled(element("td.place", `${shortPath(frame.file)}:${frame.line ?? "?"}`), frame.file),
-    element("td.function", frame.function),
-    element("td.source", element("code", frame.source?.trim())),
-  ));
+  const rows = frames.map((frame) =>
+    element(
+      frame.user ? "tr.own" : "tr.library",
+      titled(element("td.place", `${shortPath(frame.file)}:${frame.line ?? "?"}`), frame.file),
+      element("td.function", frame.function),
+      element("td.source", element("code", frame.source?.trim())),
+    ),
+  );
   return element(
     "section.stack",
     heading(title, "innermost first"),
     doubt && element("p.doubt", DOUBTS.get(doubt) ?? doubt),
-    rows.length ? element("table", rows) : !doubt && element("p", "The thread had no Python frames."),
+    rows.length
+      ? element("table", rows)
+      : !doubt && element("p", "The thread had no Python frames."),
   );
 }
 
 const heading = (title, remark) => element("h2", title, element("small", remark));
 
 const facts = (pairs) =>
-  element("dl", pairs.map(([name, value]) => [element("dt", name), element("dd", value)]));
+  element(
+    "dl",
+    pairs.map(([name, value]) => [element("dt", name), element("dd", value)]),
+  );
 
 const titled = (node, title) => Object.assign(node, { title: title ?? "" });
 

@@ -15,7 +15,9 @@ export function element(selector, ...children) {
 
 export function fill(node, ...children) {
   const present = children.flat(2).filter(Boolean);
-  node.replaceChildren(...present.map((child) => (child instanceof Node ? child : printable(child))));
+  node.replaceChildren(
+    ...present.map((child) => (child instanceof Node ? child : printable(child))),
+  );
 }
 
 // The context of a canvas sized for this screen, in CSS pixels.

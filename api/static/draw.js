@@ -63,11 +63,19 @@ function paintGutter(context, scene) {
   const { text, faint, font } = colours();
   for (const { process, y } of scene.processes) {
     context.font = `11px ${font}`;
-    const id = process.rank === null ? `pid ${process.pid}` : `rank ${process.rank} · ${process.pid}`;
+    const id =
+      process.rank === null ? `pid ${process.pid}` : `rank ${process.rank} · ${process.pid}`;
     const idWidth = context.measureText(id).width;
     write(context, id, GUTTER - 10 - idWidth, y + PROCESS / 2, GUTTER, faint);
     context.font = `600 12px ${font}`;
-    write(context, printable(process.name ?? "?"), 12, y + PROCESS / 2, GUTTER - 30 - idWidth, text);
+    write(
+      context,
+      printable(process.name ?? "?"),
+      12,
+      y + PROCESS / 2,
+      GUTTER - 30 - idWidth,
+      text,
+    );
   }
   for (const { track, y } of scene.tracks) {
     context.font = `12px ${font}`;
@@ -111,7 +119,10 @@ function paintSpan(context, box) {
     context.setLineDash([]);
   }
   const colour = item.status === "raised" ? "#fff" : ink;
-  write(context, STATUS_MARKS[item.status] + item.label.text, x + 4, y + height / 2, width - 7, colour);
+  if (width < 23) return;
+  const { text, shortText } = item.label;
+  const name = context.measureText(text).width <= width - 7 ? text : shortText;
+  write(context, STATUS_MARKS[item.status] + name, x + 4, y + height / 2, width - 7, colour);
 }
 
 function paintSample(context, { item, x, y, width, height }) {

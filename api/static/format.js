@@ -21,7 +21,11 @@ const GAP_MEANINGS = new Map([
   ["watchdog", "The tracer fell behind, so its watchdog took the probes out."],
 ]);
 
-const UNITS = [["s", 1e9], ["ms", 1e6], ["µs", 1e3]];
+const UNITS = [
+  ["s", 1e9],
+  ["ms", 1e6],
+  ["µs", 1e3],
+];
 
 export const gapMeaning = (reason) => GAP_MEANINGS.get(reason) ?? "Calls were not traced here.";
 
@@ -35,7 +39,8 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export function duration(ns) {
   for (const [unit, size] of UNITS) {
     const value = ns / size;
-    if (value >= 0.9995) return `${value.toFixed(value < 9.995 ? 2 : value < 99.95 ? 1 : 0)} ${unit}`;
+    if (value >= 0.9995)
+      return `${value.toFixed(value < 9.995 ? 2 : value < 99.95 ? 1 : 0)} ${unit}`;
   }
   return `${Math.round(ns)} ns`;
 }
@@ -48,7 +53,9 @@ export function instant(ns, step) {
 
 export function percent(ratio) {
   if (ratio === null) return "unknown";
-  return ratio > 0 && ratio < 0.0005 ? "<0.1%" : `${(100 * ratio).toFixed(1).replace("100.0", "100")}%`;
+  return ratio > 0 && ratio < 0.0005
+    ? "<0.1%"
+    : `${(100 * ratio).toFixed(1).replace("100.0", "100")}%`;
 }
 
 export const baseName = (path) => path.replace(/\/+$/, "").split("/").pop();

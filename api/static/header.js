@@ -15,9 +15,18 @@ export function connectHeader(state, toggleTheme) {
     target.blur();
   };
   state.on(["recordings"], () => showRecordings(state.recordings));
-  state.on(["overview"], whenLoaded(() => showFigures(state.overview.summary)));
-  state.on(["overview", "picture"], whenLoaded(() => showNotes(state)));
-  state.on(["overview", "view", "following"], whenLoaded(() => showControls(state)));
+  state.on(
+    ["overview"],
+    whenLoaded(() => showFigures(state.overview.summary)),
+  );
+  state.on(
+    ["overview", "picture"],
+    whenLoaded(() => showNotes(state)),
+  );
+  state.on(
+    ["overview", "view", "following"],
+    whenLoaded(() => showControls(state)),
+  );
   state.on(["problem"], () => {
     byId("problem").hidden = !state.problem;
     fill(byId("problem"), state.problem);
@@ -27,7 +36,11 @@ export function connectHeader(state, toggleTheme) {
 function showRecordings(recordings) {
   const several = recordings.length > 1;
   const option = (value, text) => Object.assign(element("option", text), { value });
-  fill(byId("recordings"), option("", "All recordings"), recordings.map((r) => option(r.id, r.name)));
+  fill(
+    byId("recordings"),
+    option("", "All recordings"),
+    recordings.map((r) => option(r.id, r.name)),
+  );
   byId("recordings").hidden = !several;
   fill(byId("title"), !several && baseName(recordings[0].name));
   document.title = several ? "tracer" : `${byId("title").textContent} · tracer`;
@@ -39,23 +52,39 @@ function showFigures(summary) {
     ["spans", count(summary.spans), "Spans in the recording"],
     ["coverage", percent(summary.coverage), "The share of time in which every call was traced"],
     ["est. overhead", percent(summary.overhead_ratio), "Estimated slowdown of the worst process"],
-    ["lost events", lost === null ? "unknown" : count(lost), "Events that the tracer missed", lost > 0],
+    [
+      "lost events",
+      lost === null ? "unknown" : count(lost),
+      "Events that the tracer missed",
+      lost > 0,
+    ],
   ];
-  fill(byId("figures"), figures.map(([name, value, title, alarming]) =>
-    Object.assign(element(alarming ? "div.alarming" : "div", element("dt", name), element("dd", value)), { title }),
-  ));
+  fill(
+    byId("figures"),
+    figures.map(([name, value, title, alarming]) =>
+      Object.assign(
+        element(alarming ? "div.alarming" : "div", element("dt", name), element("dd", value)),
+        { title },
+      ),
+    ),
+  );
   byId("live").hidden = !summary.live;
 }
 
 function showNotes({ overview: { summary }, picture }) {
-  const counters = Object.entries(summary.counters).map(([name, value]) => `${name} ${count(value)}`);
+  const counters = Object.entries(summary.counters).map(
+    ([name, value]) => `${name} ${count(value)}`,
+  );
   const notes = [
     ...summary.warnings,
     ...summary.notes,
     counters.length && `Counters: ${counters.join(", ")}`,
     picture?.complete === false && "This view holds too much to draw all of it. Zoom in.",
   ].filter(Boolean);
-  fill(byId("notes"), notes.map((note) => element("li", note)));
+  fill(
+    byId("notes"),
+    notes.map((note) => element("li", note)),
+  );
   byId("notes").hidden = !notes.length;
 }
 
@@ -64,7 +93,10 @@ function showControls(state) {
   const index = state.windowIndex;
   byId("windows").hidden = windows.length < 2 && !mostlyGaps;
   const total = count(windows.length);
-  fill(byId("window-number"), index < 0 ? `${total} traced windows` : `window ${count(index + 1)} of ${total}`);
+  fill(
+    byId("window-number"),
+    index < 0 ? `${total} traced windows` : `window ${count(index + 1)} of ${total}`,
+  );
   byId("follow").hidden = !summary.live;
   byId("follow").setAttribute("aria-pressed", state.following);
 }

@@ -19,17 +19,24 @@ export function listenToTimeline({ canvas, scroller, state, scene, toggleTheme }
   };
   state.on(["view"], clearHover);
 
-  canvas.addEventListener("wheel", (event) => {
-    if (!state.overview || event.offsetX < GUTTER) return; // over the names, it scrolls
-    event.preventDefault();
-    const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : LINE_PIXELS;
-    const [across, down] = [event.deltaX * unit, event.deltaY * unit];
-    if (event.shiftKey || Math.abs(across) > Math.abs(down)) {
-      state.pan(((across || down) / plotWidth()) * state.length);
-    } else {
-      state.zoom(Math.exp(down * (event.ctrlKey ? 0.01 : 0.003)), (event.offsetX - GUTTER) / plotWidth());
-    }
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      if (!state.overview || event.offsetX < GUTTER) return; // over the names, it scrolls
+      event.preventDefault();
+      const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : LINE_PIXELS;
+      const [across, down] = [event.deltaX * unit, event.deltaY * unit];
+      if (event.shiftKey || Math.abs(across) > Math.abs(down)) {
+        state.pan(((across || down) / plotWidth()) * state.length);
+      } else {
+        state.zoom(
+          Math.exp(down * (event.ctrlKey ? 0.01 : 0.003)),
+          (event.offsetX - GUTTER) / plotWidth(),
+        );
+      }
+    },
+    { passive: false },
+  );
 
   canvas.addEventListener("pointerdown", (event) => {
     if (!state.overview || event.button !== 0) return;
@@ -89,7 +96,8 @@ export function listenToTimeline({ canvas, scroller, state, scene, toggleTheme }
   };
   addEventListener("keydown", (event) => {
     const modified = event.ctrlKey || event.metaKey || event.altKey;
-    if (!state.overview || modified || event.target.matches("select") || !actions[event.code]) return;
+    if (!state.overview || modified || event.target.matches("select") || !actions[event.code])
+      return;
     event.preventDefault();
     actions[event.code]();
   });

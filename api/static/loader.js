@@ -80,7 +80,10 @@ export class Loader {
     clearTimeout(this.#poll);
     if (!this.#state.overview?.summary.live) return;
     // Queries take CPU from the traced job, so a tab that nobody sees makes none.
-    this.#poll = setTimeout(() => (document.hidden ? this.#pollLater() : this.#loadOverview()), POLL_MS);
+    this.#poll = setTimeout(
+      () => (document.hidden ? this.#pollLater() : this.#loadOverview()),
+      POLL_MS,
+    );
   }
 
   async #reporting(work) {

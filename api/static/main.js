@@ -13,7 +13,8 @@ import { startTheme } from "./theme.js";
 
 const canvas = byId("timeline");
 const scroller = byId("scroller");
-const layOut = () => buildScene(state, scroller.clientWidth, scroller.clientHeight, scroller.scrollTop);
+const layOut = () =>
+  buildScene(state, scroller.clientWidth, scroller.clientHeight, scroller.scrollTop);
 
 export const state = new State();
 export let scene = layOut();

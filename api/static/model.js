@@ -3,13 +3,19 @@
 
 import { baseName, printable } from "./format.js";
 
-const STATUS_FLAGS = [[4, "open"], [2, "inferred"], [1, "raised"]];
+const STATUS_FLAGS = [
+  [4, "open"],
+  [2, "inferred"],
+  [1, "raised"],
+];
 
 export const processKey = ({ recording, pid }) => `${recording}/${pid}`;
 export const trackKey = ({ recording, pid, tid }) => `${recording}/${pid}/${tid}`;
 
 export function readOverview(answer) {
-  const processes = new Map(answer.summary.processes.map((p) => [processKey(p), { ...p, tracks: [] }]));
+  const processes = new Map(
+    answer.summary.processes.map((p) => [processKey(p), { ...p, tracks: [] }]),
+  );
   for (const track of answer.tracks) {
     const key = processKey(track);
     if (!processes.has(key)) {
@@ -35,14 +41,24 @@ export function readPicture(answer, origin) {
   for (const track of answer.tracks) {
     const { recording, tid } = track;
     const spans = track.spans.map(([depth, start, end, count, busy, flags, id, label]) => ({
-      type: "span", recording, tid, depth, count, busy, id,
+      type: "span",
+      recording,
+      tid,
+      depth,
+      count,
+      busy,
+      id,
       start: base + start,
       end: base + end,
       label: labels[label],
       status: STATUS_FLAGS.find(([flag]) => flags & flag)?.[1] ?? "ok",
     }));
     const samples = track.samples.map(([start, end, state, label, stackId]) => ({
-      type: "sample", recording, tid, state, stackId,
+      type: "sample",
+      recording,
+      tid,
+      state,
+      stackId,
       start: base + start,
       end: base + end,
       label: labels[label] ?? null,
@@ -52,14 +68,16 @@ export function readPicture(answer, origin) {
   const gaps = new Map();
   for (const gap of answer.gaps) {
     if (!gaps.has(processKey(gap))) gaps.set(processKey(gap), []);
-    gaps.get(processKey(gap)).push({ ...gap, type: "gap", start: base + gap.start, end: base + gap.end });
+    gaps
+      .get(processKey(gap))
+      .push({ ...gap, type: "gap", start: base + gap.start, end: base + gap.end });
   }
   return { tracks, gaps, complete: answer.complete };
 }
 
 function readLabel({ kind, name, source }) {
-  const text = kind === "line" ? `${baseName(name)}  ${source ?? ""}` : name;
-  return { kind, name, source, text: printable(text) };
+  const text = printable(kind === "line" ? `${baseName(name)}  ${source ?? ""}` : name);
+  return { kind, name, source, text, shortText: text.replace(/^(\w+::)+/, "") };
 }
 
 // Runs of samples on one line, whatever their state.

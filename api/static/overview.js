@@ -17,7 +17,8 @@ export function drawOverview(canvas, state, width) {
   if (!state.overview) return;
   const { accent, faint, hatch, text, font } = colours();
   const whole = state.overview.duration;
-  const x = (time) => GUTTER + (Math.min(Math.max(time, 0), whole) / whole) * (width - GUTTER - INSET);
+  const x = (time) =>
+    GUTTER + (Math.min(Math.max(time, 0), whole) / whole) * (width - GUTTER - INSET);
   const extent = ({ start, end }, least) => [x(start), Math.max(x(end) - x(start), least)];
 
   context.fillStyle = hatching(context, hatch);
@@ -37,7 +38,11 @@ export function drawOverview(canvas, state, width) {
   context.font = `11px ${font}`;
   context.textBaseline = "middle";
   context.fillStyle = faint;
-  context.fillText(`${duration(Math.min(state.length, whole))} of ${duration(whole)} in view`, 12, HEIGHT / 2);
+  context.fillText(
+    `${duration(Math.min(state.length, whole))} of ${duration(whole)} in view`,
+    12,
+    HEIGHT / 2,
+  );
 }
 
 // A drag selects a range. A click goes to the window there, or else moves the view.
@@ -56,7 +61,8 @@ export function listenToOverview(canvas, state) {
     if (from !== null && Math.abs(offsetX - from) < 4) {
       const [before, at, after] = [-5, 0, 5].map((by) => timeAt(canvas, state, offsetX + by));
       const { windows, mostlyGaps } = state.overview;
-      const traced = mostlyGaps && windows.find(({ start, end }) => start <= after && end >= before);
+      const traced =
+        mostlyGaps && windows.find(({ start, end }) => start <= after && end >= before);
       if (traced) state.frame(traced);
       else state.show(at - state.length / 2, at + state.length / 2);
     }

@@ -18,7 +18,13 @@ export function buildScene(state, width, height, scrollTop) {
   const place = (item, top, boxHeight) => {
     const [left, right] = [Math.max(x(item.start), GUTTER), Math.min(x(item.end), width)];
     if (right < left || !inView(top, top + boxHeight)) return;
-    scene.boxes.push({ item, x: left, y: top, width: Math.max(right - left, 1), height: boxHeight });
+    scene.boxes.push({
+      item,
+      x: left,
+      y: top,
+      width: Math.max(right - left, 1),
+      height: boxHeight,
+    });
   };
 
   let y = AXIS - scrollTop;
@@ -26,7 +32,8 @@ export function buildScene(state, width, height, scrollTop) {
     const heights = process.tracks.map(({ lanes }) => 2 * PADDING + STRIP + LANE * (1 + lanes));
     const processHeight = heights.reduce((sum, next) => sum + next, PROCESS);
     if (inView(y, y + processHeight)) scene.processes.push({ process, y });
-    for (const gap of state.picture?.gaps.get(processKey(process)) ?? []) place(gap, y, processHeight);
+    for (const gap of state.picture?.gaps.get(processKey(process)) ?? [])
+      place(gap, y, processHeight);
     y += PROCESS;
     process.tracks.forEach((track, index) => {
       if (inView(y, y + heights[index])) {

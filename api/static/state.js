@@ -47,7 +47,14 @@ export class State extends EventTarget {
   }
 
   choose(recording) {
-    this.set({ overview: null, picture: null, hottest: null, selected: null, hovered: null, recording });
+    this.set({
+      overview: null,
+      picture: null,
+      hottest: null,
+      selected: null,
+      hovered: null,
+      recording,
+    });
   }
 
   receive(overview) {
@@ -90,9 +97,10 @@ export class State extends EventTarget {
     const { windows } = this.overview;
     const centre = this.view.start + this.length / 2;
     const here = this.windowIndex;
-    const beyond = direction > 0
-      ? windows.find(({ start }) => start > centre)
-      : windows.findLast(({ end }) => end < centre);
+    const beyond =
+      direction > 0
+        ? windows.find(({ start }) => start > centre)
+        : windows.findLast(({ end }) => end < centre);
     const target = (here < 0 ? beyond : windows[here + direction]) ?? windows[here];
     if (target) this.frame(target);
   }
@@ -108,7 +116,10 @@ export class State extends EventTarget {
       const longest = windows.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
       this.#frame(summary.live ? windows.at(-1) : longest, 0.1);
     } else {
-      this.#frame({ start: summary.live ? Math.max(0, duration - LIVE_VIEW) : 0, end: duration }, 0.01);
+      this.#frame(
+        { start: summary.live ? Math.max(0, duration - LIVE_VIEW) : 0, end: duration },
+        0.01,
+      );
     }
     this.#followedLength = LIVE_VIEW;
   }

@@ -1,11 +1,23 @@
 // Light and dark. The stylesheet owns the colours; the canvases read them from here.
 
 const NAMES = [
-  "page", "panel", "rule", "text", "faint", "accent", "hatch", "danger", "warning", "ink",
-  "running", "gil", "runnable", "blocked",
+  "page",
+  "panel",
+  "rule",
+  "text",
+  "faint",
+  "accent",
+  "hatch",
+  "danger",
+  "warning",
+  "ink",
+  "running",
+  "gil",
+  "runnable",
+  "blocked",
 ];
 // No reds: those mean an error.
-const HUES = [212, 168, 42, 262, 96, 192, 28, 292, 140, 232, 58, 316];
+const HUES = [212, 168, 42, 258, 96, 192, 28, 280, 140, 230, 62];
 
 const system = matchMedia("(prefers-color-scheme: dark)");
 let palette = null;
@@ -22,7 +34,10 @@ export function startTheme(changed) {
   system.addEventListener("change", apply);
   apply();
   return function toggle() {
-    localStorage.setItem("theme", document.documentElement.dataset.theme === "dark" ? "light" : "dark");
+    localStorage.setItem(
+      "theme",
+      document.documentElement.dataset.theme === "dark" ? "light" : "dark",
+    );
     apply();
   };
 }
@@ -39,6 +54,7 @@ function readPalette() {
 }
 
 function hueOf(label) {
-  label.hue ??= HUES[[...label.name].reduce((h, c) => (h * 31 + c.codePointAt(0)) % 65521, 7) % HUES.length];
+  label.hue ??=
+    HUES[[...label.name].reduce((h, c) => (h * 31 + c.codePointAt(0)) % 65521, 7) % HUES.length];
   return label.hue;
 }

@@ -8,7 +8,11 @@ const OFFSET = 14;
 export function showTooltip(item, x, y) {
   const tooltip = byId("tooltip");
   const [title, ...rest] = describe(item);
-  fill(tooltip, element("strong", title), rest.filter(Boolean).map((line) => element("div", line)));
+  fill(
+    tooltip,
+    element("strong", title),
+    rest.filter(Boolean).map((line) => element("div", line)),
+  );
   tooltip.hidden = false;
   const { offsetWidth: width, offsetHeight: height } = tooltip;
   tooltip.style.left = `${Math.max(0, Math.min(x + OFFSET, innerWidth - width - 8))}px`;
@@ -22,16 +26,33 @@ export function hideTooltip() {
 function describe(item) {
   const length = duration(item.end - item.start);
   if (item.type === "gap") {
-    return [gapTitle(item), gapMeaning(item.reason), item.count > 1 ? `${item.count} gaps in ${length}` : length];
+    return [
+      gapTitle(item),
+      gapMeaning(item.reason),
+      item.count > 1 ? `${item.count} gaps in ${length}` : length,
+    ];
   }
   if (item.type === "sample") {
-    return [STATE_NAMES.get(item.state) ?? item.state, item.label?.text, `about ${length}, sampled`];
+    return [
+      STATE_NAMES.get(item.state) ?? item.state,
+      item.label?.text,
+      `about ${length}, sampled`,
+    ];
   }
   if (item.type === "line") return [item.label.name, item.label.source, `about ${length}, sampled`];
   if (item.count > 1) {
     const status = item.status !== "ok" && `At least one is ${item.status}.`;
-    return [plural(item.count, "span"), `The longest is ${item.label.name}.`, status, "Click to zoom in."];
+    return [
+      plural(item.count, "span"),
+      `The longest is ${item.label.name}.`,
+      status,
+      "Click to zoom in.",
+    ];
   }
   const timed = item.status === "ok" || item.status === "raised";
-  return [item.label.name, timed && `${length} · ${item.label.kind}`, STATUS_MEANINGS.get(item.status)];
+  return [
+    item.label.name,
+    timed && `${length} · ${item.label.kind}`,
+    STATUS_MEANINGS.get(item.status),
+  ];
 }

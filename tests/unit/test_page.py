@@ -1,0 +1,184 @@
+import contextlib
+import threading
+import time
+
+import pytest
+
+from tests.browser import chromium, open_timeline
+from tests.recordings import HOSTILE, MS, SECOND, START_NS, hostile, start, training
+from tracer.api.launch import login_url, open_listener
+from tracer.api.server import create_server
+from tracer.text import printable
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@contextlib.contextmanager
+def serving(*paths):
+    with open_listener("127.0.0.1:0") as listener:
+        url = login_url(listener, "secret")
+        server = create_server(list(paths), listener, "secret")
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def show(browser):
+    with contextlib.ExitStack() as stack:
+
+        def show(*paths, **context):
+            url = stack.enter_context(serving(*paths))
+            timeline = stack.enter_context(open_timeline(url, browser, **context))
+            timeline.settle()
+            return timeline
+
+        yield show
+
+
+def colour_at(timeline, box):
+    return tuple(
+        timeline.page.evaluate(
+            """({ x, y }) => {
+                const canvas = document.getElementById("timeline");
+                const top = canvas.getBoundingClientRect().top;
+                return [...canvas.getContext("2d").getImageData(x, y - top, 1, 1).data];
+            }""",
+            {"x": box["x"] + box["width"] / 4, "y": box["y"]},
+        )
+    )
+
+
+def test_a_budgeted_recording_opens_on_spans_that_explain_themselves(show, tmp_path):
+    timeline = show(training(tmp_path, seconds=3))
+    assert "4.0%" in timeline.text("#figures")
+    timeline.wait_for_text("#details", "out = model(batch)")
+    linear = next(box for box in timeline.boxes() if box["name"] == "aten::linear")
+    assert linear["width"] > 20
+    details = timeline.click(linear)
+    for expected in ("2.00 ms", "[[64, 512], [512, 512]]", "train.py:31", "out = model(batch)"):
+        assert expected in details
+    assert "aten::linear" in timeline.text("#tooltip")
+    waiting = next(box for box in timeline.boxes("line") if "watchdog" in box["name"])
+    assert "stop.wait()" in timeline.click(waiting)
+
+
+def test_jumping_between_windows(show, tmp_path):
+    timeline = show(training(tmp_path, seconds=3))
+    for key, number in (("p", None), ("p", 1), ("n", 2), ("n", 3), ("n", 3)):
+        timeline.press(key)
+        if number:
+            assert timeline.text("#window-number") == f"window {number} of 3"
+            assert timeline.view()[0] == pytest.approx((number - 0.7) * SECOND, abs=10 * MS)
+
+
+def test_zooming_and_panning(show, tmp_path):
+    timeline = show(hostile(tmp_path))
+    mouse = timeline.page.mouse
+    whole = timeline.view()
+    (box,) = timeline.boxes()
+    mouse.move(box["x"], box["y"])
+    mouse.wheel(0, -500)
+    timeline.wait_for_text("#tooltip[hidden]", "<img")  # a change of view hides it
+    start, end = timeline.view()
+    assert end - start < SECOND / 2
+    assert (start + end) / 2 == pytest.approx(500 * MS, abs=MS)
+    mouse.down()
+    mouse.move(box["x"] - 200, box["y"])
+    mouse.up()
+    dragged = timeline.view()
+    assert dragged[0] > start
+    timeline.press("a")
+    assert timeline.view()[0] < dragged[0]
+    timeline.press("w")
+    assert timeline.view()[1] - timeline.view()[0] < end - start
+    timeline.press("0")
+    assert timeline.view() == whole
+
+
+def test_nanoseconds_survive(show, tmp_path):
+    builder = start(tmp_path)
+    builder.span("brief", 700 * MS + 1, 33)
+    timeline = show(builder.finish())
+    timeline.click(timeline.boxes()[0])
+    timeline.press("f")
+    (box,) = timeline.boxes()
+    assert (box["start"], box["end"]) == (700 * MS + 1, 700 * MS + 34)
+    assert box["width"] > 100
+
+
+def test_doubt_is_drawn(show, tmp_path):
+    builder = start(tmp_path, lost_events=12)
+    builder.thread(1, "helper")
+    for index, status in enumerate(("ok", "raised", "inferred", "open")):
+        builder.span("x", index * 200 * MS, 150 * MS, status=status)
+    builder.gap(800 * MS, 100 * MS, "lost", lost=12)
+    timeline = show(builder.finish())
+    spans = timeline.boxes()
+    assert len({colour_at(timeline, box) for box in spans}) == 4
+    assert "unknown" in timeline.click(spans[2])
+    (gap,) = timeline.boxes("gap")
+    assert gap["height"] > 100  # across both threads
+    assert "12 events lost" in timeline.click(gap)
+
+
+def test_hostile_names_are_only_text(show, tmp_path):
+    timeline = show(hostile(tmp_path / "<b>"))
+    details = timeline.click(timeline.wait_for_span(HOSTILE))
+    assert details.count(printable(HOSTILE)) >= 5
+    assert printable(HOSTILE) in timeline.text("#notes")
+    assert timeline.text("#title") == "<b>"
+    assert timeline.page.locator("img").count() == 1  # the logo
+
+
+def test_several_recordings_together_or_one_at_a_time(show, tmp_path):
+    timeline = show(training(tmp_path / "a", seconds=1), hostile(tmp_path / "b"))
+    assert {box["recording"] for box in timeline.boxes()} == {0, 1}
+    timeline.page.select_option("#recordings", label="b")
+    (box,) = timeline.boxes()
+    assert printable(HOSTILE) in timeline.click(box)
+
+
+def test_following_a_live_recording(show, tmp_path):
+    builder = start(tmp_path)
+    builder.manifest.clock_offset_ns = time.time_ns() - time.monotonic_ns()
+    builder.span("early", 0, 500 * MS)
+    builder.flush()
+    timeline = show(tmp_path)
+    assert timeline.page.is_visible("#live")
+    process = builder.manifest.processes[0]
+    process.until_ns, process.traced_ns = START_NS + 60 * SECOND, 60 * SECOND
+    builder.span("late", 59 * SECOND, 500 * MS)
+    builder.flush()
+    timeline.wait_for_text("#figures dd >> nth=0", "2")
+    assert [box["name"] for box in timeline.boxes()] == ["late"]
+    timeline.press("a")
+    assert timeline.page.get_attribute("#follow", "aria-pressed") == "false"
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen(show, tmp_path):
+    timeline = show(hostile(tmp_path), color_scheme="dark")
+    (box,) = timeline.boxes()
+    dark = colour_at(timeline, box)
+    timeline.press("t")
+    assert sum(colour_at(timeline, box)) > sum(dark)
+
+
+def test_the_token_leaves_the_address_bar_and_is_needed(browser, tmp_path):
+    with serving(hostile(tmp_path)) as url:
+        with open_timeline(url, browser) as timeline:
+            timeline.settle()
+            assert "secret" not in timeline.page.url
+            timeline.page.reload()
+            assert timeline.boxes()
+        with open_timeline(url.split("#")[0], browser) as timeline:
+            timeline.wait_for_text("#problem", "Not logged in")
+            assert "401" in timeline.errors.pop()
