@@ -81,7 +81,7 @@ async function gapPanel(gap) {
     heading(gapTitle(gap), gap.count > 1 ? plural(gap.count, "gap") : "gap"),
     element(
       "p",
-      `${gapMeaning(gap.reason)} Calls are missing here; the sampled strips still apply.`,
+      `${gapMeaning(gap.reason)} Calls made in this time may be missing.`,
     ),
     facts([
       ["Duration", duration(gap.end - gap.start)],

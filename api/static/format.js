@@ -18,6 +18,8 @@ const GAP_MEANINGS = new Map([
   ["lost", "Events came faster than the tracer could read them."],
   ["attaching", "Probes were still going in."],
   ["library", "A library had loaded and its probes were not in yet."],
+  ["ongoing", "Probes were out when the recording was last written."],
+  ["dropped", "The oldest data was removed to stay within --max-disk."],
   ["watchdog", "The tracer fell behind, so its watchdog took the probes out."],
 ]);
 

@@ -191,6 +191,21 @@ def test_a_live_recording_is_right_through_compaction(tmp_path):
         assert sum(cell["count"] for cell in cells(picture(client, 0, SECOND))) == index + 1
 
 
+def test_untraced_time_that_no_span_records_is_still_a_gap(tmp_path):
+    builder = start(tmp_path, traced_ns=50 * MS)
+    builder.gap(0, 300 * MS)
+    builder.flush()
+    client = client_for(tmp_path)
+
+    def gaps():
+        return [(g["reason"], g["start"], g["end"]) for g in picture(client, 0, SECOND)["gaps"]]
+
+    assert gaps() == [("budget", 0, 300 * MS), ("ongoing", 350 * MS, SECOND)]
+    builder.manifest.dropped_before_ns = START_NS + 100 * MS
+    builder.finish()
+    assert gaps() == [("budget", 0, 300 * MS), ("dropped", 0, 100 * MS)]
+
+
 def test_a_deleted_recording_is_explained(tmp_path):
     client = client_for(hostile(tmp_path / "rec"))
     shutil.rmtree(tmp_path / "rec")

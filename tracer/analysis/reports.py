@@ -23,6 +23,9 @@ def quick_lines(reader: Reader, limit: int) -> LineReport:
 
 
 def quick_operators(reader: Reader, limit: int) -> OperatorReport:
-    if reader.count("spans") <= _QUICK_SPANS:
-        return report_operators(reader, limit)
-    return report_operator_totals(reader, limit)
+    """Without imports and Python calls, which enclose the operators and would fill the list."""
+    is_small = reader.count("spans") <= _QUICK_SPANS
+    report = (report_operators if is_small else report_operator_totals)(reader, None)
+    rows = [row for row in report.rows if row.kind not in ("import", "python")] or report.rows
+    shown = rows[:limit]
+    return OperatorReport(report.summary, shown, len(report.rows) - len(shown))

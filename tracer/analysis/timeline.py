@@ -3,6 +3,7 @@
 import threading
 from typing import Any
 
+from tracer.analysis.implied_gaps import implied_gaps
 from tracer.analysis.lines import place
 from tracer.analysis.pictures import (
     DEEPEST_LANE,
@@ -61,11 +62,16 @@ class Timeline:
             self._index.update(reader)
             for factor in _COARSENINGS:
                 resolution_ns = resolution_for(end_ns - start_ns, buckets) * factor
-                view = start_ns, end_ns, resolution_ns
-                parts = self._cells(reader, *view), _runs(reader, *view), self._gaps(reader, *view)
-                if complete := all(len(rows) < _MOST_ROWS for rows in parts):
+                view = reader, start_ns, end_ns, resolution_ns
+                cells, runs, gaps = self._cells(*view), _runs(*view), self._gaps(*view)
+                if complete := max(len(cells), len(runs), len(gaps)) < _MOST_ROWS:
                     break
-        return _assemble(start_ns, resolution_ns, *parts, complete)
+            gaps += [
+                (recording, pid, first_ns - start_ns, last_ns - start_ns, reason, None, 1)
+                for recording, pid, first_ns, last_ns, reason in implied_gaps(reader, self._index)
+                if first_ns <= end_ns and last_ns >= start_ns
+            ]
+        return _assemble(start_ns, resolution_ns, cells, runs, gaps, complete)
 
     def _lanes(self, reader: Reader) -> dict[ThreadKey, int]:
         rows = reader.rows(
