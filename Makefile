@@ -1,0 +1,38 @@
+BIN := .venv/bin
+PYTEST := scripts/as-root.sh $(BIN)/python -m pytest $(ARGS)
+
+.PHONY: help demo test test-heavy test-all lint bench setup
+.NOTPARALLEL:
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+	@echo 'Each installs what it needs, and calls sudo itself. ARGS="…" goes to pytest or the benchmarks.'
+
+demo: ## Train a small model, attach to it, print the hottest lines and serve the timeline
+	@scripts/setup.sh demo
+	@scripts/demo.sh
+
+test: setup ## Run all tests but the heavy ones
+	$(PYTEST) -m 'not heavy'
+
+test-heavy: setup ## Run only the heavy tests, among them those on Linux 6.1 in QEMU
+	@scripts/setup-system.sh heavy
+	$(PYTEST) -m heavy
+
+test-all: setup ## Run every test
+	@scripts/setup-system.sh heavy
+	$(PYTEST)
+
+lint: ## Check style, types and the layers
+	@scripts/setup.sh lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: ## Measure the overhead, beside torch.profiler and py-spy
+	@scripts/setup.sh bench
+	scripts/as-root.sh $(BIN)/python -m benchmarks $(ARGS)
+
+setup: ## Only install what the tests need
+	@scripts/setup.sh test

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Install into .pythons/ the supported Pythons that the tests do not find.
+source "$(dirname "$0")/common.sh"
+
+missing=$(.venv/bin/python -c '
+from tests.pythons import VERSIONS, find_python
+print(*(version for version in VERSIONS if not find_python(version)))')
+
+if [[ $missing ]] && ! has micromamba; then
+    echo "Tests on Python $missing will be skipped. With micromamba on PATH, they are installed." >&2
+    exit
+fi
+for version in $missing; do
+    echo "Installing Python $version into .pythons/" >&2
+    # Copies, because hard links would share their owner with micromamba's cache.
+    micromamba create --yes --quiet --always-copy --prefix "$PWD/.pythons/$version" \
+        --override-channels --channel conda-forge "python=$version"
+done

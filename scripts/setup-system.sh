@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# Install the missing system packages of one set: trace, test, heavy, promtool, or `venv X.Y`.
+source "$(dirname "$0")/common.sh"
+PATH=$PATH:/usr/sbin:/sbin:$PWD/.venv/bin
+missing=()
+
+want() {
+    local package
+    for package; do
+        if [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+            missing+=("$package")
+        fi
+    done
+}
+
+want_program() {
+    has "$1" || missing+=("$2")
+}
+
+want_for_tracing() {
+    /usr/bin/python3 -Ic 'import importlib.util as u; assert u.find_spec("bcc")' 2>/dev/null ||
+        missing+=(python3-bpfcc)
+    # Where the package is libdw1t64, that provides this name.
+    [[ $(ldconfig -p) == *libdw.so.1* ]] || missing+=(libdw1)
+}
+
+want_for_tests() {
+    want_for_tracing
+    want python3-dev python3-venv
+    want_program cc gcc
+    want_program g++ g++
+    want_program objdump binutils
+    want_program musl-gcc musl-tools
+    want_program make make
+    want_program gdb gdb
+    want_program git git
+    want_program sudo sudo
+    want_program setpriv util-linux
+    want_program mount mount
+    want_program pgrep procps
+    if ! has chromium && ! has chromium-browser; then
+        if grep -qs '^ID=ubuntu' /etc/os-release; then want chromium-browser; else want chromium; fi
+    fi
+}
+
+apt_get() {
+    local sudo=()
+    if ((EUID != 0)); then
+        require_sudo
+        sudo=(sudo)
+    fi
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 "$@"
+}
+
+update_lists() {
+    has apt-get || fail "Not installed: $*. There is no apt-get here." \
+        "Install their equivalents with this system's package manager."
+    # One broken third-party source should not stop us.
+    apt_get update || echo "warning: some package lists could not be updated" >&2
+}
+
+# Unpacked rather than installed: Debian 12 has it only with the server, which would start.
+unpack_promtool() {
+    local package=prometheus
+    update_lists promtool
+    if [[ $(apt-cache pkgnames promtool) ]]; then package=promtool; fi
+    folder=$(mktemp -d)
+    trap 'rm -rf "$folder"' EXIT
+    (cd "$folder" && apt-get -q download "$package" && dpkg-deb -x ./*.deb .)
+    install "$folder/usr/bin/promtool" .venv/bin/
+}
+
+case ${1:-} in
+trace) want_for_tracing ;;
+test) want_for_tests ;;
+heavy)
+    want_program qemu-system-x86_64 qemu-system-x86
+    want busybox-static
+    # The kernel to boot is looked up in the package lists.
+    [[ $(apt-cache pkgnames linux-image-) ]] || update_lists linux-image
+    ;;
+promtool) has promtool || unpack_promtool ;;
+venv) want "python$2-venv" ;;
+*) fail "Unknown set '${1:-}'." "Give one of: trace, test, heavy, promtool, venv X.Y." ;;
+esac
+
+if ((${#missing[@]})); then
+    echo "Installing system packages: ${missing[*]}" >&2
+    update_lists "${missing[@]}"
+    apt_get install -y --no-install-recommends "${missing[@]}"
+fi

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Install what is missing for one purpose: demo, lint, bench or test.
+source "$(dirname "$0")/common.sh"
+trap return_files_to_owner EXIT
+
+case ${1:-} in
+demo)
+    scripts/setup-system.sh trace
+    scripts/setup-venv.sh demo
+    ;;
+lint)
+    scripts/setup-venv.sh test
+    ;;
+bench)
+    scripts/setup-system.sh trace
+    scripts/setup-venv.sh test
+    ;;
+test)
+    scripts/setup-system.sh test
+    scripts/setup-venv.sh test
+    scripts/setup-system.sh promtool
+    scripts/setup-pythons.sh
+    ;;
+*) fail "Unknown purpose '${1:-}'." "Give one of: demo, lint, bench, test." ;;
+esac
