@@ -34,7 +34,10 @@ async function spanPanel(item, state) {
   const span = await get(`recordings/${state.recordingOf(item)}/spans/${item.id}`);
   const timed = span.status === "ok" || span.status === "raised";
   const length = duration(item.end - item.start);
+  const own = span.stack.frames.find((frame) => frame.user);
+  const line = own && `${baseName(own.file)}:${own.line ?? "?"} · ${own.source?.trim() ?? ""}`;
   const about = facts([
+    ...(line ? [["Line", element("code", line)]] : []),
     [
       "Status",
       element(
@@ -68,7 +71,7 @@ async function samplePanel(item, state) {
     ["Start", `about ${instant(item.start, 1e6)}`],
     ["Thread", String(item.tid)],
   ]);
-  const title = heading(item.label ? baseName(item.label.name) : "No Python frame", "sampled");
+  const title = heading(item.label ? baseName(item.label.name) : "No Python line", "sampled");
   return [
     element("section", title, about),
     stackSection(stack, "Python stack at the first sample"),
@@ -79,10 +82,7 @@ async function gapPanel(gap) {
   return element(
     "section",
     heading(gapTitle(gap), gap.count > 1 ? plural(gap.count, "gap") : "gap"),
-    element(
-      "p",
-      `${gapMeaning(gap.reason)} Calls made in this time may be missing.`,
-    ),
+    element("p", `${gapMeaning(gap.reason)} Calls made in this time may be missing.`),
     facts([
       ["Duration", duration(gap.end - gap.start)],
       ["Start", instant(gap.start, 1e3)],
@@ -99,7 +99,7 @@ function hottestPanel(report) {
       "tr",
       element("td.number", row.share !== null && percent(row.share)),
       element("td", shareBar(row, report.rows[0].share)),
-      titled(element("td.place", row.place ? baseName(row.place) : "(no Python frame)"), row.place),
+      titled(element("td.place", placeOf(row)), row.place),
       element("td.source", element("code", row.source)),
       element("td.operators", row.operators.map(({ name }) => name).join(", ")),
     ),
@@ -112,6 +112,11 @@ function hottestPanel(report) {
     heading("Hottest lines", `${basis}, in the whole recording`),
     body,
   );
+}
+
+function placeOf({ place, stack_doubt: doubt }) {
+  if (place) return baseName(place);
+  return doubt ? "(stack unreadable)" : "(no Python frame)";
 }
 
 function shareBar(row, largest) {

@@ -137,7 +137,8 @@ function paintLine(context, { item, x, y, width, height }) {
   if (width < 24) return;
   const upright = context.font;
   context.font = `italic ${upright}`;
-  write(context, item.label.text, x + 4, y + height / 2, width - 8, colours().text);
+  const text = width > 160 ? item.label.text : item.label.shortText;
+  write(context, text, x + 4, y + height / 2, width - 8, colours().text);
   context.font = upright;
 }
 

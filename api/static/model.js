@@ -77,7 +77,9 @@ export function readPicture(answer, origin) {
 
 function readLabel({ kind, name, source }) {
   const text = printable(kind === "line" ? `${baseName(name)}  ${source ?? ""}` : name);
-  return { kind, name, source, text, shortText: text.replace(/^(\w+::)+/, "") };
+  // For narrow boxes: without the file, or without the namespace.
+  const shortText = text.replace(kind === "line" ? /^.*?(?=:\d+ )/ : /^(\w+::)+/, "");
+  return { kind, name, source, text, shortText };
 }
 
 // Runs of samples on one line, whatever their state.
@@ -85,8 +87,7 @@ function joinByLine(samples) {
   const lines = [];
   for (const sample of samples.filter(({ label }) => label)) {
     const last = lines.at(-1);
-    const slack = Math.min(sample.end - sample.start, 1e7) / 2;
-    if (last?.label === sample.label && sample.start - last.end <= slack) last.end = sample.end;
+    if (last?.label === sample.label && sample.start <= last.end) last.end = sample.end;
     else lines.push({ ...sample, type: "line" });
   }
   return lines;

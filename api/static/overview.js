@@ -21,7 +21,7 @@ export function drawOverview(canvas, state, width) {
     GUTTER + (Math.min(Math.max(time, 0), whole) / whole) * (width - GUTTER - INSET);
   const extent = ({ start, end }, least) => [x(start), Math.max(x(end) - x(start), least)];
 
-  context.fillStyle = hatching(context, hatch);
+  context.fillStyle = state.overview.mostlyGaps ? hatching(context, hatch) : hatch;
   context.fillRect(GUTTER, 10, width - GUTTER - INSET, HEIGHT - 20);
   context.fillStyle = accent;
   for (const traced of state.overview.windows) {

@@ -17,6 +17,7 @@ from tests.recordings import (
     training,
 )
 from tracer.errors import TracerError
+from tracer.text import printable
 
 
 def jsonl(*paths):
@@ -112,6 +113,13 @@ def test_hostile_names_are_exact(tmp_path):
     (span,) = jsonl(hostile(tmp_path))
     assert span["name"] == span["host"] == span["stack"][0]["file"] == HOSTILE
     assert chrome(tmp_path)["traceEvents"][-1]["name"] == HOSTILE
+
+
+@pytest.mark.parametrize("format_", ["jsonl", "chrome"])
+def test_controls_are_escaped_but_emoji_are_not(tmp_path, format_):
+    text = run_tracer("export", hostile(tmp_path), "--format", format_).stdout
+    assert all(line == printable(line) for line in text.split("\n"))
+    assert "🔥" in text and "\\ud83d" not in text  # Perfetto refuses the escaped form
 
 
 def test_an_empty_recording(tmp_path):

@@ -114,6 +114,18 @@ def test_samples_rank_lines_and_idle_helpers_stay_aside(tmp_path):
     ]
 
 
+def test_time_with_unreadable_stacks_is_not_given_to_other_lines(tmp_path):
+    builder = start(tmp_path)
+    builder.samples(25, builder.line(1, "work()"))
+    builder.samples(75, builder.stack(doubt="unreadable"))
+    rows = report(builder.finish())["rows"]
+    assert [(row["stack_doubt"], row["share"]) for row in rows] == [
+        ("unreadable", 0.75),
+        (None, 0.25),
+    ]
+    assert "(stack unreadable)" in run_tracer("report", tmp_path).stdout
+
+
 def test_a_hung_main_thread_is_not_idle(tmp_path):
     builder = start(tmp_path)
     builder.samples(100, builder.line(9, "lock.acquire()"), "blocked")

@@ -12,9 +12,10 @@ _ENOUGH_SAMPLES = 50
 _IDLE_SHARE = 0.98  # of its time blocked, from which a helper thread counts as idle
 _TOP_OPERATORS = 3
 _IDLE_LINES = 3
-_NO_LINE = 0
+_NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
+_KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
 _CALLS = f"""
-    SELECT spans.*, coalesce(key, {_NO_LINE}) AS key, first_on_stack AS is_call
+    SELECT spans.*, {_KEY} AS key, first_on_stack AS is_call
     FROM spans LEFT JOIN sites USING (recording, stack_id) WHERE kind IN ('op', 'native')
 """
 
@@ -49,7 +50,7 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     first, second = (sampled_ns, span_ns) if by_samples else (span_ns, sampled_ns)
     keys = sorted({*first, *second}, key=lambda k: (-first.get(k, 0), -second.get(k, 0), k))
     shown = keys[:limit]
-    idle = [key for key, line in sampled.items() if line.idle_ns]
+    idle = [key for key, line in sampled.items() if line.idle_ns and key != _UNREADABLE]
     idle = sorted(idle, key=lambda key: -sampled[key].idle_ns)[:_IDLE_LINES]
 
     rows = _describe_lines(reader, shown + idle)
@@ -116,8 +117,9 @@ def _sample_lines(reader: Reader, summary: Summary) -> defaultdict[int, _Sampled
                           >= {_IDLE_SHARE} * sum(ns) OVER thread AS idle
             FROM grouped WINDOW thread AS (PARTITION BY recording, tid)
         )
-        SELECT key, state, idle, sum(samples), sum(ns), count(DISTINCT (recording, tid))
-        FROM judged JOIN sites USING (recording, stack_id) GROUP BY ALL ORDER BY sum(ns) DESC
+        SELECT {_KEY}, state, idle, sum(samples), sum(ns), count(DISTINCT (recording, tid))
+        FROM judged LEFT JOIN sites USING (recording, stack_id) WHERE stack_id NOT NULL
+        GROUP BY ALL ORDER BY sum(ns) DESC
         """,
         children=children,
     )
@@ -133,7 +135,7 @@ def _sample_lines(reader: Reader, summary: Summary) -> defaultdict[int, _Sampled
 
 
 def _describe_lines(reader: Reader, keys: list[int]) -> dict[int, LineRow]:
-    rows = {_NO_LINE: LineRow(place=None, file=None, line=None, function=None, source=None)}
+    rows = {_NO_LINE: LineRow(), _UNREADABLE: LineRow(stack_doubt="unreadable")}
     for key, file, line, function, source in reader.rows(
         """SELECT key, file, line, max(function), max(source) FROM lines
            WHERE key IN (SELECT unnest($keys::BIGINT[])) GROUP BY ALL""",

@@ -8,8 +8,9 @@ from tracer.analysis.results import LineReport, OperatorReport, Report
 from tracer.analysis.threads import report_threads
 from tracer.store.reader import Reader
 
-# Reading this many takes a tenth of a second or so.
+# Up to these sizes, reading the spans takes a few tenths of a second.
 _QUICK_SPANS = 200_000
+_QUICK_STACKS = 10_000
 
 REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "line": report_lines,
@@ -19,13 +20,16 @@ REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
 
 
 def quick_lines(reader: Reader, limit: int) -> LineReport:
-    return report_lines(reader, limit, read_spans=reader.count("spans") <= _QUICK_SPANS)
+    return report_lines(reader, limit, read_spans=_is_small(reader))
 
 
 def quick_operators(reader: Reader, limit: int) -> OperatorReport:
     """Without imports and Python calls, which enclose the operators and would fill the list."""
-    is_small = reader.count("spans") <= _QUICK_SPANS
-    report = (report_operators if is_small else report_operator_totals)(reader, None)
+    report = (report_operators if _is_small(reader) else report_operator_totals)(reader, None)
     rows = [row for row in report.rows if row.kind not in ("import", "python")] or report.rows
     shown = rows[:limit]
     return OperatorReport(report.summary, shown, len(report.rows) - len(shown))
+
+
+def _is_small(reader: Reader) -> bool:
+    return reader.count("spans") <= _QUICK_SPANS and reader.count("stacks") <= _QUICK_STACKS

@@ -69,11 +69,12 @@ class OperatorShare:
 
 @dataclass(kw_only=True)
 class LineRow(Calls):
-    place: str | None  # path:line; null for calls made with no Python frame
-    file: str | None
-    line: int | None
-    function: str | None
-    source: str | None
+    place: str | None = None  # path:line; null if there was no Python frame, or none was read
+    stack_doubt: str | None = None  # `unreadable` in the second case
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    source: str | None = None
     share: float | None = None  # of what the report is ranked by
     sampled_ns: int = 0
     states_ns: dict[str, int] = field(default_factory=dict)

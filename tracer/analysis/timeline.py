@@ -154,19 +154,23 @@ def _runs(reader: Reader, start_ns: int, end_ns: int, resolution_ns: int) -> lis
         f"""
         WITH buckets AS (
             SELECT recording, pid, tid, min(time_ns - weight_ns) AS start_ns,
-                   max(time_ns) AS end_ns, arg_min(state, time_ns) AS state,
+                   max(time_ns) AS end_ns, max(weight_ns) AS weight_ns,
+                   arg_min(state, time_ns) AS state,
                    arg_min_null(stack_id, time_ns) AS stack_id
             FROM ({scan("samples", segments)})
             WHERE time_ns >= $start AND time_ns - weight_ns <= $end
             GROUP BY recording, pid, tid, time_ns // $resolution
         ), marked AS (
-            SELECT *, state IS DISTINCT FROM lag(state) OVER thread
-                      OR site_id IS DISTINCT FROM lag(site_id) OVER thread
-                      OR start_ns - lag(end_ns) OVER thread > (end_ns - start_ns) // 2 AS is_new
+            -- Samples come unevenly, so each reaches back to the one before unless that is far.
+            SELECT *, lag(end_ns) OVER thread AS before_ns,
+                   coalesce(start_ns - before_ns <= 2 * weight_ns, false) AS adjoins,
+                   NOT adjoins OR state IS DISTINCT FROM lag(state) OVER thread
+                       OR site_id IS DISTINCT FROM lag(site_id) OVER thread AS is_new
             FROM buckets LEFT JOIN stacks USING (recording, stack_id)
             WINDOW thread AS (PARTITION BY recording, pid, tid ORDER BY end_ns)
         ), runs AS (
-            SELECT recording, pid, tid, state, site_id AS frame_id, min(start_ns) AS start_ns,
+            SELECT recording, pid, tid, state, site_id AS frame_id,
+                   min(if(adjoins, before_ns, start_ns)) AS start_ns,
                    max(end_ns) AS end_ns, arg_min(stack_id, end_ns) AS stack_id
             FROM (SELECT *, count_if(is_new)
                             OVER (PARTITION BY recording, pid, tid ORDER BY end_ns) AS run

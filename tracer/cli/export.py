@@ -25,7 +25,7 @@ def command(recordings: list[Path], format_: str, output: str) -> None:
 
     def write(reader: Reader) -> list[str]:
         try:
-            with click.open_file(output, "w", encoding="ascii") as file:
+            with click.open_file(output, "w", encoding="utf-8") as file:
                 file.writelines(_FORMATS[format_](reader))
                 file.flush()
         except BrokenPipeError:

@@ -10,7 +10,14 @@ from tracer.analysis.reports import REPORTS, quick_lines, quick_operators
 from tracer.analysis.results import Report
 from tracer.cli.layout import output_width, show
 from tracer.cli.reading import recordings_argument, warn
-from tracer.cli.report_text import footnotes, render, render_head, render_lines, render_operators
+from tracer.cli.report_text import (
+    explain_estimates,
+    render,
+    render_head,
+    render_idle,
+    render_lines,
+    render_operators,
+)
 from tracer.store.database import Database
 from tracer.store.reader import Reader, read
 from tracer.text import printable
@@ -62,9 +69,10 @@ def print_summary(path: Path) -> None:
             *render_head(lines.summary, width),
             "",
             *render_lines(lines, width),
+            *render_idle(lines, width),
             "",
             *render_operators(operators, width),
-            *footnotes(operators.rows, width),
+            *explain_estimates([*lines.rows, *operators.rows], width),
             "",
             f"More:     tracer report {argument} --by {'|'.join(REPORTS)}",
             f"Timeline: tracer serve {argument}",

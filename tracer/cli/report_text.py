@@ -37,7 +37,6 @@ from tracer.cli.layout import (
 
 _LISTED_PROCESSES = 8
 _ROOM_FOR_SOURCE = 56
-_ROOM_FOR_NAME = 16
 _STATE_WORDS = {"running": "run", "gil": "GIL", "runnable": "no CPU", "blocked": "blocked"}
 _STATE_TITLES = {"running": "Running", "gil": "GIL", "runnable": "No CPU", "blocked": "Blocked"}
 
@@ -45,14 +44,15 @@ _STATE_TITLES = {"running": "Running", "gil": "GIL", "runnable": "No CPU", "bloc
 def render(report: Report, width: int | None) -> list[str]:
     match report:
         case LineReport():
-            body = render_lines(report, width) + footnotes(report.rows, width)
+            body = render_lines(report, width)
+            after = render_idle(report, width) + explain_estimates(report.rows, width)
         case OperatorReport():
-            body = render_operators(report, width) + footnotes(report.rows, width)
+            body, after = render_operators(report, width), explain_estimates(report.rows, width)
         case ThreadReport():
-            body = _render_threads(report, width)
+            body, after = _render_threads(report, width), []
     if report.rows_left_out:
         body.append(dim(f"{report.rows_left_out:,} more; --limit 0 shows all."))
-    return [*render_head(report.summary, width), "", *body]
+    return [*render_head(report.summary, width), "", *body, *after]
 
 
 def render_head(summary: Summary, width: int | None) -> list[str]:
@@ -103,7 +103,7 @@ def _render_processes(summary: Summary, width: int | None) -> list[str]:
 def render_lines(report: LineReport, width: int | None) -> list[str]:
     rows = report.rows
     if not rows:
-        return ["No Python line was seen at work.", *_render_idle(report, width)]
+        return ["No Python line was seen at work."]
     basis = "sampled wall-clock time" if report.ranked_by == "samples" else "time in operators"
     share = Column("Share", [percent(row.share) for row in rows])
     figures = filled(
@@ -114,11 +114,11 @@ def render_lines(report: LineReport, width: int | None) -> list[str]:
         body = _lines_side_by_side(rows, [share, *figures], room)
     else:
         body = _lines_stacked(rows, share, figures, width)
-    return [bold(f"Hottest lines, by {basis}"), *body, *_render_idle(report, width)]
+    return [bold(f"Hottest lines, by {basis}"), *body, *_explain_marks(rows, width)]
 
 
 def _lines_side_by_side(rows: list[LineRow], columns: list[Column], room: int | None) -> list[str]:
-    places = Column("Line", [_place_and_source(r.place, r.source, room) for r in rows], left=True)
+    places = Column("Line", [_line_title(row, room) for row in rows], left=True)
     heading, cells = table([*columns, places])
     lines = [heading]
     for row, text in zip(rows, cells, strict=True):
@@ -136,7 +136,7 @@ def _lines_stacked(
     # With no room beside the numbers, the states move down beside the operators.
     states_fit = room is None or indent_after(figures) - 2 <= room
     figures = [column for column in figures if states_fit or column.title != "State"]
-    places = Column("Line", [_place_and_source(r.place, r.source, room) for r in rows], left=True)
+    places = Column("Line", [_line_title(row, room) for row in rows], left=True)
     heading, titles = table([share, places])
     lines = [heading]
     numbers = [""] * len(rows)
@@ -153,7 +153,7 @@ def _lines_stacked(
     return lines
 
 
-def _render_idle(report: LineReport, width: int | None) -> list[str]:
+def render_idle(report: LineReport, width: int | None) -> list[str]:
     if not report.idle:
         return []
     columns = [
@@ -170,12 +170,18 @@ def render_operators(report: OperatorReport, width: int | None) -> list[str]:
     rows = report.rows
     if not rows:
         return ["No spans were recorded."]
-    columns = filled(*_call_columns(rows), Column("Raised", [count(row.raised) for row in rows]))
+    columns = filled(*_call_columns(rows))
+    if width is None or any(row.raised for row in rows):
+        columns += filled(Column("Raised", [count(row.raised) for row in rows]))
     room = room_after(columns, width)
-    room = room and max(room, _ROOM_FOR_NAME)
-    names = [fit(r.name if r.kind == "op" else f"[{r.kind}] {r.name}", room) for r in rows]
-    heading, cells = table([*columns, Column("Name", names, left=True)])
-    return [bold("Operators and other spans, by total time"), heading, *cells]
+    names = [fit(r.name if r.kind == "op" else f"[{r.kind}] {r.name}", width) for r in rows]
+    # A name with no room beside its numbers goes on a line above them.
+    beside = [name if room is None or cell_len(name) <= room else "" for name in names]
+    heading, cells = table([Column("Name", beside, left=True), *columns])
+    lines = [bold("Operators and other spans, by total time"), heading]
+    for name, shown, text in zip(names, beside, cells, strict=True):
+        lines += [text] if shown == name else [name, text]
+    return lines + _explain_marks(rows, width)
 
 
 def _render_threads(report: ThreadReport, width: int | None) -> list[str]:
@@ -206,21 +212,23 @@ def _render_threads(report: ThreadReport, width: int | None) -> list[str]:
     return lines
 
 
-def footnotes(rows: Sequence[Calls], width: int | None) -> list[str]:
-    notes = []
-    if any(row.estimated_calls is not None for row in rows):
-        notes.append(
-            "Calls and their times are as observed while probes were in. "
-            "Est. calls is an estimate for the whole time."
-        )
+def explain_estimates(rows: Sequence[Calls], width: int | None) -> list[str]:
+    if all(row.estimated_calls is None for row in rows):
+        return []
+    note = (
+        "Calls and their times are as observed while probes were in. "
+        "Est. calls is an estimate for the whole time."
+    )
+    return ["", *map(dim, paragraph(note, width))]
+
+
+def _explain_marks(rows: Sequence[Calls], width: int | None) -> list[str]:
     untimed = {
         "inferred (end not seen)": sum(row.inferred or 0 for row in rows),
         "open (still running)": sum(row.open or 0 for row in rows),
     }
-    if found := [f"{number:,} {what}" for what, number in untimed.items() if number]:
-        notes.append(f"* Includes calls that are in none of the times: {', '.join(found)}.")
-    lines = [dim(line) for note in notes for line in paragraph(note, width)]
-    return ["", *lines] if lines else []
+    found = ", ".join(f"{number:,} {what}" for what, number in untimed.items() if number)
+    return list(map(dim, paragraph(f"* Counted but not timed: {found}.", width))) if found else []
 
 
 def _call_columns(rows: Sequence[Calls]) -> list[Column]:
@@ -236,9 +244,13 @@ def _call_columns(rows: Sequence[Calls]) -> list[Column]:
     ]
 
 
-def _place_and_source(place: str | None, source: str | None, room: int | None) -> str:
-    if place is None:
-        return "(no Python frame)"
+def _line_title(row: LineRow, room: int | None) -> str:
+    if row.place is None:
+        return "(stack unreadable)" if row.stack_doubt else "(no Python frame)"
+    return _place_and_source(row.place, row.source, room)
+
+
+def _place_and_source(place: str, source: str | None, room: int | None) -> str:
     if room is None:
         return f"{place}  {fit(source or '', 200)}"
     # The source may take up to half of the room from a long path.
@@ -261,6 +273,7 @@ def _operators(row: LineRow) -> str:
         if row.total_ns and len(row.operators) > 1
         else operator.name
         for operator in row.operators
+        if operator.total_ns >= 0.01 * (row.total_ns or 0) or operator is row.operators[0]
     ]
     return ", ".join([f"{row.raised:,} raised", *parts] if row.raised else parts)
 

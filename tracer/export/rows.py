@@ -1,6 +1,7 @@
 """Spans as Python values, a batch at a time, for the formats to spell out."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,10 +11,14 @@ from tracer.store.reader import Reader
 
 Spelling = Callable[[Any], Any]
 
+_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
 
 def to_json(value: object) -> str:
-    """ASCII only, so that nothing in a name can reach a terminal or pass for a line break."""
-    return json.dumps(value, separators=(",", ":")).replace("\x7f", "\\u007f")
+    """With nothing that a terminal would obey or a reader take for a line break."""
+    # Escaping all of Unicode would be simpler, but Perfetto rejects escaped surrogate pairs.
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def span_rows(
