@@ -25,8 +25,8 @@ def command(recordings: list[Path], format_: str, output: str) -> None:
 
     def write(reader: Reader) -> list[str]:
         try:
-            with click.open_file(output, "w", encoding="utf-8") as file:
-                file.writelines(_FORMATS[format_](reader))
+            with click.open_file(output, "wb") as file:
+                file.writelines(map(str.encode, _FORMATS[format_](reader)))
                 file.flush()
         except BrokenPipeError:
             raise
