@@ -1,7 +1,7 @@
 """CPython: garbage collections, imports and, on request, function calls."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tracer.binary.elf import Marker
 from tracer.binary.symbols import Symbol
@@ -14,6 +14,8 @@ from tracer.spec import (
     Label,
     Place,
     Probe,
+    Reader,
+    Value,
     argument,
     marker_argument,
 )
@@ -33,44 +35,56 @@ def probes(context: Context) -> Iterator[Probe]:
         yield collections
     else:
         missing.append("gc")
-    imports = _named(markers, "import", "import__find__load__start", "import__find__load__done", 0)
-    if imports:
+    if imports := _imports(markers):
         yield imports
     else:
         missing.append("import")
     if context.options.python_calls:
-        if calls := _named(markers, "python", "function__entry", "function__return", 1):
+        if calls := _function_calls(markers):
             yield calls
         else:
             missing.append("Python function")
+        if calls and context.python_version == (3, 11):
+            # The `line` marker would turn them on too, but it can crash this version.
+            context.note(
+                "Python 3.11 fires function__entry only under a profile or trace function "
+                "(sys.setprofile, pdb), so other calls have no span. Samples still show them."
+            )
     if missing:
         context.note(
-            f"No {' or '.join(missing)} spans: {context.name} lacks the USDT markers for them "
-            "(Debian's Python 3.11 has all). Call sites are not affected."
+            f"No {' or '.join(missing)} spans: {context.name} lacks the USDT markers for them. "
+            "Call sites are not affected."
         )
 
 
-def _called(markers: Sequence[Marker], name: str) -> list[Marker]:
-    return [marker for marker in markers if marker.name == name]
+def _places(
+    markers: Sequence[Marker], name: str, index: int, read: Callable[[Value], Reader]
+) -> list[Place]:
+    """Each marker of that name, reading one of its arguments."""
+    found = ((m, marker_argument(m, index)) for m in markers if m.name == name)
+    return [Place(marker, read(value) if value else ()) for marker, value in found]
 
 
-def _named(
-    markers: Sequence[Marker], kind: str, begin: str, end: str, name_at: int
-) -> Probe | None:
-    begins = [
-        Place(marker, name.as_string() if (name := marker_argument(marker, name_at)) else ())
-        for marker in _called(markers, begin)
-    ]
-    ends = [Place(marker) for marker in _called(markers, end)]
+def _named(kind: str, begins: list[Place], ends: list[Place], rare: bool) -> Probe | None:
+    def describe(fields: Sequence[Field]) -> Label:
+        return Label(kind, fields[0].text())
+
     if not begins or not ends:
         return None
-    return Interval(
-        Label(kind, "(unnamed)"),
-        begins,
-        ends,
-        describe=lambda fields: Label(kind, fields[0].text()),
-        rare=kind == "import",
-    )
+    return Interval(Label(kind, "(unnamed)"), begins, ends, describe, rare)
+
+
+def _imports(markers: Sequence[Marker]) -> Probe | None:
+    begins = _places(markers, "import__find__load__start", 0, Value.as_string)
+    ends = _places(markers, "import__find__load__done", 0, lambda _: ())
+    return _named("import", begins, ends, rare=True)
+
+
+def _function_calls(markers: Sequence[Marker]) -> Probe | None:
+    """The name's address is the key, so a return whose entry was missed ends no other function."""
+    begins = _places(markers, "function__entry", 1, lambda name: name.as_key() + name.as_string())
+    ends = _places(markers, "function__return", 1, Value.as_key)
+    return _named("python", begins, ends, rare=False)
 
 
 def _describe_collection(fields: Sequence[Field]) -> Label:
@@ -80,13 +94,8 @@ def _describe_collection(fields: Sequence[Field]) -> Label:
 
 
 def _marked_collections(markers: Sequence[Marker]) -> Probe | None:
-    begins = [
-        Place(
-            marker, generation.as_integer(4) if (generation := marker_argument(marker, 0)) else ()
-        )
-        for marker in _called(markers, "gc__start")
-    ]
-    ends = [Place(marker) for marker in _called(markers, "gc__done")]
+    begins = _places(markers, "gc__start", 0, lambda generation: generation.as_integer(4))
+    ends = _places(markers, "gc__done", 0, lambda _: ())
     if not begins or not ends:
         return None
     return Interval(Label("gc", "gc"), begins, ends, _describe_collection, rare=True)

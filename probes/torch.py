@@ -58,7 +58,7 @@ def _operators(context: Context) -> Iterator[Call]:
         return
     schemas = json.loads(
         cached(
-            f"torch schemas 1 {context.elf.identity}",
+            f"torch schemas 2 {context.elf.identity}",
             lambda: json.dumps(_find_schemas(context.elf, set(structs.values()))).encode(),
         )
     )
@@ -108,19 +108,19 @@ def _find_schemas(elf: ElfFile, structs: set[str]) -> dict[str, tuple[str, str, 
 
 
 def _strings_with(elf: ElfFile, needle: bytes) -> Iterator[bytes]:
-    chunk_size, longest, most = 1 << 22, 2048, 1 << 30
-    for segment in elf.segments:
-        if segment.executable:
-            continue
-        for start in range(0, min(segment.filesz, most), chunk_size - 2 * longest):
-            chunk = elf.read(segment.vaddr + start, min(chunk_size, segment.filesz - start))
-            at = chunk.find(needle)
-            while at >= 0:
-                begin = chunk.rfind(0, max(at - longest, 0), at)
-                end = chunk.find(0, at, at + longest)
-                if begin >= 0 and end >= 0:
-                    yield chunk[begin + 1 : end]
-                at = chunk.find(needle, end if end >= 0 else at + longest)
+    chunk_size, longest = 1 << 22, 2048
+    section = elf.section_named(".rodata")
+    size = min(section.size, 1 << 30) if section else 0
+    for start in range(0, size, chunk_size - 2 * longest):
+        assert section
+        chunk = elf.read_at_offset(section.offset + start, min(chunk_size, size - start))
+        at = chunk.find(needle)
+        while at >= 0:
+            begin = chunk.rfind(0, max(at - longest, 0), at)
+            end = chunk.find(0, at, at + longest)
+            if begin >= 0 and end >= 0:
+                yield chunk[begin + 1 : end]
+            at = chunk.find(needle, end if end >= 0 else at + longest)
 
 
 def _boxed_calls(context: Context) -> Call:

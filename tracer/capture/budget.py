@@ -41,7 +41,7 @@ class Meter:
         return self.expected_armed and self._allowance.epoch != self._armed_epoch
 
     def new_cost(self) -> int:
-        before, self._read_ns = self._read_ns, self._allowance.spent_ns
+        before, self._read_ns = self._read_ns, int(self._allowance.spent_ns)
         return self._read_ns - before
 
     def allow(self, cost: float) -> None:

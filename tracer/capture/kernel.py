@@ -33,7 +33,7 @@ class Batch:
 
 class Kernel:
     def __init__(self, budget: float | None) -> None:
-        """Returns while the warden is still loading the programs; `Started` tells when it is done."""
+        """Returns while the warden still loads the programs; `Started` says when it is done."""
         # At full rate, 32 MB last a second and a half. Under a budget, little ever comes at once.
         span_ring_size = 1 << (23 if budget is not None and budget <= 0.05 else 25)
         try:

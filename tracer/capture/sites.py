@@ -25,7 +25,8 @@ class InstalledFile:
     code: Sequence[tuple[int, bytes]]  # each site's address in the file, and its instruction
 
     def cookie(self, slot: int, bias: int) -> int:
-        return ((slot << const.SLOT_SHIFT) + (self.number << const.FILE_SHIFT) - bias) % 2**64
+        place: int = (slot << const.SLOT_SHIFT) + (self.number << const.FILE_SHIFT)
+        return (place - bias) % 2**64
 
     def differs_in(self, process: Process, bias: int) -> bool:
         """Whether something has patched the code that the process really runs. Another tracer's

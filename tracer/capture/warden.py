@@ -59,14 +59,14 @@ class Warden:
         channel = self._equipment.channel
         while True:
             self._maps.control.warden_alive_ns = time.monotonic_ns()
-            ready, _, _ = select.select([channel.socket, self._alarms.fd], [], [], 1)
+            ready, _, _ = select.select([channel.socket.fileno(), self._alarms.fd], [], [], 1)
             alarmed = {
                 int.from_bytes(r, "little") for r in self._alarms.records(self._alarms.head())
             }
             for keeper in self._keepers.values():
                 if keeper.pid in alarmed:
                     keeper.wake()
-            if channel.socket in ready:
+            if channel.socket.fileno() in ready:
                 self._obey(*channel.receive())
             if self._maps.control.holding and not self._equipment.tracer_is_alive():
                 family.release_all(self._maps)

@@ -71,7 +71,7 @@ class Tracing:
         what = ", ".join(filter(None, [info.name, info.python and f"Python {info.python}"]))
         line = f"tracing {info.pid} ({what})" + f" and {len(others)} more" * bool(others)
         if functions := max(followed.functions for followed in session.roster):
-            line += f": {functions:,} functions"
+            line += f": {functions:,} function" + "s" * (functions > 1)
         line += ", every call" if budget is None else f", budget {budget:g}%"
         line += f", into {os.fspath(session.path or '')}"
         if self._listener and session.path:

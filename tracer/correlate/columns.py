@@ -29,7 +29,7 @@ def texts(choices: Sequence[str | None], picks: Array) -> Any:
     numbers: dict[str, int] = {}
     indices = [-1 if text is None else numbers.setdefault(text, len(numbers)) for text in choices]
     rows = np.array(indices, np.int32)[picks]
-    column = pa.array(rows, mask=rows < 0) if -1 in indices else pa.array(rows)
+    column: Any = pa.array(rows, mask=rows < 0) if -1 in indices else pa.array(rows)
     return pa.DictionaryArray.from_arrays(column, pa.array(list(numbers), pa.string()), safe=False)
 
 

@@ -41,7 +41,7 @@ class Samples:
         }
 
     def _fill_in_waits(self, samples: Array, stack_ids: Array) -> None:
-        """A thread that went to sleep unseen, as one that hung before we came, is read from here."""
+        """A thread that fell asleep unseen, as one that hung before we came, is read from here."""
         is_unseen = samples["stack"] == const.STACK_UNKNOWN
         unseen = np.flatnonzero(is_unseen & (samples["state"] != const.STATE_RUNNING))
         tids = samples["tid"][unseen]

@@ -153,4 +153,4 @@ def _text(part: Any, data: bytes) -> str:
     if not part.width or (part.size and not data):
         return "(unreadable)"
     kept = data[: const.MAX_CODE_TEXT]
-    return decode_text(kept, part.width) + "…" * (len(kept) < part.size)
+    return decode_text(kept, part.width) + ("…" if len(kept) < part.size else "")

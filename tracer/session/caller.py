@@ -35,7 +35,7 @@ def _sudo_process() -> Path | None:
 
 
 def caller_environment() -> dict[str, str]:
-    """sudo gives us a scrubbed environment, but its own still is the one that it was called with."""
+    """sudo gives us a scrubbed environment, but its own is still that of its caller."""
     if (ids := caller_ids()) is None:
         return dict(os.environ)
     try:

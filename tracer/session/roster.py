@@ -29,7 +29,7 @@ class Roster:
         note: Callable[[str], None],
         wind_up: Callable[[Followed, int], None],
     ) -> None:
-        """`wind_up` is called with a process and its end, while its records can still be decoded."""
+        """`wind_up` gets a process and its end, while its records can still be decoded."""
         self._kernel = kernel
         self._catalog = catalog
         self._manifest = manifest

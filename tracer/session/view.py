@@ -56,7 +56,7 @@ class LiveView:
             symbol = library.elf.symbols.containing(address - library.bias)
         except BadElf:
             symbol = None
-        return symbol and _short_name(symbol.name), library.name
+        return _short_name(symbol.name) if symbol else None, library.name
 
     def waiting(self, tid: int, switches: int) -> Waiting | None:
         state = self._process.thread_state(tid)

@@ -1,0 +1,150 @@
+"""The budget and the samples. How large the slowdown really is, the benchmarks measure."""
+
+import json
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.live.harness import changed_code_bytes, line_named, wait_until
+
+JOB = "native_job.py"
+
+
+def gap_reasons(recording):
+    return Counter(gap["attrs"]["reason"] for gap in recording.spans("gap"))
+
+
+def states_by_line(recording):
+    rows = recording.query(
+        """select line, state, count(*) from samples
+           join stacks using (stack_id) join frames on frame_id = frame_ids[1] group by all"""
+    )
+    return Counter({(line, state): count for line, state, count in rows})
+
+
+def wait_for_seconds(tracer, pid, seconds):
+    def elapsed():
+        info = tracer.recording.process(pid)
+        return info and info["until_ns"] - info["started_ns"] > seconds * 1e9
+
+    wait_until(elapsed, f"{seconds} s are recorded")
+
+
+def test_a_job_that_fits_is_traced_all_the_time(job, attach):
+    tracer = attach(job, "--budget", "2")
+    job.start_calling("branch", 1, 0.02)
+    wait_for_seconds(tracer, job.pid, 2)
+    calls = job.stop_calling()
+    recording = tracer.stop()
+    assert recording.count("demo::branch") == calls
+    assert "budget" not in gap_reasons(recording)
+
+
+@pytest.mark.core
+def test_a_hot_job_is_traced_in_windows_with_gaps_between(job, attach):
+    job.start_calling("many", 1000)
+    tracer = attach(job, "--budget", "5")
+    wait_for_seconds(tracer, job.pid, 6)
+    recording = tracer.stop()
+    info = recording.process(job.pid)
+    assert gap_reasons(recording)["budget"] >= 2
+    assert 0 < info["traced_ns"] < 0.2 * (info["until_ns"] - info["started_ns"])
+    assert recording.count("demo::leaf") > 100
+    inside_gaps = recording.query(
+        """select count(*) from spans as call, spans as gap
+           where call.kind = 'native' and gap.kind = 'gap'
+             and call.start_ns > gap.start_ns + 1e6 and call.start_ns < gap.end_ns"""
+    )
+    assert inside_gaps == [(0,)]
+    ((gaps_ns,),) = recording.query("select sum(end_ns - start_ns) from spans where kind = 'gap'")
+    assert gaps_ns + info["traced_ns"] == info["until_ns"] - info["started_ns"]
+
+
+def test_the_budget_holds_when_the_rate_jumps(job, attach):
+    job.start_calling("leaf", 1, 0.01)
+    tracer = attach(job, "--budget", "2")
+    wait_for_seconds(tracer, job.pid, 1)
+    job.start_calling("many", 1000)
+    wait_for_seconds(tracer, job.pid, 12)
+    info = tracer.stop().process(job.pid)
+    assert 0.005 < info["overhead_ns"] / (info["until_ns"] - info["started_ns"]) < 0.025
+
+
+def test_a_function_that_is_first_used_later_is_found(job, attach):
+    job.start_calling("many", 1000)
+    tracer = attach(job, "--budget", "5")
+    wait_until(lambda: tracer.recording.count("demo::leaf"), "the first window")
+    job.stop_calling()
+    job.start_calling("descend", 3)
+    wait_until(lambda: tracer.recording.count("demo::descend"), "the new function has spans")
+    tracer.stop()
+
+
+def test_a_call_that_outlasts_its_window_is_inferred(job, attach):
+    tracer = attach(job, "--budget", "2")
+    job.start_blocking()
+    job.call("many", 200_000)
+    recording = tracer.stop()
+    block = next(span for span in recording.spans("native") if span["name"] == "demo::block")
+    gap = next(span for span in recording.spans("gap") if span["attrs"]["reason"] == "budget")
+    assert (block["status"], block["end_ns"]) == ("inferred", gap["start_ns"])
+
+
+def test_the_watchdog_takes_the_probes_out_of_a_stopped_tracers_target(job, attach):
+    tracer = attach(job, "--budget", "2")
+    assert changed_code_bytes(job.pid, "libdemo")
+    tracer.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: not changed_code_bytes(job.pid, "libdemo"), "the probes are out")
+    tracer.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: job.call("branch") and tracer.recording.count("demo::branch"), "it resumes")
+    assert gap_reasons(tracer.stop())["watchdog"] == 1
+
+
+def test_collections_are_seen_between_windows(job, attach):
+    job.start_calling("many", 1000)
+    tracer = attach(job, "--budget", "2")
+    for _ in range(20):
+        job.collect_and_import("sys")
+        job.nap(0.05)
+    collect = line_named(JOB, "collect")
+    assert sum(span["stack"][0]["line"] == collect for span in tracer.stop().spans("gc")) == 20
+
+
+@pytest.mark.parametrize("budget", ["2", "off"])
+def test_samples_give_each_line_its_time_and_state(budget, job, attach):
+    tracer = attach(job, "--budget", budget)
+    job.spin(1)
+    job.nap(0.5)
+    recording = tracer.stop()
+    samples = states_by_line(recording)
+    spin, nap = line_named(JOB, "spin"), line_named(JOB, "nap")
+    assert 80 <= samples[spin, "running"] <= 110  # of one second of CPU time
+    assert samples[nap, "blocked"] >= 40
+    assert samples[nap, "running"] + samples[spin, "blocked"] <= 3
+    report = json.loads(recording.command("report", "--json"))
+    assert f"{JOB}:{spin}" in json.dumps(report["rows"][0])
+
+
+def test_samples_tell_the_gil_from_the_cpu(job, attach):
+    tracer = attach(job)
+    job.fight_for_the_gil(0.3)
+    job.share_one_cpu(0.5)
+    recording = tracer.stop()
+    samples = states_by_line(recording)
+    assert samples[line_named(JOB, "spin"), "gil"] > 50
+    assert samples[line_named(JOB, "hash"), "runnable"] > 20
+    assert samples[line_named(JOB, "hash"), "gil"] < 10
+    assert recording.query("select max(cpu_delay_ns) > 0 from threads") == [(True,)]
+    assert recording.query("select 1 from samples where function = '_PyEval_EvalFrameDefault'")
+
+
+@pytest.mark.core
+def test_a_job_that_hung_before_we_came_shows_where(job, attach):
+    job.start_blocking()
+    tracer = attach(job, "--budget", "2")
+    wait_for_seconds(tracer, job.pid, 1)
+    recording = tracer.stop()
+    block = line_named(JOB, "block")
+    assert f"{JOB}:{block}" in tracer.log
+    assert states_by_line(recording)[block, "blocked"] > 0

@@ -1,0 +1,154 @@
+"""PyTorch's operators, on the real wheel."""
+
+import json
+import re
+import subprocess
+import sys
+import urllib.request
+from collections import Counter
+
+import pytest
+
+from tests.browser import open_timeline
+from tests.live.harness import PROGRAMS, Target, line_named, tree, wait_until
+
+JOB = "torch_job.py"
+
+
+@pytest.fixture(scope="module")
+def torch_job():
+    target = Target([sys.executable, PROGRAMS / JOB])
+    yield target
+    target.close()
+
+
+@pytest.fixture
+def trace(torch_job, attach):
+    return lambda *arguments: attach(torch_job, *arguments, probe=())
+
+
+def lines(spans):
+    """The innermost of our own program."""
+    return [next(f["line"] for f in span["stack"] if JOB in f["file"]) for span in spans]
+
+
+@pytest.mark.core
+def test_ops_detail_leaves_out_views(torch_job, trace):
+    tracer = trace()
+    torch_job.linear()
+    spans = tracer.stop().spans("op")
+    assert tree(spans) == ["aten::linear", "  aten::matmul", "    aten::mm"]
+    assert set(lines(spans)) == {line_named(JOB, "linear")}
+    assert spans[0]["stack"][0]["file"] == str(PROGRAMS / JOB)
+
+
+def test_all_detail_has_views_and_overloads(torch_job, trace):
+    tracer = trace("--detail", "all")
+    torch_job.linear()
+    spans = tracer.stop().spans("op")
+    assert tree(spans)[:4] == [
+        "aten::linear",
+        "  aten::t",
+        "    aten::transpose",
+        "      aten::as_strided",
+    ]
+    assert spans[2]["attrs"]["overload"] == "int"
+
+
+@pytest.mark.parametrize("workload", ["generation", "training"])
+def test_counts_equal_those_of_torch_profiler(workload, torch_job, trace):
+    getattr(torch_job, f"prepare_{workload}")()
+    expected = Counter(torch_job.profile(workload))
+    tracer = trace("--detail", "all")
+    torch_job.work(workload)
+    counted = Counter(span["name"] for span in tracer.stop().spans("op"))
+    print(counted.total(), expected.total(), counted - expected, expected - counted)
+    assert expected.total() > 400
+    assert counted == expected
+
+
+def test_we_and_torch_profiler_are_both_right_at_once(torch_job, trace):
+    torch_job.prepare_training()
+    alone = Counter(torch_job.profile("training"))
+    tracer = trace("--detail", "all")
+    together = Counter(torch_job.profile("training"))
+    counted = Counter(span["name"] for span in tracer.stop().spans("op"))
+    assert together == alone == counted
+
+
+def test_each_of_16_threads_has_its_own_line(torch_job, trace):
+    tracer = trace()
+    tids = torch_job.on_own_lines(16, 300)
+    spans = tracer.stop().spans("op")
+    found = Counter((span["tid"], span["stack"][0]["line"]) for span in spans)
+    assert found == {(tid, number + 3): 3 * 300 for number, tid in enumerate(tids)}
+
+
+def test_caught_shape_errors_are_raised_spans(torch_job, trace):
+    tracer = trace()
+    assert torch_job.shape_errors(500) == 500
+    spans = tracer.stop().spans("op")
+    assert tree(spans) == ["aten::mm [raised]"] * 500 + ["aten::sin"]
+    assert lines(spans) == [line_named(JOB, "bad_mm")] * 500 + [line_named(JOB, "after_errors")]
+
+
+def test_boxed_and_custom_operators(torch_job, trace):
+    torch_job.define_custom_operator()
+    tracer = trace()
+    torch_job.boxed()
+    spans = tracer.stop().spans("op")
+    assert tree(spans)[:3] == ["aten::cos", "demo::twice", "  aten::mul"]
+    assert lines(spans[:3]) == [line_named(JOB, n) for n in ("boxed", "custom", "custom_body")]
+    assert spans[1]["attrs"]["overload"] == "plain"
+
+
+def test_ranges_hold_their_operators(torch_job, trace):
+    tracer = trace()
+    torch_job.ranges()
+    torch_job.crossed_ranges()
+    spans = tracer.stop().spans("op", "range")
+    assert tree(spans) == [
+        *("outer", "  шаг 🙂", "    aten::sin", "  aten::cos", "aten::tan"),
+        *("first", "  second", "    aten::sin", "aten::cos"),
+    ]
+    assert line_named(JOB, "outer_range") in [frame["line"] for frame in spans[0]["stack"]]
+    first, second, sine = spans[5:8]
+    assert first["end_ns"] < sine["start_ns"] < second["end_ns"]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_data_loader_workers_are_followed_each_epoch(method, start_target, attach):
+    job = start_target(sys.executable, PROGRAMS / JOB)
+    tracer = attach(job, probe=())
+    assert job.epochs(2, method) == 16
+    squares = [span for span in tracer.stop().spans("op") if span["name"] == "aten::square"]
+    assert len({span["pid"] for span in squares} - {job.pid}) == 4
+    assert set(lines(squares)) == {line_named(JOB, "dataset")}
+
+
+def test_reports_name_the_users_line(torch_job, trace):
+    tracer = trace()
+    torch_job.linear(1000)
+    recording = tracer.stop()
+    place = f"{PROGRAMS / JOB}:{line_named(JOB, 'linear')}"
+    assert f"{JOB}:{line_named(JOB, 'linear')}" in tracer.summary
+    assert "F.linear(x, weight)" in recording.command("report", "--by", "line")
+    assert place in recording.command("report", "--by", "line", "--json")
+    assert re.search(r"1,000 .* aten::mm", recording.command("report", "--by", "op"))
+    events = json.loads(recording.command("export", "--format", "chrome"))["traceEvents"]
+    assert sum(event["name"] == "aten::linear" for event in events) == 1000
+
+
+def test_a_live_attach_serves_metrics_and_the_timeline(torch_job, trace):
+    tracer = trace("--listen", "127.0.0.1:0")
+    url = re.search(r"http://\S+", tracer.announcement)[0]
+    torch_job.linear(50)
+    wait_until(lambda: tracer.recording.count("aten::mm") == 50, "the spans are written")
+    with urllib.request.urlopen(url.partition("#")[0] + "metrics") as response:
+        scrape = response.read()
+    subprocess.run(["promtool", "check", "metrics"], input=scrape, check=True)
+    assert re.search(rb'tracer_spans_total{.*name="aten::mm".*} 50', scrape)
+    with open_timeline(url) as timeline:
+        details = timeline.click(timeline.wait_for_span("aten::linear"))
+    assert f"{JOB}:{line_named(JOB, 'linear')}" in details
+    tracer.stop()
