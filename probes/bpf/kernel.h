@@ -35,19 +35,22 @@ HELPER(175, u64, user_registers, void *task);
 #define ADD(target, amount) ((void)__sync_fetch_and_add(&(target), amount))
 #define COUNT(name) ADD(CONTROL->counters[COUNTER_##name], 1)
 
-INLINE u64 at_most(u64 value, u64 limit)
-{
-	OPAQUE(value);
-	if (value > limit)
-		value = limit;
-	OPAQUE(value);
-	return value;
-}
-
 INLINE u64 masked(u64 value, u64 mask)
 {
 	OPAQUE(value);
 	return value & mask;
+}
+
+/* Free of branches: after one, older verifiers check the rest of the program once for each side.
+ * To the verifier the bound is the next power of two above `limit`, so leave that much room. */
+INLINE u64 at_most(u64 value, u64 limit)
+{
+	s64 is_over = (limit - value) | value;
+
+	OPAQUE(is_over);
+	is_over >>= 63;
+	OPAQUE(is_over);
+	return masked(value ^ (value ^ limit) & is_over, ~0ULL >> __builtin_clzll(limit));
 }
 
 /* A failed read gives 0. */
