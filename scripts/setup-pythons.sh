@@ -13,6 +13,6 @@ fi
 for version in $missing; do
     echo "Installing Python $version into .pythons/" >&2
     # Copies, because hard links would share their owner with micromamba's cache.
-    micromamba create --yes --quiet --always-copy --prefix "$PWD/.pythons/$version" \
+    micromamba create --yes --always-copy --prefix "$PWD/.pythons/$version" \
         --override-channels --channel conda-forge "python=$version"
 done

@@ -185,7 +185,11 @@ def test_doctor_fails_one_check_for_what_the_host_lacks(doctor, lack):
 
 
 def test_a_user_namespace_looks_privileged_until_the_kernel_is_asked(doctor):
-    checks = doctor(prefix=("unshare", "--user", "--map-root-user"))
+    prefix = ("unshare", "--user", "--map-root-user")
+    if subprocess.run([*prefix, *TRACER, "--version"], capture_output=True).returncode:
+        pytest.skip("needs user namespaces, and a checkout that can be read from inside one")
+
+    checks = doctor(prefix=prefix)
 
     assert "user namespace" in only(checks, name="capture", status="failed")["detail"]
 
