@@ -25,11 +25,11 @@ def line_named(program, name):
     return number
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, pause_s=0.02):
     deadline = time.monotonic() + PATIENCE_S
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return result
 
 

@@ -101,7 +101,7 @@ def test_a_glob_that_matches_too_much_is_refused_with_the_count(start_target, tm
     arguments = ["attach", "--pid", str(job.pid), "--probe", "libhuge.so:f*", "--listen", "off"]
     result = subprocess.run([*TRACER, *arguments], capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 1
-    assert re.search(r"100,00\d", result.stderr), result.stderr
+    assert re.search(r"100,?00\d functions", result.stderr), result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["libhuge.so"]
 
 

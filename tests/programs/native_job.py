@@ -29,6 +29,12 @@ def call(name, value=1, times=1):
     return result
 
 
+def call_for(name, value, seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        call(name, value)
+
+
 def own_stack():
     """Calls in, and returns the stack at that line as Python itself sees it."""
 

@@ -10,7 +10,18 @@ from tracer import __version__
 from tracer.errors import TracerError
 from tracer.text import printable
 
-_COMMANDS = ("attach", "run", "stacks", "report", "export", "serve", "doctor")
+_COMMANDS = (
+    "attach",
+    "run",
+    "report",
+    "explain",
+    "reach",
+    "break",
+    "stacks",
+    "export",
+    "serve",
+    "doctor",
+)
 
 
 class _LazyGroup(click.Group):

@@ -53,11 +53,10 @@ class Correlator:
     def take(self, definitions: Sequence[bytes], spans: bytes, samples: bytes) -> None:
         for raw in definitions:
             self._definers[raw[0]](raw)
-        if spans:
-            self._append_columns("spans", self._decode_spans(spans))
-        if samples:
-            offset_ns = self._manifest.clock_offset_ns
-            self._append_columns("samples", self._samples.decode(samples, offset_ns))
+        decoded = {
+            "spans": spans and self._decode_spans(spans),
+            "samples": samples and self._samples.decode(samples, self._manifest.clock_offset_ns),
+        }
         for table, rows in (
             ("frames", self._stacks.new_frames),
             ("stacks", self._stacks.new_stacks),
@@ -66,6 +65,9 @@ class Correlator:
             if rows:
                 self._append(table, columns.rows(table, rows))
                 rows.clear()
+        for table, values in decoded.items():
+            if isinstance(values, dict):
+                self._append_columns(table, values)
 
     def add_gaps(self, pid: int, gaps: Sequence[Gap]) -> None:
         offset_ns = self._manifest.clock_offset_ns

@@ -26,7 +26,7 @@ _REMEMBERED = 40_000
 
 class _FrameRow(NamedTuple):
     id: int
-    is_user: bool
+    distance: int  # from what the user would call their own line
 
 
 @dataclass(slots=True)
@@ -117,12 +117,12 @@ class Stacks:
         file, source = view.locate(place.file, place.line)
         content = (file, place.line, text.valid(place.function))
         if (frame := self._frames.get(content)) is None:
-            frame = _FrameRow(next(self._ids), is_user_code(file))
+            is_user = is_user_code(file)
+            # `<string>` is the user's with `python -c`, but more often a library's generated code.
+            frame = _FrameRow(next(self._ids), int(file == "<string>") if is_user else 2)
             self._frames.put(content, frame, weight=2)
             row = dict(zip(("file", "line", "function"), content, strict=True))
-            self.new_frames.append(
-                {**row, "frame_id": frame.id, "user": frame.is_user, "source": source}
-            )
+            self.new_frames.append({**row, "frame_id": frame.id, "user": is_user, "source": source})
         return frame
 
     def _intern(self, frames: list[_FrameRow], doubt: str | None) -> int:
@@ -133,7 +133,7 @@ class Stacks:
         if (stack_id := self._by_content.get(content)) is None:
             stack_id = next(self._ids)
             self._by_content.put(content, stack_id)
-            site_id = next((f.id for f in frames if f.is_user), frame_ids[0] if frames else None)
+            site_id = min(frames, key=lambda frame: frame.distance).id if frames else None
             self.new_stacks.append(
                 {"stack_id": stack_id, "frame_ids": frame_ids, "site_id": site_id, "doubt": doubt}
             )

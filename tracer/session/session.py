@@ -61,6 +61,8 @@ class Session:
         self._drain_due_ns = self._flush_due_ns = now
         self._saw_python = False
         self.rates = Rates()
+        # Each gets every batch of rows as it is made; frames and stacks come before their use.
+        self.listeners: list[Callable[[str, Any], None]] = []
 
     @property
     def path(self) -> Path | None:
@@ -178,6 +180,8 @@ class Session:
     def _append(self, table: str, batch: Any) -> None:
         if self._writer:
             self._writer.append(table, batch)
+        for listener in self.listeners:
+            listener(table, batch)
 
     def _drain(self) -> bool:
         """Whether so much came that the next drain should be soon."""

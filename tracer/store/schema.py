@@ -29,6 +29,7 @@ SPANS = _schema(
     first_on_stack=pa.bool_(),
     status=_TEXT,
     stack_id=pa.int64(),  # null if the thread has no Python frames
+    link_stack_id=pa.int64(),  # the stack of what caused this span, even if that has no span
     attrs=_TEXT,  # a JSON object
 )
 
@@ -52,6 +53,10 @@ STACKS = _schema(
     site_id=pa.int64(),  # the innermost frame of user code, else the innermost; null if none
     # Null, `cut` (outer frames are missing) or `unreadable` (some or all could not be read).
     doubt=_TEXT,
+    # The model's modules that the stack is inside of, outermost first. A path is null where it
+    # could not be read; the outermost module's is empty.
+    module_paths=pa.list_(pa.string()),
+    module_classes=pa.list_(pa.string()),
 )
 
 FRAMES = _schema(

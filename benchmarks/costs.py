@@ -1,0 +1,123 @@
+"""What a span costs, how many the tracer can take, and how quickly it starts and stops."""
+
+import json
+import os
+import signal
+import statistics
+import subprocess
+import time
+
+from benchmarks.support import attached, native_job, scratch, table, usage, workload
+from tests.live.harness import DEMO_PROBE, TRACER
+
+
+def _seconds(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def span(_options):
+    """The empty hit is the tracer's own calibration, which `doctor` shows."""
+    calls, ratios, costs_ns, hits_ns = 100_000, [], [], []
+    with native_job() as job:
+        for _ in range(5):
+            doctor = subprocess.run([*TRACER, "doctor", "--json"], capture_output=True, check=True)
+            hits_ns.append(json.loads(doctor.stdout)["costs"]["trap_ns"])
+            plain_s = _seconds(lambda: job.call("many", calls))
+            with attached(job, "--budget", "off", *DEMO_PROBE) as tracer:
+                job.nap(1.5)
+                costs_ns.append((_seconds(lambda: job.call("many", calls)) - plain_s) / calls * 1e9)
+                tracer.stop()
+            ratios.append(costs_ns[-1] / hits_ns[-1])
+    row = [f"{statistics.median(hits_ns):,.0f} ns", f"{statistics.median(costs_ns):,.0f} ns"]
+    table(
+        "A span, with its Python stack",
+        ["Empty hit", "Span", "Ratio"],
+        [[*row, f"{statistics.median(ratios):.1f}×"]],
+    )
+
+
+def _sustained(name, target, keep_busy, seconds, *arguments):
+    with attached(target, "--budget", "off", *arguments) as tracer:
+        target.tell(*keep_busy)
+        cpu_before, peak_mb = usage(tracer)
+        for _ in range(seconds * 2):
+            time.sleep(0.5)
+            cpu_s, megabytes = usage(tracer)
+            peak_mb = max(peak_mb, megabytes)
+        target.result()
+        began = time.perf_counter()
+        recording = tracer.stop()
+        exit_s = time.perf_counter() - began
+        ((spans,),) = recording.query("select count(*) from spans")
+        lost = recording.process(target.pid)["lost_events"]
+    share = f"{(cpu_s - cpu_before) / seconds:.0%}"
+    return [
+        name,
+        f"{spans / seconds:,.0f}",
+        f"{lost}",
+        share,
+        f"{peak_mb:.0f} MB",
+        f"{exit_s:.1f} s",
+    ]
+
+
+def throughput(_options):
+    with workload("tiny") as target:
+        rows = [_sustained("`F.linear` on 1×2, 60 s", target, ("run", 60), 60)]
+    with native_job() as job:
+        busy = ("call_for", "many", 10_000, 20)
+        rows.append(_sustained("A C++ loop, 20 s", job, busy, 20, *DEMO_PROBE))
+    table("Sustained", ["Job", "Spans/s", "Lost", "CPU", "Peak memory", "Ctrl-C to exit"], rows)
+
+
+def _start_and_stop(target, cache):
+    began = time.perf_counter()
+    with attached(target, env={**os.environ, "TRACER_CACHE_DIR": str(cache)}) as tracer:
+        start_s, began_ns = time.perf_counter() - began, time.time_ns()
+        time.sleep(2)
+        tracer.process.send_signal(signal.SIGINT)
+        stop_s = _seconds(tracer.finish)
+        ((first_ns,),) = tracer.recording.query("select min(start_ns) from spans where kind = 'op'")
+    return start_s, start_s + (first_ns - began_ns) / 1e9, stop_s
+
+
+def latency(_options):
+    cold, warm = [], []
+    with workload("mlp") as target:
+        for _ in range(3):
+            with scratch() as cache:
+                for runs in (cold, warm):
+                    (flag := cache / "busy").touch()
+                    target.tell("run_until", flag)
+                    runs.append(_start_and_stop(target, cache))
+                    flag.unlink()
+                    target.result()
+        with attached(target, "--budget", "off") as tracer:
+            time.sleep(1.5)
+            workers = [target.start_worker() for _ in range(5)]
+            gaps = [gap for gap in tracer.stop().spans("gap") if gap["pid"] in workers]
+    rows = [
+        [name, *(f"{max(column):.1f} s" for column in zip(*runs, strict=True))]
+        for name, runs in (("Cold cache", cold), ("Warm cache", warm))
+    ]
+    heads = ["Worst of 3", "To the `tracing` line", "To the first span", "Ctrl-C to exit"]
+    table("Start and stop", heads, rows)
+    follow_s = max(gap["end_ns"] - gap["start_ns"] for gap in gaps) / 1e9
+    print(f"\nFrom a fork until the child is traced, worst of 5: {follow_s:.2f} s")
+
+
+def footprint(options):
+    with workload("mlp") as target:
+        target.tell("run", 60 * options.minutes + 10)
+        with attached(target) as tracer:
+            readings = [usage(tracer)]
+            for _ in range(options.minutes):
+                time.sleep(60)
+                readings.append(usage(tracer))
+            tracer.stop()
+    share = (readings[-1][0] - readings[0][0]) / (60 * options.minutes)
+    memory = [f"{megabytes:.0f} MB" for _, megabytes in (readings[1], readings[-1])]
+    heads = ["CPU, of one core", "Memory at minute 1", f"At minute {options.minutes}"]
+    table("The tracer under the default budget", heads, [[f"{share:.1%}", *memory]])
