@@ -31,7 +31,8 @@ _KERNEL_FIELDS = {
 
 _TYPES = (
     "".join(
-        f"typedef unsigned {c} u{bits}, __u{bits}, __be{bits}; typedef signed {c} s{bits}, __s{bits};"
+        f"typedef unsigned {c} u{bits}, __u{bits}, __be{bits}; "
+        f"typedef signed {c} s{bits}, __s{bits};"
         for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
     )
     + """
