@@ -49,6 +49,10 @@ FIELDS: dict[str, dict[int, str]] = {
         11: "offsetof(_PyInterpreterFrame, prev_instr)",
         13: "offsetof(_PyInterpreterFrame, instr_ptr)",
     },
+    "frame_locals": {
+        9: "offsetof(PyFrameObject, f_localsplus)",
+        11: "offsetof(_PyInterpreterFrame, localsplus)",
+    },
     "frame_is_entry": {11: "offsetof(_PyInterpreterFrame, is_entry)", 12: "-1"},
     "frame_owner": {12: "offsetof(_PyInterpreterFrame, owner)"},
     "shim_owner": {12: "FRAME_OWNED_BY_CSTACK", 14: "FRAME_OWNED_BY_INTERPRETER"},
@@ -70,6 +74,23 @@ FIELDS: dict[str, dict[int, str]] = {
     "object_type": {9: "offsetof(PyObject, ob_type)"},
     "type_basic_size": {9: "offsetof(PyTypeObject, tp_basicsize)"},
     "type_dealloc": {9: "offsetof(PyTypeObject, tp_dealloc)"},
+    "type_name": {9: "offsetof(PyTypeObject, tp_name)"},
+    "type_flags": {9: "offsetof(PyTypeObject, tp_flags)"},
+    "type_base": {9: "offsetof(PyTypeObject, tp_base)"},
+    "type_dict_offset": {9: "offsetof(PyTypeObject, tp_dictoffset)"},
+    "type_shared_keys": {9: "offsetof(PyHeapTypeObject, ht_cached_keys)"},
+    "dict_size": {9: "sizeof(PyDictObject)"},
+    "dict_used": {9: "offsetof(PyDictObject, ma_used)"},
+    "dict_keys": {9: "offsetof(PyDictObject, ma_keys)"},
+    "dict_values": {9: "offsetof(PyDictObject, ma_values)"},
+    # No installed header has a dict's keys before 3.11, so only the tests of objects check those.
+    "keys_slot_count": {9: "8", 11: "-1"},
+    "keys_log2_index_bytes": {11: "offsetof(PyDictKeysObject, dk_log2_index_bytes)"},
+    "keys_kind": {11: "offsetof(PyDictKeysObject, dk_kind)"},
+    "keys_entry_count": {9: "32", 11: "offsetof(PyDictKeysObject, dk_nentries)"},
+    "keys_indices": {9: "40", 11: "offsetof(PyDictKeysObject, dk_indices)"},
+    "values_items": {9: "0", 11: "offsetof(PyDictValues, values)"},
+    "values_valid": {13: "offsetof(PyDictValues, valid)"},
 }
 
 # The member of _Py_DebugOffsets in which 3.13 and later publish each field.
@@ -83,6 +104,7 @@ PUBLISHED = {
     "frame_previous": "interpreter_frame.previous",
     "frame_code": "interpreter_frame.executable",
     "frame_instruction": "interpreter_frame.instr_ptr",
+    "frame_locals": "interpreter_frame.localsplus",
     "frame_owner": "interpreter_frame.owner",
     "code_filename": "code_object.filename",
     "code_name": "code_object.qualname",
@@ -94,6 +116,10 @@ PUBLISHED = {
     "unicode_length": "unicode_object.length",
     "unicode_state": "unicode_object.state",
     "ascii_data": "unicode_object.asciiobject_size",
+    "type_name": "type_object.tp_name",
+    "type_flags": "type_object.tp_flags",
+    "dict_keys": "dict_object.ma_keys",
+    "dict_values": "dict_object.ma_values",
 }
 
 HEADERS = """
@@ -104,6 +130,7 @@ HEADERS = """
 #include <internal/pycore_runtime.h>
 #include <internal/pycore_interp.h>
 #if PY_MINOR_VERSION >= 11
+#include <internal/pycore_dict.h>
 #include <internal/pycore_frame.h>
 #endif
 #if PY_MINOR_VERSION >= 14
