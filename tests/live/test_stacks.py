@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from iced_x86 import Decoder
@@ -179,6 +180,22 @@ def test_running_native_code(executable, mode, innermost, expected):
 
     with started(executable, mode) as job:
         assert names(stack_when(job.process, job.child.pid, has_arrived), executable) == expected
+
+
+def test_native_frames_have_lines_where_there_is_debug_information(tmp_path):
+    debug, source = build(tmp_path / "debug", "-g"), program("stacks_native.c")
+    line = Path(source).read_text().splitlines().index("    run(words[count - 1]);") + 1
+    with started(debug, "blocked") as job:
+        wait_for_syscall(job.process, job.child.pid, PAUSE)
+        assert source not in render(
+            snapshot(job.process, *inspect(job.process), native_lines=False)
+        )
+        text = tracer_stacks("--pid", job.child.pid).stdout
+        [document] = json.loads(tracer_stacks("--pid", job.child.pid, "--json").stdout)
+    assert ["main", "debug", f"{source}:{line}"] in [row.split() for row in text.splitlines()]
+    [main] = [frame for frame in document["threads"][0]["frames"] if frame["function"] == "main"]
+    assert (main["source_file"], main["source_line"]) == (source, line)
+    assert (main["file"], main["line"]) == (debug, None)
 
 
 def test_a_static_program(tmp_path):

@@ -23,6 +23,9 @@ class StackFrame:
     address: int | None = None  # in the library's file, or in the process if there is no file
     plumbing: bool = False  # only passes a call on, or starts the thread
     reason: str | None = None  # of a gap: what is missing here, and why
+    # Of native code with debug information. Where code was inlined, they are that code's.
+    source_file: str | None = None
+    source_line: int | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import re
+from collections.abc import Iterable
 
+from tracer.binary.debug_info import Source, sources_of
 from tracer.binary.elf import BadElf, ElfFile
 from tracer.binary.symbols import Symbol, SymbolTable, short_name
 from tracer.target.libraries import Libraries, Library
@@ -34,6 +36,7 @@ class Namer:
         # Not the files' own tables, whose indexes would outlive the snapshot.
         self._symbols: dict[ElfFile, SymbolTable] = {}
         self._frames: dict[int, StackFrame] = {}
+        self._sources: dict[int, Source] = {}
 
     def close(self) -> None:
         self._symbols.clear()
@@ -56,6 +59,15 @@ class Namer:
         except BadElf:
             return None
 
+    def find_sources(self, addresses: Iterable[int]) -> None:
+        """Gives the frames made later their lines. At once, as each file costs a process."""
+        by_file: dict[tuple[ElfFile, int], set[int]] = {}
+        for address in addresses:
+            if library := self._libraries.at(address):
+                by_file.setdefault((library.elf, library.bias), set()).add(address - library.bias)
+        for (elf, bias), in_file in by_file.items():
+            self._sources |= {bias + at: found for at, found in sources_of(elf, in_file).items()}
+
     def frame(self, address: int) -> StackFrame:
         if address not in self._frames:
             self._frames[address] = self._describe(address)
@@ -74,7 +86,16 @@ class Namer:
             and (function is None or bool(_PASSES_CALL_ON.search(function)))
         )
         path = library.path if library else _VDSO
-        return StackFrame("native", function, path, address=address - bias, plumbing=plumbing)
+        source_file, source_line = self._sources.get(address, (None, None))
+        return StackFrame(
+            "native",
+            function,
+            path,
+            address=address - bias,
+            plumbing=plumbing,
+            source_file=source_file,
+            source_line=source_line,
+        )
 
 
 def _copy_vdso(process: Process, mappings: list[Mapping]) -> tuple[ElfFile, int] | None:

@@ -29,9 +29,16 @@ _SYSCALLS = {
 
 
 def snapshot(
-    process: Process, libraries: Libraries, interpreter: Interpreter | None
+    process: Process,
+    libraries: Libraries,
+    interpreter: Interpreter | None,
+    *,
+    native_lines: bool = True,
 ) -> list[ThreadStack]:
-    """Every thread, the main one first. Each is caught at its own moment."""
+    """Every thread, the main one first. Each is caught at its own moment.
+
+    `native_lines` takes tenths of a second for each library that has debug information.
+    """
     mappings = read_maps(process)
     python_library = interpreter.library if interpreter else None
     stacks = []
@@ -51,6 +58,8 @@ def snapshot(
             caught.append(
                 (seen.tid, name, seen.state, seen.syscall, seen.moved, seen.python, native)
             )
+        if native_lines:
+            namer.find_sources(frame.address for *_, native in caught for frame in native.frames)
         for tid, name, state, number, moved, python, native in caught:
             frames = merge(
                 native,

@@ -104,7 +104,10 @@ def _rows(frame: StackFrame, shorten: bool) -> list[_Row]:
         return [(f"! {frame.reason}", None)]
     name = printable(frame.function or "?")
     if frame.kind == "native":
-        return [(f"  {_without_templates(name) if shorten else name}", _place(frame))]
+        place = _place(frame)
+        if frame.source_file:
+            place = f"{place}  {frame.source_file}:{frame.source_line}"
+        return [(f"  {_without_templates(name) if shorten else name}", place)]
     source: list[_Row] = [(f"    │ {frame.source}", None)] if frame.source else []
     return [(f"▸ {name}", _place(frame)), *source]
 
