@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tracer.analysis.calls import HAS_DURATION, measure_calls
 from tracer.analysis.results import Calls, IdleLine, LineReport, LineRow, OperatorShare, Summary
 from tracer.analysis.summary import summarize
+from tracer.store.frames import place
 from tracer.store.reader import Reader
 
 _ENOUGH_SAMPLES = 50
@@ -30,10 +31,6 @@ class _Sampled:
     @property
     def time_ns(self) -> int:
         return sum(self.states_ns.values())
-
-
-def place(file: str, line: int | None) -> str:
-    return f"{file}:{'?' if line is None else line}"
 
 
 def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> LineReport:

@@ -4,7 +4,6 @@ import threading
 from typing import Any
 
 from tracer.analysis.implied_gaps import implied_gaps
-from tracer.analysis.lines import place
 from tracer.analysis.pictures import (
     DEEPEST_LANE,
     Gap,
@@ -17,6 +16,7 @@ from tracer.analysis.pictures import (
 from tracer.analysis.span_index import SpanIndex, coarser, resolution_for
 from tracer.analysis.summary import summarize
 from tracer.analysis.threads import ThreadKey, sampled_threads
+from tracer.store.frames import place
 from tracer.store.reader import Reader, scan
 
 _MOST_TRACKS = 2_000

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Iterator
 
-from tracer.analysis.lines import place
 from tracer.analysis.summary import summarize
 from tracer.analysis.threads import known_threads
 from tracer.export.rows import Spelling, span_rows, to_json
 from tracer.store.attrs import parse_attrs
+from tracer.store.frames import place
 from tracer.store.reader import Reader
-from tracer.store.stacks import StackTable
+from tracer.store.stacks import read_stacks
 
 _ID_LIMIT = 1 << 22  # Linux gives out no id this high
 _COLUMNS: dict[str, Spelling | None] = {
@@ -67,7 +67,7 @@ def _name_events(reader: Reader) -> Iterator[str]:
 
 
 def _span_events(reader: Reader, origin_ns: int) -> Iterator[str]:
-    stacks = StackTable(reader)
+    stacks = read_stacks(reader)
     shifts = _id_shifts(reader)
     gap_tracks: dict[tuple[int, str], int] = {}
 

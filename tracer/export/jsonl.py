@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tracer.export.rows import Spelling, span_rows, to_json
 from tracer.store.attrs import parse_attrs
 from tracer.store.reader import Reader
-from tracer.store.stacks import StackTable
+from tracer.store.stacks import read_stacks
 
 _COLUMNS: dict[str, Spelling | None] = {
     "id": None,
@@ -28,7 +28,7 @@ _COLUMNS: dict[str, Spelling | None] = {
 
 
 def export_jsonl(reader: Reader) -> Iterator[str]:
-    stacks = StackTable(reader)
+    stacks = read_stacks(reader)
     offsets = _id_offsets(reader)
 
     @functools.lru_cache(maxsize=4096)
