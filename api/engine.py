@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tracer.analysis.details import span_details, stack_details
 from tracer.analysis.pictures import Overview, Picture, SpanDetails, StackDetails
-from tracer.analysis.reports import REPORTS, quick_lines
+from tracer.analysis.reports import make_report, quick_lines
 from tracer.analysis.results import LineReport, Report
 from tracer.analysis.timeline import Timeline
 from tracer.store.database import Database
@@ -26,7 +26,7 @@ class Engine:
         )
 
     def report(self, paths: list[Path], by: str, limit: int) -> Report:
-        return read(paths, self._database, lambda reader: REPORTS[by](reader, limit))
+        return read(paths, self._database, lambda reader: make_report(reader, by, limit))
 
     def hottest_lines(self, paths: list[Path], limit: int) -> LineReport:
         return read(paths, self._database, lambda reader: quick_lines(reader, limit))

@@ -81,7 +81,9 @@ def create_router(paths: list[Path]) -> APIRouter:
 
     @router.get("/report", response_model=Report)
     async def report(
-        selection: Chosen, by: Literal["line", "op", "thread"] = "line", limit: _Limit = 50
+        selection: Chosen,
+        by: Literal["line", "op", "module", "thread"] = "line",
+        limit: _Limit = 50,
     ) -> Response:
         """What `tracer report --json` prints."""
         return await queries.answer(lambda engine: engine.report(selection, by, limit))

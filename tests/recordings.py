@@ -57,14 +57,22 @@ class Builder:
     def thread(self, tid, name, pid=PID, time=0, **delays):
         self._add("threads", time_ns=START_NS + time, pid=pid, tid=tid, name=name, **delays)
 
-    def stack(self, *frames, doubt=None):
-        """Frames are (file, line, function, source), innermost first."""
+    def stack(self, *frames, doubt=None, modules=()):
+        """Frames are (file, line, function, source), innermost first; modules (path, class)."""
         ids = [self._frame(*frame) for frame in frames]
         own = [i for i, frame in zip(ids, frames, strict=True) if "site-packages" not in frame[0]]
         self._stacks += 1
         stack_id = (1 << 60) + self._stacks
         site_id = next(iter(own + ids), None)
-        self._add("stacks", stack_id=stack_id, frame_ids=ids, site_id=site_id, doubt=doubt)
+        self._add(
+            "stacks",
+            stack_id=stack_id,
+            frame_ids=ids,
+            site_id=site_id,
+            doubt=doubt,
+            module_paths=[path for path, _ in modules],
+            module_classes=[name for _, name in modules],
+        )
         return stack_id
 
     def line(self, line, source, file="/job/train.py"):
@@ -77,7 +85,7 @@ class Builder:
         if inside:
             inside["self_ns"] -= duration
             row |= {"parent": inside["id"], "depth": inside["depth"] + 1}
-            row |= {"pid": inside["pid"], "tid": inside["tid"]}
+            row |= {"pid": inside["pid"], "tid": inside["tid"], "rank": inside.get("rank")}
             stack = stack or inside["stack_id"]
         row |= fields
         self._count(row["kind"], name, duration)
@@ -111,6 +119,11 @@ class Builder:
                 stack_id=stack,
                 **fields,
             )
+
+    def take(self, table):
+        """The rows so far, which are then not written."""
+        rows, self._rows[table] = self._rows[table], []
+        return rows
 
     def flush(self):
         for table, rows in self._rows.items():
@@ -158,7 +171,7 @@ def hostile(path):
     """The same hostile text in every place that holds text."""
     builder = Builder(path, host=HOSTILE)
     builder.process(name=HOSTILE, command=[HOSTILE])
-    stack = builder.stack((HOSTILE, 7, HOSTILE, HOSTILE))
+    stack = builder.stack((HOSTILE, 7, HOSTILE, HOSTILE), modules=[(HOSTILE, HOSTILE)])
     builder.span(HOSTILE, 100 * MS, 800 * MS, stack, attrs={HOSTILE: HOSTILE})
     builder.samples(100, stack, function=HOSTILE, library=HOSTILE)
     builder.manifest.notes.append(HOSTILE)
@@ -204,4 +217,102 @@ def training(path, seconds=10, window=40 * MS):
             builder.samples(5, decode, chance.choice(["running", "blocked"]), at, tid=PID + 1)
         builder.samples(100, idle, "blocked", second * SECOND, tid=PID + 2)
         builder.flush()
+    return builder.finish()
+
+
+SHAPE_ERROR = {
+    "message": "mat1 and mat2 shapes cannot be multiplied (1x2 and 1x2)",
+    "file": "/pytorch/aten/LinearAlgebra.cpp",
+    "line": 204,
+    "function": "meta",
+    "native_frames": [{"function": "c10::detail::torchCheckFail", "library": "libc10.so"}],
+}
+_ADDMM = {
+    "shapes": [[3], [4, 8], [8, 3]],
+    "dtypes": ["float32"] * 3,
+    "devices": ["cpu"] * 3,
+    "dispatch_keys": ["AutogradCPU", "CPU"],
+    "kernel": "wrapper_CPU_addmm",
+    "kernel_symbol": "_ZN2at17wrapper_CPU_addmmEv",
+    "kernel_library": "libtorch_cpu.so",
+    "native_frames": [
+        {"function": "sgemm_", "symbol": "sgemm_", "library": "libblas.so"},
+        {
+            "function": "gemm",
+            "symbol": "_Z4gemmv",
+            "library": "libtorch_cpu.so",
+            "file": "/src/Blas.cpp",
+            "line": 9,
+        },
+    ],
+}
+
+
+def model_steps(builder, steps=3, **process):
+    """Training steps at full detail, 10 ms apart, then a compilation and a caught error."""
+    loop = ("/job/train.py", 40, "<module>", "step()")
+    call = ("/job/train.py", 31, "step", "out = model(x)")
+    layer = ("/job/model.py", 12, "forward", "return self.fc(x)")
+    library = ("/venv/site-packages/torch/nn/linear.py", 134, "forward", "return F.linear(x, w, b)")
+    modules = [("", "Net"), ("fc", "Linear")]
+    forward = builder.stack(library, layer, call, loop, modules=modules)
+    loss, backward, update, compiled, failing = (
+        builder.stack(("/job/train.py", line, "step", source), loop)
+        for line, source in enumerate(
+            ("loss = out.sum()", "loss.backward()", "optimizer.step()", "fast(x)", "x @ x"), 32
+        )
+    )
+    linear = {
+        "shapes": [[4, 8], [3, 8], None],
+        "dtypes": ["float32", "float32", None],
+        "caller": "torch::autograd::THPVariable_linear",
+        "caller_library": "libtorch_python.so",
+        "module": "fc",
+        "module_class": "Linear",
+    }
+
+    def outermost(*arguments, **fields):
+        return builder.span(*arguments, **fields, **process)
+
+    for at in range(0, steps * 10 * MS, 10 * MS):
+        outer = outermost("aten::linear", at, 2 * MS, forward, attrs=linear)
+        builder.span("aten::t", at, 100 * US, inside=outer)
+        builder.span("aten::addmm", at + 200 * US, 1500 * US, inside=outer, attrs=_ADDMM)
+        outermost("aten::sum", at + 2 * MS, 500 * US, loss, attrs={"overload": "dim_IntList"})
+        outermost("SumBackward0", at + 3 * MS, 200 * US, backward, kind="backward")
+        link = {"kind": "backward", "link": outer["id"], "link_stack_id": forward}
+        node = outermost("AddmmBackward0", at + 4 * MS, 3 * MS, backward, **link)
+        builder.span("aten::mm", at + 4 * MS, 2 * MS, inside=node)
+        step = outermost("Optimizer.step#SGD.step", at + 8 * MS, MS, update, kind="range")
+        builder.span("aten::add_", at + 8 * MS, 400 * US, inside=step)
+    at = steps * 10 * MS
+    outermost("torch.compile", at, 50 * MS, compiled, kind="compile")
+    outermost("cpp_fused_add_0", at + 50 * MS, 300 * US, compiled, kind="kernel")
+    for start in (at + 52 * MS, at + 54 * MS):
+        raised = outermost("aten::matmul", start, MS, failing, status="raised")
+        builder.span(
+            "c10::Error", start + 500 * US, 0, inside=raised, kind="error", attrs=SHAPE_ERROR
+        )
+    return builder
+
+
+def detailed(path, **process):
+    builder = start(path, **{"duration": 90 * MS, **process})
+    builder.manifest.detail = "all"
+    return model_steps(builder).finish()
+
+
+def hostile_details(path):
+    """Hostile text in every attribute, and attributes of the wrong type."""
+    builder = start(path)
+    stack = builder.stack(("/job/a.py", 7, HOSTILE, HOSTILE), modules=[(HOSTILE, HOSTILE)])
+    texts = "caller caller_library kernel kernel_symbol kernel_library overload message file"
+    attrs = dict.fromkeys([*texts.split(), "function", "symbol", "library"], HOSTILE)
+    attrs |= {"dtypes": [HOSTILE], "dispatch_keys": [HOSTILE], "native_frames": [dict(attrs)]}
+    outer = builder.span("aten::mm", 0, 100 * MS, stack, attrs=attrs)
+    builder.span(HOSTILE, 50 * MS, 0, inside=outer, kind="error", attrs=attrs)
+    builder.span(HOSTILE, 200 * MS, 100 * MS, stack, kind="native", attrs=attrs)
+    wrong = {name: [{"a": [1]}, 2, None] for name in [*attrs, "shapes", "line"]}
+    builder.span("aten::add", 400 * MS, 100 * MS, stack, attrs=wrong)
+    builder.span("c10::Error", 600 * MS, 0, stack, kind="error", attrs="{not json")
     return builder.finish()

@@ -1,5 +1,6 @@
 // The panel below the timeline: the selection in full, or else the hottest lines.
 
+import { attributeFacts, nativeFrames } from "./attributes.js";
 import { get } from "./client.js";
 import { byId, element, fill } from "./dom.js";
 import {
@@ -34,30 +35,74 @@ async function spanPanel(item, state) {
   const span = await get(`recordings/${state.recordingOf(item)}/spans/${item.id}`);
   const timed = span.status === "ok" || span.status === "raised";
   const length = duration(item.end - item.start);
-  const own = span.stack.frames.find((frame) => frame.user);
-  const line = own && `${baseName(own.file)}:${own.line ?? "?"} · ${own.source?.trim() ?? ""}`;
+  const [line, forwardLine] = [span.stack, span.link_stack].map(ownLine);
+  const status = element(
+    span.status === "ok" ? "span" : "span.doubt",
+    span.status,
+    STATUS_MEANINGS.has(span.status) && `: ${STATUS_MEANINGS.get(span.status)}`,
+  );
+  const took = timed
+    ? `${length}, of which self ${duration(span.self_ns)}`
+    : `unknown; drawn as ${length}`;
+  const forward = [forwardLine, span.link !== null && linkButton(span.link, item, state)];
+  const lasts = span.kind !== "error";
   const about = facts([
-    ...(line ? [["Line", element("code", line)]] : []),
-    [
-      "Status",
-      element(
-        span.status === "ok" ? "span" : "span.doubt",
-        span.status,
-        STATUS_MEANINGS.has(span.status) && `: ${STATUS_MEANINGS.get(span.status)}`,
-      ),
-    ],
-    [
-      "Duration",
-      timed ? `${length}, of which self ${duration(span.self_ns)}` : `unknown; drawn as ${length}`,
-    ],
+    line && ["Line", line],
+    span.kind === "backward" && ["Forward", forward.some(Boolean) ? forward : "not known"],
+    ...attributeFacts(span),
+    lasts && ["Status", status],
+    lasts && ["Duration", took],
     ["Start", instant(item.start, 1)],
     ["Thread", `${span.tid} of process ${span.pid} on ${span.host}`],
-    ...Object.entries(span.attrs).map(([name, value]) => [name, element("code", attribute(value))]),
   ]);
   return [
     element("section", heading(span.name, span.kind), about),
-    stackSection(span.stack, "Python stack"),
+    element(
+      "section.stack",
+      nativeSection(nativeFrames(span)),
+      stackSection(span.stack, "Python stack"),
+      span.link_stack && stackSection(span.link_stack, "Forward stack"),
+    ),
   ];
+}
+
+function ownLine(stack) {
+  const own = stack?.frames.find((frame) => frame.user);
+  const source = own?.source ? ` · ${own.source.trim()}` : "";
+  return own && element("code", `${baseName(own.file)}:${own.line ?? "?"}${source}`);
+}
+
+function linkButton(id, { recording }, state) {
+  const button = element("button.link", "Go to its operator");
+  button.onclick = async () => {
+    try {
+      const span = await get(`recordings/${state.recordingOf({ recording })}/spans/${id}`);
+      const [start, end] = [span.start_ns, span.end_ns].map((time) =>
+        Number(BigInt(time) - state.overview.origin),
+      );
+      const selected = { type: "span", recording, tid: span.tid, count: 1, id, start, end };
+      state.frame(selected, 2);
+      state.set({ selected });
+    } catch {
+      button.replaceWith(element("span.doubt", " Its operator is not in the recording."));
+    }
+  };
+  return button;
+}
+
+function nativeSection(frames) {
+  const rows = frames.map(({ name, library, place }) =>
+    element(
+      "tr.native",
+      titled(element("td.source", element("code", name)), name),
+      element("td.function", library),
+      titled(element("td.place", place && baseName(place)), place),
+    ),
+  );
+  return (
+    rows.length > 0 &&
+    element("section", heading("Native frames", "innermost first"), element("table", rows))
+  );
 }
 
 async function samplePanel(item, state) {
@@ -157,14 +202,9 @@ const heading = (title, remark) => element("h2", title, element("small", remark)
 const facts = (pairs) =>
   element(
     "dl",
-    pairs.map(([name, value]) => [element("dt", name), element("dd", value)]),
+    pairs.filter(Boolean).map(([name, value]) => [element("dt", name), element("dd", value)]),
   );
 
 const titled = (node, title) => Object.assign(node, { title: title ?? "" });
 
 const shortPath = (file) => file.replace(/^.*\/(site|dist)-packages\//, "");
-
-function attribute(value) {
-  if (Array.isArray(value)) return `[${value.map(attribute).join(", ")}]`;
-  return typeof value === "string" ? value : JSON.stringify(value);
-}

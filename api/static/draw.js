@@ -2,7 +2,7 @@
 
 import { prepare } from "./dom.js";
 import { STATE_NAMES, gapTitle, instant, percent, printable } from "./format.js";
-import { isSame } from "./model.js";
+import { isError, isSame } from "./model.js";
 import { AXIS, GUTTER, PROCESS } from "./scene.js";
 import { colours } from "./theme.js";
 
@@ -93,6 +93,7 @@ function describeTrack({ pid, tid, states_ns: states }) {
 
 function paintSpan(context, box) {
   const { item, x, y, width, height } = box;
+  if (isError(item)) return paintError(context, box);
   const { danger, warning, ink } = colours();
   const alone = item.count === 1;
   // Merged spans are as solid as they are dense.
@@ -123,6 +124,20 @@ function paintSpan(context, box) {
   const { text, shortText } = item.label;
   const name = context.measureText(text).width <= width - 7 ? text : shortText;
   write(context, STATUS_MARKS[item.status] + name, x + 4, y + height / 2, width - 7, colour);
+}
+
+// A diamond, drawn out where it stands for several.
+function paintError(context, { x, y, width, height }) {
+  const [middle, tip] = [y + height / 2, 5.5];
+  const shape = new Path2D(
+    `M${x} ${middle}L${x + tip} ${y}H${x + width - tip}L${x + width} ${middle}` +
+      `L${x + width - tip} ${y + height}H${x + tip}Z`,
+  );
+  context.fillStyle = colours().danger;
+  context.fill(shape);
+  context.strokeStyle = colours().page;
+  context.lineWidth = 1;
+  context.stroke(shape);
 }
 
 function paintSample(context, { item, x, y, width, height }) {

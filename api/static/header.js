@@ -1,7 +1,7 @@
 // The bar above the timeline: what this is, how far to trust it, and the buttons.
 
 import { byId, element, fill } from "./dom.js";
-import { baseName, count, percent } from "./format.js";
+import { baseName, count, percent, plural } from "./format.js";
 
 export function connectHeader(state, toggleTheme) {
   const whenLoaded = (action) => () => state.overview && action();
@@ -91,11 +91,12 @@ function showNotes({ overview: { summary }, picture }) {
 function showControls(state) {
   const { windows, summary, mostlyGaps } = state.overview;
   const index = state.windowIndex;
-  byId("windows").hidden = windows.length < 2 && !mostlyGaps;
+  // Even a single window needs a way back to it.
+  byId("windows").hidden = !windows.length || (windows.length < 2 && !mostlyGaps && index >= 0);
   const total = count(windows.length);
   fill(
     byId("window-number"),
-    index < 0 ? `${total} traced windows` : `window ${count(index + 1)} of ${total}`,
+    index < 0 ? plural(windows.length, "traced window") : `window ${count(index + 1)} of ${total}`,
   );
   byId("follow").hidden = !summary.live;
   byId("follow").setAttribute("aria-pressed", state.following);

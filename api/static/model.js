@@ -11,6 +11,7 @@ const STATUS_FLAGS = [
 
 export const processKey = ({ recording, pid }) => `${recording}/${pid}`;
 export const trackKey = ({ recording, pid, tid }) => `${recording}/${pid}/${tid}`;
+export const isError = (item) => item.label?.kind === "error";
 
 export function readOverview(answer) {
   const processes = new Map(

@@ -1,6 +1,6 @@
 // Where everything is, in pixels. Drawing and pointing both work from this.
 
-import { processKey, trackKey } from "./model.js";
+import { isError, processKey, trackKey } from "./model.js";
 
 export const GUTTER = 184;
 export const AXIS = 24;
@@ -8,6 +8,7 @@ export const PROCESS = 24;
 const STRIP = 7;
 const LANE = 19;
 const PADDING = 5;
+const MARKER = 11; // the width of an error, which has no length
 const REACH = 3; // how far a pointer may miss a thin box
 
 export function buildScene(state, width, height, scrollTop) {
@@ -18,11 +19,12 @@ export function buildScene(state, width, height, scrollTop) {
   const place = (item, top, boxHeight) => {
     const [left, right] = [Math.max(x(item.start), GUTTER), Math.min(x(item.end), width)];
     if (right < left || !inView(top, top + boxHeight)) return;
+    const margin = isError(item) ? MARKER / 2 : 0;
     scene.boxes.push({
       item,
-      x: left,
+      x: left - margin,
       y: top,
-      width: Math.max(right - left, 1),
+      width: Math.max(right - left + 2 * margin, 1),
       height: boxHeight,
     });
   };
@@ -51,7 +53,8 @@ export function buildScene(state, width, height, scrollTop) {
 function placeTrack({ samples, lines, spans }, lanes, top, place) {
   for (const sample of samples) place(sample, top, STRIP - 1);
   for (const line of lines) place(line, top + STRIP, LANE - 1);
-  for (const span of spans) {
+  // Errors last, so that they lie on top.
+  for (const span of [...spans.filter((span) => !isError(span)), ...spans.filter(isError)]) {
     if (span.depth < lanes) place(span, top + STRIP + LANE * (1 + span.depth), LANE - 1);
   }
 }

@@ -3,6 +3,7 @@
 const SHORTEST_VIEW = 200;
 const LIVE_VIEW = 5e9;
 const LONGEST_WINDOW_VIEW = 2e9;
+const LEAST_VISIBLE = 0.02; // of a view, below which a stretch of spans is easily missed
 
 export class State extends EventTarget {
   recordings = [];
@@ -16,6 +17,7 @@ export class State extends EventTarget {
   selected = null;
   problem = null;
   #followedLength = LIVE_VIEW;
+  #hasMoved = false; // by the user's own hand
 
   // Each changed field is announced as an event of its name.
   set(changes) {
@@ -116,19 +118,31 @@ export class State extends EventTarget {
       const longest = windows.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
       this.#frame(summary.live ? windows.at(-1) : longest, 0.1);
     } else {
-      this.#frame(
-        { start: summary.live ? Math.max(0, duration - LIVE_VIEW) : 0, end: duration },
-        0.01,
-      );
+      const usual = { start: summary.live ? Math.max(0, duration - LIVE_VIEW) : 0, end: duration };
+      const missed = this.#spansMissedBy(usual);
+      this.#frame(missed ?? usual, missed ? 0.1 : 0.01);
     }
     this.#followedLength = LIVE_VIEW;
+    this.#hasMoved = false;
+  }
+
+  // The latest spans, if a view would show next to none: the target worked briefly, or is idle.
+  #spansMissedBy({ start, end }) {
+    const { windows } = this.overview;
+    const shown = windows.reduce((sum, w) => sum + Math.max(0, w.end - Math.max(w.start, start)), 0);
+    if (!windows.length || shown >= LEAST_VISIBLE * (end - start)) return null;
+    const last = windows.at(-1);
+    return { start: Math.max(last.start, last.end - LIVE_VIEW), end: last.end };
   }
 
   #showNewest() {
     const { windows, duration, mostlyGaps } = this.overview;
+    const newest = { start: Math.max(0, duration - this.#followedLength), end: duration };
+    const missed = !this.#hasMoved && this.#spansMissedBy(newest);
     // From close by, the newest moment is nearly always a gap.
     if (mostlyGaps && this.length < LONGEST_WINDOW_VIEW) this.#frame(windows.at(-1), 0.1);
-    else this.#move(Math.max(0, duration - this.#followedLength), duration);
+    else if (missed) this.#frame(missed, 0.1);
+    else this.#move(newest.start, newest.end);
   }
 
   #frame({ start, end }, margin) {
@@ -138,7 +152,7 @@ export class State extends EventTarget {
   #move(start, end) {
     const length = this.#allowedLength(end - start);
     const centre = Math.min(Math.max((start + end) / 2, 0), this.overview.duration);
-    if (!this.following) this.#followedLength = length;
+    if (!this.following) [this.#followedLength, this.#hasMoved] = [length, true];
     this.set({ view: { start: centre - length / 2, end: centre + length / 2 } });
   }
 

@@ -17,7 +17,13 @@ const NAMES = [
   "blocked",
 ];
 // No reds: those mean an error.
-const HUES = [212, 168, 42, 258, 96, 192, 28, 280, 140, 230, 62];
+const HUES = [212, 168, 42, 96, 192, 140, 230, 62];
+// These kinds have a hue each, which no name gets.
+const KIND_HUES = new Map([
+  ["backward", 272],
+  ["compile", 26],
+  ["kernel", 308],
+]);
 
 const system = matchMedia("(prefers-color-scheme: dark)");
 let palette = null;
@@ -55,6 +61,7 @@ function readPalette() {
 
 function hueOf(label) {
   label.hue ??=
+    KIND_HUES.get(label.kind) ??
     HUES[[...label.name].reduce((h, c) => (h * 31 + c.codePointAt(0)) % 65521, 7) % HUES.length];
   return label.hue;
 }

@@ -2,6 +2,7 @@
 
 import { byId, element, fill } from "./dom.js";
 import { STATE_NAMES, STATUS_MEANINGS, duration, gapMeaning, gapTitle, plural } from "./format.js";
+import { isError } from "./model.js";
 
 const OFFSET = 14;
 
@@ -40,6 +41,11 @@ function describe(item) {
     ];
   }
   if (item.type === "line") return [item.label.name, item.label.source, `about ${length}, sampled`];
+  if (isError(item)) {
+    return item.count > 1
+      ? [plural(item.count, "native error"), "Click to zoom in."]
+      : [item.label.name, "A native error. Click for its message."];
+  }
   if (item.count > 1) {
     const status = item.status !== "ok" && `At least one is ${item.status}.`;
     return [

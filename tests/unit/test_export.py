@@ -11,6 +11,7 @@ from tests.recordings import (
     PID,
     START_NS,
     Builder,
+    detailed,
     hostile,
     run_tracer,
     start,
@@ -148,3 +149,11 @@ def test_a_reader_that_leaves_early_causes_no_noise(tmp_path):
         assert json.loads(export.stdout.readline())["id"] == 1
         export.stdout.close()
         assert export.stderr.read() == b""
+
+
+def test_a_backward_span_has_the_stack_of_its_forward_line(tmp_path):
+    spans = map(json.loads, run_tracer("export", detailed(tmp_path)).stdout.splitlines())
+    by_name = {span["name"]: span for span in spans}
+    assert by_name["AddmmBackward0"]["link"] == by_name["aten::linear"]["id"]
+    assert by_name["AddmmBackward0"]["link_stack"] == by_name["aten::linear"]["stack"]
+    assert "link_stack" not in by_name["SumBackward0"]

@@ -5,7 +5,19 @@ import time
 import pytest
 
 from tests.browser import chromium, open_timeline
-from tests.recordings import HOSTILE, MS, SECOND, START_NS, hostile, start, training
+from tests.recordings import (
+    HOSTILE,
+    MS,
+    SECOND,
+    SHAPE_ERROR,
+    START_NS,
+    US,
+    detailed,
+    hostile,
+    hostile_details,
+    start,
+    training,
+)
 from tracer.api.launch import login_url, open_listener
 from tracer.api.server import create_server
 from tracer.text import printable
@@ -64,7 +76,12 @@ def test_a_budgeted_recording_opens_on_spans_that_explain_themselves(show, tmp_p
     linear = next(box for box in timeline.boxes() if box["name"] == "aten::linear")
     assert linear["width"] > 20
     details = timeline.click(linear)
-    for expected in ("2.00 ms", "[[64, 512], [512, 512]]", "train.py:31", "out = model(batch)"):
+    for expected in (
+        "2.00 ms",
+        "float32[64, 512], float32[512, 512]",
+        "train.py:31",
+        "out = model(batch)",
+    ):
         assert expected in details
     assert "aten::linear" in timeline.text("#tooltip")
     waiting = next(box for box in timeline.boxes("line") if "watchdog" in box["name"])
@@ -182,3 +199,45 @@ def test_the_token_leaves_the_address_bar_and_is_needed(browser, tmp_path):
         with open_timeline(url.split("#")[0], browser) as timeline:
             timeline.wait_for_text("#problem", "Not logged in")
             assert "401" in timeline.errors.pop()
+
+
+def test_details_tell_the_way_to_the_kernel_and_back_to_the_forward_operator(show, tmp_path):
+    timeline = show(detailed(tmp_path))
+    details = timeline.click(timeline.wait_for_span("aten::addmm"))
+    for expected in ("AutogradCPU → CPU", "wrapper_CPU_addmm in libtorch_cpu.so", "Blas.cpp:9"):
+        assert expected in details
+    assert "model.py:12" in timeline.click(timeline.wait_for_span("AddmmBackward0"))
+    timeline.page.click("#details button")
+    timeline.wait_for_text("#details h2 >> nth=0", "aten::linear")
+    assert "fc (Linear)" in timeline.text("#details")
+
+
+def test_an_error_has_no_length_and_still_shows(show, tmp_path):
+    timeline = show(detailed(tmp_path))
+    error = next(box for box in timeline.boxes() if box["name"] == "c10::Error")
+    red, green, *_ = colour_at(timeline, error)
+    assert error["width"] > 8 and red > 2 * green
+    details = timeline.click(error)
+    assert SHAPE_ERROR["message"] in details and "torchCheckFail" in details
+
+
+def test_hostile_attributes_are_only_text(show, tmp_path):
+    timeline = show(hostile_details(tmp_path))
+    details = [timeline.click(box) for box in timeline.boxes()]
+    assert len(details) == 5 and all(printable(HOSTILE) in text for text in details)
+    assert timeline.page.locator("img").count() == 1  # the logo
+
+
+@pytest.mark.parametrize("idle_s", [2, 60])
+def test_a_live_target_that_has_gone_idle_opens_on_its_last_spans(show, tmp_path, idle_s):
+    builder = start(tmp_path, duration=(1 + idle_s) * SECOND)
+    builder.manifest.clock_offset_ns = time.time_ns() - time.monotonic_ns()
+    for index in range(50):
+        builder.span("aten::linear", SECOND + index * 20 * US, 15 * US)
+    builder.flush()
+    timeline = show(tmp_path)
+    assert [box["count"] for box in timeline.boxes()] == [1] * 50
+    builder.manifest.notes.append("Still idle.")
+    builder.flush()
+    timeline.wait_for_text("#notes", "Still idle.")
+    assert len(timeline.boxes()) == 50

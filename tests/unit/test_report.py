@@ -3,12 +3,25 @@ import json
 import pytest
 from rich.cells import cell_len
 
-from tests.recordings import HOSTILE, MS, PID, SECOND, US, hostile, run_tracer, start, training
+from tests.recordings import (
+    HOSTILE,
+    MS,
+    PID,
+    SECOND,
+    SHAPE_ERROR,
+    US,
+    detailed,
+    hostile,
+    hostile_details,
+    run_tracer,
+    start,
+    training,
+)
 from tracer.analysis import reports
 from tracer.cli.report import print_summary
 from tracer.text import printable
 
-GROUPINGS = ["line", "op", "thread"]
+GROUPINGS = ["line", "op", "module", "thread"]
 
 
 def report(*paths, by="line"):
@@ -219,3 +232,54 @@ def test_the_summary_of_a_large_recording_reads_no_spans(tmp_path, monkeypatch, 
         assert "/job/train.py:31  out = model(batch)" in text
         assert "aten::addmm" in text
         assert f"tracer serve {tmp_path}" in text
+
+
+def test_a_line_has_its_forward_backward_compile_and_kernel_time(tmp_path):
+    result = report(detailed(tmp_path))
+    rows = {row["place"]: row for row in result["rows"]}
+    layer, compiled = rows["/job/model.py:12"], rows["/job/train.py:35"]
+    assert (layer["forward_ns"], layer["backward_ns"]) == (6 * MS, 9 * MS)
+    assert (compiled["compile_ns"], compiled["total_ns"]) == (50 * MS, 300 * US)
+    assert rows["/job/train.py:33"]["total_ns"] == result["backward_ns"] == 9600 * US
+    assert rows["/job/train.py:33"]["forward_ns"] is None
+    text = run_tracer("report", tmp_path).stdout
+    assert "forward 6.00 ms, backward 9.00 ms" in text
+    assert "600 µs of it has no known forward line" in " ".join(text.split())
+
+
+def test_a_module_includes_those_inside_it(tmp_path):
+    result = report(detailed(tmp_path, traced_ns=9 * MS), by="module")
+    figures = ("module", "module_class", "calls", "estimated_calls", "self_ns", "backward_ns")
+    assert [tuple(row[name] for name in figures) for row in result["rows"]] == [
+        ("", "Net", 3, 30, None, 9 * MS),
+        ("fc", "Linear", 3, 30, 6 * MS, 9 * MS),
+    ]
+    assert result["unlinked_backward_ns"] == 600 * US
+    assert "fc (Linear)" in run_tracer("report", tmp_path, "--by", "module").stdout
+
+
+def test_samples_rank_modules(tmp_path):
+    builder = start(tmp_path)
+    frame = ("/job/model.py", 1, "forward", "")
+    for path, samples in (("a", 20), ("b", 60)):
+        builder.samples(samples, builder.stack(frame, modules=[("", "Net"), (path, "Block")]))
+    rows = report(builder.finish(), by="module")["rows"]
+    assert [(row["module"], row["share"]) for row in rows] == [("", 1), ("b", 0.75), ("a", 0.25)]
+
+
+def test_errors_are_folded_listed_and_never_scaled(tmp_path, capsys):
+    detailed(tmp_path, traced_ns=9 * MS)
+    (row,) = report(tmp_path)["errors"]["rows"]
+    assert (row["count"], row["message"]) == (2, SHAPE_ERROR["message"])
+    assert operators(tmp_path)["c10::Error"]["estimated_calls"] is None
+    print_summary(tmp_path)
+    for text in (capsys.readouterr().out, run_tracer("report", tmp_path).stdout):
+        listed = text.partition("Native errors")[2]
+        assert SHAPE_ERROR["message"] in listed
+        assert "LinearAlgebra.cpp:204 in meta" in listed and "/job/train.py:36" in listed
+
+
+def test_hostile_errors_are_shown_but_not_obeyed(tmp_path):
+    text = run_tracer("report", hostile_details(tmp_path)).stdout
+    assert "onerror" in text.partition("Native errors")[2]
+    assert all(line == printable(line) for line in text.split("\n"))

@@ -7,7 +7,12 @@ from tracer.store.reader import Reader
 
 HAS_DURATION = "status IN ('ok', 'raised')"
 # These probes stay in between windows, so what was seen is all there was.
-ALWAYS_TRACED = ("gc", "import")
+ALWAYS_TRACED = ("gc", "import", "error")
+# What a line spends its time in. Compiling is counted apart.
+LINE_CALL_KINDS = ("op", "native", "kernel", "backward")
+# Goes with the parameters from `scales_of`.
+SCALES = """SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::BIGINT[]) AS pid,
+                   unnest($scales::DOUBLE[]) AS scale"""
 # Percentiles come from a histogram, to bound memory. Its buckets are 0.5% wide.
 _BUCKETS_PER_E_FOLD = 200
 
@@ -25,14 +30,11 @@ def measure_calls(reader: Reader, summary: Summary, spans: str) -> dict[Any, Cal
                        AS bucket,
                    count(*) AS spans, sum(end_ns - start_ns) AS total_ns, sum(self_ns) AS self_ns
             FROM ({spans}) GROUP BY ALL
-        ), scales AS (
-            SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::BIGINT[]) AS pid,
-                   unnest($scales::DOUBLE[]) AS scale
         ), ranked AS (
             SELECT *, is_call AND {HAS_DURATION} AS timed,
                    sum(spans) FILTER (timed) OVER (PARTITION BY key ORDER BY bucket)
                        / sum(spans) FILTER (timed) OVER (PARTITION BY key) AS reached
-            FROM histogram LEFT JOIN scales USING (recording, pid)
+            FROM histogram LEFT JOIN ({SCALES}) USING (recording, pid)
         )
         SELECT key,
                coalesce(sum(spans) FILTER (is_call), 0),
@@ -47,12 +49,12 @@ def measure_calls(reader: Reader, summary: Summary, spans: str) -> dict[Any, Cal
                coalesce(sum(spans) FILTER (is_call AND status = 'open'), 0)
         FROM ranked GROUP BY key
         """,
-        **_scales(summary),
+        **scales_of(summary),
     )
     return {key: Calls(*figures) for key, *figures in rows}
 
 
-def _scales(summary: Summary) -> dict[str, list[Any]]:
+def scales_of(summary: Summary) -> dict[str, list[Any]]:
     scales = {(p.recording, p.pid): p.call_scale for p in summary.processes}
     return {
         "recordings": [recording for recording, _ in scales],

@@ -16,13 +16,14 @@ def span_details(reader: Reader, span_id: int) -> SpanDetails | None:
     """From the reader's first recording."""
     plain = ("id", "parent", "link", "host", "pid", "tid", "rank", "kind", "name", "status")
     found = reader.rows(
-        f"""SELECT self_ns, start_ns, end_ns, attrs, stack_id, {", ".join(plain)}
+        f"""SELECT self_ns, start_ns, end_ns, attrs, stack_id, link_stack_id,
+                   {", ".join(plain)}
             FROM spans WHERE recording = 0 AND id = $id LIMIT 1""",
         id=span_id,
     )
     if not found:
         return None
-    self_ns, start_ns, end_ns, attrs, stack_id, *values = found[0]
+    self_ns, start_ns, end_ns, attrs, stack_id, link_stack_id, *values = found[0]
     return SpanDetails(
         **dict(zip(plain, values, strict=True)),
         self_ns=self_ns,
@@ -30,4 +31,5 @@ def span_details(reader: Reader, span_id: int) -> SpanDetails | None:
         end_ns=str(end_ns),
         attrs=parse_attrs(attrs),
         stack=stack_details(reader, stack_id),
+        link_stack=None if link_stack_id is None else stack_details(reader, link_stack_id),
     )

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tracer.analysis.calls import HAS_DURATION, measure_calls
+from tracer.analysis.calls import HAS_DURATION, LINE_CALL_KINDS, measure_calls
 from tracer.analysis.results import Calls, IdleLine, LineReport, LineRow, OperatorShare, Summary
 from tracer.analysis.summary import summarize
 from tracer.store.frames import place
 from tracer.store.reader import Reader
 
-_ENOUGH_SAMPLES = 50
+ENOUGH_SAMPLES = 50
 _IDLE_SHARE = 0.98  # of its time blocked, from which a helper thread counts as idle
 _TOP_OPERATORS = 3
 _IDLE_LINES = 3
@@ -17,7 +17,7 @@ _NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
 _KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
 _CALLS = f"""
     SELECT spans.*, {_KEY} AS key, first_on_stack AS is_call
-    FROM spans LEFT JOIN sites USING (recording, stack_id) WHERE kind IN ('op', 'native')
+    FROM spans LEFT JOIN sites USING (recording, stack_id) WHERE kind IN {LINE_CALL_KINDS}
 """
 
 
@@ -39,11 +39,17 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     _number_lines(reader)
     sampled = _sample_lines(reader, summary)
     calls = measure_calls(reader, summary, _CALLS) if read_spans else {}
+    backward_ns = _time_by_line(reader, "backward", "link_stack_id") if read_spans else {}
+    compile_ns = _time_by_line(reader, "compile", "stack_id") if read_spans else {}
+    unlinked_ns = backward_ns.pop(_NO_LINE, 0) + backward_ns.pop(_UNREADABLE, 0)
 
     samples = sum(line.samples for line in sampled.values())
-    by_samples = samples >= _ENOUGH_SAMPLES or not calls
+    by_samples = samples >= ENOUGH_SAMPLES or not calls
     sampled_ns = {key: line.time_ns for key, line in sampled.items() if line.states_ns}
     span_ns = {key: figures.total_ns or 0 for key, figures in calls.items()}
+    for key in {*backward_ns, *compile_ns}:
+        # Operators that run while it compiles are in both times.
+        span_ns[key] = max(span_ns.get(key, 0), compile_ns.get(key, 0))
     first, second = (sampled_ns, span_ns) if by_samples else (span_ns, sampled_ns)
     keys = sorted({*first, *second}, key=lambda k: (-first.get(k, 0), -second.get(k, 0), k))
     shown = keys[:limit]
@@ -60,6 +66,8 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
         # Samples without a Python frame belong to no line, so they give that row no share.
         if whole_ns and (key != _NO_LINE or not by_samples):
             row.share = first.get(key, 0) / whole_ns
+        row.backward_ns, row.compile_ns = backward_ns.get(key), compile_ns.get(key)
+        row.forward_ns = None if row.backward_ns is None else row.total_ns
         row.sampled_ns = sampled[key].time_ns
         row.states_ns = sampled[key].states_ns
         row.operators = operators.get(key, [])
@@ -74,7 +82,20 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
             )
             for k in idle
         ],
+        backward_ns=sum(backward_ns.values()) + unlinked_ns,
+        unlinked_backward_ns=unlinked_ns,
     )
+
+
+def _time_by_line(reader: Reader, kind: str, stack_column: str) -> dict[int, int]:
+    rows = reader.rows(
+        f"""SELECT {_KEY}, sum(ns)
+            FROM (SELECT recording, {stack_column} AS stack_id, sum(end_ns - start_ns) AS ns
+                  FROM spans WHERE kind = $kind AND {HAS_DURATION} GROUP BY ALL)
+            LEFT JOIN sites USING (recording, stack_id) GROUP BY ALL""",
+        kind=kind,
+    )
+    return dict(rows)
 
 
 def _number_lines(reader: Reader) -> None:

@@ -79,6 +79,10 @@ class Branch:
         self._routes: Counter[Route] = Counter()
         self._frames: list[Frame] | None = None
 
+    @property
+    def kind(self) -> str:
+        return self._node.kind
+
     def child(self, kind: str, name: str, detail: str | None = None, key: Hashable = 0) -> "Branch":
         identity = kind, name, detail, key
         if identity not in self._children:

@@ -104,3 +104,4 @@ class SpanDetails:
     end_ns: str
     attrs: dict[str, Any]
     stack: StackDetails
+    link_stack: StackDetails | None  # of what caused it, even if that has no span

@@ -2,21 +2,36 @@
 
 from collections.abc import Callable
 
+from tracer.analysis.failures import count_errors, list_errors
 from tracer.analysis.lines import report_lines
+from tracer.analysis.modules import report_modules
 from tracer.analysis.operators import report_operator_totals, report_operators
-from tracer.analysis.results import LineReport, OperatorReport, Report
+from tracer.analysis.results import Errors, LineReport, OperatorReport, Report
 from tracer.analysis.threads import report_threads
 from tracer.store.reader import Reader
 
 # Up to these sizes, reading the spans takes a few tenths of a second.
 _QUICK_SPANS = 200_000
 _QUICK_STACKS = 10_000
+_NOT_IN_SUMMARY = ("import", "python", "error")
 
 REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "line": report_lines,
     "op": report_operators,
+    "module": report_modules,
     "thread": report_threads,
 }
+
+
+def make_report(reader: Reader, by: str, limit: int | None) -> Report:
+    report = REPORTS[by](reader, limit)
+    report.errors = list_errors(reader, limit)
+    return report
+
+
+def quick_errors(reader: Reader, limit: int) -> Errors:
+    counted = count_errors(reader)
+    return list_errors(reader, limit) if counted.count and _is_small(reader) else counted
 
 
 def quick_lines(reader: Reader, limit: int) -> LineReport:
@@ -24,9 +39,10 @@ def quick_lines(reader: Reader, limit: int) -> LineReport:
 
 
 def quick_operators(reader: Reader, limit: int) -> OperatorReport:
-    """Without imports and Python calls, which enclose the operators and would fill the list."""
+    """Without imports and Python calls, which enclose the operators and would fill the list,
+    and without errors, which have a list of their own."""
     report = (report_operators if _is_small(reader) else report_operator_totals)(reader, None)
-    rows = [row for row in report.rows if row.kind not in ("import", "python")] or report.rows
+    rows = [row for row in report.rows if row.kind not in _NOT_IN_SUMMARY] or report.rows
     shown = rows[:limit]
     return OperatorReport(report.summary, shown, len(report.rows) - len(shown))
 

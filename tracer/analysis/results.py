@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from tracer.analysis.attributes import NativeFunction
+from tracer.analysis.nodes import Node
+
 STATES = ("running", "gil", "runnable", "blocked")
 
 
@@ -76,6 +79,9 @@ class LineRow(Calls):
     function: str | None = None
     source: str | None = None
     share: float | None = None  # of what the report is ranked by
+    forward_ns: int | None = None  # the total, for a line that is known to have a backward
+    backward_ns: int | None = None  # also in the total of the line that called `backward`
+    compile_ns: int | None = None
     sampled_ns: int = 0
     states_ns: dict[str, int] = field(default_factory=dict)
     operators: list[OperatorShare] = field(default_factory=list)
@@ -112,13 +118,59 @@ class ThreadRow:
 
 
 @dataclass
+class ModuleRow:
+    module: str | None  # its path; empty for the outermost, null if it could not be read
+    module_class: str | None
+    model: str | None  # the class of the outermost module around it
+    calls: int  # of the outermost operators inside it
+    estimated_calls: int | None
+    forward_ns: int | None
+    self_ns: int | None  # the forward time outside the modules that it holds
+    backward_ns: int | None
+    sampled_ns: int
+    share: float | None = None  # of what the report is ranked by, among all modules
+
+
+@dataclass
+class ErrorRow:
+    name: str
+    message: str | None
+    count: int
+    native_place: str | None
+    native_function: str | None
+    native_frames: tuple[NativeFunction, ...]  # innermost first
+    place: str | None
+    source: str | None
+
+
+@dataclass
+class Errors:
+    count: int = 0
+    rows: list[ErrorRow] = field(default_factory=list)
+
+
+@dataclass
 class LineReport:
     summary: Summary
     rows: list[LineRow]
     rows_left_out: int
     ranked_by: str  # `samples` or `spans`
     idle: list[IdleLine]
+    backward_ns: int
+    unlinked_backward_ns: int  # the part whose forward line is not known
+    errors: Errors = field(default_factory=Errors)
     by: str = "line"
+
+
+@dataclass
+class ModuleReport:
+    summary: Summary
+    rows: list[ModuleRow]
+    rows_left_out: int
+    ranked_by: str
+    unlinked_backward_ns: int
+    errors: Errors = field(default_factory=Errors)
+    by: str = "module"
 
 
 @dataclass
@@ -126,6 +178,7 @@ class OperatorReport:
     summary: Summary
     rows: list[OperatorRow]
     rows_left_out: int
+    errors: Errors = field(default_factory=Errors)
     by: str = "op"
 
 
@@ -134,7 +187,45 @@ class ThreadReport:
     summary: Summary
     rows: list[ThreadRow]
     rows_left_out: int
+    errors: Errors = field(default_factory=Errors)
     by: str = "thread"
 
 
-Report = LineReport | OperatorReport | ThreadReport
+Report = LineReport | OperatorReport | ModuleReport | ThreadReport
+
+
+@dataclass
+class TreeReport:
+    summary: Summary
+    tree: list[Node]
+    branches_left_out: int
+    spans_left_out: int
+    verbosity: int
+
+
+@dataclass
+class Breakpoint:
+    command: str
+    symbol: str
+    what: str
+
+
+@dataclass
+class NearbyLine:
+    place: str
+    source: str | None
+    calls: int
+
+
+@dataclass
+class Explanation:
+    summary: Summary
+    place: str
+    source: str | None
+    detail: str  # `ops` or `all`, as recorded
+    tree: Node
+    backward: Node | None
+    spans_left_out: int
+    operator: str | None  # the one that does most of the work
+    breakpoints: list[Breakpoint]
+    nearest: list[NearbyLine]  # only for a line that ran nothing

@@ -1,8 +1,9 @@
 """Spans at a chosen resolution, without reading every span for every view.
 
 A cell is one span, or several of one thread and depth that start in the same time bucket and are
-each shorter than it. Cells merge into coarser cells. Each segment is reduced to cells once, and
-is read again only for views so close that they overlap few segments.
+each shorter than it. Errors, which have no length, merge only with errors. Cells merge into coarser
+cells. Each segment is reduced to cells once, and is read again only for views so close that they
+overlap few segments.
 """
 
 import itertools
@@ -37,7 +38,7 @@ def coarser(cells: str, resolution_ns: int) -> str:
                arg_max(name, longest_ns) AS name
         FROM ({cells}) AS fine
         GROUP BY recording, pid, tid, depth, fine.start_ns >> {resolution_ns.bit_length() - 1},
-                 fine.longest_ns >= {resolution_ns}
+                 fine.longest_ns >= {resolution_ns}, fine.kind = 'error'
     """
 
 

@@ -71,9 +71,7 @@ class TreeBuilder:
 
     def finish(self, limit: int | None) -> Node:
         root = self._root.finish(limit, self._places)
-        for node in root.walk():
-            if node.kind == "line":
-                del node.stack[:1]  # that is its name
+        _say_places_once(root, [])
         return root
 
     def _add(self, above: Branch, folded: Folded, context: _Context, nested: bool = False) -> None:
@@ -136,6 +134,16 @@ class TreeBuilder:
     def _places(self, frames: list[Frame]) -> list[str]:
         shown = shown_frames(frames, self._verbosity)[: self._verbosity.max_py_stack_depth]
         return [place(frame.file, frame.line) for frame in shown]
+
+
+def _say_places_once(node: Node, above: list[str]) -> None:
+    stack = node.stack
+    if node.kind == "line":
+        node.stack = stack[1:]  # the first is its name
+    elif node.kind in ("stage", "module") and stack == above:
+        node.stack = []
+    for child in node.children:
+        _say_places_once(child, stack or above)
 
 
 def _stage_begun_by(folded: Folded) -> str | None:

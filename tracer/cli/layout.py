@@ -13,6 +13,10 @@ from rich.cells import cell_len, set_cell_size
 from tracer.text import printable
 
 MISSING = "-"
+ESTIMATES_NOTE = (
+    "Calls and their times are as observed while probes were in. "
+    "Est. calls is an estimate for the whole time."
+)
 _GUTTER = "  "
 _PROSE_WIDTH = 100
 

@@ -8,7 +8,7 @@ import click
 from tracer.text import printable
 
 
-def _each_once(_: click.Context, __: click.Parameter, paths: tuple[Path, ...]) -> list[Path]:
+def each_once(_: click.Context, __: click.Parameter, paths: tuple[Path, ...]) -> list[Path]:
     return list({path.resolve(): path for path in paths}.values())
 
 
@@ -18,7 +18,7 @@ recordings_argument = click.argument(
     nargs=-1,
     required=True,
     type=click.Path(path_type=Path, readable=False),
-    callback=_each_once,
+    callback=each_once,
 )
 
 

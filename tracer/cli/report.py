@@ -2,14 +2,18 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
-from tracer.analysis.reports import REPORTS, quick_lines, quick_operators
-from tracer.analysis.results import Report
+from tracer.analysis.call_tree import report_tree
+from tracer.analysis.reports import REPORTS, make_report, quick_errors, quick_lines, quick_operators
+from tracer.analysis.results import Report, TreeReport
 from tracer.cli.layout import output_width, show
 from tracer.cli.reading import recordings_argument, warn
+from tracer.cli.report_errors import render_errors
 from tracer.cli.report_text import (
     explain_estimates,
     render,
@@ -17,38 +21,59 @@ from tracer.cli.report_text import (
     render_idle,
     render_lines,
     render_operators,
+    render_tree,
 )
+from tracer.cli.verbosity import Verbosity, verbosity_from, verbosity_options
 from tracer.store.database import Database
 from tracer.store.reader import Reader, read
 from tracer.text import printable
 
 _TABLE_ROWS = 20
+_TREE_BRANCHES = 50
 _SUMMARY_ROWS = 8
+_SUMMARY_ERRORS = 3
 
 
 @click.command("report")
 @recordings_argument
-@click.option("--by", type=click.Choice(list(REPORTS)), default="line", show_default=True)
+@click.option("--by", type=click.Choice(list(REPORTS)), help="The table.  [default: line]")
+@verbosity_options
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help=f"Rows to show; 0 for all.  [default: {_TABLE_ROWS}; all with --json]",
+    help="Rows, or branches under each node; 0 for all.  "
+    f"[default: {_TABLE_ROWS} rows, {_TREE_BRANCHES} branches; all with --json]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
-def command(recordings: list[Path], by: str, limit: int | None, as_json: bool) -> None:
-    """Show where the time went, by source line, operator or thread."""
-    rows = _TABLE_ROWS if limit is None and not as_json else limit or None
+def command(
+    recordings: list[Path], by: str | None, limit: int | None, as_json: bool, **given: Any
+) -> None:
+    """Show where the time went: by line, operator, module or thread, or as a call tree."""
+    verbosity = verbosity_from(given)
+    is_tree = given["verbosity"] is not None
+    if by and is_tree:
+        raise click.UsageError("Give either --by, for a table, or -v, for the call tree.")
+    if by is None and replace(verbosity, ranks=None) != Verbosity():
+        is_tree = True  # only the tree has Python stacks
+    usual = _TREE_BRANCHES if is_tree else _TABLE_ROWS
+    most = usual if limit is None and not as_json else limit or None
 
-    def query(reader: Reader) -> Report:
+    def query(reader: Reader) -> Report | TreeReport:
         reader.leave_out_damaged()
-        return REPORTS[by](reader, rows)
+        if verbosity.ranks is not None:
+            reader.keep_ranks(verbosity.ranks)
+        if is_tree:
+            return report_tree(reader, verbosity, most)
+        return make_report(reader, by or "line", most)
 
     with Database() as database:
         report = read(recordings, database, query)
     warn(report.summary.warnings)
     if as_json:
         click.echo(json.dumps(report, default=vars, indent=2))
+    elif isinstance(report, TreeReport):
+        show(render_tree(report, output_width()))
     else:
         show(render(report, output_width()))
 
@@ -56,10 +81,14 @@ def command(recordings: list[Path], by: str, limit: int | None, as_json: bool) -
 def print_summary(path: Path) -> None:
     """Takes well under a second, however many spans there are."""
     with Database(memory_mb=80, threads=2) as database:
-        lines, operators = read(
+        lines, operators, errors = read(
             [path],
             database,
-            lambda r: (quick_lines(r, _SUMMARY_ROWS), quick_operators(r, _SUMMARY_ROWS)),
+            lambda r: (
+                quick_lines(r, _SUMMARY_ROWS),
+                quick_operators(r, _SUMMARY_ROWS),
+                quick_errors(r, _SUMMARY_ERRORS),
+            ),
         )
     warn(lines.summary.warnings)
     width = output_width()
@@ -73,8 +102,11 @@ def print_summary(path: Path) -> None:
             "",
             *render_operators(operators, width),
             *explain_estimates([*lines.rows, *operators.rows], width),
+            *render_errors(errors, width),
             "",
             f"More:     tracer report {argument} --by {'|'.join(REPORTS)}",
+            f"Tree:     tracer report {argument} -v 2",
+            f"A line:   tracer explain {argument} FILE:LINE",
             f"Timeline: tracer serve {argument}",
         ]
     )

@@ -10,13 +10,17 @@ from tracer.analysis.results import (
     Calls,
     LineReport,
     LineRow,
+    ModuleReport,
+    ModuleRow,
     OperatorReport,
     Report,
     Summary,
     ThreadReport,
     ThreadRow,
+    TreeReport,
 )
 from tracer.cli.layout import (
+    ESTIMATES_NOTE,
     MISSING,
     Column,
     bold,
@@ -34,6 +38,8 @@ from tracer.cli.layout import (
     room_after,
     table,
 )
+from tracer.cli.report_errors import render_errors
+from tracer.cli.tree_text import TreeText, explain_tree
 
 _LISTED_PROCESSES = 8
 _ROOM_FOR_SOURCE = 56
@@ -48,11 +54,22 @@ def render(report: Report, width: int | None) -> list[str]:
             after = render_idle(report, width) + explain_estimates(report.rows, width)
         case OperatorReport():
             body, after = render_operators(report, width), explain_estimates(report.rows, width)
+        case ModuleReport():
+            body, after = _render_modules(report, width), explain_estimates(report.rows, width)
         case ThreadReport():
             body, after = _render_threads(report, width), []
     if report.rows_left_out:
         body.append(dim(f"{report.rows_left_out:,} more; --limit 0 shows all."))
-    return [*render_head(report.summary, width), "", *body, *after]
+    errors = render_errors(report.errors, width)
+    return [*render_head(report.summary, width), "", *body, *after, *errors]
+
+
+def render_tree(report: TreeReport, width: int | None) -> list[str]:
+    body = TreeText(width).table(report.tree) if report.tree else ["No calls were recorded."]
+    if report.branches_left_out:
+        body.append(dim(f"{report.branches_left_out:,} more; --limit 0 shows all."))
+    notes = explain_tree(report.tree, report.spans_left_out, width)
+    return [*render_head(report.summary, width), "", *body, *notes]
 
 
 def render_head(summary: Summary, width: int | None) -> list[str]:
@@ -114,7 +131,45 @@ def render_lines(report: LineReport, width: int | None) -> list[str]:
         body = _lines_side_by_side(rows, [share, *figures], room)
     else:
         body = _lines_stacked(rows, share, figures, width)
-    return [bold(f"Hottest lines, by {basis}"), *body, *_explain_marks(rows, width)]
+    notes = _explain_marks(rows, width)
+    if report.backward_ns:
+        note = "Backward time is shown at the forward line that caused it, too."
+        notes += map(dim, paragraph(note + _unlinked(report.unlinked_backward_ns), width))
+    return [bold(f"Hottest lines, by {basis}"), *body, *notes]
+
+
+def _unlinked(time_ns: int) -> str:
+    return f" {duration(time_ns)} of it has no known forward line." if time_ns else ""
+
+
+def _render_modules(report: ModuleReport, width: int | None) -> list[str]:
+    rows = report.rows
+    if not rows:
+        return ["No module was seen at work."]
+    basis = "sampled forward time" if report.ranked_by == "samples" else "time in operators"
+    columns = filled(
+        Column("Share", [percent(row.share) for row in rows]),
+        Column("Op calls", [count(row.calls or None) for row in rows]),
+        Column("Est. calls", [estimate(row.estimated_calls) for row in rows]),
+        Column("Forward", [duration(row.forward_ns) for row in rows]),
+        Column("Self", [duration(row.self_ns) for row in rows]),
+        Column("Backward", [duration(row.backward_ns) for row in rows]),
+    )
+    several_models = len({row.model for row in rows if row.module != ""}) > 1
+    room = room_after(columns, width)
+    names = [fit(_module_title(row, several_models), room) for row in rows]
+    heading, cells = table([*columns, Column("Module", names, left=True)])
+    note = "A module includes those inside it."
+    if unlinked_ns := report.unlinked_backward_ns:
+        note += f" {duration(unlinked_ns)} of backward time has no known forward line."
+    return [bold(f"Modules, by {basis}"), heading, *cells, *map(dim, paragraph(note, width))]
+
+
+def _module_title(row: ModuleRow, with_model: bool) -> str:
+    if row.module == "":
+        return row.module_class or "?"
+    title = f"{row.module or '(path unreadable)'} ({row.module_class or '?'})"
+    return f"{title} in {row.model}" if with_model else title
 
 
 def _lines_side_by_side(rows: list[LineRow], columns: list[Column], room: int | None) -> list[str]:
@@ -123,8 +178,8 @@ def _lines_side_by_side(rows: list[LineRow], columns: list[Column], room: int | 
     lines = [heading]
     for row, text in zip(rows, cells, strict=True):
         lines.append(text)
-        if operators := _operators(row):
-            lines.append(" " * indent_after(columns) + dim(fit("  " + operators, room)))
+        for detail in filter(None, [_stages(row), _operators(row)]):
+            lines.append(" " * indent_after(columns) + dim(fit("  " + detail, room)))
     return lines
 
 
@@ -147,6 +202,8 @@ def _lines_stacked(
         lines.append(title)
         if figure.strip(f" {MISSING}"):
             lines.append(margin + figure.rstrip(f" {MISSING}"))
+        if stages := _stages(row):
+            lines.append(margin + dim(fit(stages, room)))
         details = ["" if states_fit else _states(row.states_ns), _operators(row)]
         if detail := "; ".join(filter(None, details)):
             lines.append(margin + dim(fit(detail, room)))
@@ -212,14 +269,10 @@ def _render_threads(report: ThreadReport, width: int | None) -> list[str]:
     return lines
 
 
-def explain_estimates(rows: Sequence[Calls], width: int | None) -> list[str]:
+def explain_estimates(rows: Sequence[Calls | ModuleRow], width: int | None) -> list[str]:
     if all(row.estimated_calls is None for row in rows):
         return []
-    note = (
-        "Calls and their times are as observed while probes were in. "
-        "Est. calls is an estimate for the whole time."
-    )
-    return ["", *map(dim, paragraph(note, width))]
+    return ["", *map(dim, paragraph(ESTIMATES_NOTE, width))]
 
 
 def _explain_marks(rows: Sequence[Calls], width: int | None) -> list[str]:
@@ -265,6 +318,11 @@ def _states(states_ns: dict[str, int]) -> str:
         for state, time_ns in states_ns.items()
         if time_ns >= 0.05 * whole_ns
     )
+
+
+def _stages(row: LineRow) -> str:
+    times = {"forward": row.forward_ns, "backward": row.backward_ns, "compile": row.compile_ns}
+    return ", ".join(f"{stage} {duration(ns)}" for stage, ns in times.items() if ns is not None)
 
 
 def _operators(row: LineRow) -> str:

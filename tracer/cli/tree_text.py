@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tracer.analysis.attributes import Arguments, NativeFunction, Route, Tensor
 from tracer.analysis.nodes import Node
 from tracer.cli.layout import (
+    ESTIMATES_NOTE,
     MISSING,
     Column,
     bold,
@@ -167,3 +168,17 @@ def _styled(line: TreeLine, row: str) -> str:
     if line.node is None:
         return dim(row)
     return bold(row) if line.node.kind in ("rank", "stage", "error") or not line.guide else row
+
+
+def explain_tree(nodes: Sequence[Node], spans_left_out: int, width: int | None) -> list[str]:
+    """What the reader needs to know of a tree's figures."""
+    every = [inner for node in nodes for inner in node.walk()]
+    notes = []
+    if any(node.estimated_calls for node in every):
+        notes.append(ESTIMATES_NOTE)
+    if any(node.children_left_out for node in every):
+        notes.append("--limit 0 shows every branch.")
+    if spans_left_out:
+        notes.append(f"There are too many paths: {spans_left_out:,} short spans are left out.")
+    lines = [dim(line) for note in notes for line in paragraph(note, width)]
+    return ["", *lines] if lines else []

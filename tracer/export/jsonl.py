@@ -23,6 +23,7 @@ _COLUMNS: dict[str, Spelling | None] = {
     "end_ns": None,
     "status": to_json,
     "stack_id": None,
+    "link_stack_id": None,
     "attrs": lambda text: to_json(parse_attrs(text)),
 }
 
@@ -32,23 +33,26 @@ def export_jsonl(reader: Reader) -> Iterator[str]:
     offsets = _id_offsets(reader)
 
     @functools.lru_cache(maxsize=4096)
-    def stack_fields(recording: int, stack_id: int | None) -> str:
+    def stack_fields(recording: int, stack_id: int | None, name: str = "stack") -> str:
         stack = stacks.find(recording, stack_id)
         frames = [{"file": f.file, "line": f.line, "function": f.function} for f in stack.frames]
-        doubt = f',"stack_doubt":{to_json(stack.doubt)}' if stack.doubt else ""
-        return f'"stack":{to_json(frames)}{doubt}'
+        doubt = f',"{name}_doubt":{to_json(stack.doubt)}' if stack.doubt else ""
+        return f'"{name}":{to_json(frames)}{doubt}'
 
     for recording, rows in span_rows(reader, _COLUMNS):
         offset = offsets[recording]
         for row in rows:
             id_, parent, link, host, pid, tid, rank = row[:7]
-            kind, name, start_ns, end_ns, status, stack_id, attrs = row[7:]
+            kind, name, start_ns, end_ns, status, stack_id, link_stack_id, attrs = row[7:]
+            fields = stack_fields(recording, stack_id)
+            if link_stack_id is not None:
+                fields += "," + stack_fields(recording, link_stack_id, "link_stack")
             yield (
                 f'{{"id":{id_ + offset},"parent":{"null" if parent is None else parent + offset},'
                 f'"link":{"null" if link is None else link + offset},'
                 f'"host":{host},"pid":{pid},"tid":{tid},"rank":{rank},"kind":{kind},'
                 f'"name":{name},"start_ns":{start_ns},"end_ns":{end_ns},"status":{status},'
-                f'{stack_fields(recording, stack_id)},"attrs":{attrs}}}\n'
+                f'{fields},"attrs":{attrs}}}\n'
             )
 
 

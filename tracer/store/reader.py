@@ -1,7 +1,7 @@
 """Queries over one or several recordings, live or finished."""
 
 import errno
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -28,6 +28,7 @@ _SQL_TYPES: dict[pa.DataType, str] = {
     pa.int32(): "INTEGER",
     pa.int64(): "BIGINT",
     pa.list_(pa.int64()): "BIGINT[]",
+    pa.list_(pa.string()): "VARCHAR[]",
 }
 
 
@@ -43,6 +44,7 @@ class Reader:
         self.recordings = [open_recording(path) for path in paths]
         self.segments: dict[str, list[SegmentFile]] = {table: [] for table in _READ_ORDER}
         self._unreadable: list[Path] = []
+        self._conditions: dict[str, str] = {}
         self._cursor = database.cursor()
         try:
             for table in _READ_ORDER:
@@ -72,7 +74,37 @@ class Reader:
     def until_ns(self) -> int:
         return max(recording.until_ns for recording in self.recordings)
 
+    def keep_ranks(self, ranks: Collection[int]) -> None:
+        """From now on, SQL, counts and the manifests' processes know only these ranks."""
+        processes = {
+            (index, process.pid): process.rank
+            for index, recording in enumerate(self.recordings)
+            for process in recording.manifest.processes
+        }
+        found = self.rows(
+            """SELECT DISTINCT recording, pid, rank FROM spans WHERE rank NOT NULL
+               UNION SELECT DISTINCT recording, pid, rank FROM samples WHERE rank NOT NULL"""
+        )
+        processes |= {(index, pid): rank for index, pid, rank in found if pid is not None}
+        kept = {key for key, rank in processes.items() if rank in ranks}
+        if not kept:
+            known = ", ".join(map(str, sorted({r for r in processes.values() if r is not None})))
+            raise TracerError(
+                f"No process has rank {' or '.join(map(str, sorted(ranks)))}.",
+                f"The ranks are {known}." if known else "None has a rank: leave out --ranks.",
+            )
+        for index, recording in enumerate(self.recordings):
+            manifest = recording.manifest
+            manifest.processes = [p for p in manifest.processes if (index, p.pid) in kept]
+        # By process, since gaps and threads carry no rank.
+        keys = ", ".join(f"{(index << 32) + pid:d}" for index, pid in kept)
+        condition = f"(recording::BIGINT << 32) + pid IN ({keys})"
+        self._conditions = dict.fromkeys(("spans", "samples", "threads"), condition)
+        self._has_views = False
+
     def count(self, table: str) -> int:
+        if table in self._conditions:
+            return int(self.rows(f"SELECT count(*) FROM {table}")[0][0])
         return sum(segment.footer.rows for segment in self.segments[table])
 
     def rows(self, sql: str, **parameters: object) -> list[Any]:
@@ -80,7 +112,9 @@ class Reader:
         if not self._has_views:
             for table, segments in self.segments.items():
                 self._cursor.execute(
-                    f"CREATE OR REPLACE TEMP VIEW {table} AS {scan(table, segments)}"
+                    f"""CREATE OR REPLACE TEMP VIEW {table} AS
+                        SELECT * FROM ({scan(table, segments)})
+                        WHERE {self._conditions.get(table, "true")}"""
                 )
             self._has_views = True
         try:

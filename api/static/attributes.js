@@ -1,0 +1,58 @@
+// A span's attributes in words. Any may be absent, and those not known here are shown as they are.
+
+import { element } from "./dom.js";
+
+const list = (value) => (Array.isArray(value) ? value : []);
+const joined = (separator, ...parts) => parts.filter(Boolean).join(separator);
+const placeOf = ({ file, line }) => file && `${file}:${line ?? "?"}`;
+
+// The title, the attributes that it covers, and the words for them.
+const FACTS = [
+  ["Message", ["message"], (a) => a.message],
+  ["Module", ["module", "module_class"], describeModule],
+  ["Overload", ["overload"], (a) => a.overload],
+  ["Tensors", ["shapes", "dtypes", "devices"], describeTensors],
+  ["Called by", ["caller", "caller_library"], (a) => joined(" in ", a.caller, a.caller_library)],
+  ["Dispatch", ["dispatch_keys"], (a) => list(a.dispatch_keys).join(" → ")],
+  ["Kernel", ["kernel", "kernel_library"], (a) => joined(" in ", a.kernel, a.kernel_library)],
+  ["Signature", ["signature"], (a) => a.signature],
+  ["Symbol", ["kernel_symbol", "symbol"], (a) => a.kernel_symbol ?? a.symbol],
+  ["Library", ["library"], (a) => a.library],
+  ["C++ place", ["file", "line", "function"], (a) => joined(" in ", placeOf(a), a.function)],
+];
+const COVERED = new Set(["native_frames", ...FACTS.flatMap(([, names]) => names)]);
+
+export function attributeFacts({ attrs }) {
+  const others = Object.entries(attrs).filter(([name]) => !COVERED.has(name));
+  return [...FACTS.map(([title, , describe]) => [title, describe(attrs)]), ...others]
+    .filter(([, value]) => value !== undefined && value !== null && value !== "")
+    .map(([title, value]) => [title, element("code", spell(value))]);
+}
+
+export const nativeFrames = ({ attrs }) =>
+  list(attrs.native_frames)
+    .filter(Boolean)
+    .map((frame) => ({
+      name: spell(frame.function ?? frame.symbol ?? "(no symbol)"),
+      library: frame.library && spell(frame.library),
+      place: placeOf(frame),
+    }));
+
+function describeModule({ module: path, module_class: type }) {
+  return path && type ? `${path} (${type})` : path || type;
+}
+
+function describeTensors({ shapes, dtypes, devices }) {
+  return list(shapes)
+    .map((shape, at) => {
+      const [dtype, device] = [list(dtypes)[at], list(devices)[at]];
+      if (shape === null && !dtype) return "None";
+      return joined(" on ", joined("", dtype, shape && spell(shape)), device !== "cpu" && device);
+    })
+    .join(", ");
+}
+
+function spell(value) {
+  if (Array.isArray(value)) return `[${value.map(spell).join(", ")}]`;
+  return typeof value === "string" ? value : JSON.stringify(value);
+}

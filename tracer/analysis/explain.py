@@ -1,0 +1,165 @@
+"""What one line runs, down to the native kernel."""
+
+import re
+from collections.abc import Iterator
+
+from tracer.analysis.attributes import text_of
+from tracer.analysis.nodes import TRANSPARENT_KINDS, Branch, Folded, Node
+from tracer.analysis.paths import fold_paths
+from tracer.analysis.places import WantedLine, listed
+from tracer.analysis.results import Breakpoint, Explanation, NearbyLine
+from tracer.analysis.summary import summarize
+from tracer.analysis.tree import line_branch, span_branch
+from tracer.errors import TracerError
+from tracer.store.frames import place
+from tracer.store.reader import Reader
+
+_NEAREST_LINES = 5
+_OPERATORS_TO_BREAK_IN = 2
+# Commands are pasted, so a symbol must not be able to say anything else to gdb.
+_HARMLESS_SYMBOL = re.compile(r"[A-Za-z_][\w:.]*", re.ASCII)
+_CALLS = f"kind NOT IN {(*TRANSPARENT_KINDS, 'gap')}"
+
+
+def explain_line(
+    reader: Reader, wanted: WantedLine, limit: int | None, between: tuple[int, int] | None = None
+) -> Explanation:
+    """`between` keeps to the calls that began in that stretch of Unix time."""
+    summary = summarize(reader)
+    file = _choose_file(reader, wanted)
+    here = file, wanted.line
+    _mark_stacks(reader, *here)
+    spans = " OR ".join(
+        f"(spans.recording, {column}) IN (SELECT (recording, stack_id) FROM on_line)"
+        for column in ("stack_id", "link_stack_id")
+    )
+    stretch = f" AND start_ns BETWEEN {between[0]:d} AND {between[1]:d}" if between else ""
+    forest = fold_paths(reader, summary, f"({spans}){stretch}", attrs=True)
+    ((source,),) = reader.rows(
+        "SELECT trim(max(source)) FROM frames WHERE file = $file AND line = $line",
+        file=file,
+        line=wanted.line,
+    )
+    itself, backward = Branch("line", place(*here), source), Branch("stage", "backward")
+    for folded in forest.roots:
+        if any((frame.file, frame.line) == here for frame in folded.stack.frames):
+            _add(itself.enclose(folded), folded, here)
+        else:  # it is here for its link, and the line that called `backward` is beside the point
+            _add(backward.enclose(folded), folded, _innermost(folded))
+    tree, backward_tree = (branch.finish(limit, lambda _: []) for branch in (itself, backward))
+    operators = _workers(tree)
+    return Explanation(
+        summary=summary,
+        place=tree.name,
+        source=source,
+        detail="all" if all(r.manifest.detail == "all" for r in reader.recordings) else "ops",
+        tree=tree,
+        backward=backward_tree if backward_tree.children else None,
+        spans_left_out=forest.spans_left_out,
+        operator=operators[0].name if operators else None,
+        breakpoints=_breakpoints(tree, operators),
+        nearest=[] if tree.children or backward_tree.children else _nearest(reader, *here),
+    )
+
+
+def _choose_file(reader: Reader, wanted: WantedLine) -> str:
+    files = reader.rows(
+        'SELECT file, bool_or("user") FROM frames WHERE file NOT NULL GROUP BY file ORDER BY file'
+    )
+    if chosen := wanted.choose(file for file, _ in files):
+        return chosen
+    own = [file for file, is_own in files if is_own]
+    raise TracerError(
+        f"No line of {wanted.file} was seen to run.",
+        f"Your files that were: {listed(own)}." if own else "Trace while that code runs.",
+    )
+
+
+def _mark_stacks(reader: Reader, file: str, line: int) -> None:
+    reader.rows(
+        """CREATE OR REPLACE TEMP TABLE on_line AS
+           SELECT DISTINCT recording, stack_id
+           FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)
+           JOIN frames USING (recording, frame_id) WHERE file = $file AND line = $line""",
+        file=file,
+        line=line,
+    )
+
+
+def _innermost(folded: Folded) -> tuple[str, int | None] | None:
+    return next(((frame.file, frame.line) for frame in folded.stack.frames), None)
+
+
+def _add(above: Branch, folded: Folded, shown: tuple[str, int | None] | None) -> None:
+    """Under the Python line that made the call, unless that is the one `shown` above."""
+    if folded.kind not in ("range", "error") and _innermost(folded) not in (None, shown):
+        above = line_branch(above, folded.stack.frames[0]).enclose(folded)
+        shown = _innermost(folded)
+    binding = text_of(folded.attrs, "caller")
+    if binding and above.kind == "line":
+        library = text_of(folded.attrs, "caller_library")
+        above = above.child("binding", binding, library).enclose(folded)
+    branch = span_branch(above, folded).count(folded).describe(folded)
+    for child in folded.children if folded.kind != "compile" else []:
+        _add(branch, child, shown)
+
+
+def _workers(tree: Node) -> list[Node]:
+    """The operators that do the work, as opposed to passing it on; the busiest first."""
+    operators = [node for node in tree.walk() if node.kind == "op"]
+    computing = [node for node in operators if any(route.native_frames for route in node.routes)]
+    leaves = [node for node in operators if all(child.kind != "op" for child in node.children)]
+    has_routes = any(route.kernel for node in operators for route in node.routes)
+    ranked = computing or (operators if has_routes else leaves)
+    by_name: dict[str, Node] = {}
+    for node in sorted(ranked, key=lambda node: -(node.self_ns or 0)):
+        by_name.setdefault(node.name, node)
+    return list(by_name.values())[:_OPERATORS_TO_BREAK_IN]
+
+
+def _breakpoints(tree: Node, workers: list[Node]) -> list[Breakpoint]:
+    found: dict[str, Breakpoint] = {}
+    for symbol, what in _symbols(tree, workers):
+        if symbol and _HARMLESS_SYMBOL.fullmatch(symbol):
+            found.setdefault(symbol, Breakpoint(f"break {symbol}", symbol, what))
+    return list(found.values())
+
+
+def _symbols(tree: Node, workers: list[Node]) -> Iterator[tuple[str | None, str]]:
+    for worker in workers:
+        outermost = next(n for n in tree.walk() if n.kind == "op" and _holds(n, worker))
+        for node in (outermost, worker):
+            yield node.routes[0].symbol, node.name
+        route = next((route for route in worker.routes if route.native_frames), worker.routes[0])
+        if route.kernel:
+            yield route.kernel.symbol, f"{route.kernel.function or 'a function'}, its kernel"
+        for frame in route.native_frames[:1]:
+            yield frame.symbol, f"{frame.function or 'a function'}, the deepest function seen"
+    natives = [node for node in tree.walk() if node.kind == "native"]
+    for node in sorted(natives, key=lambda node: -(node.total_ns or 0))[:_OPERATORS_TO_BREAK_IN]:
+        yield node.routes[0].symbol, node.name
+
+
+def _holds(outer: Node, inner: Node) -> bool:
+    return any(node is inner for node in outer.walk())
+
+
+def _nearest(reader: Reader, file: str, line: int) -> list[NearbyLine]:
+    rows = reader.rows(
+        f"""
+        WITH calls AS (
+            SELECT recording, stack_id, count(*) AS calls
+            FROM spans WHERE first_on_stack AND {_CALLS} GROUP BY ALL
+        ), lines AS (
+            SELECT recording, stack_id, line, max(source) AS source
+            FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)
+            JOIN frames USING (recording, frame_id) WHERE file = $file AND line <> $line
+            GROUP BY ALL
+        )
+        SELECT line, trim(max(source)), sum(calls) FROM lines JOIN calls USING (recording, stack_id)
+        GROUP BY line ORDER BY abs(line::BIGINT - $line), line LIMIT {_NEAREST_LINES}
+        """,
+        file=file,
+        line=line,
+    )
+    return [NearbyLine(place(file, number), *rest) for number, *rest in sorted(rows)]
