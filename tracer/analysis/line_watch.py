@@ -34,6 +34,7 @@ class LineWatch:
         self._wanted = wanted
         self._frames: set[int] = set()
         self._stacks: set[int] = set()
+        self._doubtful: set[int] = set()  # these may be on the line or not
         self._threads: dict[int, _Thread] = {}
         self._events: list[tuple[int, int, int, str | None]] = []
         self._since_ns: int | None = None
@@ -61,8 +62,11 @@ class LineWatch:
                 if row["line"] == self._wanted.line and self._wanted.is_in(row["file"])
             )
         elif table == "stacks":
-            stacks = zip(*(column_values(batch, n) for n in ("stack_id", "frame_ids")), strict=True)
-            self._stacks.update(key for key, frames in stacks if self._frames & set(frames or ()))
+            for stack in batch.to_pylist():
+                if not self._frames.isdisjoint(stack["frame_ids"] or ()):
+                    self._stacks.add(stack["stack_id"])
+                elif stack["doubt"]:
+                    self._doubtful.add(stack["stack_id"])
         elif table in _TIMES and self._since_ns is not None:
             self._take(table, batch, self._since_ns)
 
@@ -104,6 +108,8 @@ class LineWatch:
             self._first_backward_after_ns = time_ns
 
     def _step(self, time_ns: int, tid: int, stack_id: int, name: str | None) -> None:
+        if stack_id in self._doubtful:
+            return
         thread = self._threads.get(tid) or self._threads.setdefault(tid, _Thread())
         if name is None or stack_id not in self._stacks:
             if thread.is_on_line and thread.elsewhere_ns is not None:

@@ -9,7 +9,11 @@ from tracer.analysis.verbosity import MODULES, OPERATORS, SYMBOLS, Verbosity
 from tracer.store.frames import Frame, Module, Stack, place
 
 # For calls whose enclosing span is missing, or has not ended yet.
-_STAGE_FOLDERS = {"/torch/optim/": "optimizer", "/torch/_dynamo/convert_frame.py": "compile"}
+_STAGE_PATHS = {
+    "/torch/autograd/__init__.py": "backward",
+    "/torch/optim/": "optimizer",
+    "/torch/_dynamo/convert_frame.py": "compile",
+}
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,7 @@ def _stage_begun_by(folded: Folded) -> str | None:
 
 def _stage_around(folded: Folded) -> str:
     for frame in folded.stack.frames:
-        for folder, stage in _STAGE_FOLDERS.items():
-            if folder in frame.file:
+        for path, stage in _STAGE_PATHS.items():
+            if path in frame.file:
                 return stage
     return "forward"

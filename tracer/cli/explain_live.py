@@ -16,6 +16,8 @@ from tracer.spec import Options
 from tracer.target.process import Process
 
 _MOST_DISK_BYTES = 10**9
+# Whoever reads the message may run the line at once; by then each thread was seen elsewhere.
+_FIRST_SAMPLES_S = 0.05
 
 
 @contextlib.contextmanager
@@ -55,6 +57,7 @@ def _watch(
 
         def begin() -> None:
             watch.begin(now_ns())
+            time.sleep(_FIRST_SAMPLES_S)
             tracing.console.say(
                 f"waiting up to {timeout_s:g} s for {wanted.file}:{wanted.line} to run; "
                 "meanwhile every call is traced and the job is slower (Ctrl-C stops)"
