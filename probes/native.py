@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from tracer.binary.debug_info import sources_of
 from tracer.binary.symbols import demangle, short_name
 from tracer.spec import Call, Context, Hook, Label, Place, Probe, UserProbe
 
@@ -24,8 +25,15 @@ def probes(context: Context) -> Iterator[Probe]:
                 f"No function of {context.name} matches {probe.glob} ({why or 'inlined?'}). "
                 f"List the names with: nm -C{'D' * bool(why)} --defined-only {context.elf.path}"
             )
+        sources = sources_of(context.elf, [function.address for function in functions])
         for function in functions:
-            attrs = {"library": context.name, "signature": demangle(function.name)}
+            attrs: dict[str, object] = {
+                "library": context.name,
+                "signature": demangle(function.name),
+                "symbol": function.name,
+            }
+            if source := sources.get(function.address):
+                attrs["file"], attrs["line"] = source
             yield Call(Label("native", short_name(function.name), attrs), [Place(function)])
 
 

@@ -8,13 +8,13 @@ from tracer.binary.symbols import Symbol
 from tracer.spec import (
     Call,
     Context,
-    Field,
     Hook,
     Interval,
     Label,
     Place,
     Probe,
     Reader,
+    Reading,
     Value,
     argument,
     marker_argument,
@@ -66,8 +66,8 @@ def _places(
 
 
 def _named(kind: str, begins: list[Place], ends: list[Place], rare: bool) -> Probe | None:
-    def describe(fields: Sequence[Field]) -> Label:
-        return Label(kind, fields[0].text())
+    def describe(reading: Reading) -> Label | None:
+        return Label(kind, name.text()) if (name := reading.fields[0]) else None
 
     if not begins or not ends:
         return None
@@ -87,8 +87,8 @@ def _function_calls(markers: Sequence[Marker]) -> Probe | None:
     return _named("python", begins, ends, rare=False)
 
 
-def _describe_collection(fields: Sequence[Field]) -> Label:
-    generation = fields[0].integer()
+def _describe_collection(reading: Reading) -> Label:
+    generation = reading.fields[0].integer() if reading.fields[0] else -1
     # An automatic collection of 3.13 picks its generation only after the call has begun.
     return Label("gc", "gc", {"generation": generation} if 0 <= generation <= 2 else {})
 

@@ -215,7 +215,7 @@ def _check_markers(python: Interpreter) -> Check:
         "limited",
         f"Markers are missing, so {'; '.join(losses[kind] for kind in missing)}. "
         "Call sites are not affected.",
-        "For all of them, run the job on Debian 12's Python 3.11.",
+        "A Python built --with-dtrace has them, as Debian's and Ubuntu's are.",
     )
 
 

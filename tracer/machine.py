@@ -11,6 +11,18 @@ SYS_BPF = 321
 
 _SAVED_REGISTERS = "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi - rip - - rsp"
 REGISTER_OFFSETS = {name: 8 * at for at, name in enumerate(_SAVED_REGISTERS.split())}
+DWARF_REGISTERS = (
+    "rax",
+    "rdx",
+    "rcx",
+    "rbx",
+    "rsi",
+    "rdi",
+    "rbp",
+    "rsp",
+    *(f"r{n}" for n in range(8, 16)),
+    "rip",
+)
 ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 
 # void loop(long count): push rbx; pop rbx; dec rdi; jnz loop; ret

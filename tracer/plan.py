@@ -8,15 +8,39 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import tracer.probes
+from tracer import machine
+from tracer.binary.code_facts import indirect_calls
 from tracer.binary.elf import BadElf, ElfFile, Marker
 from tracer.binary.sites import FunctionSites, Site, SiteKind, find_sites, instruction_site
 from tracer.binary.symbols import Symbol, short_name
 from tracer.errors import TracerError
-from tracer.spec import Call, Context, Hook, Interval, Place, Probe, Reader
+from tracer.spec import (
+    Annotation,
+    Call,
+    Context,
+    Hook,
+    IndirectCalls,
+    Interval,
+    Moment,
+    Origin,
+    Place,
+    Probe,
+    Reader,
+    Scope,
+    Step,
+    Tally,
+)
 
-Tier = Literal["calls", "rare", "code", "loader"]
+Tier = Literal["calls", "rare", "code", "loader", "tallies"]
 
 _HOOK_TIERS: dict[str, Tier] = {"catch": "calls", "free_code": "code", "load": "loader"}
+_ACTIONS: dict[type, str] = {
+    Call: "call",
+    Moment: "moment",
+    Annotation: "annotate",
+    Origin: "origin",
+    Tally: "tally",
+}
 _EXITS = {SiteKind.CUT: "cut", SiteKind.RETURN: "return", SiteKind.TAIL: "tail"}
 
 
@@ -33,6 +57,7 @@ class PlannedSite:
     probe: Probe | None = None
     reader: Reader = ()
     tail_calls: bool = False
+    within: Call | None = None
     exit: str = "none"
     leaves: Probe | None = None
     condition: int | None = None
@@ -52,12 +77,14 @@ class PlannedProbe:
 class FilePlan:
     probes: list[PlannedProbe] = field(default_factory=list)
     sites: dict[int, PlannedSite] = field(default_factory=dict)
+    scope: Scope | None = None
 
 
 @functools.cache
 def _specs() -> list[Callable[[Context], Iterator[Probe]]]:
     """The frameworks come first, so that their names win over those of `--probe`."""
     names = [module.name for module in pkgutil.iter_modules(tracer.probes.__path__)]
+    names = [name for name in names if not name.startswith("_")]
     names.sort(key=lambda name: name == "native")
     return [importlib.import_module(f"tracer.probes.{name}").probes for name in names]
 
@@ -73,6 +100,8 @@ def plan_file(context: Context, refuse: Callable[[TracerError], None]) -> FilePl
                 raise
             except TracerError as error:
                 refuse(error)
+        if context.options.choose:
+            probes = list(context.options.choose(context, probes))
         return _Planner(context.elf, probes).plan(context) if probes else FilePlan()
     except BadElf as error:
         context.note(f"{context.name} is not traced: {error.cause}")
@@ -80,11 +109,36 @@ def plan_file(context: Context, refuse: Callable[[TracerError], None]) -> FilePl
 
 
 def _places(probe: Probe) -> Sequence[Place]:
-    if isinstance(probe, Call):
-        return probe.copies
-    if isinstance(probe, Interval):
-        return [*probe.begins, *probe.ends]
-    return [Place(probe.function)]
+    match probe:
+        case Call():
+            return probe.copies
+        case Interval():
+            return [*probe.begins, *probe.ends]
+        case Hook() | Tally():
+            return [Place(probe.function)]
+        case Scope():
+            return []
+    return probe.places
+
+
+def _tier(probe: Probe) -> Tier:
+    match probe:
+        case Hook():
+            return _HOOK_TIERS[probe.meaning]
+        case Tally():
+            return "tallies"
+        case Moment() | Call(rare=True) | Interval(rare=True):
+            return "rare"
+    return "calls"
+
+
+def _action(probe: Probe, place: Place) -> str:
+    match probe:
+        case Hook():
+            return probe.meaning
+        case Interval():
+            return "end" if place in probe.ends else "begin"
+    return _ACTIONS[type(probe)]
 
 
 class _Planner:
@@ -92,20 +146,32 @@ class _Planner:
         self._elf = elf
         self._probes = probes
         self._plan = FilePlan()
-        places = (place.at for probe in probes for place in _places(probe))
+        self._planned: dict[Probe, PlannedProbe] = {}
+        places = [place.at for probe in probes for place in _places(probe)]
         functions = list({at.address: at for at in places if isinstance(at, Symbol)}.values())
         found = find_sites(elf, functions)
         self._functions = {f.address: sites for f, sites in zip(functions, found, strict=True)}
+        callers = [at.function for at in places if isinstance(at, IndirectCalls)]
+        self._calls = dict(zip(callers, indirect_calls(elf, callers), strict=True))
 
     def plan(self, context: Context) -> FilePlan:
         refused = []
         for probe in self._probes:
-            located = [(place, self._locate(place.at)) for place in _places(probe)]
-            unsound = [place.at.name for place, sites in located if sites is None]
+            if isinstance(probe, Scope):
+                self._plan.scope = probe
+                continue
+            located, unsound = [], []
+            for place in _places(probe):
+                if isinstance(place.at, IndirectCalls):
+                    located += self._each_call(place, place.at)
+                elif sites := self._locate(place.at):
+                    located.append((place, sites))
+                else:
+                    unsound.append(place.at.name)
             refused += unsound
-            # One copy of a call is better than none, but an interval needs all of its ends.
-            if not unsound or isinstance(probe, Call):
-                self._add(probe, [(place, sites) for place, sites in located if sites])
+            # Some of the places are better than none, but an interval needs all of its ends.
+            if not (unsound and isinstance(probe, Interval)):
+                self._add(probe, located)
         if refused:
             context.note(
                 f"{len(refused)} function(s) of {context.name} are not traced, because their code "
@@ -121,31 +187,33 @@ class _Planner:
         site = instruction_site(self._elf, at.address)
         return FunctionSites(site, ()) if site else None
 
+    def _each_call(self, place: Place, at: IndirectCalls) -> Iterator[tuple[Place, FunctionSites]]:
+        for site, register in self._calls[at.function]:
+            callee = Step("register", machine.REGISTER_OFFSETS[register])
+            reader = tuple(callee if step.op == "callee" else step for step in place.reader)
+            yield place._replace(reader=reader), FunctionSites(site, ())
+
     def _add(self, probe: Probe, located: list[tuple[Place, FunctionSites]]) -> None:
-        if isinstance(probe, Hook):
-            planned = PlannedProbe(probe, _HOOK_TIERS[probe.meaning])
-        else:
-            planned = PlannedProbe(probe, "rare" if probe.rare else "calls")
+        planned = self._planned[probe] = PlannedProbe(probe, _tier(probe))
+        self._plan.probes.append(planned)
         for place, sites in located:
-            if self._is_taken(sites, planned.tier):
+            action = _action(probe, place)
+            has_handle = action == "begin" and isinstance(probe, Interval) and probe.returns_handle
+            if action != "call" and not has_handle:
+                sites = FunctionSites(sites.entry, ())
+            owner = self._planned.get(place.within) if place.within else planned
+            if owner is None or self._is_taken(sites, planned.tier):
                 continue
             entry = self._site(sites.entry, planned.tier)
-            entry.probe, entry.reader = probe, place.reader
+            entry.action, entry.probe = action, probe
+            entry.reader, entry.within = place.reader, place.within
             if isinstance(place.at, Marker):
                 entry.semaphore = place.at.semaphore
-            if isinstance(probe, Hook):
-                entry.action = probe.meaning
-            elif isinstance(probe, Call):
-                entry.action = "call"
-                entry.tail_calls = _ends_elsewhere(place.at, sites)
-                self._add_exits(planned, sites, None)
-            else:
-                entry.action = "end" if place in probe.ends else "begin"
-                if entry.action == "begin" and probe.returns_handle:
-                    self._add_exits(planned, sites, "handle")
-            (planned.exits if entry.action == "end" else planned.entries).append(entry)
-        if planned.entries:
-            self._plan.probes.append(planned)
+            elif isinstance(place.at, Symbol):
+                entry.tail_calls = action == "call" and _ends_elsewhere(place.at, sites)
+            self._add_exits(planned, sites, "handle" if has_handle else None)
+            # What only matters inside a call needs no scout, and comes and goes with that call.
+            (owner.exits if action == "end" or place.within else owner.entries).append(entry)
 
     def _is_taken(self, sites: FunctionSites, tier: Tier) -> bool:
         """An instruction begins one thing at most, and belongs to one tier."""
@@ -167,7 +235,6 @@ class _Planner:
         return self._plan.sites[found.address]
 
 
-def _ends_elsewhere(function: Symbol | Marker, sites: FunctionSites) -> bool:
-    size = function.size if isinstance(function, Symbol) else 0
+def _ends_elsewhere(function: Symbol, sites: FunctionSites) -> bool:
     returns = (site.address for site in sites.exits if site.kind is SiteKind.RETURN)
-    return any(not 0 <= address - function.address < size for address in returns)
+    return any(not 0 <= address - function.address < function.size for address in returns)

@@ -7,9 +7,9 @@ for each file that a target maps, so it should look at `context.name` before any
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from tracer import machine, text
 
@@ -21,11 +21,14 @@ if TYPE_CHECKING:  # numpy would delay the start of the warden
 class Step(NamedTuple):
     """One instruction of a reader; `enum op` in records.h says what each does."""
 
-    op: Literal["register", "load", "key", "string", "integer"]
+    op: Literal[
+        "register", "callee", "load", "add", "if", "key", "bytes", "vector", "string", "integer"
+    ]
     operand: int = 0
 
 
 Reader = tuple[Step, ...]
+MAX_STEPS = 56  # as in records.h
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,20 @@ class Value:
 
     def load(self, offset: int = 0) -> Value:
         return Value((*self.steps, Step("load", offset)))
+
+    def plus(self, offset: int) -> Value:
+        return Value((*self.steps, Step("add", offset)))
+
+    def if_set(self, offset: int) -> Value:
+        """Null, unless the byte at this offset is set, as it is in a std::optional with a value."""
+        return Value((*self.steps, Step("if", offset)))
+
+    def as_bytes(self, size: int) -> Reader:
+        return (*self.steps, Step("bytes", size))
+
+    def as_small_vector(self, inline_words: int) -> Reader:
+        """A count, followed by that many words or, if there are more than fit, a pointer to them."""
+        return (*self.steps, Step("vector", inline_words))
 
     def as_string(self) -> Reader:
         return (*self.steps, Step("string"))
@@ -49,6 +66,20 @@ class Value:
 
 def _register(name: str) -> Value:
     return Value((Step("register", machine.REGISTER_OFFSETS[name]),))
+
+
+SAME = Value(())  # the value that the reader has just used
+CALLEE = Value((Step("callee"),))  # at an `IndirectCalls` site
+
+
+def on_stack(offset: int) -> Value:
+    """The address of an argument that is passed in memory, at a function's entry."""
+    return _register("rsp").plus(8 + offset)
+
+
+def return_address() -> Value:
+    """At a function's entry."""
+    return _register("rsp").load()
 
 
 def argument(index: int) -> Value:
@@ -86,14 +117,47 @@ class Label:
     attrs: Mapping[str, object] = field(default_factory=dict)
 
 
-# Called once for each distinct set of fields, and only if all were readable. Returning None keeps
-# the probe's own label.
-Describe = Callable[[Sequence[Field]], Label | None]
+class NativeFrame(NamedTuple):
+    function: str | None
+    symbol: str | None  # as the file spells it
+    library: str | None
+    file: str | None = None  # these two need debug information
+    line: int | None = None
+
+    def as_attrs(self) -> dict[str, object]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+
+class Code(Protocol):
+    """The libraries of the process that a reading is from."""
+
+    def frame_at(self, address: int) -> NativeFrame: ...
+
+    def file_named(self, prefix: str) -> ElfFile | None: ...
+
+
+@dataclass(frozen=True)
+class Reading:
+    label: Label  # the probe's own, or for an annotation, that of the span so far
+    fields: Sequence[Field | None]  # None where memory could not be read
+    backtrace: Sequence[NativeFrame]  # innermost first, if the probe asked for one
+    code: Code
+
+
+# Called once for each distinct reading. Returning None keeps the label.
+Describe = Callable[[Reading], Label | None]
+
+
+class IndirectCalls(NamedTuple):
+    """Each call through a register in this function, just before it is made."""
+
+    function: Symbol
 
 
 class Place(NamedTuple):
-    at: Symbol | Marker
+    at: Symbol | Marker | IndirectCalls
     reader: Reader = ()
+    within: Call | None = None  # for an annotation: it applies only to that call
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +168,28 @@ class Call:
     copies: Sequence[Place]
     describe: Describe | None = None
     rare: bool = False  # stays in between windows, for as long as it is cheap
+    # The reader runs only when the call is not made by another such call.
+    reads_outermost: bool = False
+    linked: bool = False  # to the `Origin` that had the same key
+    # The span is named by what this finds in the text of the calling Python line.
+    name_in_source: re.Pattern[str] | None = None
+    stops: bool = False  # the process, for `tracer break`
+    # What a call was given, while the process stands at its entry.
+    inspect: Callable[[Stopped], Sequence[Argument]] | None = None
+
+
+class Stopped(Protocol):
+    def value(self, value: Value) -> int: ...
+
+    def read(self, address: int, size: int) -> bytes | None: ...
+
+
+class Argument(NamedTuple):
+    name: str
+    shape: Sequence[int]
+    dtype: str
+    device: str
+    first_values: Sequence[object] | None  # None if they are not in readable memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +215,48 @@ class Hook:
     function: Symbol
 
 
-Probe = Call | Interval | Hook
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """A span of no length, with a backtrace. It stays in between windows while it is cheap."""
+
+    label: Label
+    places: Sequence[Place]
+    describe: Describe
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    """Adds to the label of the innermost open call."""
+
+    places: Sequence[Place]
+    describe: Describe
+    backtrace: bool = False  # up to that call; only the first such annotation of a span is taken
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Remembers the current span and Python stack under the key that is read here."""
+
+    places: Sequence[Place]
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Counts the calls of a function by Python stack, in the kernel. It makes no spans."""
+
+    function: Symbol
+    library: str
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Python objects that form a tree and are called through one method, as layers are."""
+
+    method: str  # the last 16 characters of its name are compared
+    children: str  # the attribute that holds a dict of them
+
+
+Probe = Call | Interval | Hook | Moment | Annotation | Origin | Tally | Scope
 
 
 class UserProbe(NamedTuple):
@@ -143,6 +270,8 @@ class Options:
     user_probes: tuple[UserProbe, ...] = ()
     python_calls: bool = False
     hold_at_load: bool = False
+    # Given a file and what would be probed in it, says what is to be probed instead.
+    choose: Callable[[Context, Sequence[Probe]], Iterable[Probe]] | None = None
 
 
 @dataclass(frozen=True)

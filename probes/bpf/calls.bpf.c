@@ -10,7 +10,7 @@
 INLINE struct site *site_of(struct registers *regs, struct process **process)
 {
 	u64 place = link_cookie(regs) + regs->ip;
-	u64 key = place & (1ULL << SLOT_SHIFT) - 1;
+	u64 key = place & (1ULL << PARITY_SHIFT) - 1;
 
 	*process = process_in(place >> SLOT_SHIFT);
 	/* A vfork child shares the target's memory, and with it the target's probes. */
@@ -21,7 +21,7 @@ INLINE struct site *site_of(struct registers *regs, struct process **process)
 
 INLINE u64 trap_cost(struct site *site)
 {
-	return site->stepped ? CONTROL->step_ns : CONTROL->trap_ns;
+	return site->flags & SITE_STEPPED ? CONTROL->step_ns : CONTROL->trap_ns;
 }
 
 INLINE u8 *used_flag(struct process *process, struct site *site)
@@ -41,33 +41,150 @@ INLINE void hold_for_library(struct process *process)
 	announce(EVENT_LOAD, process->pid, process->kernel_pid, 0);
 }
 
-/* Returns the span that began here, if any. */
+/* A link holds only within one window: in a gap, its key may have been reused unseen. */
+INLINE u64 origin_key(struct process *process, struct thread *thread)
+{
+	return mix(mix(process->salt, process->tiers[TIER_CALLS].epoch), thread->key);
+}
+
+/* A call that is made from native code has its caller's Python stack, which saves the walk. */
+INLINE void look_at_python(struct process *process, struct thread *thread)
+{
+	thread->python_frame = innermost_frame(process);
+	thread->python_position = position_of(process, thread->python_frame);
+	struct open_span *caller = native_caller(thread, thread->python_position);
+
+	thread->is_from_python = !caller;
+	if (caller)
+		thread->stack = caller->span.stack;
+}
+
+INLINE int wants_annotation(struct thread *thread, struct site *site)
+{
+	struct span *span = &innermost(thread)->span;
+
+	if (!thread->open_count || span->flags & (SPAN_INTERVAL | SPAN_HIDDEN))
+		return 0;
+	if (site->flags & SITE_BACKTRACE && span->flags & SPAN_BACKTRACED)
+		return 0;
+	return !site->carrier || site->carrier == span->function;
+}
+
+/* Sets `thread->label` and `thread->key`. */
+INLINE void read_arguments(struct process *process, struct thread *thread, struct registers *regs,
+			   struct site *site)
+{
+	struct open_span *around = innermost(thread);
+	u32 reader = site->reader;
+
+	if (site->flags & SITE_OUTERMOST && !thread->is_from_python && around->span.flags & SPAN_OUTER)
+		reader = 0;
+	thread->header = (struct fields_record){DEFINES_FIELDS, site->function, .pid = process->pid};
+	thread->label = site->function;
+	if (site->action == ACTION_ANNOTATE)
+		thread->label = thread->header.annotates = around->span.label;
+	if (site->flags & SITE_BACKTRACE) {
+		int is_annotation = site->action == ACTION_ANNOTATE;
+		u64 place = is_annotation ? around->span.function : mix(thread->python_position, regs->sp);
+
+		thread->header.backtrace =
+			backtrace(process, regs, place, is_annotation ? around->sp - regs->sp : MAX_BACKTRACE);
+	}
+	run_reader(thread, regs, reader);
+	if (thread->position | thread->header.backtrace)
+		thread->label = label_fields(process, thread, thread->label);
+}
+
+INLINE void stop_here(struct process *process, struct thread *thread, struct registers *regs, struct site *site)
+{
+	struct member *member = current_member();
+	struct stop_event stop = {
+		.event = {now_ns(), EVENT_STOP, process->pid, process->kernel_pid},
+		.stack = thread->stack,
+		.tid = thread->tid,
+		.function = site->function,
+	};
+
+	if (!member || is_defined(thread->stack ^ PASSES))
+		return;
+	read_kernel(stop.registers, sizeof(stop.registers), (u64)regs);
+	hold(member);
+	ring_output(MAP(EVENTS), &stop, sizeof(stop), RING_WAKE);
+}
+
+INLINE struct open_span *begin(struct process *process, struct thread *thread, struct site *site, u64 sp, u64 now)
+{
+	u64 key = origin_key(process, thread);
+	struct origin *origin = site->flags & SITE_LINKED ? map_lookup(MAP(ORIGINS), &key) : 0;
+	struct open_span *open = push(process, thread, site, sp);
+
+	open->span.start_ns = now;
+	open->span.stack = thread->stack;
+	open->span.flags |= thread->is_from_python * SPAN_FIRST_ON_STACK;
+	if (site->action == ACTION_CALL)
+		open->key = thread->python_position;
+	if (origin) {
+		open->span.link = origin->span;
+		open->span.link_stack = origin->stack;
+	}
+	return open;
+}
+
+/* Each costly part appears here once, because all is inlined and the verifier's patience is short.
+ * Returns the span that began, if any. */
+INLINE struct open_span *act(struct process *process, struct thread *thread, struct registers *regs,
+			     struct site *site, u64 now)
+{
+	volatile u8 *action = &site->action; /* read anew, so that the verifier can merge paths */
+
+	thread->is_from_python = 0;
+	if (*action == ACTION_ANNOTATE && !wants_annotation(thread, site))
+		return 0;
+	if (*action != ACTION_ANNOTATE && *action != ACTION_END)
+		look_at_python(process, thread);
+	read_arguments(process, thread, regs, site);
+	if (*(volatile u64 *)&thread->is_from_python)
+		thread->stack = stack_from(process, thread->python_frame);
+
+	if (*action == ACTION_END) {
+		end_interval(process, thread, site, now);
+	} else if (*action == ACTION_ANNOTATE) {
+		innermost(thread)->span.label = thread->label;
+		innermost(thread)->span.flags |= site->flags & SITE_BACKTRACE ? SPAN_BACKTRACED : 0;
+	} else if (*action == ACTION_ORIGIN) {
+		struct origin origin = {thread->is_from_python ? 0 : innermost(thread)->span.id, thread->stack};
+		u64 key = origin_key(process, thread);
+
+		map_update(MAP(ORIGINS), &key, &origin, 0);
+	} else if (has_room(thread, site, regs->sp)) {
+		struct open_span *open = begin(process, thread, site, regs->sp, now);
+
+		if (site->flags & SITE_STOPS)
+			stop_here(process, thread, regs, site);
+		if (*action != ACTION_MOMENT)
+			return open;
+		pop(process, thread, STATUS_OK, now);
+	}
+	return 0;
+}
+
+/* Returns the span that began here, if it is still open. */
 INLINE struct open_span *follow(struct process *process, struct registers *regs, struct site *site, u64 now)
 {
 	struct thread *thread = current_thread(process);
 	struct open_span *open = 0;
-	u64 sp = regs->sp;
 
 	if (!thread)
 		return 0;
-	unwind(process, thread, site, sp, now);
-	if (site->action != ACTION_NONE && site->action != ACTION_CATCH) {
-		u64 label = read_arguments(thread, regs, site);
-
-		if (site->action == ACTION_END) {
-			end_interval(process, thread, site, now);
-		} else if (has_room(thread, site, sp)) {
-			open = push(process, thread, site, sp, label);
-			open->span.start_ns = now;
-			take_stack(process, thread, open);
-		}
-	}
+	unwind(process, thread, site, regs->sp, now);
+	if (site->action != ACTION_NONE && site->action != ACTION_CATCH)
+		open = act(process, thread, regs, site, now);
 	if (site->exit == EXIT_NONE || !condition_holds(regs, site->condition))
 		return open;
 	if (site->exit == EXIT_HANDLE)
 		settle_handle(thread, site);
 	else
-		leave(process, thread, site, sp, now);
+		leave(process, thread, site, regs->sp, now);
 	return 0;
 }
 
@@ -87,7 +204,7 @@ int on_site(struct registers *regs)
 	} else if (site->action == ACTION_LOAD) {
 		hold_for_library(process);
 	} else {
-		*used_flag(process, site) = 1;
+		*used_flag(process, site) = USED_CALLED;
 		if (is_armed(tier) && !CONTROL->stopped)
 			open = follow(process, regs, site, began);
 	}
@@ -113,10 +230,44 @@ int on_scout(struct registers *regs)
 	u8 *used = used_flag(process, site);
 
 	if (!*used) {
-		*used = 1;
+		*used = USED_CALLED;
 		disarm(process, &process->tiers[TIER_CALLS], now);
 	}
 	charge(process, &process->tiers[TIER_SCOUTS], trap_cost(site), now);
+	return 0;
+}
+
+/* A function that is hit while the tier is over its allowance is marked, and the warden replaces
+ * the link with one that leaves it out. For a moment both are in; the parity says which counts. */
+int on_tally(struct registers *regs)
+{
+	u64 began = now_ns();
+	struct process *process;
+	struct site *site = site_of(regs, &process);
+
+	if (!site || (link_cookie(regs) + regs->ip) >> PARITY_SHIFT & 1 ^ process->tally_parity)
+		return 0;
+	struct allowance *tier = &process->tiers[TIER_TALLIES];
+	u8 *used = used_flag(process, site);
+
+	if (*used != USED_TOO_HOT) {
+		struct tally first = {0, stack_from(process, innermost_frame(process)), process->pid, site->function};
+		u64 key = mix(mix(process->salt, first.stack), first.function);
+		struct tally *tally = map_lookup(MAP(TALLIES), &key);
+
+		if (!tally) {
+			map_update(MAP(TALLIES), &key, &first, ONLY_IF_NEW);
+			tally = map_lookup(MAP(TALLIES), &key);
+		}
+		if (tally)
+			ADD(tally->count, 1);
+		else
+			COUNT(CALLS_UNCOUNTED);
+		*used = !is_armed(tier) && (!tally || tally->count > FEW_CALLS) ? USED_TOO_HOT : USED_CALLED;
+	}
+	u64 ended = now_ns();
+
+	charge(process, tier, trap_cost(site) + at_most(ended - began, MAX_HANDLER_NS), ended);
 	return 0;
 }
 

@@ -23,6 +23,7 @@ HELPER(158, void *, current_typed_task, void);
 HELPER(174, u64, link_cookie, void *context);
 HELPER(175, u64, user_registers, void *task);
 
+#define ONLY_IF_NEW 1
 #define RING_QUIET 1
 #define RING_WAKE 2
 #define SIGNAL_STOP 19

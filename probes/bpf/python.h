@@ -13,10 +13,19 @@ struct scratch {
 	u64 depth;
 	u64 salt;
 	u64 incomplete;
+	u64 innermost_self;
 	struct stack_record stack;
 	struct frame frames[MAX_FRAMES];
-	struct code_record code;
-	u8 parts[4 * MAX_LINE_TABLE];
+	union {
+		struct {
+			struct code_record code;
+			u8 parts[4 * MAX_LINE_TABLE];
+		};
+		struct {
+			struct backtrace_record backtrace;
+			u8 native_stack[2 * MAX_BACKTRACE];
+		};
+	};
 };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_SIZE, "SCRATCH_SIZE is too small");
 
@@ -103,6 +112,8 @@ INLINE void forget_code(struct process *process, u64 code)
 {
 	u64 key = mix(code_salt(process), code);
 
+	if (code == process->python.scope_code)
+		process->python.scope_code = 0;
 	/* The map evicts, so it cannot tell whether a known stack still names this address. */
 	if (*described_flag(code)) {
 		map_delete(MAP(CODES), &key);
@@ -132,6 +143,28 @@ INLINE void locate_text(struct python *python, struct part *part, u64 text)
 	part->address = text + python->compact_data + is_ascii * (python->ascii_data - python->compact_data);
 }
 
+INLINE void recognise_scope(struct python *python, struct part *name, u64 code)
+{
+	u64 end[2];
+
+	read_user(end, sizeof(end), name->address + name->size - sizeof(end));
+	if (python->scope_name[0] && !((end[0] ^ python->scope_name[0]) | (end[1] ^ python->scope_name[1])))
+		python->scope_code = code;
+}
+
+INLINE void describe_self(struct process *process, struct scratch *scratch, struct frame *out, u64 frame)
+{
+	struct python *python = &process->python;
+
+	out->self = out->self_type = 0;
+	if (out->address != python->scope_code)
+		return;
+	out->self = user_word(frame + python->frame_locals) & ~7ULL;
+	out->self_type = user_word(out->self + python->object_type);
+	if (!scratch->innermost_self)
+		scratch->innermost_self = out->self;
+}
+
 INLINE u64 describe_code(struct process *process, struct scratch *scratch, u64 code)
 {
 	struct python *python = &process->python;
@@ -152,6 +185,7 @@ INLINE u64 describe_code(struct process *process, struct scratch *scratch, u64 c
 	record->lines.address = table + python->bytes_data;
 	record->lines.size = user_word(table + python->bytes_size);
 	record->lines.width = 1;
+	recognise_scope(python, &record->name, code);
 
 	u64 size = copy_part(scratch, &record->name, 0, MAX_CODE_TEXT);
 
@@ -180,6 +214,11 @@ INLINE struct scratch *take_scratch(void)
 	return 0;
 }
 
+INLINE void give_back(struct scratch *scratch)
+{
+	__sync_lock_test_and_set(&scratch->busy, 0);
+}
+
 /* The loop's state is in `scratch`, where the verifier does not track it. */
 INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 salt, u64 key)
 {
@@ -195,10 +234,13 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 	scratch->depth = 0;
 	scratch->salt = salt;
 	scratch->incomplete = 0;
+	scratch->innermost_self = 0;
 	scratch->stack = (struct stack_record){DEFINES_STACK, DOUBT_CUT, key};
 #pragma nounroll
 	for (u32 step = 0; step < MAX_WALK && scratch->depth < MAX_FRAMES; step++) {
-		if (view_frame(python, scratch->next_frame, words, &view)) {
+		u64 current = scratch->next_frame;
+
+		if (view_frame(python, current, words, &view)) {
 			scratch->stack.doubt = DOUBT_UNREADABLE;
 			break;
 		}
@@ -209,6 +251,7 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 			out->instruction = view.instruction;
 			out->address = view.code;
 			out->code = describe_code(process, scratch, view.code);
+			describe_self(process, scratch, out, current);
 		}
 		if (!scratch->next_frame) {
 			scratch->stack.doubt = DOUBT_NONE;
@@ -225,7 +268,13 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 		key = STACK_UNKNOWN;
 	else if (!scratch->incomplete && scratch->stack.doubt != DOUBT_UNREADABLE)
 		mark_defined(key);
-	__sync_lock_test_and_set(&scratch->busy, 0);
+	u64 self = scratch->innermost_self, self_key = as_key(mix(process->salt, self));
+
+	give_back(scratch);
+	if (self && !is_defined(self_key)) {
+		mark_defined(self_key);
+		announce(EVENT_SCOPE, process->pid, process->kernel_pid, 0);
+	}
 	return key;
 }
 
@@ -247,6 +296,11 @@ INLINE u64 stack_from(struct process *process, u64 frame)
 			break;
 		/* A shim's instruction field may be uninitialised. */
 		hash = mix(mix(hash, view.code), (u32)view.instruction * view.code);
+		if (view.code == process->python.scope_code && view.code) {
+			u64 self = user_word(next + process->python.frame_locals) & ~7ULL;
+
+			hash = mix(mix(hash, self), user_word(self + process->python.object_type));
+		}
 		next = view.previous;
 	}
 	u64 key = as_key(hash);

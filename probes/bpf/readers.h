@@ -1,13 +1,14 @@
 /* Runs a site's reader. Its fields are sent once per distinct value, and spans carry their key. */
 #pragma once
 
-#define UNREADABLE (~0ULL)
-
-/* `length` bytes of data, or as many as a field holds, are already in place after `field`. */
-INLINE void close_field(struct thread *thread, u8 *field, u64 length, u64 stored)
+/* The data is already in place after `field`, unless `result` is negative. */
+INLINE void close_field(struct thread *thread, u8 *field, u64 length, s64 result)
 {
-	stored = masked(stored, 2 * MAX_FIELD - 1);
-	*(u64 *)field = length;
+	OPAQUE(result);
+	u64 unreadable = result >> 63;
+	u64 stored = at_most(length & ~unreadable, MAX_FIELD);
+
+	*(u64 *)field = length | unreadable;
 	*(u64 *)(field + 8 + stored) = 0;
 	thread->position += 8 + (stored + 7 & ~7ULL);
 }
@@ -16,76 +17,112 @@ INLINE void close_field(struct thread *thread, u8 *field, u64 length, u64 stored
 INLINE void run_step(struct thread *thread, struct registers *regs, struct step *step)
 {
 	u8 *field = thread->fields + masked(thread->position, MAX_FIELDS_SIZE - 1);
-	u64 size = 0, length = UNREADABLE;
-	long result;
+	u64 address = thread->accumulator, length = step->operand;
+	s64 result = 0;
 
 	switch (step->op) {
 	case OP_REGISTER:
 		thread->accumulator = kernel_word((u64)regs + masked(step->operand, 0xff));
 		return;
 	case OP_LOAD:
-		thread->accumulator = user_word(thread->accumulator + step->operand);
+		thread->accumulator = address ? user_word(address + step->operand) : 0;
+		return;
+	case OP_ADD:
+		thread->accumulator = address ? address + step->operand : 0;
+		return;
+	case OP_IF:
+		thread->accumulator = (u8)user_word(address + step->operand) ? address : 0;
 		return;
 	case OP_KEY:
-		thread->key = thread->accumulator;
+		thread->key = mix(0, thread->key) ^ address;
 		return;
-	case OP_LENGTH:
-		thread->length = thread->accumulator;
-		return;
-	case OP_BYTES:
-		if (!read_user(field + 8, at_most(thread->length, MAX_FIELD), thread->accumulator)) {
-			length = thread->length;
-			size = at_most(length, MAX_FIELD);
-		}
+	case OP_INTEGER:
+		*(u64 *)(field + 8) = address;
 		break;
 	case OP_STRING:
 		/* One byte more than a field holds tells a string that was cut from one that fits. */
-		result = read_user_string(field + 8, MAX_FIELD + 2, thread->accumulator);
-		if (result > 0) {
-			length = result - 1;
-			size = at_most(length, MAX_FIELD);
-		}
+		result = read_user_string(field + 8, MAX_FIELD + 2, address);
+		length = result - 1;
 		break;
+	case OP_VECTOR:
+		if (address) {
+			length = 8 * user_word(address);
+			address = length > 8 * step->operand ? user_word(address + 8) : address + 8;
+		}
+		/* fall through */
 	default:
-		*(u64 *)(field + 8) = thread->accumulator;
-		length = size = step->operand;
+		/* A read that faults is slow, and an absent argument is common. */
+		result = address ? read_user(field + 8, at_most(length, MAX_FIELD), address) : -1;
 	}
-	close_field(thread, field, length, size);
+	close_field(thread, field, length, result);
 }
 
-/* The label for a span that begins at `site`. Also sets `thread->key`. */
-INLINE u64 read_arguments(struct thread *thread, struct registers *regs, struct site *site)
+/* Fills `thread->fields` and `thread->key`. */
+INLINE void run_reader(struct thread *thread, struct registers *regs, u32 index)
 {
-	u32 index = site->reader;
 	struct reader *reader = index ? map_lookup(MAP(READERS), &index) : 0;
 
-	thread->key = 0;
+	thread->key = thread->position = 0;
 	if (!reader)
-		return site->function;
-	thread->position = 0;
+		return;
 #pragma nounroll
 	for (u32 i = 0; i < MAX_STEPS; i++) {
 		if (reader->steps[i].op == OP_STOP || thread->position >= MAX_FIELDS_SIZE)
 			break;
 		run_step(thread, regs, &reader->steps[i]);
 	}
-	if (!thread->position)
-		return site->function;
-	u64 hash = mix(CONTROL->generation << 32, site->function);
+}
 
+/* The label for the fields that were read, under `thread->header`; `otherwise` if there is no room
+ * to send them. Fields may hold addresses, so a label belongs to one process. */
+INLINE u64 label_fields(struct process *process, struct thread *thread, u64 otherwise)
+{
+	struct fields_record *header = &thread->header;
+	u64 hash = mix(mix(process->salt, CONTROL->generation), header->function);
+
+	hash = mix(mix(hash, header->annotates), header->backtrace);
 #pragma nounroll
 	for (u32 at = 0; at < MAX_FIELDS_SIZE; at += 8) {
 		if (at >= *(volatile u64 *)&thread->position)
 			break;
 		hash = mix(hash, *(u64 *)(thread->fields + at));
 	}
-	u64 key = as_key(hash);
+	header->key = as_key(hash);
+	if (is_defined(header->key))
+		return header->key;
+	if (define(header, sizeof(*header) + at_most(thread->position, MAX_FIELDS_SIZE)))
+		return otherwise;
+	mark_defined(header->key);
+	return header->key;
+}
 
-	if (!is_defined(key)) {
-		thread->header = (struct fields_record){DEFINES_FIELDS, site->function, key};
-		if (define(&thread->header, sizeof(thread->header) + at_most(thread->position, MAX_FIELDS_SIZE)))
-			return site->function;
-		mark_defined(key);
+/* Sends `size` bytes of the native stack for user space to unwind, unless it has had them for this
+ * `place`. That is taken to be the case if the caller and the depth are the same too. */
+INLINE u64 backtrace(struct process *process, struct registers *regs, u64 place, u64 size)
+{
+	u64 sp = regs->sp, hash = mix(mix(process->salt, CONTROL->generation), place);
+	u64 key = as_key(mix(mix(mix(hash, regs->ip), user_word(sp)), size));
+
+	if (is_defined(key))
+		return key;
+	struct scratch *scratch = take_scratch();
+
+	if (!scratch)
+		return 0;
+	scratch->backtrace.type = DEFINES_BACKTRACE;
+	scratch->backtrace.pid = process->pid;
+	scratch->backtrace.key = key;
+	read_kernel(scratch->backtrace.registers, sizeof(scratch->backtrace.registers), (u64)regs);
+	/* The stack may end sooner. */
+	scratch->depth = at_most(size, MAX_BACKTRACE);
+#pragma nounroll
+	for (u32 attempt = 0; attempt <= MAX_BACKTRACE / 1024; attempt++) {
+		if (!read_user(scratch->native_stack, at_most(scratch->depth, MAX_BACKTRACE), sp))
+			break;
+		scratch->depth -= at_most(scratch->depth, 1024);
 	}
+	if (!define(&scratch->backtrace, sizeof(scratch->backtrace) + at_most(scratch->depth, MAX_BACKTRACE)))
+		mark_defined(key);
+	give_back(scratch);
 	return key;
 }

@@ -6,26 +6,28 @@
 
 #define MAX_PROCESSES 256
 #define MAX_FUNCTIONS 16384
-#define MAX_READERS 256
-#define MAX_STEPS 16
+#define MAX_READERS 2048
+#define MAX_STEPS 56
 #define MAX_DEPTH 128
 /* Intervals nest less deep than calls, so that Python recursion leaves room for operators. */
 #define MAX_INTERVAL_DEPTH 96
 #define MAX_FRAMES 256
 #define MAX_WALK 320 /* frames, and the shims between them */
 #define MAX_SAMPLED_THREADS 512
-#define MAX_FIELD 256
+#define MAX_FIELD 512
 #define MAX_FIELDS_SIZE 1024
+#define MAX_BACKTRACE 32768 /* bytes of native stack */
 #define MAX_CODE_TEXT 4096
 #define MAX_LINE_TABLE 16384
 #define SCRATCH_BUFFERS 64
-#define SCRATCH_SIZE 73728
+#define SCRATCH_SIZE 90112
 /* A handler that seems to take longer was preempted, which is no cost of ours. */
 #define MAX_HANDLER_NS 200000
 #define SAMPLE_PERIOD_NS 10101010
 
 /* A link's cookie plus the instruction pointer is (slot, file, address in the file). */
 #define SLOT_SHIFT 56
+#define PARITY_SHIFT 55 /* see on_tally */
 #define FILE_SHIFT 40
 #define NO_SLOT 0xffff
 
@@ -43,6 +45,8 @@ enum map {
 	MAP_PARKED,
 	MAP_SEEN,
 	MAP_CODES,
+	MAP_ORIGINS,
+	MAP_TALLIES,
 	MAP_SCRATCH,
 	MAP_SPANS,
 	MAP_SAMPLES,
@@ -60,6 +64,7 @@ enum counter {
 	COUNTER_SAMPLES_LOST,
 	COUNTER_SAMPLES_SKIPPED,
 	COUNTER_CHILDREN_UNTRACKED,
+	COUNTER_CALLS_UNCOUNTED,
 	COUNTERS,
 };
 
@@ -71,6 +76,7 @@ enum tier {
 	TIER_LOADER,  /* holds a process while its new library is probed */
 	TIER_SCOUTS,  /* entries of the calls not seen yet */
 	TIER_PARKING, /* the stack of a thread that leaves the CPU */
+	TIER_TALLIES, /* functions that are only counted */
 	TIERS,
 };
 
@@ -86,6 +92,9 @@ struct allowance {
 struct python {
 	u64 runtime_start; /* 0: there is no interpreter that we can read */
 	u64 runtime_end;
+	/* The end of the name of a method whose `self` tells stacks apart, and its code once seen. */
+	u64 scope_name[2];
+	u64 scope_code;
 	s32 thread_id;
 	s32 thread_frame;
 	s32 cframe_frame;
@@ -106,6 +115,8 @@ struct python {
 	s32 unicode_state;
 	s32 ascii_data;
 	s32 compact_data;
+	s32 frame_locals;
+	s32 object_type;
 };
 
 struct process {
@@ -126,10 +137,15 @@ struct process {
 	u64 overhead_ns; /* these three are the warden's */
 	u64 traced_cost_ns;
 	u64 is_complete; /* all the calls are in, not just those that it has used */
+	u64 tally_parity;
 	struct allowance tiers[TIERS];
 	struct python python;
 	u8 used[MAX_FUNCTIONS];
 };
+
+#define USED_CALLED 1
+#define USED_TOO_HOT 2
+#define FEW_CALLS 100 /* from one stack; so few never make a function too hot */
 
 /* A process that is traced or is about to be, by its kernel-wide pid. */
 struct member {
@@ -144,6 +160,10 @@ enum action {
 	ACTION_CALL,
 	ACTION_BEGIN,
 	ACTION_END,
+	ACTION_MOMENT,   /* a span of no length */
+	ACTION_ANNOTATE, /* adds fields to the innermost span */
+	ACTION_ORIGIN,   /* a later call with this key is linked to the innermost span */
+	ACTION_TALLY,
 	ACTION_CATCH,
 	ACTION_FREE_CODE,
 	ACTION_LOAD,
@@ -159,17 +179,25 @@ enum exit {
 
 #define ALWAYS 16 /* beside the processor's 16 condition codes */
 
+#define SITE_STEPPED 1
+#define SITE_OUTERMOST 2 /* the reader runs only for an outermost call */
+#define SITE_LINKED 4
+#define SITE_STOPS 8
+#define SITE_BACKTRACE 16 /* for an annotation: only as far as the innermost span, and once */
+
 struct site {
 	u32 function;
 	u32 leaves;
-	u32 carrier; /* a call of this function around the site only served to reach it: hide it */
+	/* An interval: a call of this function around the site only served to reach it, so hide that.
+	 * An annotation: it applies only to a call of this function. */
+	u32 carrier;
 	u16 reader; /* 0: none */
 	u8 action;
 	u8 exit;
 	u8 condition;
 	u8 tier;
 	u8 span_flags;
-	u8 stepped;
+	u8 flags;
 };
 
 /* A reader is a short program with one accumulator, run on the arguments at a site. */
@@ -177,9 +205,11 @@ enum op {
 	OP_STOP,
 	OP_REGISTER, /* accumulator = the register at this offset in pt_regs */
 	OP_LOAD,     /* accumulator = the word at accumulator + operand */
-	OP_KEY,      /* the accumulator tells this interval from others */
-	OP_LENGTH,   /* the accumulator is the length for the next OP_BYTES */
-	OP_BYTES,    /* add a field: the bytes at the accumulator */
+	OP_ADD,      /* accumulator += operand */
+	OP_IF,       /* accumulator = 0, unless the byte at accumulator + operand is set */
+	OP_KEY,      /* add the accumulator to the key of an interval or a link */
+	OP_BYTES,    /* add a field: `operand` bytes at the accumulator */
+	OP_VECTOR,   /* add a field: a count, then up to `operand` words or else a pointer to more */
 	OP_STRING,   /* add a field: the C string at the accumulator */
 	OP_INTEGER,  /* add a field: the low `operand` bytes of the accumulator */
 };
@@ -205,10 +235,14 @@ enum status {
 #define SPAN_INTERVAL 2
 #define SPAN_HIDDEN 4
 #define SPAN_TAIL_CALLS 8 /* the function may end in another's ret */
+#define SPAN_BACKTRACED 16
+#define SPAN_OUTER 32 /* calls that this one makes are not outermost */
 
 struct span {
 	u64 id;
 	u64 parent;
+	u64 link;
+	u64 link_stack;
 	u64 start_ns;
 	u64 end_ns;
 	u64 children_ns;
@@ -236,6 +270,7 @@ enum definition {
 	DEFINES_STACK,
 	DEFINES_FIELDS,
 	DEFINES_THREAD,
+	DEFINES_BACKTRACE,
 };
 
 /* Then the fields: each a length (all ones if unreadable) and data, padded to 8 bytes. */
@@ -243,6 +278,29 @@ struct fields_record {
 	u32 type;
 	u32 function;
 	u64 key;
+	u64 pid;
+	u64 annotates; /* the label so far, or 0 */
+	u64 backtrace; /* the key of a backtrace record, or 0 */
+};
+
+/* Then the stack, from the stack pointer up. */
+struct backtrace_record {
+	u32 type;
+	u32 pid;
+	u64 key;
+	u64 registers[21];
+};
+
+struct origin {
+	u64 span;
+	u64 stack;
+};
+
+struct tally {
+	u64 count;
+	u64 stack;
+	u32 pid;
+	u32 function;
 };
 
 struct thread {
@@ -252,12 +310,17 @@ struct thread {
 	u32 skipped_intervals;
 	u64 skipped_sp; /* of the outermost call that found no room */
 	u64 accumulator;
-	u64 length;
 	u64 position;
 	u64 key;
+	/* Of the hit that is being handled: */
+	u64 label;
+	u64 stack;
+	u64 python_frame;
+	u64 python_position;
+	u64 is_from_python;
 	struct fields_record header;
 	u8 fields[MAX_FIELDS_SIZE];
-	u8 overhang[1024]; /* for a field that begins near the end */
+	u8 overhang[2048]; /* for a field that begins near the end */
 	struct open_span open[MAX_DEPTH];
 };
 
@@ -304,6 +367,8 @@ struct frame {
 	u64 code; /* the id of a code record; 0 if that was lost */
 	u64 address;
 	u64 instruction; /* the frame's field, as it is */
+	u64 self;        /* in a frame of the scope's method */
+	u64 self_type;
 };
 
 /* Then the frames, innermost first. */
@@ -352,6 +417,8 @@ enum event_type {
 	EVENT_FORK,
 	EVENT_EXEC,
 	EVENT_LOAD,
+	EVENT_SCOPE, /* a new object is named by a stack, and should be read while it lives */
+	EVENT_STOP,
 };
 
 struct event {
@@ -360,4 +427,15 @@ struct event {
 	u32 pid;
 	u32 kernel_pid;
 	u32 parent;
+};
+
+/* User space lets a stack pass from then on by defining its key with these bits flipped. */
+#define PASSES 0x5555555555
+
+struct stop_event {
+	struct event event;
+	u64 stack;
+	u32 tid;
+	u32 function;
+	u64 registers[21];
 };

@@ -172,10 +172,10 @@ INLINE void end_interval(struct process *process, struct thread *thread, struct 
 
 INLINE int has_room(struct thread *thread, struct site *site, u64 sp)
 {
-	if (site->action == ACTION_CALL) {
+	if (site->action != ACTION_BEGIN) {
 		if (thread->open_count < MAX_DEPTH)
 			return 1;
-		if (sp > thread->skipped_sp)
+		if (site->action == ACTION_CALL && sp > thread->skipped_sp)
 			thread->skipped_sp = sp;
 	} else {
 		if (thread->open_count < MAX_INTERVAL_DEPTH && !thread->skipped_intervals)
@@ -188,7 +188,7 @@ INLINE int has_room(struct thread *thread, struct site *site, u64 sp)
 
 /* Put a span on the stack, all but its start time and Python stack. */
 INLINE struct open_span *push(struct process *process, struct thread *thread, struct site *site,
-			      u64 sp, u64 label)
+			      u64 sp)
 {
 	struct open_span outside = {.span.depth = -1, .sp = NO_CALL_AROUND};
 	int carried = carries(thread, site);
@@ -212,7 +212,7 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 	open->span = (struct span){
 		.id = next_id(),
 		.parent = outside.span.id,
-		.label = label,
+		.label = thread->label,
 		.pid = thread->pid,
 		.tid = thread->tid,
 		.function = site->function,
@@ -227,21 +227,11 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 	return open;
 }
 
-/* A call that is made from native code has its parent's Python stack, which saves the walk. */
-INLINE void take_stack(struct process *process, struct thread *thread, struct open_span *open)
+/* The innermost open call, if the thread has run no Python since it began. */
+INLINE struct open_span *native_caller(struct thread *thread, u64 position)
 {
-	u64 frame = innermost_frame(process);
+	struct open_span *open = innermost(thread);
+	int is_call = thread->open_count && !(open->span.flags & (SPAN_INTERVAL | SPAN_HIDDEN));
 
-	if (!(open->span.flags & SPAN_INTERVAL)) {
-		struct open_span *parent = open_at(thread, thread->open_count - 2);
-
-		open->key = position_of(process, frame);
-		if (thread->open_count > 1 && parent->key == open->key &&
-		    !(parent->span.flags & (SPAN_INTERVAL | SPAN_HIDDEN))) {
-			open->span.stack = parent->span.stack;
-			return;
-		}
-	}
-	open->span.flags |= SPAN_FIRST_ON_STACK;
-	open->span.stack = stack_from(process, frame);
+	return is_call && open->key == position ? open : 0;
 }

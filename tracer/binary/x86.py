@@ -72,6 +72,7 @@ _EPILOGUE_MNEMONICS = frozenset(
         name,
     )
 )
+_REGISTER_NAMES = {value: name.lower() for name, value in vars(Register).items() if name.isupper()}
 _instruction_info = InstructionInfoFactory()
 
 
@@ -149,6 +150,35 @@ class Listing:
             return None
         code = self.code(index)
         return code[-2 if len(code) <= 3 else -5] & 0xF
+
+    def called_register(self, index: int) -> str | None:
+        """For `call rax` and the like."""
+        instruction = self._instructions[index]
+        if instruction.mnemonic != Mnemonic.CALL or instruction.op0_kind != OpKind.REGISTER:
+            return None
+        return _REGISTER_NAMES[instruction.op0_register] if self.can_probe(index) else None
+
+    def loaded_address(self, index: int) -> int | None:
+        """For a `lea` of an address in the file."""
+        instruction = self._instructions[index]
+        is_load = instruction.mnemonic == Mnemonic.LEA and instruction.is_ip_rel_memory_operand
+        return instruction.ip_rel_memory_address if is_load else None
+
+    def returned_address(self, index: int) -> int | None:
+        """If the code from here on does nothing but return an address in the file."""
+        is_result = self._instructions[index].op0_register == Register.RAX
+        returns = self.flows.get(index + 1) is Flow.RETURN
+        return self.loaded_address(index) if is_result and returns else None
+
+    def constants(self) -> list[int]:
+        """The offsets from pointers, other than the stack's, and the small immediates."""
+        found = set()
+        for instruction in self._instructions:
+            if instruction.memory_base not in (Register.NONE, Register.RSP, Register.RIP):
+                found.add(instruction.memory_displacement)
+            if instruction.op_count == 2 and instruction.op1_kind == OpKind.IMMEDIATE8:
+                found.add(instruction.immediate8)
+        return sorted(found)
 
     def is_padding(self, index: int) -> bool:
         return self._instructions[index].mnemonic == Mnemonic.NOP

@@ -56,6 +56,6 @@ class Meter:
     def disarm(self, now: int) -> int:
         """Returns the time at which recording stopped."""
         stopped_ns: int = self._allowance.disarmed_ns if self.tripped else now
-        self._allowance.epoch = self._armed_epoch + 1
+        self._allowance.epoch = self._armed_epoch + self._armed_epoch % 2
         self.expected_armed = False
         return stopped_ns

@@ -13,6 +13,7 @@ from tracer.capture.messages import Unit
 SECOND = 10**9
 MILLISECOND = 10**6
 CALLS, SCOUTS, PARKING = const.TIER_CALLS, const.TIER_SCOUTS, const.TIER_PARKING
+TALLIES = const.TIER_TALLIES
 
 # We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
 _SPENDABLE = 0.7
@@ -22,6 +23,7 @@ _BURST_NS = 4 * SECOND  # credit is saved for this long
 _LEAST_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
 _SCOUT_ALLOWANCE_NS = 4 * MILLISECOND
 _SITE_COST_NS = 15_000  # to put a site in or take it out, until that has been measured
+_MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
 LOOK_NS = 50 * MILLISECOND
 STEP_NS = 250 * MILLISECOND
 
@@ -33,6 +35,9 @@ class Probes(Protocol):
     def put_in(self, tier: int, wanted: Callable[[Unit], bool] = ...) -> int: ...
     def put_in_scouts(self, wanted: Callable[[Unit], bool]) -> int: ...
     def take_out(self, tier: int) -> int: ...
+    def replace_tallies(
+        self, wanted: Callable[[Unit], bool], parity: int, switch: Callable[[], None]
+    ) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Governor:
         """Bring in the probes of libraries that were added."""
         for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, PARKING, CALLS):
             self._put_in(tier, UNLIMITED)
+        self._renew_tallies(UNLIMITED)
 
     def step(self, tracer_is_alive: bool) -> float:
         """Returns the longest time until the next step."""
@@ -99,6 +105,20 @@ class Governor:
         self._change_cost += self._probes.put_in(tier)
         self._arm(tier, allowance)
 
+    def _renew_tallies(self, allowance: float) -> None:
+        """Count all the functions that are to be counted, but for those found too hot."""
+        process, meter = self._process, self._meters[TALLIES]
+        if not self._probes.units(TALLIES):
+            return
+        meter.disarm(0)
+        meter.arm(allowance)
+        parity = 1 - process.tally_parity
+        self._change_cost += self._probes.replace_tallies(
+            lambda unit: process.used[unit.function] != const.USED_TOO_HOT,
+            parity,
+            lambda: setattr(process, "tally_parity", parity),
+        )
+
     def _arm(self, tier: int, allowance: float) -> None:
         if not self._meters[tier].expected_armed:
             self._around.switched(tier, self._around.clock(), None)
@@ -135,6 +155,7 @@ class BudgetGovernor(Governor):
         for tier, bucket in self._sides.items():
             if self._meters[tier].expected_armed or bucket.credit > 0:
                 self._put_in(tier, bucket.credit)
+        self._renew_tallies(self._main.capacity)
         had_calls = any(self._process.used[unit.function] for unit in self._scoutable())
         if not idle and not had_calls and self._scoutable():
             self._put_in_scouts()
@@ -157,6 +178,7 @@ class BudgetGovernor(Governor):
             return STEP_NS
         for tier, bucket in self._sides.items():
             self._govern_side(tier, bucket)
+        self._govern_tallies()
         self._govern_calls()
         if self._meters[CALLS].expected_armed:
             return STEP_NS
@@ -173,7 +195,7 @@ class BudgetGovernor(Governor):
         """Nobody reads what we record, so it should cost nothing."""
         self._close_window("watchdog")
         self._around.switched(CALLS, self._around.clock(), "watchdog")
-        for tier in (SCOUTS, *self._sides):
+        for tier in (SCOUTS, TALLIES, *self._sides):
             self._take_out(tier, "watchdog")
 
     def _take_out(self, tier: int, reason: str) -> int:
@@ -190,6 +212,15 @@ class BudgetGovernor(Governor):
             meter.allow(bucket.credit)
         elif bucket.credit >= bucket.capacity / 8 * self._around.jitter.uniform(1, 2):
             self._put_in(tier, bucket.credit)
+
+    def _govern_tallies(self) -> None:
+        """They cannot be had in windows: "never called" must mean never."""
+        meter, allowance = self._meters[TALLIES], max(self._main.credit, _LEAST_WINDOW_NS)
+        if meter.tripped:
+            self._around.sleep(_MARKING_NS)
+            self._renew_tallies(allowance)
+        elif meter.expected_armed:
+            meter.allow(self._main.credit)
 
     def _govern_calls(self) -> None:
         calls = self._meters[CALLS]

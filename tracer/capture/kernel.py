@@ -88,7 +88,24 @@ class Kernel:
             yield reply
 
     def events(self) -> list[Any]:
-        return [struct.event.from_buffer_copy(r) for r in self._events.records(self._events.head())]
+        """A stop is given as a `stop_event`, which has the plain one inside."""
+        return [
+            (
+                struct.event if len(raw) == ctypes.sizeof(struct.event) else struct.stop_event
+            ).from_buffer_copy(raw)
+            for raw in self._events.records(self._events.head())
+        ]
+
+    def take_tallies(self, pid: int) -> list[Any]:
+        tallies = self.maps.fd("tallies")
+        own = [item for item in syscalls.items(tallies, struct.tally) if item[1].pid == pid]
+        for key, _ in own:
+            syscalls.delete(tallies, key)
+        return [tally for _, tally in own]
+
+    def let_pass(self, stack_key: int) -> None:
+        """Calls from this stack no longer stop the process."""
+        syscalls.update(self.maps.fd("seen"), stack_key ^ const.PASSES, ctypes.c_uint8(1))
 
     def batches(self) -> Iterator[Batch]:
         """What is in the rings now."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tracer.capture import abi, syscalls
 from tracer.capture.abi import const, struct
-from tracer.capture.syscalls import ARRAY, HASH, LRU_HASH, MMAPABLE, RING
+from tracer.capture.syscalls import ARRAY, HASH, LRU_HASH, MMAPABLE, NO_PREALLOC, RING
 
 MAX_THREADS = 1024
 MAX_SITES = 1 << 17
@@ -29,6 +29,8 @@ def _shapes(span_ring_size: int) -> dict[str, tuple[int, ...]]:
         "parked": (LRU_HASH, 4, size(struct.parked), 1 << 14),
         "seen": (LRU_HASH, 8, 1, 1 << 16),
         "codes": (LRU_HASH, 8, 8, 1 << 15),
+        "origins": (LRU_HASH, 8, size(struct.origin), 1 << 16),
+        "tallies": (HASH, 8, size(struct.tally), 1 << 16, NO_PREALLOC),
         "scratch": (ARRAY, 4, const.SCRATCH_SIZE, const.SCRATCH_BUFFERS),
         **{name: (RING, 0, 0, ring_size) for name, ring_size in rings.items()},
     }

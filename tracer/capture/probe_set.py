@@ -18,6 +18,7 @@ class UprobePrograms:
     on_site: int
     on_scout: int
     on_nothing: int
+    on_tally: Callable[[], int]  # loaded when first needed
 
 
 @dataclass
@@ -85,14 +86,30 @@ class ProbeSet:
             self._attach(library, const.TIER_SCOUTS, self._programs.on_scout, spots)
         return time.thread_time_ns() - began
 
+    def replace_tallies(
+        self, wanted: Callable[[Unit], bool], parity: int, switch: Callable[[], None]
+    ) -> int:
+        """Put the new ones in, `switch` the counting over to them, and take the old ones out."""
+        began, old = time.thread_time_ns(), self._unlink(const.TIER_TALLIES)
+        for library in list(self._libraries.values()):
+            units = [u for u in library.description.units if u.tier == const.TIER_TALLIES]
+            if spots := [spot for unit in units if wanted(unit) for spot in unit.entries]:
+                program, mark = self._programs.on_tally(), parity << const.PARITY_SHIFT
+                self._attach(library, const.TIER_TALLIES, program, spots, mark)
+        switch()
+        return time.thread_time_ns() - began + close_all(old)
+
     def take_out(self, tier: int) -> int:
         if tier == const.TIER_PARKING and self._sampler:
             self._sampler.watch_switches(False)
+        return close_all(self._unlink(tier))
+
+    def _unlink(self, tier: int) -> list[Link]:
         links = []
         for library in self._libraries.values():
             links += library.links.pop(tier, [])
             library.linked.pop(tier, None)
-        return close_all(links)
+        return links
 
     def sweep(self, pid: int, pidfd: int) -> None:
         """A forked child inherits the breakpoints, and traps on them until some link of theirs
@@ -113,13 +130,15 @@ class ProbeSet:
         links = [link for library in libraries.values() for link in _everything_of(library)]
         return [*links, *self._sampler.links()] if self._sampler else links
 
-    def _attach(self, library: _Library, tier: int, program: int, spots: Iterable[Spot]) -> None:
+    def _attach(
+        self, library: _Library, tier: int, program: int, spots: Iterable[Spot], mark: int = 0
+    ) -> None:
         new = [spot for spot in dict.fromkeys(spots) if spot not in library.linked[tier]]
         # The kernel takes a pid, not a pidfd, so look on both sides that it is still the same.
         if not new or has_exited(self._pidfd):
             return
         try:
-            cookie = library.description.cookie
+            cookie = (library.description.cookie + mark) % 2**64
             link = self._route.attach(program, library.fd, new, cookie, self._pid)
         except OSError as error:
             if not isinstance(error, ProcessLookupError) and not has_exited(self._pidfd):

@@ -12,10 +12,10 @@ from tracer.capture.messages import Unit
 from tracer.capture.uprobes import Spot
 from tracer.errors import TracerError
 from tracer.plan import FilePlan, PlannedSite
-from tracer.spec import Hook, Interval, Probe, Reader
+from tracer.spec import Annotation, Call, Hook, Interval, Moment, Probe, Reader, Scope, Tally
 from tracer.target.process import Process
 
-_FILES = 1 << const.SLOT_SHIFT - const.FILE_SHIFT
+_FILES = 1 << const.PARITY_SHIFT - const.FILE_SHIFT
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class InstalledFile:
     number: int
     units: Sequence[Unit]
     code: Sequence[tuple[int, bytes]]  # each site's address in the file, and its instruction
+    functions: int  # that give spans or counts
+    scope: Scope | None
 
     def cookie(self, slot: int, bias: int) -> int:
         place: int = (slot << const.SLOT_SHIFT) + (self.number << const.FILE_SHIFT)
@@ -61,7 +63,8 @@ class SiteTable:
             self.probes.append(planned.probe)
         keys = [(self._files << const.FILE_SHIFT) + address for address in plan.sites]
         values = b"".join(map(self._encode, plan.sites.values()))
-        syscalls.update_many(self._maps.fd("sites"), keys, values)
+        if keys:
+            syscalls.update_many(self._maps.fd("sites"), keys, values)
         spots = {address: _spot(site, elf) for address, site in plan.sites.items()}
         units = [
             Unit(
@@ -72,8 +75,16 @@ class SiteTable:
                 supporting=isinstance(planned.probe, Hook),
             )
             for planned in plan.probes
+            if planned.entries
         ]
-        return InstalledFile(self._files, units, [(s.address, s.code) for s in plan.sites.values()])
+        code = [(site.address, site.code) for site in plan.sites.values()]
+        functions = sum(
+            p.tier in ("calls", "tallies")
+            and isinstance(p.probe, Call | Interval | Tally)
+            and bool(p.entries)
+            for p in plan.probes
+        )
+        return InstalledFile(self._files, units, code, functions, plan.scope)
 
     def _check_room(self, plan: FilePlan, elf: ElfFile) -> None:
         functions = len(self.probes) + len(plan.probes)
@@ -81,7 +92,7 @@ class SiteTable:
             functions > const.MAX_FUNCTIONS
             or self._sites + len(plan.sites) > MAX_SITES
             or self._files + 1 >= _FILES
-            or max(plan.sites) >> const.FILE_SHIFT
+            or max(plan.sites, default=0) >> const.FILE_SHIFT
         ):
             raise TracerError(
                 f"With {elf.path} there would be {functions:,} functions at "
@@ -92,19 +103,29 @@ class SiteTable:
 
     def _encode(self, site: PlannedSite) -> bytes:
         interval = site.probe if isinstance(site.probe, Interval) else None
+        call = site.probe if isinstance(site.probe, Call) else None
+        backtrace = isinstance(site.probe, Moment) or (
+            isinstance(site.probe, Annotation) and site.probe.backtrace
+        )
+        reads_outermost = bool(call and call.reads_outermost)
         return bytes(
             struct.site(
                 function=self._numbers[site.probe],
                 leaves=self._numbers[site.leaves],
-                carrier=self._numbers.get(interval.carrier, 0) if interval else 0,
+                carrier=self._numbers.get(interval.carrier if interval else site.within, 0),
                 reader=self._reader_number(site.reader),
                 action=_named("ACTION", site.action),
                 exit=_named("EXIT", site.exit),
                 condition=const.ALWAYS if site.condition is None else site.condition,
                 tier=_named("TIER", site.tier),
                 span_flags=const.SPAN_INTERVAL * bool(interval)
-                | const.SPAN_TAIL_CALLS * site.tail_calls,
-                stepped=site.stepped,
+                | const.SPAN_TAIL_CALLS * site.tail_calls
+                | const.SPAN_OUTER * reads_outermost,
+                flags=const.SITE_STEPPED * site.stepped
+                | const.SITE_OUTERMOST * reads_outermost
+                | const.SITE_LINKED * bool(call and call.linked)
+                | const.SITE_STOPS * bool(call and call.stops)
+                | const.SITE_BACKTRACE * backtrace,
             )
         )
 

@@ -12,7 +12,7 @@ _MAP_CREATE, _MAP_LOOKUP, _MAP_UPDATE, _MAP_DELETE, _MAP_NEXT_KEY, _PROGRAM_LOAD
 _TEST_RUN, _RAW_TRACEPOINT_OPEN, _MAP_UPDATE_BATCH, _LINK_CREATE = 10, 17, 26, 28
 
 HASH, ARRAY, LRU_HASH, RING = 1, 2, 9, 27
-MMAPABLE = 1 << 10
+NO_PREALLOC, MMAPABLE = 1, 1 << 10
 UPROBE_PROGRAM, PERF_PROGRAM, RAW_TRACEPOINT_PROGRAM = 2, 7, 17
 ATTACH_PERF_EVENT, ATTACH_UPROBE_MULTI = 41, 48
 
@@ -21,6 +21,8 @@ CPU_CLOCK, CONTEXT_SWITCHES, DUMMY = 0, 3, 9
 PERF_DISABLED = 1
 PERF_INHERIT_TO_THREADS = 1 << 1 | 1 << 35
 PERF_ENABLE, PERF_DISABLE = 0x2400, 0x2401
+
+_LOG_STATISTICS = 4  # and errors; at the usual level, each instruction would fill the log
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
@@ -58,17 +60,17 @@ def create_map(name: str, kind: int, key: int, value: int, entries: int, flags: 
 
 
 def lookup(map_fd: int, key: int, value_type: Any) -> Any:
-    """The value under a 32-bit key, or None."""
+    """None if there is none. Keys have 32 or 64 bits; the map takes as many as it needs."""
     value = value_type()
     try:
-        _bpf(_MAP_LOOKUP, "I4xQQQ", map_fd, ctypes.c_uint32(key), value, 0)
+        _bpf(_MAP_LOOKUP, "I4xQQQ", map_fd, ctypes.c_uint64(key), value, 0)
     except FileNotFoundError:
         return None
     return value
 
 
 def update(map_fd: int, key: int, value: Any, *, existing: bool = False) -> None:
-    _bpf(_MAP_UPDATE, "I4xQQQ", map_fd, ctypes.c_uint32(key), value, 2 if existing else 0)
+    _bpf(_MAP_UPDATE, "I4xQQQ", map_fd, ctypes.c_uint64(key), value, 2 if existing else 0)
 
 
 def update_many(map_fd: int, keys: Sequence[int], values: bytes) -> None:
@@ -78,15 +80,15 @@ def update_many(map_fd: int, keys: Sequence[int], values: bytes) -> None:
 
 def delete(map_fd: int, key: int) -> None:
     try:
-        _bpf(_MAP_DELETE, "I4xQ", map_fd, ctypes.c_uint32(key))
+        _bpf(_MAP_DELETE, "I4xQ", map_fd, ctypes.c_uint64(key))
     except FileNotFoundError:
         return
 
 
 def items(map_fd: int, value_type: Any) -> Iterator[tuple[int, Any]]:
-    """The entries of a map with 32-bit keys, which may change meanwhile."""
+    """The entries of a map, which may change meanwhile."""
     keys: set[int] = set()  # the walk starts over when its current key is deleted
-    key = ctypes.c_uint32()
+    key = ctypes.c_uint64()
     try:
         _bpf(_MAP_NEXT_KEY, "I4xQQ", map_fd, 0, key)
         while True:
@@ -103,7 +105,7 @@ def load_program(name: str, kind: int, code: bytes, attach_type: int = 0) -> int
     """Raises an `OSError` whose text ends with the verifier's last words."""
 
     def load(log: Any) -> int:
-        logging = (1, len(log), log) if log else (0, 0, 0)
+        logging = (_LOG_STATISTICS, len(log), log) if log else (0, 0, 0)
         # The kernel offers its helpers for reading memory only to programs that say "GPL".
         program = (kind, len(code) // 8, _buffer(code), _buffer(b"GPL\0"))
         return _bpf(
@@ -113,7 +115,7 @@ def load_program(name: str, kind: int, code: bytes, attach_type: int = 0) -> int
     try:
         return load(None)
     except OSError:
-        log = ctypes.create_string_buffer(1 << 22)
+        log = ctypes.create_string_buffer(1 << 16)
     try:
         return load(log)
     except OSError as error:

@@ -5,6 +5,7 @@ is stopped, starved or killed. It stays small: no numpy, and no parsing of what 
 """
 
 import contextlib
+import functools
 import os
 import resource
 import select
@@ -38,7 +39,10 @@ class Warden:
         route = choose_route(programs)
         costs = calibrate(route)
         maps.control.trap_ns, maps.control.step_ns = costs.trap_ns, costs.step_ns
-        uprobes = UprobePrograms(*map(route.load, ("on_site", "on_scout", "on_nothing")))
+        uprobes = UprobePrograms(
+            *map(route.load, ("on_site", "on_scout", "on_nothing")),
+            on_tally=functools.cache(lambda: route.load("on_tally")),
+        )
         sampling = SamplingPrograms(
             *(programs.load(n, syscalls.PERF_PROGRAM) for n in ("on_clock", "on_switch", "on_tick"))
         )

@@ -46,5 +46,10 @@ def _show_stacks(session: "Session", pids: tuple[int, ...], tracing: Tracing) ->
 
     for pid in pids[:_MOST_SHOWN_PROCESSES]:
         if followed := session.roster.by_pid.get(pid):
-            stacks = snapshot(followed.process, followed.view.libraries, followed.view.interpreter)
+            stacks = snapshot(
+                followed.process,
+                followed.view.libraries,
+                followed.view.interpreter,
+                native_lines=False,
+            )
             tracing.console.show(f"\nProcess {pid} now:\n{render(stacks, brief=True)}\n")

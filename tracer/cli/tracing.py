@@ -12,6 +12,7 @@ from tracer.cli.console import Console, Signals
 from tracer.session.settings import Settings
 
 if TYPE_CHECKING:
+    from tracer.cli.follow import Follower
     from tracer.session.session import Session
 
 
@@ -22,14 +23,20 @@ class Tracing:
         self._settings = settings
         self._listener = None if listen == "off" else open_listener(listen)
         self._server: BackgroundServer | None = None
+        self._follower: Follower | None = None
 
     @contextlib.contextmanager
-    def session(self) -> Iterator["Session"]:
+    def session(self, summary: bool = True) -> Iterator["Session"]:
         kernel = Kernel(self._settings.budget)
         # Only now, so that numpy and Arrow load while the warden has the other core.
         from tracer.session.session import Session
 
         session = Session(kernel, self._settings, self.console.say)
+        if self._settings.follow:
+            from tracer.cli.follow import Follower
+
+            self._follower = Follower(self._settings.follow, self._print)
+            session.listeners.append(self._follower)
         try:
             yield session
         finally:
@@ -37,7 +44,9 @@ class Tracing:
             if self._server:
                 self._server.stop()
             session.close()
-        if session.path:
+        if self._follower:
+            self._follower.close()
+        if summary and session.path:
             from tracer.cli.report import print_summary
 
             print_summary(session.path)
@@ -47,6 +56,7 @@ class Tracing:
         session: "Session",
         is_over: Callable[[], bool],
         when_live: Callable[[], None] | None = None,
+        quiet: bool = False,
     ) -> None:
         """Until `is_over`, or for the duration. The status is shown if there is a `when_live`."""
         while True:
@@ -55,15 +65,22 @@ class Tracing:
                 return
             if session.is_applied and session.roster.by_pid:
                 break
-        self._announce(session)
+        if not quiet:
+            self._announce(session)
         duration_s = self._settings.duration_s
         until_ns = None if duration_s is None else time.monotonic_ns() + int(duration_s * 1e9)
         if when_live:
             when_live()
         while not is_over() and (until_ns is None or time.monotonic_ns() < until_ns):
             session.turn(self.signals.fd, until_ns)
-            if when_live:
+            if self._follower:
+                self._follower.tick()
+            if when_live and not quiet:
                 self.console.status(_status(session))
+
+    def _print(self, text: str) -> None:
+        self.console.clear_status()
+        print(text, flush=True)
 
     def _announce(self, session: "Session") -> None:
         first, *others = session.roster

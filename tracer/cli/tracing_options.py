@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from tracer.api.launch import parse_listen
+from tracer.cli.verbosity import verbosity_from, verbosity_options
 from tracer.session.settings import Settings
 from tracer.spec import Options, UserProbe
 
@@ -109,6 +110,12 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
         ),
         click.option("--no-children", is_flag=True, help="Do not follow child processes."),
         click.option(
+            "--follow",
+            is_flag=True,
+            help="Print each Python statement with its native calls as they happen.",
+        ),
+        verbosity_options,
+        click.option(
             "--max-disk",
             default="1GB",
             show_default=True,
@@ -140,4 +147,5 @@ def settings_from(given: dict[str, Any], *, hold_at_load: bool) -> Settings:
         budget_percent=given["budget"],
         follow_children=not given["no_children"],
         max_disk_bytes=given["max_disk"],
+        follow=verbosity_from(given) if given["follow"] else None,
     )

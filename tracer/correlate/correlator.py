@@ -14,7 +14,7 @@ from tracer.capture.abi import const, struct
 from tracer.correlate import columns
 from tracer.correlate.columns import Array
 from tracer.correlate.coverage import Gap
-from tracer.correlate.labels import Labels
+from tracer.correlate.labels import Columns, Labels
 from tracer.correlate.samples import Samples
 from tracer.correlate.stacks import Stacks
 from tracer.correlate.totals import Totals
@@ -23,6 +23,7 @@ from tracer.spec import Probe
 from tracer.store.manifest import Manifest
 
 _STATUSES = abi.names("STATUS_")
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # to hash with
 _FIRST_GAP_ID = 1 << 52  # the kernel's ids count up from 1
 
 
@@ -38,7 +39,7 @@ class Correlator:
         self._views = views
         self._append = append
         self._stacks = Stacks(views)
-        self._labels = Labels(probes)
+        self._labels = Labels(probes, views)
         self._samples = Samples(views, self._stacks)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []
@@ -46,7 +47,8 @@ class Correlator:
         self._definers = {
             const.DEFINES_CODE: self._stacks.define_code,
             const.DEFINES_STACK: self._stacks.define_stack,
-            const.DEFINES_FIELDS: self._labels.define,
+            const.DEFINES_FIELDS: self._labels.define_fields,
+            const.DEFINES_BACKTRACE: self._labels.define_backtrace,
             const.DEFINES_THREAD: self._define_thread,
         }
 
@@ -94,9 +96,12 @@ class Correlator:
         if rows:
             self._append("spans", columns.rows("spans", rows))
 
+    def stack_id(self, key: int) -> int:
+        return self._stacks.id_of(key)
+
     def forget_if_full(self) -> bool:
         """After True, the kernel must define anew whatever it goes on using."""
-        tables = [*self._stacks.tables, self._labels.described, self._samples.waits]
+        tables = [*self._stacks.tables, *self._labels.tables, self._samples.waits]
         if is_full := any(table.is_full for table in tables):
             for table in tables:
                 table.turn()
@@ -123,17 +128,15 @@ class Correlator:
         start_ns = spans["start_ns"].astype(np.int64)
         end_ns, statuses = self._true_ends(spans)
         durations_ns = np.maximum(end_ns - start_ns, 0)
-        keys, picks = columns.distinct(spans["label"])
-        functions = np.empty(len(keys), np.int64)
-        functions[picks] = spans["function"]
-        labels = list(map(self._labels.of, keys, functions.tolist()))
+        stack_ids = self._stacks.ids_of(spans["stack"])
+        labels, picks = self._label(spans, stack_ids)
         self.totals.add(labels, picks, durations_ns)
-        stack_keys, stack_picks = columns.distinct(spans["stack"])
-        stack_ids = np.array([self._stacks.id_of(key) for key in stack_keys])
         start_ns += self._manifest.clock_offset_ns
         return {
             "id": spans["id"],
             "parent": columns.ids(spans["parent"]),
+            "link": columns.ids(spans["link"]),
+            "link_stack_id": columns.ids(self._stacks.ids_of(spans["link_stack"])),
             "pid": spans["pid"],
             "tid": spans["tid"],
             "depth": spans["depth"],
@@ -144,9 +147,18 @@ class Correlator:
             "self_ns": np.maximum(durations_ns - spans["children_ns"].astype(np.int64), 0),
             "first_on_stack": spans["flags"] & const.SPAN_FIRST_ON_STACK,
             "status": columns.texts(_STATUSES[: const.STATUS_DISARMED], statuses),
-            "stack_id": columns.ids(stack_ids[stack_picks]),
+            "stack_id": columns.ids(stack_ids),
             "attrs": columns.texts([label.attrs for label in labels], picks),
         }
+
+    def _label(self, spans: Array, stack_ids: Array) -> tuple[list[Columns], Array]:
+        """The distinct labels, which depend on the stack too, and each row's index among them."""
+        pairs, picks = columns.distinct(spans["label"] + stack_ids.astype(np.uint64) * _ODD)
+        rows = np.empty(len(pairs), np.int64)
+        rows[picks] = np.arange(len(spans))
+        keys, functions = spans["label"][rows].tolist(), spans["function"][rows].tolist()
+        around = map(self._stacks.surroundings.get, stack_ids[rows].tolist())
+        return list(map(self._labels.of, keys, functions, around)), picks
 
     def _true_ends(self, spans: Array) -> tuple[Array, Array]:
         """A span that outlasted its probes is known to have run only until they went out."""

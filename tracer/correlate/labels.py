@@ -1,15 +1,18 @@
 """What to call a span: its probe's label, or what the probe makes of the arguments."""
 
+import contextlib
 import ctypes
 import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tracer.binary.elf import BadElf
 from tracer.capture.abi import const, struct
 from tracer.correlate.recent import Recent
-from tracer.spec import Call, Field, Interval, Label, Probe
+from tracer.correlate.stacks import Surroundings
+from tracer.correlate.views import Views
+from tracer.spec import Call, Field, Interval, Label, Moment, NativeFrame, Probe, Reading
 
-_HEADER = ctypes.sizeof(struct.fields_record)
 _UNREADABLE = 2**64 - 1
 
 
@@ -23,34 +26,67 @@ _UNKNOWN = Columns("native", "(unknown)", "{}")
 
 
 class Labels:
-    def __init__(self, probes: Sequence[Probe | None]) -> None:
+    def __init__(self, probes: Sequence[Probe | None], views: Views) -> None:
         """`probes` is by function number, and grows."""
         self._probes = probes
+        self._views = views
         self._plain: dict[int, Columns] = {}
-        self.described: Recent[int, Columns] = Recent(20_000)
+        self._described: Recent[int, tuple[Label, Columns]] = Recent(20_000)
+        self._backtraces: Recent[int, list[NativeFrame]] = Recent(5_000)
 
-    def define(self, raw: bytes) -> None:
+    @property
+    def tables(self) -> list[Recent[Any, Any]]:
+        return [self._described, self._backtraces]
+
+    def define_backtrace(self, raw: bytes) -> None:
+        record = struct.backtrace_record.from_buffer_copy(raw)
+        if view := self._views(record.pid):
+            stack = raw[ctypes.sizeof(record) :]
+            self._backtraces.put(record.key, view.unwind(list(record.registers), stack))
+
+    def define_fields(self, raw: bytes) -> None:
         record = struct.fields_record.from_buffer_copy(raw)
-        probe = self._probe(record.function)
-        fields = list(_fields(raw[_HEADER:]))
-        readable = [field for field in fields if field]
-        is_whole = probe and probe.describe and fields and len(readable) == len(fields)
-        label = probe.describe(readable) if probe and probe.describe and is_whole else None
-        self.described.put(record.key, _columns(label) if label else self.plain(record.function))
+        described = self._described.get(record.annotates)
+        label = described[0] if described else self._label(record.annotates or record.function)
+        if label is None:
+            return
+        describe = getattr(self._probe(record.function), "describe", None)
+        if describe and (view := self._views(record.pid)):
+            fields = list(_fields(raw[ctypes.sizeof(record) :]))
+            backtrace = self._backtraces.get(record.backtrace) or []
+            with contextlib.suppress(BadElf):
+                label = describe(Reading(label, fields, backtrace, view)) or label
+        columns = _columns(label)
+        self._described.put(record.key, (label, columns), weight=1 + len(columns.attrs) // 500)
 
-    def plain(self, function: int) -> Columns:
+    def of(self, key: int, function: int, around: Surroundings | None) -> Columns:
+        described = self._described.get(key) if key != function else None
+        columns = described[1] if described else self._plain_columns(function)
+        if around is None:
+            return columns
+        pattern = getattr(self._probe(function), "name_in_source", None)
+        if pattern and around.innermost.line:
+            source = around.view.generated_line(around.innermost.file, around.innermost.line)
+            if match := pattern.search(source or ""):
+                columns = columns._replace(name=match[1])
+        if not around.module_attrs:
+            return columns
+        own = "{" if columns.attrs == "{}" else f"{columns.attrs[:-1]}, "
+        return Columns(columns.kind, columns.name, f"{own}{around.module_attrs}}}")
+
+    def _plain_columns(self, function: int) -> Columns:
         if function not in self._plain:
-            if (probe := self._probe(function)) is None:
+            if (label := self._label(function)) is None:
                 return _UNKNOWN
-            self._plain[function] = _columns(probe.label)
+            self._plain[function] = _columns(label)
         return self._plain[function]
 
-    def of(self, key: int, function: int) -> Columns:
-        return (key != function and self.described.get(key)) or self.plain(function)
+    def _probe(self, function: int) -> Probe | None:
+        return self._probes[function] if function < len(self._probes) else None
 
-    def _probe(self, function: int) -> Call | Interval | None:
-        probe = self._probes[function] if function < len(self._probes) else None
-        return probe if isinstance(probe, Call | Interval) else None
+    def _label(self, function: int) -> Label | None:
+        probe = self._probe(function)
+        return probe.label if isinstance(probe, Call | Interval | Moment) else None
 
 
 def _columns(label: Label) -> Columns:

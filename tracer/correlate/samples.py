@@ -11,8 +11,10 @@ from tracer.correlate.columns import Array
 from tracer.correlate.recent import Recent
 from tracer.correlate.stacks import Stacks
 from tracer.correlate.views import Views
+from tracer.spec import NativeFrame
 
 _STATES = abi.names("STATE_")
+_NOWHERE = NativeFrame(None, None, None)
 _MOST_READS_PER_BATCH = 32
 
 
@@ -25,8 +27,7 @@ class Samples:
 
     def decode(self, raw: bytes, clock_offset_ns: int) -> dict[str, Any]:
         samples = columns.records(raw, struct.sample).copy()
-        keys, picks = columns.distinct(samples["stack"])
-        stack_ids = np.array([self._stacks.id_of(key) for key in keys])[picks]
+        stack_ids = self._stacks.ids_of(samples["stack"])
         self._fill_in_waits(samples, stack_ids)
         natives, native_picks = self._natives(samples)
         return {
@@ -36,8 +37,8 @@ class Samples:
             "weight_ns": np.full(len(samples), const.SAMPLE_PERIOD_NS),
             "state": columns.texts(_STATES, samples["state"]),
             "stack_id": columns.ids(stack_ids),
-            "function": columns.texts([function for function, _ in natives], native_picks),
-            "library": columns.texts([library for _, library in natives], native_picks),
+            "function": columns.texts([frame.function for frame in natives], native_picks),
+            "library": columns.texts([frame.library for frame in natives], native_picks),
         }
 
     def _fill_in_waits(self, samples: Array, stack_ids: Array) -> None:
@@ -69,12 +70,12 @@ class Samples:
                         const.STATE_GIL if wants_gil else const.STATE_BLOCKED
                     )
 
-    def _natives(self, samples: Array) -> tuple[list[tuple[str | None, str | None]], Array]:
-        natives: list[tuple[str | None, str | None]] = []
+    def _natives(self, samples: Array) -> tuple[list[NativeFrame], Array]:
+        natives: list[NativeFrame] = []
         picks = np.zeros(len(samples), np.int64)
         for pid in np.unique(samples["pid"]).tolist():
             rows, view = samples["pid"] == pid, self._views(pid)
             addresses, own_picks = columns.distinct(samples["address"][rows])
             picks[rows] = own_picks + len(natives)
-            natives += [view.native_at(address) if view else (None, None) for address in addresses]
+            natives += [view.frame_at(address) if view else _NOWHERE for address in addresses]
         return natives, picks

@@ -3,14 +3,20 @@
 import ctypes
 import hashlib
 import itertools
+import json
 import struct as packing
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracer import text
 from tracer.capture.abi import const, struct
+from tracer.correlate.columns import Array, distinct
 from tracer.correlate.recent import Recent
-from tracer.correlate.views import ProcessView, Views
+from tracer.correlate.views import Module, ProcessView, Views
 from tracer.cpython.code import LineTable, decode_text, is_trampoline
 from tracer.cpython.frames import Frame, PythonStack
 from tracer.cpython.layouts import LAYOUTS
@@ -18,7 +24,7 @@ from tracer.target.source import is_user_code
 
 _CODE_HEADER = ctypes.sizeof(struct.code_record)
 _STACK_HEADER = ctypes.sizeof(struct.stack_record)
-_FRAME = packing.Struct("QQQ")
+_FRAME = packing.Struct("5Q")
 _DOUBTS = {const.DOUBT_NONE: None, const.DOUBT_CUT: "cut"}
 _MAX_FETCHED = 4 << 20
 _REMEMBERED = 40_000
@@ -26,7 +32,16 @@ _REMEMBERED = 40_000
 
 class _FrameRow(NamedTuple):
     id: int
+    place: Frame
     distance: int  # from what the user would call their own line
+
+
+class Surroundings(NamedTuple):
+    """What a stack adds to the label of a span on it."""
+
+    module_attrs: str  # members of a JSON object
+    view: ProcessView
+    innermost: Frame
 
 
 @dataclass(slots=True)
@@ -50,19 +65,26 @@ class Stacks:
         self._codes_by_content: Recent[tuple[object, ...], _Code] = Recent(_REMEMBERED)
         self._frames: Recent[tuple[str, int | None, str], _FrameRow] = Recent(_REMEMBERED)
         self._by_content: Recent[bytes, int] = Recent(_REMEMBERED)
+        self.surroundings: Recent[int, Surroundings] = Recent(_REMEMBERED)  # by stack id
         self._ids = itertools.count(1)
         self.new_frames: list[dict[str, Any]] = []
         self.new_stacks: list[dict[str, Any]] = []
 
     @property
     def tables(self) -> list[Recent[Any, Any]]:
-        return [self._codes, self._by_key, self._codes_by_content, self._frames, self._by_content]
+        by_content = (self._codes_by_content, self._frames, self._by_content)
+        return [self._codes, self._by_key, self.surroundings, *by_content]
 
     def id_of(self, key: int) -> int:
         if key == const.STACK_NONE:
             return 0
         stack_id = self._by_key.get(key)
         return self._intern([], "unreadable") if stack_id is None else stack_id
+
+    def ids_of(self, keys: Array) -> Array:
+        distinct_keys, picks = distinct(keys)
+        stack_ids: Array = np.array([self.id_of(key) for key in distinct_keys])[picks]
+        return stack_ids
 
     def id_of_read(self, view: ProcessView, stack: PythonStack) -> int:
         """For a stack that was read from user space."""
@@ -96,8 +118,8 @@ class Stacks:
     def define_stack(self, raw: bytes) -> None:
         record = struct.stack_record.from_buffer_copy(raw)
         doubt = _DOUBTS.get(record.doubt, "unreadable")
-        frames = []
-        for code_id, address, instruction in _FRAME.iter_unpack(raw[_STACK_HEADER:]):
+        frames, objects, innermost = [], [], None
+        for code_id, address, instruction, *receiver in _FRAME.iter_unpack(raw[_STACK_HEADER:]):
             if (code := self._codes.get(code_id)) is None:
                 doubt = "unreadable"  # and going on would join frames that did not call each other
                 break
@@ -111,7 +133,16 @@ class Stacks:
                 place = Frame(code.file, code.lines.line_at(instruction), code.function)
                 frame = code.frames[instruction] = self._frame(code.view, place)
             frames.append(frame)
-        self._by_key.put(record.key, self._intern(frames, doubt))
+            innermost = innermost or (code.view, frame.place)
+            if all(receiver):
+                objects.append((receiver[0], receiver[1]))
+        modules = innermost[0].modules(objects[::-1]) if innermost and objects else []
+        if doubt:  # the outermost module may be among the frames that are missing
+            modules = [module._replace(path=None) for module in modules]
+        stack_id = self._intern(frames, doubt, modules)
+        self._by_key.put(record.key, stack_id)
+        if innermost:
+            self.surroundings.put(stack_id, Surroundings(_module_attrs(modules), *innermost))
 
     def _frame(self, view: ProcessView, place: Frame) -> _FrameRow:
         file, source = view.locate(place.file, place.line)
@@ -119,25 +150,42 @@ class Stacks:
         if (frame := self._frames.get(content)) is None:
             is_user = is_user_code(file)
             # `<string>` is the user's with `python -c`, but more often a library's generated code.
-            frame = _FrameRow(next(self._ids), int(file == "<string>") if is_user else 2)
+            frame = _FrameRow(next(self._ids), place, int(file == "<string>") if is_user else 2)
             self._frames.put(content, frame, weight=2)
             row = dict(zip(("file", "line", "function"), content, strict=True))
             self.new_frames.append({**row, "frame_id": frame.id, "user": is_user, "source": source})
         return frame
 
-    def _intern(self, frames: list[_FrameRow], doubt: str | None) -> int:
+    def _intern(
+        self, frames: list[_FrameRow], doubt: str | None, modules: Sequence[Module] = ()
+    ) -> int:
         if not frames and not doubt:
             return 0
         frame_ids = [frame.id for frame in frames]
-        content = hashlib.blake2b(repr((frame_ids, doubt)).encode(), digest_size=16).digest()
+        content = hashlib.blake2b(
+            repr((frame_ids, doubt, list(modules))).encode(), digest_size=16
+        ).digest()
         if (stack_id := self._by_content.get(content)) is None:
             stack_id = next(self._ids)
             self._by_content.put(content, stack_id)
             site_id = min(frames, key=lambda frame: frame.distance).id if frames else None
             self.new_stacks.append(
-                {"stack_id": stack_id, "frame_ids": frame_ids, "site_id": site_id, "doubt": doubt}
+                {
+                    "stack_id": stack_id,
+                    "frame_ids": frame_ids,
+                    "site_id": site_id,
+                    "doubt": doubt,
+                    "module_paths": [module.path for module in modules],
+                    "module_classes": [module.class_name for module in modules],
+                }
             )
         return stack_id
+
+
+def _module_attrs(modules: Sequence[Module]) -> str:
+    attrs = zip(("module", "module_class"), modules[-1], strict=True) if modules else ()
+    known = {name: value for name, value in attrs if value is not None}
+    return sys.intern(json.dumps(known, ensure_ascii=False)[1:-1])
 
 
 def _whole(view: ProcessView, part: Any, copied: bytes) -> bytes:

@@ -22,11 +22,13 @@ class Totals:
 
     def add(self, labels: Sequence[Columns], picks: Array, durations_ns: Array) -> None:
         self.count += len(picks)
+        numbers: dict[tuple[str, str], int] = {}
+        picks = np.array([numbers.setdefault(label[:2], len(numbers)) for label in labels])[picks]
         cells = picks * _BUCKETS + np.searchsorted(_BOUNDS, durations_ns)
-        counts = np.bincount(cells, minlength=len(labels) * _BUCKETS).reshape(-1, _BUCKETS)
-        sums = np.bincount(picks, durations_ns, len(labels))
-        for label, buckets, duration_ns in zip(labels, counts.tolist(), sums.tolist(), strict=True):
-            total = self._total(label.kind, label.name)
+        counts = np.bincount(cells, minlength=len(numbers) * _BUCKETS).reshape(-1, _BUCKETS)
+        sums = np.bincount(picks, durations_ns, len(numbers))
+        for name, buckets, duration_ns in zip(numbers, counts.tolist(), sums.tolist(), strict=True):
+            total = self._total(*name)
             total.count += sum(buckets)
             total.duration_ns += int(duration_ns)
             total.buckets = [old + new for old, new in zip(total.buckets, buckets, strict=True)]

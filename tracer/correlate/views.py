@@ -1,9 +1,10 @@
 """What the correlator needs to know of a process, live or replayed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from tracer.cpython.frames import PythonStack
+from tracer.spec import Code, NativeFrame
 
 
 class Waiting(NamedTuple):
@@ -14,7 +15,12 @@ class Waiting(NamedTuple):
     wants_gil: bool
 
 
-class ProcessView(Protocol):
+class Module(NamedTuple):
+    path: str | None
+    class_name: str | None
+
+
+class ProcessView(Code, Protocol):
     @property
     def python_version(self) -> tuple[int, int] | None: ...
 
@@ -23,8 +29,13 @@ class ProcessView(Protocol):
     def locate(self, file: str, line: int | None) -> tuple[str, str | None]:
         """The file's full path, and the text of the line."""
 
-    def native_at(self, address: int) -> tuple[str | None, str | None]:
-        """The function and the library."""
+    def generated_line(self, file: str, line: int) -> str | None: ...
+
+    def modules(self, chain: Sequence[tuple[int, int]]) -> list[Module]:
+        """For the addresses of objects and their types, outermost first."""
+
+    def unwind(self, registers: Sequence[int], stack: bytes) -> list[NativeFrame]:
+        """As far as the interpreter. The registers are as in pt_regs."""
 
     def waiting(self, tid: int, switches: int) -> Waiting | None:
         """None unless the thread has stayed where it was after that many context switches."""

@@ -36,7 +36,7 @@ class Catalog:
             self._files[key] = None
             plan = plan_file(context, self._refuse)
             try:
-                if plan.probes:
+                if plan.probes or plan.scope:
                     self._files[key] = self._sites.install(plan, library.elf)
             except TracerError as error:
                 self._refuse(error)

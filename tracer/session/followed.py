@@ -149,9 +149,9 @@ class Followed:
         self._cookies[library] = cookie = installed.cookie(self.slot, library.bias)
         message = messages.AddLibrary(self.slot, cookie, library.name, installed.units)
         self._kernel.send(message, [library.elf.fd])
-        self.functions += sum(
-            unit.tier == const.TIER_CALLS and not unit.supporting for unit in installed.units
-        )
+        self.functions += installed.functions
+        if installed.scope:
+            self.view.watch_scope(installed.scope)
         return True
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tracer.capture import messages
@@ -60,13 +60,13 @@ class Roster:
     def next_due_ns(self) -> int | None:
         return min((event.time_ns + _FORK_GRACE_NS for event in self._forks.values()), default=None)
 
-    def handle_events(self) -> None:
-        for event in self._kernel.events():
+    def handle_events(self, events: Sequence[Any]) -> None:
+        for event in events:
             if event.type == const.EVENT_FORK:
                 self._forks[event.pid] = event
             elif event.type == const.EVENT_EXEC:
                 self._on_exec(event)
-            else:
+            elif event.type == const.EVENT_LOAD:
                 self._on_load(event)
         for event in list(self._forks.values()):
             if time.monotonic_ns() >= event.time_ns + _FORK_GRACE_NS:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tracer import __version__
 from tracer.capture import abi, messages
+from tracer.capture.abi import const, struct
 from tracer.capture.kernel import Kernel
 from tracer.capture.sites import SiteTable
 from tracer.correlate import columns
@@ -17,6 +18,7 @@ from tracer.correlate.correlator import Correlator
 from tracer.session import caller
 from tracer.session.catalog import Catalog
 from tracer.session.followed import Followed
+from tracer.session.inquiries import Count, Stop, counts_of
 from tracer.session.rates import RateMeter, Rates
 from tracer.session.roster import Roster
 from tracer.session.settings import Settings
@@ -48,7 +50,7 @@ class Session:
         self._kernel = kernel
         self._settings = settings
         self._say = say
-        sites = SiteTable(kernel.maps)
+        self._sites = sites = SiteTable(kernel.maps)
         self._catalog = Catalog(sites, settings.options, self.note)
         self.roster = Roster(
             kernel, self._catalog, self.manifest, settings.follow_children, self.note, self._wind_up
@@ -63,6 +65,8 @@ class Session:
         self.rates = Rates()
         # Each gets every batch of rows as it is made; frames and stacks come before their use.
         self.listeners: list[Callable[[str, Any], None]] = []
+        self.stops: list[Stop] = []  # whoever asked for stops takes them from here
+        self.counts: list[Count] = []  # of the processes that have been wound up
 
     @property
     def path(self) -> Path | None:
@@ -115,7 +119,19 @@ class Session:
         now = time.monotonic_ns()
         for pidfd in ready & by_pidfd.keys():
             self.roster.retire(by_pidfd[pidfd], now)
-        self.roster.handle_events()
+        events = self._kernel.events()
+        stops = [event for event in events if isinstance(event, struct.stop_event)]
+        events = [event for event in events if not isinstance(event, struct.stop_event)]
+        if stops or any(event.type == const.EVENT_SCOPE for event in events):
+            self._drain()
+        self.roster.handle_events(events)
+        for stop in stops:
+            if followed := self.roster.by_pid.get(stop.event.pid):
+                probe, stack_id = (
+                    self._sites.probes[stop.function],
+                    self._correlator.stack_id(stop.stack),
+                )
+                self.stops.append(Stop(self._kernel, followed, stop, probe, stack_id))
         if now >= self._drain_due_ns:
             for followed in self.roster:
                 if followed.scan():
@@ -233,5 +249,8 @@ class Session:
     def _wind_up(self, followed: Followed, end_ns: int) -> None:
         self._drain()
         self._correlator.take([], self._kernel.take_open_spans(followed.process.pid, end_ns), b"")
+        self.counts += counts_of(
+            self._kernel, followed, self._sites.probes, self._correlator.stack_id
+        )
         followed.coverage.finish(end_ns)
         self._bring_up_to_date(followed, end_ns)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tracer.analysis.verbosity import Verbosity
 from tracer.spec import Options
 
 
@@ -14,6 +15,7 @@ class Settings:
     budget_percent: float | None
     follow_children: bool
     max_disk_bytes: int
+    follow: Verbosity | None = None  # how to print statements as they run, if at all
 
     @property
     def budget(self) -> float | None:

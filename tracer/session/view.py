@@ -1,33 +1,36 @@
 """A live process, as the correlator asks about it."""
 
 import bisect
-import functools
+import struct
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from typing import Any
 
 from tracer import machine, text
-from tracer.binary.elf import BadElf
-from tracer.binary.symbols import short_name
-from tracer.correlate.views import Waiting
+from tracer.correlate.views import Module, Waiting
 from tracer.cpython.frames import PythonStack, read_stack
-from tracer.cpython.interpreter import Interpreter
+from tracer.cpython.object_paths import ObjectPaths
+from tracer.session.native_code import NativeCode
+from tracer.spec import Scope
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process, Unreadable
 from tracer.target.source import SourceFiles
 
-_REMEMBERED_WINDOWS = 4096
+_REMEMBERED_WINDOWS = _REMEMBERED_CLASSES = 4096
+_LONGEST_CLASS_NAME = 128
 
 
-class LiveView:
+class LiveView(NativeCode):
     def __init__(self, process: Process, slot: Any) -> None:
+        super().__init__(Libraries(process))
         self._process = process
         self._slot = slot
         self._sources = SourceFiles(process)
         self._disarmed_ns: dict[int, deque[int]] = defaultdict(
             lambda: deque(maxlen=_REMEMBERED_WINDOWS)
         )
-        self.libraries = Libraries(process)
-        self.interpreter: Interpreter | None = None
+        self._paths: ObjectPaths | None = None
+        self._class_names: dict[int, str] = {}
 
     @property
     def python_version(self) -> tuple[int, int] | None:
@@ -40,23 +43,33 @@ class LiveView:
             return None
 
     def locate(self, file: str, line: int | None) -> tuple[str, str | None]:
-        try:
-            path = file.encode("utf-8", "surrogateescape")
-        except UnicodeEncodeError:
-            return text.valid(file), None
-        if b"\0" in path:
+        if (path := _as_path(file)) is None:
             return text.valid(file), None
         source = self._sources.line(path, line) if line else None
         return text.decode(self._sources.absolute(path)), source
 
-    def native_at(self, address: int) -> tuple[str | None, str | None]:
-        if (library := self.libraries.at(address)) is None:
-            return None, None
-        try:
-            symbol = library.elf.symbols.containing(address - library.bias)
-        except BadElf:
-            symbol = None
-        return _short_name(symbol.name) if symbol else None, library.name
+    def generated_line(self, file: str, line: int) -> str | None:
+        return self._sources.line(_as_path(file) or b"", line, is_generated=True)
+
+    def watch_scope(self, scope: Scope) -> None:
+        if self.interpreter:
+            self._paths = ObjectPaths(self._process, self.interpreter, scope.children)
+            self._slot.python.scope_name[:] = struct.unpack("QQ", scope.method.encode()[-16:])
+
+    def modules(self, chain: Sequence[tuple[int, int]]) -> list[Module]:
+        paths = self._paths.paths(chain) if self._paths else [None] * len(chain)
+        return list(map(Module, paths, (self._class_name(type_) for _, type_ in chain)))
+
+    def _class_name(self, address: int) -> str | None:
+        """What was read before serves only once the process is gone: a class may be freed."""
+        assert self.interpreter
+        pointer = self.read(address + self.interpreter.layout.type_name, 8)
+        raw = pointer and self.read(int.from_bytes(pointer, "little"), _LONGEST_CLASS_NAME)
+        if raw and (name := text.decode(raw.partition(b"\0")[0])).isidentifier():
+            if len(self._class_names) < _REMEMBERED_CLASSES:
+                self._class_names[address] = name
+            return name
+        return None if self._process.alive() else self._class_names.get(address)
 
     def waiting(self, tid: int, switches: int) -> Waiting | None:
         state = self._process.thread_state(tid)
@@ -85,8 +98,13 @@ class LiveView:
 
     def close(self) -> None:
         self._sources.close()
-        self.libraries.close()
-        self.interpreter = None
+        self._paths = None
+        super().close()
 
 
-_short_name = functools.lru_cache(4096)(short_name)
+def _as_path(file: str) -> bytes | None:
+    try:
+        path = file.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return None
+    return None if b"\0" in path else path

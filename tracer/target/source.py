@@ -41,16 +41,18 @@ class SourceFiles:
         """`path` from the target's root. A name such as `<string>` stays as it is."""
         return self._view.absolute(path) if _names_a_file(path) else path
 
-    def line(self, path: bytes, line: int) -> str | None:
-        """Stripped. None also if the file is newer than the process, which may run other text."""
+    def line(self, path: bytes, line: int, is_generated: bool = False) -> str | None:
+        """Stripped. None also if the file is newer than the process, which may run other text,
+        unless the process is known to have generated it."""
         if not _names_a_file(path):
             return None
         if path not in self._cache:
             file = self._view.read(path, MAX_FILE_BYTES)
-            trusted = file.content if file and file.changed_ns <= self._started_ns else b""
-            self._remember(path, _Text(trusted))
+            is_newer = bool(file and file.changed_ns > self._started_ns)
+            self._remember(path, _Text(file.content if file else b"", is_newer))
         self._cache.move_to_end(path)
-        return self._cache[path].line(line)
+        text = self._cache[path]
+        return text.line(line) if is_generated or not text.is_newer else None
 
     def _remember(self, path: bytes, text: "_Text") -> None:
         self._cache[path] = text
@@ -63,7 +65,8 @@ class SourceFiles:
 
 
 class _Text:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, is_newer: bool) -> None:
+        self.is_newer = is_newer
         self.size = len(content)
         # Unlike str, bytes splits only where Python's tokenizer does.
         self.lines = content.removeprefix(codecs.BOM_UTF8).splitlines()

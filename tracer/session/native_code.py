@@ -1,0 +1,96 @@
+"""Names for a live process's code addresses, and backtraces through them."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tracer import machine
+from tracer.binary.debug_info import sources_of
+from tracer.binary.elf import BadElf, ElfFile
+from tracer.binary.symbols import Symbol, short_name
+from tracer.cpython.interpreter import Interpreter
+from tracer.spec import NativeFrame
+from tracer.target.libraries import Libraries, Library
+
+_MOST_FRAMES = 64
+_LONGEST_NAME = 300
+
+
+@functools.lru_cache(4096)
+def _display_name(symbol: str) -> str:
+    name = short_name(symbol)
+    return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "…"
+
+
+class NativeCode:
+    def __init__(self, libraries: Libraries) -> None:
+        self.libraries = libraries
+        self.interpreter: Interpreter | None = None
+
+    def file_named(self, prefix: str) -> ElfFile | None:
+        return next((each.elf for each in self.libraries if each.name.startswith(prefix)), None)
+
+    def frame_at(self, address: int) -> NativeFrame:
+        """Without its source line, which is costly to find."""
+        if (library := self.libraries.at(address)) is None:
+            return NativeFrame(None, None, None)
+        symbol = _symbol(library.elf, address - library.bias)
+        if symbol is None:
+            return NativeFrame(None, None, library.name)
+        return NativeFrame(_display_name(symbol.name), symbol.name, library.name)
+
+    def unwind(self, registers: Sequence[int], stack: bytes) -> list[NativeFrame]:
+        from tracer.binary.unwind import RSP, StackCopy, Unwinder  # it loads the disassembler
+
+        offsets = (machine.REGISTER_OFFSETS[name] for name in machine.DWARF_REGISTERS)
+        numbered = {number: registers[offset // 8] for number, offset in enumerate(offsets)}
+        unwinder = Unwinder(_Files(self.libraries, self.interpreter))
+        try:
+            found = unwinder.unwind(numbered, StackCopy(numbered[RSP], stack)).frames
+        finally:
+            unwinder.close()
+        python = self.interpreter and self.interpreter.library
+        addresses = [frame.address for frame in found[:_MOST_FRAMES]]
+        return self._with_sources(
+            [a for a in addresses if self.libraries.at(a) not in (None, python)]
+        )
+
+    def _with_sources(self, addresses: Sequence[int]) -> list[NativeFrame]:
+        by_library: dict[Library, list[int]] = defaultdict(list)
+        for address in addresses:
+            if library := self.libraries.at(address):
+                by_library[library].append(address - library.bias)
+        sources = {
+            address + library.bias: source
+            for library, own in by_library.items()
+            for address, source in sources_of(library.elf, own).items()
+        }
+        return [
+            NativeFrame(*self.frame_at(a)[:3], *(sources.get(a) or (None, None))) for a in addresses
+        ]
+
+    def close(self) -> None:
+        self.libraries.close()
+        self.interpreter = None
+
+
+def _symbol(elf: ElfFile, address: int) -> Symbol | None:
+    try:
+        return elf.symbols.containing(address)
+    except BadElf:
+        return None
+
+
+class _Files:
+    """For the unwinder, which is not shown the interpreter and so stops there."""
+
+    def __init__(self, libraries: Libraries, python: Interpreter | None) -> None:
+        self._libraries = libraries
+        self._python = python and python.library
+
+    def locate(self, address: int) -> tuple[ElfFile, int] | None:
+        library = self._libraries.at(address)
+        return (library.elf, library.bias) if library and library is not self._python else None
+
+    def symbol(self, elf: ElfFile, address: int) -> Symbol | None:
+        return _symbol(elf, address)
