@@ -1,6 +1,9 @@
 BIN := .venv/bin
 PYTEST := scripts/as-root.sh $(BIN)/python -m pytest $(ARGS)
 
+# Live tests mostly wait. A file stays with one worker, since its tests share a target.
+SIDE_BY_SIDE := -n 2 --dist loadfile
+
 .PHONY: help demo test test-heavy test-all lint bench setup
 .NOTPARALLEL:
 
@@ -13,15 +16,15 @@ demo: ## Train a small model, attach to it, print the hottest lines and serve th
 	@scripts/demo.sh
 
 test: setup ## Run all tests but the heavy ones
-	$(PYTEST) -m 'not heavy'
+	$(PYTEST) $(SIDE_BY_SIDE) -m 'not heavy'
 
 test-heavy: setup ## Run only the heavy tests, among them those on Linux 6.1 in QEMU
-	@scripts/setup-system.sh heavy
-	$(PYTEST) -m heavy
+	@scripts/setup.sh heavy
+	$(PYTEST) $(SIDE_BY_SIDE) -m heavy
 
 test-all: setup ## Run every test
-	@scripts/setup-system.sh heavy
-	$(PYTEST)
+	@scripts/setup.sh heavy
+	$(PYTEST) $(SIDE_BY_SIDE)
 
 lint: ## Check style, types and the layers
 	@scripts/setup.sh lint

@@ -1,7 +1,7 @@
 """What a span costs, how many the tracer can take, and how quickly it starts and stops."""
 
-import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -22,8 +22,8 @@ def span(_options):
     calls, ratios, costs_ns, hits_ns = 100_000, [], [], []
     with native_job() as job:
         for _ in range(5):
-            doctor = subprocess.run([*TRACER, "doctor", "--json"], capture_output=True, check=True)
-            hits_ns.append(json.loads(doctor.stdout)["costs"]["trap_ns"])
+            doctor = subprocess.check_output([*TRACER, "doctor"], text=True)
+            hits_ns.append(1000 * float(re.search(r"a hit costs ([\d.]+) µs", doctor)[1]))
             plain_s = _seconds(lambda: job.call("many", calls))
             with attached(job, "--budget", "off", *DEMO_PROBE) as tracer:
                 job.nap(1.5)

@@ -38,8 +38,16 @@ _PASSING = {
 _TENSOR = re.compile(r"at::Tensor( const)?&|std::optional<at::Tensor> const&")
 
 # c10::ScalarType and c10::DeviceType, which only ever grow at the end. With how to unpack a value.
-_DTYPES = ["uint8:B", "int8:b", "int16:h", "int32:i", "int64:q", "float16:e", "float32:f", "float64:d", "complex32:", "complex64:", "complex128:", "bool:?", "qint8:b", "quint8:B", "qint32:i", "bfloat16:", "quint4x2:", "quint2x4:", "bits1x8:", "bits2x4:", "bits4x2:", "bits8:", "bits16:", "float8_e5m2:", "float8_e4m3fn:", "float8_e5m2fnuz:", "float8_e4m3fnuz:", "uint16:H", "uint32:I", "uint64:Q"]
-_DEVICES = ["cpu", "cuda", "mkldnn", "opengl", "opencl", "ideep", "hip", "fpga", "maia", "xla", "vulkan", "metal", "xpu", "mps", "meta", "hpu", "ve", "lazy", "ipu", "mtia", "privateuseone"]
+_DTYPES = """
+    uint8:B int8:b int16:h int32:i int64:q float16:e float32:f float64:d complex32: complex64:
+    complex128: bool:? qint8:b quint8:B qint32:i bfloat16: quint4x2: quint2x4: bits1x8: bits2x4:
+    bits4x2: bits8: bits16: float8_e5m2: float8_e4m3fn: float8_e5m2fnuz: float8_e4m3fnuz:
+    uint16:H uint32:I uint64:Q
+""".split()  # noqa: SIM905
+_DEVICES = """
+    cpu cuda mkldnn opengl opencl ideep hip fpga maia xla vulkan metal xpu mps meta hpu ve lazy
+    ipu mtia privateuseone
+""".split()  # noqa: SIM905
 
 
 class TensorParameter(NamedTuple):
@@ -102,9 +110,9 @@ def _schemas(elf: ElfFile, structs: set[str]) -> dict[str, tuple[str, str, str]]
     # A linker may store `cos(…) -> Tensor` as the tail of `acos(…) -> Tensor`. Whole names win.
     for skip in range(max(map(len, heads), default=0)):
         for head, rest in heads.items():
-            if skip < len(head.partition(".")[0]):
-                if (name := head[skip:].replace(".", "_")) in structs:
-                    schemas.setdefault(name, (head[skip:], *rest))
+            name = head[skip:].replace(".", "_")
+            if name in structs and skip < len(head.partition(".")[0]):
+                schemas.setdefault(name, (head[skip:], *rest))
         if len(schemas) == len(structs):
             break
     return schemas

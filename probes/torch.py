@@ -72,9 +72,9 @@ def probes(context: Context) -> Iterator[Probe]:
     elif context.name.startswith("libc10."):
         yield from _errors(context)
     elif _INDUCTOR_LIBRARY.fullmatch(context.name):
-        if kernels := context.elf.symbols.functions(rb"^(kernel|cpp_fused\w*)$"):
-            label = Label("kernel", "(unnamed Inductor kernel)", {"library": context.name})
-            yield Call(label, list(map(Place, kernels)), name_in_source=_INDUCTOR_CALL)
+        kernels = context.elf.symbols.functions(rb"^(kernel|cpp_fused\w*)$")
+        label = Label("kernel", "(unnamed Inductor kernel)", {"library": context.name})
+        yield Call(label, list(map(Place, kernels)), name_in_source=_INDUCTOR_CALL)
 
 
 def _with(label: Label, **attrs: object) -> Label:

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Install into .pythons/ the supported Pythons that the tests do not find.
+# Install into .pythons/ the Pythons that the tests do not find; 3.8 stands for the unsupported.
 source "$(dirname "$0")/common.sh"
 
 missing=$(.venv/bin/python -c '
 from tests.pythons import VERSIONS, find_python
-print(*(version for version in VERSIONS if not find_python(version)))')
+print(*(version for version in ("3.8", *VERSIONS) if not find_python(version)))')
 
 if [[ $missing ]] && ! has micromamba; then
     echo "Tests on Python $missing will be skipped. With micromamba on PATH, they are installed." >&2

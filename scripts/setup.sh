@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what is missing for one purpose: demo, lint, bench or test.
+# Install what is missing for one purpose: demo, lint, bench, test or heavy.
 source "$(dirname "$0")/common.sh"
 trap return_files_to_owner EXIT
 
@@ -21,5 +21,9 @@ test)
     scripts/setup-system.sh promtool
     scripts/setup-pythons.sh
     ;;
-*) fail "Unknown purpose '${1:-}'." "Give one of: demo, lint, bench, test." ;;
+heavy)
+    scripts/setup-system.sh heavy
+    scripts/setup-newer-torch.sh
+    ;;
+*) fail "Unknown purpose '${1:-}'." "Give one of: demo, lint, bench, test, heavy." ;;
 esac

@@ -160,7 +160,8 @@ class _Planner:
             if isinstance(probe, Scope):
                 self._plan.scope = probe
                 continue
-            located, unsound = [], []
+            located: list[tuple[Place, FunctionSites]] = []
+            unsound = []
             for place in _places(probe):
                 if isinstance(place.at, IndirectCalls):
                     located += self._each_call(place, place.at)

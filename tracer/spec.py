@@ -51,7 +51,7 @@ class Value:
         return (*self.steps, Step("bytes", size))
 
     def as_small_vector(self, inline_words: int) -> Reader:
-        """A count, followed by that many words or, if there are more than fit, a pointer to them."""
+        """A count, then that many words or, if there are more than fit, a pointer to them."""
         return (*self.steps, Step("vector", inline_words))
 
     def as_string(self) -> Reader:

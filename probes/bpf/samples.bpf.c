@@ -20,10 +20,11 @@ INLINE struct parked *current_parked(struct process *process)
 	struct parked *parked = map_lookup(MAP(PARKED), &kernel_tid);
 	struct parked blank = {.stack = STACK_UNKNOWN};
 
-	if (parked)
-		return parked;
-	announce_thread(process->pid, visible_id(current_task()));
-	map_update(MAP(PARKED), &kernel_tid, &blank, 0);
+	if (!parked) {
+		announce_thread(process->pid, visible_id(current_task()));
+		map_update(MAP(PARKED), &kernel_tid, &blank, 0);
+	}
+	OPAQUE(kernel_tid); /* one look-up for both paths, so that the verifier merges them */
 	return map_lookup(MAP(PARKED), &kernel_tid);
 }
 
@@ -87,9 +88,10 @@ int on_switch(void *context)
 	struct parked *parked = is_armed(tier) ? current_parked(process) : 0;
 
 	if (parked) {
+		/* First, or older verifiers check the walk once for each outcome of the rest. */
+		parked->stack = stack_from(process, innermost_frame(process));
 		parked->address = USER_REGISTER(ip);
 		parked->wants_gil = waits_for_gil(&process->python);
-		parked->stack = stack_from(process, innermost_frame(process));
 		parked->switches = switches_of(current_task());
 	}
 	u64 ended = now_ns();

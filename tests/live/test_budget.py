@@ -41,7 +41,6 @@ def test_a_job_that_fits_is_traced_all_the_time(job, attach):
     assert "budget" not in gap_reasons(recording)
 
 
-@pytest.mark.core
 def test_a_hot_job_is_traced_in_windows_with_gaps_between(job, attach):
     job.start_calling("many", 1000)
     tracer = attach(job, "--budget", "5")
@@ -81,6 +80,7 @@ def test_a_function_that_is_first_used_later_is_found(job, attach):
     tracer.stop()
 
 
+@pytest.mark.core
 def test_a_call_that_outlasts_its_window_is_inferred(job, attach):
     tracer = attach(job, "--budget", "2")
     job.start_blocking()

@@ -114,7 +114,6 @@ def test_deep_native_recursion_is_counted_and_later_nesting_is_right(job, attach
     assert recording.manifest["counters"]["spans_too_deep"] == 200 - 128
 
 
-@pytest.mark.core
 def test_a_library_loaded_after_attach_is_picked_up(start_target, attach, libdemo):
     job = start_target(sys.executable, PROGRAMS / JOB)
     tracer = attach(job)

@@ -39,7 +39,6 @@ def test_children_from_before_attach_and_several_pids(start_job, attach, libdemo
     assert branches_by_pid(tracer.stop()) == {first.pid: 1, worker: 1, second.pid: 2}
 
 
-@pytest.mark.core
 def test_without_children_a_fork_loses_the_breakpoints_it_inherited(job, attach, libdemo):
     tracer = attach(job, "--no-children")
     worker = job.start_worker("fork", libdemo)

@@ -44,7 +44,6 @@ def tracefs_leftovers():
     return {line.split("/")[0] for line in events.stdout.splitlines() if "p:tracer_" in line}
 
 
-@pytest.mark.core
 def test_a_target_under_a_strict_seccomp_filter_lives(job, attach):
     job.call("caught")  # the first exception loads the unwinder
     assert job.forbid_other_system_calls() == [0, 0]
@@ -139,7 +138,6 @@ def test_another_process_with_the_same_library_is_untouched(start_job, attach):
     assert pids == [(job.pid,)]
 
 
-@pytest.mark.core
 def test_two_tracers_on_one_target_are_both_right(job, attach):
     first, second = attach(job), attach(job)
     job.call("branch")

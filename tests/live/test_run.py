@@ -89,7 +89,10 @@ def test_under_sudo_the_command_and_the_recording_are_the_callers(request):
     os.chown(folder, user.pw_uid, user.pw_gid)
     (folder / "sudoers").write_text("Defaults env_reset\ndaemon ALL=(ALL) NOPASSWD: ALL\n")
     (folder / "sudoers").chmod(0o440)
-    script = 'mount --bind sudoers /etc/sudoers && exec setpriv --reuid daemon --regid daemon --init-groups sudo -n "$@"'
+    script = (
+        "mount --bind sudoers /etc/sudoers && "
+        'exec setpriv --reuid daemon --regid daemon --init-groups sudo -n "$@"'
+    )
     program = (
         "import json, os; print(json.dumps([os.getresuid(), os.getgroups(), dict(os.environ)]))"
     )

@@ -2,6 +2,7 @@
 
 import collections
 import threading
+import time
 
 import torch
 import torch.nn.functional as F
@@ -124,13 +125,62 @@ def profile(name):
     return collections.Counter(name for name in names if name.startswith("aten::"))
 
 
+def describe_profiled(name):
+    """Each operator's tensor shapes, and each backward node with its forward operator."""
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        workloads[name]()
+    events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    kinds = {"float": "float32", "long int": "int64", "double": "float64", "bool": "bool"}
+    operators, forward, backward = [], {}, []
+    for event in events:
+        if event.name().startswith("aten::"):
+            inputs = zip(event.shapes(), event.dtypes())
+            operators.append([event.name(), [[s, kinds[k]] for s, k in inputs if k in kinds]])
+            if not event.fwd_thread_id():
+                forward[event.sequence_nr()] = (
+                    event.name()
+                )  # the last with that number made the node
+        elif "evaluate_function" in event.name() and event.sequence_nr() >= 0:
+            backward.append([event.name().rpartition(" ")[2], forward[event.sequence_nr()]])
+    return {"operators": operators, "backward": backward}
+
+
+def odd_tensors():
+    torch.add(torch.ones(1, 2, 1, 2, 1, 2, 3, dtype=torch.int16), torch.tensor(True))
+    torch.sin(torch.ones(4, dtype=torch.bfloat16, device="meta"))
+    F.linear(x, weight, None)
+
+
+def prepare_modules():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config(n_layer=4, n_embd=16, n_head=2, vocab_size=50)).eval()
+    workloads["modules"] = lambda: model(torch.tensor([[1, 2, 3]]))
+    return {name: type(module).__name__ for name, module in model.named_modules()}
+
+
+def backward_elsewhere():
+    loss = torch.exp(torch.ones(2, requires_grad=True)).sum()  # @forward
+    thread = threading.Thread(target=loss.backward)
+    thread.start()
+    thread.join()
+
+
+def compile_and_run():
+    global compiled
+    compiled = torch.compile(lambda tensor: (tensor + 1).relu())
+    compiled(x)  # @compile
+
+
+def run_compiled():
+    compiled(x)  # @compiled
+
+
 class Squares(torch.utils.data.Dataset):
     def __len__(self):
         return 8
 
     def __getitem__(self, index):
-        import time
-
         time.sleep(0.25)
         return torch.square(x)  # @dataset
 

@@ -40,7 +40,9 @@ class Warden:
         costs = calibrate(route)
         maps.control.trap_ns, maps.control.step_ns = costs.trap_ns, costs.step_ns
         uprobes = UprobePrograms(
-            *map(route.load, ("on_site", "on_scout", "on_nothing")),
+            on_site=route.load("on_site"),
+            on_scout=route.load("on_scout"),
+            on_nothing=route.load("on_nothing"),
             on_tally=functools.cache(lambda: route.load("on_tally")),
         )
         sampling = SamplingPrograms(

@@ -1,0 +1,133 @@
+"""What is read from inside PyTorch's structures, on each release that we support."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.live.harness import PROGRAMS, Target, line_named, wait_until
+
+JOB = "torch_job.py"
+NEWER_TORCH = Path(__file__).parents[2] / ".pythons" / "torch-2.14.1" / "bin" / "python"
+
+
+@pytest.fixture(scope="module", params=["2.13.0", pytest.param("2.14.1", marks=pytest.mark.heavy)])
+def torch_job(request):
+    python = NEWER_TORCH if request.param == "2.14.1" else Path(sys.executable)
+    if not python.exists():
+        pytest.skip("needs torch 2.14.1: run `make test-all`")
+    version = "import importlib.metadata as m; print(m.version('torch'))"
+    assert subprocess.check_output([python, "-c", version], text=True).startswith(request.param)
+    target = Target([python, PROGRAMS / JOB])
+    yield target
+    target.close()
+
+
+@pytest.fixture
+def trace(torch_job, attach):
+    return lambda *arguments: attach(torch_job, *arguments, probe=())
+
+
+def own_line(stack):
+    return next(frame["line"] for frame in stack if JOB in frame["file"])
+
+
+def tensors(span):
+    pairs = zip(span["attrs"].get("shapes", []), span["attrs"].get("dtypes", []), strict=True)
+    return [list(pair) for pair in pairs if pair[1]]
+
+
+def test_shapes_and_links_equal_those_of_torch_profiler(torch_job, trace):
+    torch_job.prepare_training()
+    expected = torch_job.describe_profiled("training")
+    tracer = trace("--detail", "all")
+    torch_job.work("training")
+    spans = tracer.stop().spans("op", "backward")
+    operators = [[span["name"], tensors(span)] for span in spans if span["kind"] == "op"]
+    assert operators == expected["operators"]
+    assert sum(bool(shapes) for _, shapes in operators) > 300
+    names = {span["id"]: span["name"] for span in spans}
+    links = [[span["name"], names[span["link"]]] for span in spans if span["link"]]
+    assert links == expected["backward"]
+    assert ["ConvolutionBackward0", "aten::convolution"] in links
+
+
+def test_by_default_only_outermost_operators_have_shapes(torch_job, trace):
+    tracer = trace()
+    torch_job.odd_tensors()
+    spans = tracer.stop().spans("op")
+    outermost = {span["name"]: span["attrs"] for span in spans if not span["parent"]}
+    assert outermost["aten::add"]["shapes"] == [[1, 2, 1, 2, 1, 2, 3], []]
+    assert outermost["aten::add"]["dtypes"] == ["int16", "bool"]
+    assert outermost["aten::sin"] == {"shapes": [[4]], "dtypes": ["bfloat16"], "devices": ["meta"]}
+    assert outermost["aten::linear"]["shapes"] == [[1, 2], [3, 2], None]
+    assert "shapes" not in next(span for span in spans if span["name"] == "aten::mm")["attrs"]
+
+
+def test_the_way_from_the_binding_to_blas(torch_job, trace):
+    tracer = trace("--detail", "all")
+    torch_job.linear(2)
+    attrs = {span["name"]: span["attrs"] for span in tracer.stop().spans("op")}
+    assert "THPVariable_linear" in attrs["aten::linear"]["caller"]
+    mm = attrs["aten::mm"]
+    assert mm["dispatch_keys"] == ["AutogradCPU", "CPU"]
+    assert (mm["kernel"], mm["kernel_library"]) == ("wrapper_CPU_mm", "libtorch_cpu.so")
+    below = [frame["function"] for frame in mm["native_frames"]]
+    assert below[0].lower().startswith("sgemm")
+    assert "at::native::structured_mm_out_cpu::impl" in below
+    assert below[-1] == "at::_ops::mm::call"
+
+
+def test_modules_have_their_paths_and_classes(torch_job, trace):
+    classes = torch_job.prepare_modules()
+    tracer = trace()
+    torch_job.work("modules")
+    recording = tracer.stop()
+    found = {
+        span["attrs"]["module"]: span["attrs"]["module_class"]
+        for span in recording.spans("op")
+        if "module_class" in span["attrs"]
+    }
+    assert found.items() <= classes.items()
+    assert found["transformer.h.3.attn"] == "GPT2Attention"
+    assert {f"transformer.h.{layer}.mlp.c_fc" for layer in range(4)} <= found.keys()
+    assert "transformer.h.3.attn" in recording.command("report", "--by", "module", "--limit", 99)
+
+
+def test_backward_on_another_thread_leads_to_the_forward_line(torch_job, trace):
+    tracer = trace()
+    torch_job.backward_elsewhere()
+    spans = tracer.stop().spans("op", "backward")
+    forward = next(span for span in spans if span["name"] == "aten::exp")
+    backward = next(span for span in spans if span["name"] == "ExpBackward0")
+    assert backward["tid"] != forward["tid"]
+    assert backward["link"] == forward["id"]
+    assert own_line(backward["link_stack"]) == line_named(JOB, "forward")
+    assert any(span["parent"] == backward["id"] and span["name"] == "aten::mul" for span in spans)
+
+
+def test_a_caught_error_has_its_message_and_both_places(torch_job, trace):
+    tracer = trace()
+    torch_job.shape_errors(3)
+    errors = tracer.stop().spans("error")
+    assert len(errors) == 3
+    attrs = errors[2]["attrs"]
+    assert attrs["message"] == "mat1 and mat2 shapes cannot be multiplied (1x2 and 1x2)"
+    assert attrs["file"].endswith("LinearAlgebra.cpp") and attrs["line"] > 0
+    functions = [frame.get("function") for frame in attrs["native_frames"]]
+    assert {"at::meta::structured_mm::meta", "at::_ops::mm::call"} <= set(functions)
+    assert own_line(errors[2]["stack"]) == line_named(JOB, "bad_mm")
+    assert attrs["message"] in tracer.summary
+
+
+@pytest.mark.heavy
+def test_compile_time_and_inductors_kernels(torch_job, trace):
+    tracer = trace()
+    torch_job.compile_and_run()
+    name = "cpp_fused_add_relu_0"
+    wait_until(lambda: torch_job.run_compiled() or tracer.recording.count(name) > 1, "it is traced")
+    spans = tracer.stop().spans("compile", "kernel")
+    longest = max(spans, key=lambda span: span["end_ns"] - span["start_ns"])
+    assert (longest["kind"], own_line(longest["stack"])) == ("compile", line_named(JOB, "compile"))
+    assert (spans[-1]["name"], own_line(spans[-1]["stack"])) == (name, line_named(JOB, "compiled"))
