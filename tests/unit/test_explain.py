@@ -37,7 +37,7 @@ def test_the_tree_runs_from_the_line_to_the_blas_routine(tmp_path):
         "aten::linear(float32[4, 8], float32[3, 8], None)",
         "aten::addmm(",
         "AutogradCPU → CPU → wrapper_CPU_addmm  in libtorch_cpu.so",
-        "gemm  in libtorch_cpu.so  at /src/Blas.cpp:9",
+        "↳ gemm  at /src/Blas.cpp:9",
         "sgemm_  in libblas.so",
         "AddmmBackward0",
         "aten::mm",

@@ -16,6 +16,7 @@ from tracer.store.reader import Reader
 
 _NEAREST_LINES = 5
 _OPERATORS_TO_BREAK_IN = 2
+_LEAST_WORK = 0.3  # of the busiest operator's, for another to be worth a breakpoint
 # Commands are pasted, so a symbol must not be able to say anything else to gdb.
 _HARMLESS_SYMBOL = re.compile(r"[A-Za-z_][\w:.]*", re.ASCII)
 _CALLS = f"kind NOT IN {(*TRANSPARENT_KINDS, 'gap')}"
@@ -26,6 +27,10 @@ def explain_line(
 ) -> Explanation:
     """`between` keeps to the calls that began in that stretch of Unix time."""
     summary = summarize(reader)
+    if between:  # a stretch says nothing about the rest of the time
+        for process in summary.processes:
+            process.call_scale = None
+    detail = "all" if all(r.manifest.detail == "all" for r in reader.recordings) else "ops"
     file = _choose_file(reader, wanted)
     here = file, wanted.line
     _mark_stacks(reader, *here)
@@ -47,12 +52,12 @@ def explain_line(
         else:  # it is here for its link, and the line that called `backward` is beside the point
             _add(backward.enclose(folded), folded, _innermost(folded))
     tree, backward_tree = (branch.finish(limit, lambda _: []) for branch in (itself, backward))
-    operators = _workers(tree)
+    operators = _workers(tree, detail)
     return Explanation(
         summary=summary,
         place=tree.name,
         source=source,
-        detail="all" if all(r.manifest.detail == "all" for r in reader.recordings) else "ops",
+        detail=detail,
         tree=tree,
         backward=backward_tree if backward_tree.children else None,
         spans_left_out=forest.spans_left_out,
@@ -104,16 +109,18 @@ def _add(above: Branch, folded: Folded, shown: tuple[str, int | None] | None) ->
         _add(branch, child, shown)
 
 
-def _workers(tree: Node) -> list[Node]:
+def _workers(tree: Node, detail: str) -> list[Node]:
     """The operators that do the work, as opposed to passing it on; the busiest first."""
     operators = [node for node in tree.walk() if node.kind == "op"]
     computing = [node for node in operators if any(route.native_frames for route in node.routes)]
     leaves = [node for node in operators if all(child.kind != "op" for child in node.children)]
-    has_routes = any(route.kernel for node in operators for route in node.routes)
-    ranked = computing or (operators if has_routes else leaves)
+    # Without full detail, an outer operator's own time includes its untraced views.
+    candidates = computing or (operators if detail == "all" else leaves)
+    ranked = sorted(candidates, key=lambda node: -(node.self_ns or 0))
     by_name: dict[str, Node] = {}
-    for node in sorted(ranked, key=lambda node: -(node.self_ns or 0)):
-        by_name.setdefault(node.name, node)
+    for node in ranked:
+        if (node.self_ns or 0) >= _LEAST_WORK * (ranked[0].self_ns or 0):
+            by_name.setdefault(node.name, node)
     return list(by_name.values())[:_OPERATORS_TO_BREAK_IN]
 
 
@@ -133,7 +140,9 @@ def _symbols(tree: Node, workers: list[Node]) -> Iterator[tuple[str | None, str]
         route = next((route for route in worker.routes if route.native_frames), worker.routes[0])
         if route.kernel:
             yield route.kernel.symbol, f"{route.kernel.function or 'a function'}, its kernel"
-        for frame in route.native_frames[:1]:
+        # The lookup of a CPU stub is shared by every operator that has one.
+        own = [f for f in route.native_frames if "DispatchStubImpl" not in (f.function or "")]
+        for frame in own[:1]:
             yield frame.symbol, f"{frame.function or 'a function'}, the deepest function seen"
     natives = [node for node in tree.walk() if node.kind == "native"]
     for node in sorted(natives, key=lambda node: -(node.total_ns or 0))[:_OPERATORS_TO_BREAK_IN]:

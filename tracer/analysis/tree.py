@@ -8,6 +8,7 @@ from tracer.analysis.nodes import Branch, Folded, Node
 from tracer.analysis.verbosity import MODULES, OPERATORS, SYMBOLS, Verbosity
 from tracer.store.frames import Frame, Module, Stack, place
 
+_STAGE_ORDER = {"forward": 0, "backward": 1, "optimizer": 2, "compile": 3}
 # For calls whose enclosing span is missing, or has not ended yet.
 _STAGE_PATHS = {
     "/torch/autograd/__init__.py": "backward",
@@ -76,6 +77,8 @@ class TreeBuilder:
     def finish(self, limit: int | None) -> Node:
         root = self._root.finish(limit, self._places)
         _say_places_once(root, [])
+        for node in (root, *(child for child in root.children if child.kind == "rank")):
+            node.children.sort(key=lambda child: _STAGE_ORDER.get(child.name, len(_STAGE_ORDER)))
         return root
 
     def _add(self, above: Branch, folded: Folded, context: _Context, nested: bool = False) -> None:

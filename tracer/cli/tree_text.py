@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from tracer.analysis.attributes import Arguments, NativeFunction, Route, Tensor
@@ -101,8 +103,8 @@ class TreeText:
         routes = (_route(route, node.kind) for route in node.routes)
         yield from list(dict.fromkeys(filter(None, routes)))[:_SHOWN_VARIANTS]
         if self._native_frames:
-            frames = next((route.native_frames for route in node.routes if route.native_frames), ())
-            yield from (f"↳ {native_function(frame)}" for frame in reversed(frames))
+            route = next((route for route in node.routes if route.native_frames), None)
+            yield from _below_kernel(route) if route else []
 
     def _places(self, node: Node) -> str:
         return " ← ".join(map(self._path, node.stack))
@@ -138,6 +140,22 @@ def _route(route: Route, kind: str) -> str:
         return _located(route.symbol or "", route.library, route.place)
     kernel = native_function(route.kernel) if route.kernel else None
     return " → ".join(filter(None, [*route.dispatch_keys, kernel]))
+
+
+def _below_kernel(route: Route) -> Iterator[str]:
+    """Outermost first. The frames down to the kernel would repeat the dispatch keys."""
+    frames = route.native_frames
+    library = None
+    if route.kernel:
+        library = route.kernel.library
+        said = (f"::{route.kernel.function}", f"::{route.symbol}")
+        frames = tuple(
+            takewhile(lambda frame: frame.place or not f"::{frame.function}".endswith(said), frames)
+        )
+    for frame in reversed(frames):
+        shown = replace(frame, library=None) if frame.library == library else frame
+        yield f"↳ {native_function(shown)}"
+        library = frame.library
 
 
 def _has_one_signature(node: Node) -> bool:
