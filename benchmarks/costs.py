@@ -24,10 +24,10 @@ def span(_options):
         for _ in range(5):
             doctor = subprocess.check_output([*TRACER, "doctor"], text=True)
             hits_ns.append(1000 * float(re.search(r"a hit costs ([\d.]+) µs", doctor)[1]))
-            plain_s = _seconds(lambda: job.call("many", calls))
+            plain_s = _seconds(lambda: job.call("many_framed", calls))
             with attached(job, "--budget", "off", *DEMO_PROBE) as tracer:
                 job.nap(1.5)
-                costs_ns.append((_seconds(lambda: job.call("many", calls)) - plain_s) / calls * 1e9)
+                costs_ns.append((_seconds(lambda: job.call("many_framed", calls)) - plain_s) / calls * 1e9)
                 tracer.stop()
             ratios.append(costs_ns[-1] / hits_ns[-1])
     row = [f"{statistics.median(hits_ns):,.0f} ns", f"{statistics.median(costs_ns):,.0f} ns"]
@@ -67,7 +67,7 @@ def throughput(_options):
     with workload("tiny") as target:
         rows = [_sustained("`F.linear` on 1×2, 60 s", target, ("run", 60), 60)]
     with native_job() as job:
-        busy = ("call_for", "many", 10_000, 20)
+        busy = ("call_for", "many_framed", 10_000, 20)
         rows.append(_sustained("A C++ loop, 20 s", job, busy, 20, *DEMO_PROBE))
     table("Sustained", ["Job", "Spans/s", "Lost", "CPU", "Peak memory", "Ctrl-C to exit"], rows)
 

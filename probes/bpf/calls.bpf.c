@@ -47,13 +47,26 @@ INLINE u64 origin_key(struct process *process, struct thread *thread)
 	return mix(mix(process->salt, process->tiers[TIER_CALLS].epoch), thread->key);
 }
 
-/* A call that is made from native code has its caller's Python stack, which saves the walk. */
+/* A call that is made from native code has its caller's Python stack, which saves the walk. Each
+ * read costs as much as the rest of a nested call, so the frame that was last found is tried first. */
 INLINE void look_at_python(struct process *process, struct thread *thread)
 {
-	thread->python_frame = innermost_frame(process);
-	thread->python_position = position_of(process, thread->python_frame);
-	struct open_span *caller = native_caller(thread, thread->python_position);
+	struct python *python = &process->python;
+	struct open_span *caller = 0;
 
+	if (is_in_call(thread) && thread->python_state &&
+	    user_word(thread->python_state + python->thread_frame) == thread->python_entry) {
+		thread->python_position = position_of(process, thread->python_frame);
+		caller = native_caller(thread, thread->python_position);
+	}
+	if (!caller) {
+		u64 state = thread->python_state = thread_state(process, thread->python_state);
+
+		thread->python_entry = state ? user_word(state + python->thread_frame) : 0;
+		thread->python_frame = frame_from_entry(python, thread->python_entry);
+		thread->python_position = position_of(process, thread->python_frame);
+		caller = native_caller(thread, thread->python_position);
+	}
 	thread->is_from_python = !caller;
 	if (caller)
 		thread->stack = caller->span.stack;
@@ -63,7 +76,7 @@ INLINE int wants_annotation(struct thread *thread, struct site *site)
 {
 	struct span *span = &innermost(thread)->span;
 
-	if (!thread->open_count || span->flags & (SPAN_INTERVAL | SPAN_HIDDEN))
+	if (!is_in_call(thread))
 		return 0;
 	if (site->flags & SITE_BACKTRACE && span->flags & SPAN_BACKTRACED)
 		return 0;

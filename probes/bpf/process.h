@@ -70,7 +70,6 @@ INLINE void disarm(struct process *process, struct allowance *tier, u64 now)
 
 INLINE void charge(struct process *process, struct allowance *tier, u64 cost_ns, u64 now)
 {
-	ADD(tier->hits, 1);
 	ADD(tier->spent_ns, cost_ns);
 	if (tier->spent_ns > tier->limit_ns)
 		disarm(process, tier, now);

@@ -42,9 +42,12 @@ INLINE int owns_state(struct python *python, u64 state, u64 self)
 
 /* CPython keeps each thread's own state under a pthread key. The key's number is found by trying
  * them all, because the interpreter may not have made it yet when we attach. */
-INLINE u64 thread_state(struct process *process)
+INLINE u64 thread_state(struct process *process, u64 checked_before)
 {
 	struct python *python = &process->python;
+
+	if (!python->runtime_start)
+		return 0;
 	u64 self = thread_pointer();
 
 	if (!process->state_slot) {
@@ -62,22 +65,19 @@ INLINE u64 thread_state(struct process *process)
 		return 0;
 	u64 state = user_word(self + process->state_slot);
 
-	return owns_state(python, state, self) ? state : 0;
+	return state == checked_before || owns_state(python, state, self) ? state : 0;
+}
+
+INLINE u64 frame_from_entry(struct python *python, u64 entry)
+{
+	return python->cframe_frame < 0 || !entry ? entry : user_word(entry + python->cframe_frame);
 }
 
 INLINE u64 innermost_frame(struct process *process)
 {
-	struct python *python = &process->python;
+	u64 state = thread_state(process, 0);
 
-	if (!python->runtime_start)
-		return 0;
-	u64 state = thread_state(process);
-
-	if (!state)
-		return 0;
-	u64 frame = user_word(state + python->thread_frame);
-
-	return python->cframe_frame < 0 ? frame : user_word(frame + python->cframe_frame);
+	return state ? frame_from_entry(&process->python, user_word(state + process->python.thread_frame)) : 0;
 }
 
 /* Free of branches: each would multiply the verifier's work by MAX_FRAMES. */

@@ -14,7 +14,7 @@ INLINE void close_field(struct thread *thread, u8 *field, u64 length, s64 result
 }
 
 /* The reader's state is in `thread`, where the verifier does not track it. */
-INLINE void run_step(struct thread *thread, struct registers *regs, struct step *step)
+INLINE void run_step(struct thread *thread, struct step *step)
 {
 	u8 *field = thread->fields + masked(thread->position, MAX_FIELDS_SIZE - 1);
 	u64 address = thread->accumulator, length = step->operand;
@@ -22,7 +22,7 @@ INLINE void run_step(struct thread *thread, struct registers *regs, struct step 
 
 	switch (step->op) {
 	case OP_REGISTER:
-		thread->accumulator = kernel_word((u64)regs + masked(step->operand, 0xff));
+		thread->accumulator = *(u64 *)((u8 *)thread->registers + masked(step->operand, 0xf8));
 		return;
 	case OP_LOAD:
 		thread->accumulator = address ? user_word(address + step->operand) : 0;
@@ -45,10 +45,12 @@ INLINE void run_step(struct thread *thread, struct registers *regs, struct step 
 		length = result - 1;
 		break;
 	case OP_VECTOR:
-		if (address) {
-			length = 8 * user_word(address);
-			address = length > 8 * step->operand ? user_word(address + 8) : address + 8;
-		}
+		/* The count lands where the length goes, so one read does for the usual vector. */
+		result = address ? read_user(field, at_most(8 + 8 * length, MAX_FIELD), address) : -1;
+		length = 8 * *(u64 *)field;
+		if (result || length <= 8 * step->operand)
+			break;
+		address = *(u64 *)(field + 8);
 		/* fall through */
 	default:
 		/* A read that faults is slow, and an absent argument is common. */
@@ -65,11 +67,15 @@ INLINE void run_reader(struct thread *thread, struct registers *regs, u32 index)
 	thread->key = thread->position = 0;
 	if (!reader)
 		return;
+	/* The verifier allows no variable offset into the context itself. */
+#pragma unroll
+	for (u32 i = 0; i < sizeof(*regs) / sizeof(u64); i++)
+		thread->registers[i] = ((volatile u64 *)regs)[i];
 #pragma nounroll
 	for (u32 i = 0; i < MAX_STEPS; i++) {
 		if (reader->steps[i].op == OP_STOP || thread->position >= MAX_FIELDS_SIZE)
 			break;
-		run_step(thread, regs, &reader->steps[i]);
+		run_step(thread, &reader->steps[i]);
 	}
 }
 

@@ -85,7 +85,6 @@ struct allowance {
 	u64 spent_ns;
 	u64 limit_ns;
 	u64 disarmed_ns;
-	u64 hits;
 };
 
 /* Offsets as in tracer/cpython/layouts.py; -1 where a version has no such field. */
@@ -309,6 +308,9 @@ struct thread {
 	u32 open_count;
 	u32 skipped_intervals;
 	u64 skipped_sp; /* of the outermost call that found no room */
+	u64 python_state; /* as last found, and its word that changes when C calls into Python */
+	u64 python_entry;
+	u64 registers[32];
 	u64 accumulator;
 	u64 position;
 	u64 key;

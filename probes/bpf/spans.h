@@ -227,11 +227,13 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 	return open;
 }
 
+INLINE int is_in_call(struct thread *thread)
+{
+	return thread->open_count && !(innermost(thread)->span.flags & (SPAN_INTERVAL | SPAN_HIDDEN));
+}
+
 /* The innermost open call, if the thread has run no Python since it began. */
 INLINE struct open_span *native_caller(struct thread *thread, u64 position)
 {
-	struct open_span *open = innermost(thread);
-	int is_call = thread->open_count && !(open->span.flags & (SPAN_INTERVAL | SPAN_HIDDEN));
-
-	return is_call && open->key == position ? open : 0;
+	return is_in_call(thread) && innermost(thread)->key == position ? innermost(thread) : 0;
 }

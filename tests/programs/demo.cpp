@@ -17,6 +17,14 @@ KEEP long leaf(long value) {
 
 KEEP long branch(long value) { return leaf(value) + leaf(value + 1); }
 
+// Like an operator, it begins with a push and ends in a test: both are cheap to probe.
+KEEP long framed(long value) {
+  volatile long guard = value;
+  asm volatile("" ::: "rbx");
+  if (guard < 0) __builtin_trap();
+  return value;
+}
+
 KEEP long forward(long value) { return leaf(value + 1); }  // a tail call
 
 KEEP long fail(long value) {
@@ -60,6 +68,11 @@ long call_back(long (*callback)()) { return demo::call_back(callback) + 1; }
 
 long many(long count) {
   for (long i = 0; i < count; i++) demo::leaf(i);
+  return count;
+}
+
+long many_framed(long count) {
+  for (long i = 0; i < count; i++) demo::framed(i);
   return count;
 }
 
