@@ -38,15 +38,19 @@ def command(words: tuple[str, ...], listen: str | None, **given: Any) -> None:
         tracing.console.say(f"error: {error} The command goes on untraced.")
     assert child is not None
     sys.stdout.flush()
-    sys.exit(_wait(child, tracing.signals))
+    sys.exit(wait_for(child, tracing.signals))
 
 
 def _has_ended(child: "subprocess.Popen[bytes]", signals: Signals) -> bool:
-    """Meanwhile passes on the signals that were meant for the command."""
-    for number in signals.take():
+    pass_on(signals.take(), child)
+    return child.poll() is not None
+
+
+def pass_on(numbers: list[int], child: "subprocess.Popen[bytes]") -> None:
+    """The signals that we got were meant for the command."""
+    for number in numbers:
         if number != signal.SIGINT or not _is_in_foreground():  # else the terminal told it too
             child.send_signal(number)
-    return child.poll() is not None
 
 
 def _is_in_foreground() -> bool:
@@ -55,7 +59,7 @@ def _is_in_foreground() -> bool:
     return False
 
 
-def _wait(child: "subprocess.Popen[bytes]", signals: Signals) -> int:
+def wait_for(child: "subprocess.Popen[bytes]", signals: Signals) -> int:
     """Its exit status, as a shell would give it."""
     if child.poll() is None:
         pidfd = os.pidfd_open(child.pid)

@@ -1,0 +1,38 @@
+"""A stop of `tracer break`, for a terminal."""
+
+import math
+
+from tracer.cli.layout import bold
+from tracer.inquiry.breakpoints import name_of
+from tracer.session.inquiries import Stop
+from tracer.spec import Argument
+from tracer.store.frames import Stack, place
+from tracer.text import printable
+from tracer.threadstacks import render, snapshot
+
+
+def render_stop(stop: Stop, stack: Stack) -> list[str]:
+    process, view = stop.followed.process, stop.followed.view
+    title = f"Process {process.pid} stopped in {name_of(stop.call)}"
+    if stack.site:
+        title += f", from {place(stack.site.file, stack.site.line)}"
+    threads = snapshot(process, view.libraries, view.interpreter)
+    lines = [bold(printable(title)), "", render([t for t in threads if t.tid == stop.tid]), ""]
+    if arguments := stop.arguments():
+        width = max(len(argument.name) for argument in arguments)
+        rows = (f"  {argument.name:{width}}  {_tensor(argument)}" for argument in arguments)
+        return [*lines, bold("Tensor arguments"), *map(printable, rows), ""]
+    return [*lines, "No tensor arguments are known for this call.", ""]
+
+
+def _tensor(argument: Argument) -> str:
+    text, values = (
+        f"{argument.dtype}{list(argument.shape)} {argument.device}",
+        argument.first_values,
+    )
+    if not (size := math.prod(argument.shape)):
+        return f"{text}  (empty)"
+    if values is None:
+        return f"{text}  (values not read)"
+    shown = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in values]
+    return f"{text}  {', '.join(shown + ['…'] * (size > len(values)))}"

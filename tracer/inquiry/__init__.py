@@ -1,0 +1,1 @@
+"""Questions put to a live process, of which no recording is kept: `reach` and `break`."""
