@@ -331,7 +331,7 @@ struct control {
 	u64 pid_level;  /* of the tracer's pid namespace, whose ids all records use */
 	u64 generation; /* a change makes the kernel side define everything anew */
 	u64 holding;    /* members stop at exec and whenever they load a library */
-	u64 stopped;    /* nothing more is recorded, although the probes are not out yet */
+	u64 stopped;    /* nothing is recorded, although probes may be in */
 	u64 tracer_alive_ns;
 	u64 warden_alive_ns;
 	u64 trap_ns;    /* calibrated cost of a hit on an emulated instruction */

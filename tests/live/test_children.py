@@ -1,5 +1,6 @@
 """Children by fork, spawn and exec, and several targets at once."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -37,6 +38,18 @@ def test_children_from_before_attach_and_several_pids(start_job, attach, libdemo
     first.close()
     second.call("branch", 1, 2)
     assert branches_by_pid(tracer.stop()) == {first.pid: 1, worker: 1, second.pid: 2}
+
+
+def test_ranks_come_from_the_environment(start_job, attach, monkeypatch):
+    plain = start_job()
+    monkeypatch.setenv("RANK", "2")
+    ranked = start_job()
+    tracer = attach(plain, "--pid", ranked.pid)
+    plain.call("leaf")
+    ranked.call("forward")
+    recording = tracer.stop()
+    assert [span["rank"] for span in recording.spans("native")] == [None, 2, 2]
+    assert re.search(r"\b1 .*demo::leaf", recording.command("report", "--by", "op", "--ranks", "2"))
 
 
 def test_without_children_a_fork_loses_the_breakpoints_it_inherited(job, attach, libdemo):

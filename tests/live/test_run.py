@@ -27,6 +27,7 @@ def test_the_first_call_is_traced_and_the_status_is_the_commands(start_tracer, l
     assert spans[0]["stack"] == [{"file": "<string>", "line": 1, "function": "<module>"}]
     assert tracer.summary.startswith("hello\n")
     assert tracer.log.count("tracing ") == 1
+    assert tracer.recording.spans("gap") == []
 
 
 def test_no_operator_is_missed(start_tracer):

@@ -22,9 +22,9 @@ _SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, PARKING: 0.25}
 _BURST_NS = 4 * SECOND  # credit is saved for this long
 _LEAST_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
 _SCOUT_ALLOWANCE_NS = 4 * MILLISECOND
-_SITE_COST_NS = 15_000  # to put a site in or take it out, until that has been measured
+_SITE_COST_NS = 8_000  # to put a site in or take it out
 _MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
-LOOK_NS = 50 * MILLISECOND
+_LOOK_NS = 50 * MILLISECOND
 STEP_NS = 250 * MILLISECOND
 
 
@@ -159,7 +159,7 @@ class BudgetGovernor(Governor):
         had_calls = any(self._process.used[unit.function] for unit in self._scoutable())
         if not idle and not had_calls and self._scoutable():
             self._put_in_scouts()
-            self._around.sleep(LOOK_NS)
+            self._look()
             idle = not any(self._process.used[unit.function] for unit in self._scoutable())
         if self._process.is_complete or idle or not self._scoutable():
             self._settle()
@@ -191,6 +191,12 @@ class BudgetGovernor(Governor):
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])
 
+    def _look(self) -> None:
+        """Give the scouts time to find what the process calls, unless that gets dear."""
+        for _ in range(_LOOK_NS // (2 * MILLISECOND)):
+            if not self._meters[SCOUTS].tripped:
+                self._around.sleep(2 * MILLISECOND)
+
     def _withdraw(self) -> None:
         """Nobody reads what we record, so it should cost nothing."""
         self._close_window("watchdog")
@@ -221,6 +227,8 @@ class BudgetGovernor(Governor):
             self._renew_tallies(allowance)
         elif meter.expected_armed:
             meter.allow(self._main.credit)
+        else:  # the watchdog took them out
+            self._renew_tallies(allowance)
 
     def _govern_calls(self) -> None:
         calls = self._meters[CALLS]

@@ -106,9 +106,10 @@ class Keeper(threading.Thread):
                     os.close(fds[0])
                 case messages.Apply(idle=idle):
                     governor.apply(idle)
+            applied_ns = time.monotonic_ns()
             wait_s = governor.step(self._equipment.tracer_is_alive()) / SECOND
             if isinstance(message, messages.Apply):
-                self._equipment.tell(messages.Applied(self._slot, time.monotonic_ns()))
+                self._equipment.tell(messages.Applied(self._slot, applied_ns))
 
     def _sampler(self) -> Sampler | None:
         try:

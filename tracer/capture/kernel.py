@@ -6,6 +6,7 @@ import select
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -150,6 +151,27 @@ class Kernel:
         heard_ns = control.warden_alive_ns
         if heard_ns and now - max(heard_ns, self._awake_since_ns) > _WARDEN_SILENCE_NS:
             self._warden.kill()
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Around work that can take seconds, which the warden must not mistake for a stall."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(0.5):
+                self.heartbeat()
+
+        beating = threading.Thread(target=beat)
+        beating.start()
+        try:
+            yield
+        finally:
+            done.set()
+            beating.join()
+
+    def is_held(self, kernel_pid: int) -> bool:
+        member = syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member)
+        return bool(member and member.held)
 
     def release(self, kernel_pid: int) -> None:
         family.release(self.maps, kernel_pid)

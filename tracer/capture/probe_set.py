@@ -35,8 +35,14 @@ def has_exited(pidfd: int) -> bool:
     return bool(poller.poll(0))
 
 
+def _felt(cpu_ns: int) -> int:
+    """Writing breakpoints is our CPU time, but the process waits for its memory map and has its
+    TLB flushed. That was measured as 0.3 to 0.45 of our time."""
+    return cpu_ns // 2
+
+
 class ProbeSet:
-    """Methods that change probes return the CPU time that this took."""
+    """Methods that change probes return what that cost the process."""
 
     def __init__(
         self,
@@ -60,7 +66,7 @@ class ProbeSet:
 
     def remove(self, cookie: int) -> int:
         library = self._libraries.pop(cookie, None)
-        return close_all(_everything_of(library)) if library else 0
+        return _felt(close_all(_everything_of(library))) if library else 0
 
     def units(self, tier: int) -> list[Unit]:
         libraries = self._libraries.values()
@@ -76,7 +82,7 @@ class ProbeSet:
             spots = [spot for unit in units for spot in unit.exits]
             spots += [spot for unit in units for spot in unit.entries]
             self._attach(library, tier, self._programs.on_site, spots)
-        return time.thread_time_ns() - began
+        return _felt(time.thread_time_ns() - began)
 
     def put_in_scouts(self, wanted: Callable[[Unit], bool]) -> int:
         began = time.thread_time_ns()
@@ -84,7 +90,7 @@ class ProbeSet:
             units = [u for u in library.description.units if u.tier == const.TIER_CALLS]
             spots = [spot for unit in units if wanted(unit) for spot in unit.entries]
             self._attach(library, const.TIER_SCOUTS, self._programs.on_scout, spots)
-        return time.thread_time_ns() - began
+        return _felt(time.thread_time_ns() - began)
 
     def replace_tallies(
         self, wanted: Callable[[Unit], bool], parity: int, switch: Callable[[], None]
@@ -97,12 +103,12 @@ class ProbeSet:
                 program, mark = self._programs.on_tally(), parity << const.PARITY_SHIFT
                 self._attach(library, const.TIER_TALLIES, program, spots, mark)
         switch()
-        return time.thread_time_ns() - began + close_all(old)
+        return _felt(time.thread_time_ns() - began + close_all(old))
 
     def take_out(self, tier: int) -> int:
         if tier == const.TIER_PARKING and self._sampler:
             self._sampler.watch_switches(False)
-        return close_all(self._unlink(tier))
+        return _felt(close_all(self._unlink(tier)))
 
     def _unlink(self, tier: int) -> list[Link]:
         links = []

@@ -38,7 +38,9 @@ class Warden:
         programs = Programs(maps.fds)
         route = choose_route(programs)
         costs = calibrate(route)
-        maps.control.trap_ns, maps.control.step_ns = costs.trap_ns, costs.step_ns
+        cold_ns = costs.trap_ns // 2  # a real job pays about this beyond a loop that stays in cache
+        maps.control.trap_ns = costs.trap_ns + cold_ns
+        maps.control.step_ns = costs.step_ns + cold_ns
         uprobes = UprobePrograms(
             on_site=route.load("on_site"),
             on_scout=route.load("on_scout"),
@@ -58,6 +60,9 @@ class Warden:
         self._alarms = Ring(maps.fd("alarms"), RING_SIZES["alarms"])
         self._keepers: dict[int, Keeper] = {}
         self._dismissed: list[Keeper] = []
+        # Only now, so that loading the programs has not taken a CPU from the target.
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, 0, -20)
         channel.send(messages.Started(route.name, costs))
 
     def serve(self) -> None:
@@ -132,8 +137,6 @@ def _prepare() -> None:
     # A service manager signals all of our processes at once; the tracer then ends us in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, -20)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tracer.session.session import Session
 
 _MOST_SHOWN_PROCESSES = 4
+_NICENESS = 10
 
 
 @click.command("attach")
@@ -27,6 +28,8 @@ def command(pids: tuple[int, ...], listen: str | None, **given: Any) -> None:
     host.require_ready()
     if os.getpid() in pids:
         raise TracerError("The tracer cannot trace itself.", "Give the pid of another process.")
+    if given["budget"] is not None:
+        os.nice(_NICENESS)  # where there is no idle CPU, our own work must not be the job's loss
     processes = [Process(pid) for pid in dict.fromkeys(pids)]
     tracing = Tracing(settings_from(given, hold_at_load=False), listen)
     with tracing.session() as session:

@@ -79,6 +79,7 @@ class Correlator:
                 "host": self._manifest.host,
                 "pid": pid,
                 "tid": pid,
+                "rank": self._rank(pid),
                 "depth": 0,
                 "kind": "gap",
                 "name": gap.reason,
@@ -118,9 +119,16 @@ class Correlator:
             }
         )
 
+    def _rank(self, pid: int) -> int | None:
+        view = self._views(pid)
+        return view.rank if view else None
+
     def _append_columns(self, table: str, values: dict[str, Any]) -> None:
         count = len(values["pid"])
         values["host"] = columns.texts([self._manifest.host], np.zeros(count, np.int8))
+        pids, picks = columns.distinct(values["pid"])
+        ranks = np.array([-1 if (rank := self._rank(pid)) is None else rank for pid in pids])[picks]
+        values["rank"] = pa.array(ranks.astype(np.int32), mask=ranks < 0)
         self._append(table, columns.batch(table, count, values))
 
     def _decode_spans(self, raw: bytes) -> dict[str, Any]:

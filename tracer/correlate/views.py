@@ -21,6 +21,8 @@ class Module(NamedTuple):
 
 
 class ProcessView(Code, Protocol):
+    rank: int | None
+
     @property
     def python_version(self) -> tuple[int, int] | None: ...
 

@@ -42,7 +42,7 @@ class Followed:
         self.shared = kernel.maps.processes[slot]
         ctypes.memset(ctypes.addressof(self.shared), 0, ctypes.sizeof(self.shared))
         self.shared.pid, self.shared.salt = process.pid, int.from_bytes(os.urandom(8))
-        self.view = LiveView(process, self.shared)
+        self.view = LiveView(process, self.shared, info.rank)
         self.coverage = Coverage(since_ns, "warden", "attaching")
         self.functions = 0  # that give spans
         self.unapplied = 0
@@ -76,13 +76,22 @@ class Followed:
                 self._kernel.send(messages.RemoveLibrary(self.slot, self._cookies.pop(library)))
         for path, why in self.view.libraries.unreadable.items():
             self._note(f"{path} is not traced: {why}")
-        if added and not self.view.interpreter and not self._python_is_unsupported:
-            self._find_python()
+        if not added:
+            return False
         functions = self.functions
-        has_new = any([self._add(library) for library in added])  # noqa: C419 (all must be added)
-        if self.functions > functions and self.held_as is None:
+        with self._kernel.busy():
+            if not self.is_python:
+                self._find_python()
+            has_new = any([self._add(library) for library in added])  # noqa: C419 (adds them all)
+        is_held = self.held_as is not None and self._kernel.is_held(self.held_as)
+        if self.functions > functions and not is_held:
             self.coverage.report("library", "library", missed_from_ns)
         return has_new
+
+    def begin(self, now: int, clock_offset_ns: int) -> None:
+        """The time that we took to get ready is no part of the recording."""
+        self.coverage = Coverage(now, "warden", "attaching")
+        self.info.started_ns = self.info.until_ns = now + clock_offset_ns
 
     def apply(self, *, idle: bool) -> None:
         self.unapplied += 1

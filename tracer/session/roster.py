@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,6 +18,14 @@ from tracer.target.process import Process
 
 # Most forks are followed by an exec at once, which would undo the work of probing them.
 _FORK_GRACE_NS = 15 * 10**6
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+def _rank(process: Process) -> int | None:
+    """As torchrun, Open MPI, MPICH and Slurm give it."""
+    environment = process.environment()
+    values = (environment.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(value) for value in values if re.fullmatch("[0-9]{1,9}", value)), None)
 
 
 class Roster:
@@ -120,6 +129,7 @@ class Roster:
             return
         if self._kernel.maps.control.holding:
             followed.held_as = event.kernel_pid
+            followed.coverage.report("warden", None, event.time_ns)  # it waits, so none is missed
         followed.scan()
         followed.apply(idle=True)
 
@@ -163,6 +173,7 @@ class Roster:
             process.pid, "", [], started_ns, started_ns, process.parent_pid()
         )
         info.name, info.command = process.name(), [word[:500] for word in process.command()[:50]]
+        info.rank = _rank(process)
         slot = self._free_slots.pop()
         followed = Followed(process, info, slot, since_ns, self._kernel, self._catalog, self._note)
         self.by_pid[process.pid] = followed

@@ -82,13 +82,15 @@ class Session:
             self._say(f"note: {text}")
 
     def attach(self, processes: Sequence[Process]) -> None:
+        self._kernel.maps.control.stopped = 1  # no samples until there is a recording
         for process in processes:
             self.roster.add_with_children(process)
         self._await(messages.Started)
-        self._begin()
+        now = self._begin()
         for probe in self._catalog.unmatched:
             self._say(f"No library named {probe.library} is mapped yet; watching for it.")
         for followed in self.roster:
+            followed.begin(now, self.manifest.clock_offset_ns)
             followed.apply(idle=False)
             self._list(followed)
         self._note_if_no_python()
@@ -177,13 +179,16 @@ class Session:
                     return reply
                 self.roster.handle_reply(reply)
 
-    def _begin(self) -> None:
-        settings = self._settings
+    def _begin(self) -> int:
+        settings, now = self._settings, time.monotonic_ns()
+        self.manifest.started_ns = now + self.manifest.clock_offset_ns
+        self._kernel.maps.control.stopped = 0
         self._catalog.strict = False
         self._writer = RecordingWriter(
             settings.output, self.manifest, caller.caller_ids(), settings.max_disk_bytes
         )
-        self._flush_due_ns = time.monotonic_ns() + _SECOND
+        self._flush_due_ns = now + _SECOND
+        return now
 
     def _note_if_no_python(self) -> None:
         if not self._saw_python and not any(followed.is_python for followed in self.roster):

@@ -21,8 +21,9 @@ _LONGEST_CLASS_NAME = 128
 
 
 class LiveView(NativeCode):
-    def __init__(self, process: Process, slot: Any) -> None:
+    def __init__(self, process: Process, slot: Any, rank: int | None) -> None:
         super().__init__(Libraries(process))
+        self.rank = rank
         self._process = process
         self._slot = slot
         self._sources = SourceFiles(process)
