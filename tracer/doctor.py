@@ -90,7 +90,7 @@ def _attempt(name: str, detail: str, check: Callable[[], None]) -> Check:
 
 
 def _check_bcc() -> Check:
-    check = _attempt("bcc", f"installed for {compiler.SYSTEM_PYTHON}", host.check_bcc)
+    check = _attempt("bcc", f"installed for {compiler.SYSTEM_PYTHON}", compiler.require_bcc)
     if check.status == "ok":
         return check
     try:

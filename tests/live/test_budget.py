@@ -128,6 +128,7 @@ def test_samples_give_each_line_its_time_and_state(budget, job, attach):
 
 def test_samples_tell_the_gil_from_the_cpu(job, attach):
     tracer = attach(job)
+    wait_for_seconds(tracer, job.pid, 0.1)  # delays count from the first segment
     job.fight_for_the_gil(0.3)
     job.share_one_cpu(0.5)
     recording = tracer.stop()
@@ -135,7 +136,7 @@ def test_samples_tell_the_gil_from_the_cpu(job, attach):
     assert samples[line_named(JOB, "spin"), "gil"] > 50
     assert samples[line_named(JOB, "hash"), "runnable"] > 20
     assert samples[line_named(JOB, "hash"), "gil"] < 10
-    assert recording.query("select max(cpu_delay_ns) > 0 from threads") == [(True,)]
+    assert recording.query("select max(cpu_delay_ns) > 1e8 from threads") == [(True,)]
     assert recording.query("select 1 from samples where function = '_PyEval_EvalFrameDefault'")
 
 

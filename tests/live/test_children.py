@@ -1,6 +1,6 @@
 """Children by fork, spawn and exec, and several targets at once."""
 
-import re
+import json
 from collections import Counter
 
 import pytest
@@ -49,7 +49,8 @@ def test_ranks_come_from_the_environment(start_job, attach, monkeypatch):
     ranked.call("forward")
     recording = tracer.stop()
     assert [span["rank"] for span in recording.spans("native")] == [None, 2, 2]
-    assert re.search(r"\b1 .*demo::leaf", recording.command("report", "--by", "op", "--ranks", "2"))
+    rows = json.loads(recording.command("report", "--by", "op", "--ranks", "2", "--json"))["rows"]
+    assert {row["name"]: row["calls"] for row in rows} == {"demo::forward": 1, "demo::leaf": 1}
 
 
 def test_without_children_a_fork_loses_the_breakpoints_it_inherited(job, attach, libdemo):

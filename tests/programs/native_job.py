@@ -193,11 +193,10 @@ def share_one_cpu(seconds):
         while time.monotonic() < until:
             hashlib.sha256(data)  # @hash
 
-    threads = [threading.Thread(target=digest) for _ in range(2)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    other = threading.Thread(target=digest)
+    other.start()
+    digest()
+    other.join()
 
 
 def address_of(symbol):

@@ -29,18 +29,16 @@ _KERNEL_FIELDS = {
     "hw_perf_event": "target",
 }
 
-_TYPES = (
-    "".join(
-        f"typedef unsigned {c} u{bits}, __u{bits}, __be{bits}; "
-        f"typedef signed {c} s{bits}, __s{bits};"
-        for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
-    )
-    + """
+_INTEGERS = "".join(
+    f"typedef unsigned {name} u{bits}, __u{bits}, __be{bits};\n"
+    f"typedef signed {name} s{bits}, __s{bits};\n"
+    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
+)
+_TYPES = f"""{_INTEGERS}
 typedef u32 __wsum; typedef unsigned long size_t, uintptr_t; typedef _Bool bool;
 #define __aligned_u64 u64 __attribute__((aligned(8)))
 #define NULL ((void *)0)
 """
-)
 # bcc puts a prelude of its own before our code. This is the least of the kernel's headers that
 # lets the prelude compile; our programs use none of it.
 _HEADERS = {
@@ -68,6 +66,11 @@ def has_bcc() -> bool:
         return False
 
 
+def require_bcc() -> None:
+    if not has_bcc():
+        raise TracerError("bcc, which compiles the probes, is not installed.", INSTALL_BCC)
+
+
 def compiled_programs() -> dict[str, bytes]:
     """Each program's instructions for the running kernel, with maps as `enum map` numbers."""
     types = btf.read_btf()
@@ -79,8 +82,7 @@ def compiled_programs() -> dict[str, bytes]:
 
 
 def _compile(types: bytes) -> bytes:
-    if not has_bcc():
-        raise TracerError("bcc, which compiles the probes, is not installed.", INSTALL_BCC)
+    require_bcc()
     macros = btf.offset_macros(types, {name: f.split() for name, f in _KERNEL_FIELDS.items()})
     source = "".join(path.read_text() for path in sorted(abi.SOURCES.glob("*.bpf.c")))
     request = {

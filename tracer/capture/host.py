@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tracer import machine
-from tracer.capture import btf, compiler
+from tracer.capture import btf
 from tracer.errors import TracerError
 
 _OLDEST_KERNEL = (5, 15)
@@ -54,11 +54,6 @@ def check_lockdown() -> None:
 def check_btf() -> None:
     if not os.access(btf.VMLINUX, os.R_OK):
         btf.read_btf()
-
-
-def check_bcc() -> None:
-    if not compiler.has_bcc():
-        raise TracerError("bcc, which compiles the probes, is not installed.", compiler.INSTALL_BCC)
 
 
 REQUIREMENTS: dict[str, Callable[[], None]] = {

@@ -74,7 +74,7 @@ THREADS = _schema(
     pid=pa.int32(),
     tid=pa.int32(),
     name=pa.string(),
-    cpu_delay_ns=pa.int64(),  # since tracing began; null where the kernel does not account it
+    cpu_delay_ns=pa.int64(),  # since the first segment; null where the kernel does not account it
     io_delay_ns=pa.int64(),
 )
 
