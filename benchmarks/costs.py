@@ -27,7 +27,9 @@ def span(_options):
             plain_s = _seconds(lambda: job.call("many_framed", calls))
             with attached(job, "--budget", "off", *DEMO_PROBE) as tracer:
                 job.nap(1.5)
-                costs_ns.append((_seconds(lambda: job.call("many_framed", calls)) - plain_s) / calls * 1e9)
+                costs_ns.append(
+                    (_seconds(lambda: job.call("many_framed", calls)) - plain_s) / calls * 1e9
+                )
                 tracer.stop()
             ratios.append(costs_ns[-1] / hits_ns[-1])
     row = [f"{statistics.median(hits_ns):,.0f} ns", f"{statistics.median(costs_ns):,.0f} ns"]
