@@ -22,6 +22,7 @@ def find_gdb() -> str:
 
 def gdb_command(pid: int, tid: int) -> list[str]:
     commands = [
+        "set pagination off",
         *_QUIET_SIGNALS,
         # gdb holds every thread by now. This ends our stop, which would outlast a `detach`.
         f"shell kill -CONT {pid:d}",

@@ -111,16 +111,12 @@ def _why_nothing_matches(search: Search) -> str:
     if not searched:
         return "No library that --lib names was mapped."
     if search.is_for_source:
-        return (
-            f"No function with a symbol is defined there. {incomplete} of the {searched} files "
-            "searched have no debug information, which a source path needs: build with -g, or "
-            "give a glob of function names."
-        )
+        return "No function with a symbol is defined there." + (
+            f" {incomplete} of the {searched} files searched have no debug information, which a "
+            "source path needs: build with -g, or give a glob of function names."
+        ) * bool(incomplete)
     if libraries := search.near.defining(search.glob):
-        return (
-            f"In {', '.join(libraries)} that name is data, or an indirect function (IFUNC) that "
-            "stands for one of several others. Name those instead."
-        )
+        return f"In {', '.join(libraries)} that name is not that of a plain function."
     return f"It may be inlined, or in a library that was never loaded ({searched} searched)." + (
         f" {incomplete} of them are stripped, and name only what they export." * bool(incomplete)
     )

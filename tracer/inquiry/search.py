@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from tracer.binary.debug_info import Source, functions_under, sources_of
 from tracer.binary.elf import BadElf, ElfFile
+from tracer.binary.patterns import Glob
 from tracer.binary.sites import find_sites
+from tracer.binary.symbol_section import STT_GNU_IFUNC
 from tracer.binary.symbols import Symbol
 from tracer.errors import TracerError
 from tracer.inquiry.near_matches import NearMatches
@@ -15,9 +17,11 @@ from tracer.probes.native import names_file
 from tracer.spec import Context, Hook, Probe, Tally, UserProbe
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
+from tracer.text import decode
 
 MOST_FUNCTIONS = 16_000  # the kernel's table holds a few more, for the hooks
 
+_INDIRECT = "an indirect function (IFUNC): name the implementations that it stands for"
 _SOURCE = re.compile(r"(?<!operator)/|\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|rs|f|f90)$")
 
 
@@ -38,6 +42,7 @@ class Search:
         self.near = NearMatches()
         self._libraries = [UserProbe(library, glob) for library in libraries]
         self._found: dict[str, list[Symbol]] = {}
+        self._indirect: dict[str, dict[str, Symbol]] = {}
 
     def check_size(self, process: Process) -> None:
         """Refuses too wide a glob before any time is spent on decoding functions."""
@@ -49,6 +54,13 @@ class Search:
     def choose(self, context: Context, probes: Sequence[Probe]) -> Iterable[Probe]:
         hooks = [probe for probe in probes if isinstance(probe, Hook)]
         functions = self._functions(context.name, context.elf)
+        indirect = self._indirect.get(context.elf.identity, {})
+        names = {function.name for function in functions}
+        self.matches += [
+            Match(Tally(function, context.name), None, _INDIRECT)
+            for name, function in indirect.items()
+            if name not in names
+        ]
         if not functions:
             return hooks
         hooked = {hook.function.address for hook in hooks}
@@ -61,6 +73,8 @@ class Search:
             address, obstacle = tally.function.address, None
             if address in hooked:
                 obstacle = "the tracer needs its entry for itself"
+            elif tally.function.name in indirect:  # this is only an old version of it
+                obstacle = _INDIRECT
             elif sites[address] is None:
                 obstacle = "its code could not be decoded with certainty"
             self.matches.append(Match(tally, sources.get(address), obstacle))
@@ -89,6 +103,19 @@ class Search:
             found = functions_under(elf, self.glob, MOST_FUNCTIONS)
         else:
             found = elf.symbols.glob(self.glob, MOST_FUNCTIONS)
+            self._indirect[elf.identity] = _indirect_functions(elf, Glob(self.glob))
         if found is None or (not self.is_for_source and elf.symbols.is_stripped):
             self.incomplete.add(name)
         return found or []
+
+
+def _indirect_functions(elf: ElfFile, glob: Glob) -> dict[str, Symbol]:
+    """The exported ones, by name. Their address is that of a resolver, which calls never reach."""
+    if (section := elf.symbols.dynamic) is None:
+        return {}
+    found = (
+        Symbol(decode(section.name(int(row["name"]))), int(row["address"]), int(row["size"]))
+        for rows in section.defined()
+        for row in rows.compress(rows["info"] & 0xF == STT_GNU_IFUNC)
+    )
+    return {f.name: f for f in found if glob.matches_raw(f.name) or glob.matches_demangled(f.name)}
