@@ -79,6 +79,17 @@ def test_the_way_from_the_binding_to_blas(torch_job, trace):
     assert below[-1] == "at::_ops::mm::call"
 
 
+def test_every_operator_of_a_step_is_followed_to_its_last_kernel(torch_job, trace):
+    torch_job.prepare_training()
+    tracer = trace("--detail", "all")
+    torch_job.work("training")
+    attrs = {span["name"]: span["attrs"] for span in tracer.stop().spans("op")}
+    assert attrs["aten::add_"]["dispatch_keys"] == ["AutogradCPU", "ADInplaceOrView", "CPU"]
+    assert [
+        name for name in attrs if not attrs[name].get("kernel", "").startswith("wrapper_")
+    ] == []
+
+
 def test_modules_have_their_paths_and_classes(torch_job, trace):
     classes = torch_job.prepare_modules()
     tracer = trace()

@@ -152,9 +152,11 @@ class Listing:
         return code[-2 if len(code) <= 3 else -5] & 0xF
 
     def called_register(self, index: int) -> str | None:
-        """For `call rax` and the like."""
+        """For `call rax` and the like, and for the `jmp rax` of a tail call."""
         instruction = self._instructions[index]
-        if instruction.mnemonic != Mnemonic.CALL or instruction.op0_kind != OpKind.REGISTER:
+        is_tail_call = self.flows.get(index) is Flow.INDIRECT_JUMP and not self.is_switch(index)
+        is_call = instruction.mnemonic == Mnemonic.CALL or is_tail_call
+        if not is_call or instruction.op0_kind != OpKind.REGISTER:
             return None
         return _REGISTER_NAMES[instruction.op0_register] if self.can_probe(index) else None
 
