@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,6 @@ from tracer.spec import Options
 from tracer.store.frames import StackTable
 
 _MOST_DISK_BYTES = 10**8
-_HEARTBEAT_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,25 +30,8 @@ def open_sitting(
         output = Path(folder, "recording")
         settings = Settings(options, output, None, budget_percent, children, _MOST_DISK_BYTES)
         kernel, stacks = Kernel(settings.budget), StackTable()
-        with contextlib.closing(Session(kernel, settings, say)) as session, _heartbeat(kernel):
+        # Busy throughout: naming a stack can outlast the patience of the warden, which would
+        # then resume a process that waits for us.
+        with contextlib.closing(Session(kernel, settings, say)) as session, kernel.busy():
             session.listeners.append(lambda table, batch: stacks.add(table, 0, batch))
             yield Sitting(session, kernel, stacks)
-
-
-@contextlib.contextmanager
-def _heartbeat(kernel: Kernel) -> Iterator[None]:
-    """Searching a library or naming a stack can outlast the warden's patience, and it would then
-    resume a process that waits for us. The thread stops and dies with the tracer."""
-    ended = threading.Event()
-
-    def beat() -> None:
-        while not ended.wait(_HEARTBEAT_S):
-            kernel.heartbeat()
-
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
