@@ -34,10 +34,10 @@ INLINE void hold_for_library(struct process *process)
 	struct member *member = current_member();
 	u64 pages = kernel_word(kernel_word(current_task() + TASK_STRUCT_MM) + MM_STRUCT_EXEC_VM);
 
-	if (!member || !CONTROL->holding || pages == process->code_pages)
+	if (!member || pages == process->code_pages)
 		return;
 	process->code_pages = pages;
-	hold(member);
+	hold_if_harmless(member);
 	announce(EVENT_LOAD, process->pid, process->kernel_pid, 0);
 }
 
@@ -122,7 +122,7 @@ INLINE void stop_here(struct process *process, struct thread *thread, struct reg
 		return;
 	read_kernel(stop.registers, sizeof(stop.registers), (u64)regs);
 	hold(member);
-	ring_output(MAP(EVENTS), &stop, sizeof(stop), RING_WAKE);
+	send_event(&stop, sizeof(stop));
 }
 
 INLINE struct open_span *begin(struct process *process, struct thread *thread, struct site *site, u64 sp, u64 now)
@@ -276,7 +276,10 @@ int on_tally(struct registers *regs)
 			ADD(tally->count, 1);
 		else
 			COUNT(CALLS_UNCOUNTED);
-		*used = !is_armed(tier) && (!tally || tally->count > FEW_CALLS) ? USED_TOO_HOT : USED_CALLED;
+		if (!is_armed(tier) && (!tally || tally->count > FEW_CALLS))
+			*used = USED_TOO_HOT;
+		else if (!*used) /* another thread may just have marked it */
+			*used = USED_CALLED;
 	}
 	u64 ended = now_ns();
 

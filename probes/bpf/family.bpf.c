@@ -7,8 +7,13 @@
 #include "spans.h"
 
 struct arguments {
-	u64 values[2];
+	u64 values[4];
 };
+
+INLINE int is_alive(u64 task)
+{
+	return kernel_int(kernel_word(task + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_LIVE);
+}
 
 INLINE u64 file_of(u64 descriptor)
 {
@@ -18,8 +23,8 @@ INLINE u64 file_of(u64 descriptor)
 	return kernel_word(table + descriptor * sizeof(u64));
 }
 
-/* Run by the tracer, with a perf event on the process and a slot. Returns the kernel-wide pid,
- * which a tracer in a container has no other way to learn. */
+/* Run by the tracer, with a perf event on the process, and the slot, `follow` and `overlooks` of
+ * its member. Returns the kernel-wide pid, which a tracer in a container has no other way to learn. */
 int adopt(struct arguments *arguments)
 {
 	u64 event = kernel_word(file_of(arguments->values[0]) + FILE_PRIVATE_DATA);
@@ -32,6 +37,18 @@ int adopt(struct arguments *arguments)
 		process->kernel_pid = kernel_pid;
 		process->task = task;
 	}
+	/* In place, since the process may be setting `held` just now. */
+	struct member *member, fresh = {.pid = visible_id(task)};
+
+	fresh.slot = NO_SLOT;
+	map_update(MAP(FAMILY), &kernel_pid, &fresh, ONLY_IF_NEW);
+	if ((member = map_lookup(MAP(FAMILY), &kernel_pid))) {
+		member->slot = arguments->values[1];
+		member->follow = arguments->values[2];
+		member->overlooks = arguments->values[3];
+	}
+	if (!is_alive(task))
+		map_delete(MAP(FAMILY), &kernel_pid);
 	return kernel_pid;
 }
 
@@ -48,6 +65,7 @@ int on_fork(struct arguments *arguments)
 	if (kernel_pid == current_ids() >> 32)
 		return 0;
 	child.follow = parent->follow;
+	child.overlooks = parent->overlooks;
 	if (parent->follow && map_update(MAP(FAMILY), &kernel_pid, &child, 0))
 		COUNT(CHILDREN_UNTRACKED);
 	else
@@ -88,8 +106,8 @@ int on_exec(struct arguments *arguments)
 	end_thread(process, arguments->values[1]); /* the id that the thread had before exec */
 	vacate(process);
 	member->slot = NO_SLOT;
-	if (CONTROL->holding)
-		hold(member);
+	member->overlooks = OVERLOOKS_NO_STOP;
+	hold_if_harmless(member);
 	announce(EVENT_EXEC, member->pid, current_ids() >> 32, 0);
 	return 0;
 }
@@ -105,7 +123,7 @@ int on_exit(struct arguments *arguments)
 
 	end_thread(process, current_ids());
 	/* A thread that dies at the same moment may come here too late; the tracer ends its spans. */
-	if (!kernel_int(kernel_word(current_task() + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_LIVE)) {
+	if (!is_alive(current_task())) {
 		vacate(process);
 		map_delete(MAP(FAMILY), &kernel_pid);
 	}

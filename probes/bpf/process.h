@@ -28,11 +28,17 @@ INLINE u32 visible_id(u64 task)
 	return kernel_int(pid + PID_NUMBERS + SIZEOF_UPID * CONTROL->pid_level + UPID_NR);
 }
 
+INLINE void send_event(const void *event, u64 size)
+{
+	if (ring_output(MAP(EVENTS), event, size, RING_WAKE))
+		COUNT(EVENTS_LOST);
+}
+
 INLINE void announce(u32 type, u32 pid, u32 kernel_pid, u32 parent)
 {
 	struct event event = {now_ns(), type, pid, kernel_pid, parent};
 
-	ring_output(MAP(EVENTS), &event, sizeof(event), RING_WAKE);
+	send_event(&event, sizeof(event));
 }
 
 INLINE void announce_thread(u32 pid, u32 tid)
@@ -49,6 +55,28 @@ INLINE void hold(struct member *member)
 {
 	member->held = 1;
 	signal_thread(SIGNAL_STOP);
+}
+
+INLINE u64 group_of(u64 task)
+{
+	const u64 process_group = 2; /* PIDTYPE_PGID */
+
+	return kernel_word(kernel_word(task + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_PIDS + 8 * process_group);
+}
+
+/* For `tracer run`, so that its first call is not missed. */
+INLINE void hold_if_harmless(struct member *member)
+{
+	u64 task = current_task(), parent_task = kernel_word(task + TASK_STRUCT_REAL_PARENT);
+	u32 parent_pid = kernel_int(parent_task + TASK_STRUCT_TGID);
+	struct member *parent = map_lookup(MAP(FAMILY), &parent_pid);
+	u8 overlooks = parent_pid == CONTROL->holding ? OVERLOOKS_ALL_STOPS : parent ? parent->overlooks : 0;
+
+	if (!CONTROL->holding || (s64)(now_ns() - CONTROL->tracer_alive_ns) > WATCHDOG_NS)
+		return;
+	if (overlooks == OVERLOOKS_ALL_STOPS ||
+	    (overlooks == OVERLOOKS_STOPS_IN_GROUP && group_of(task) == group_of(parent_task)))
+		hold(member);
 }
 
 INLINE int is_armed(struct allowance *tier)

@@ -23,6 +23,8 @@
 #define SCRATCH_SIZE 90112
 /* A handler that seems to take longer was preempted, which is no cost of ours. */
 #define MAX_HANDLER_NS 200000
+/* The tracer is taken for stopped or starved when it has given no sign for this long. */
+#define WATCHDOG_NS 3000000000
 #define SAMPLE_PERIOD_NS 10101010
 
 /* A link's cookie plus the instruction pointer is (slot, file, address in the file). */
@@ -65,6 +67,7 @@ enum counter {
 	COUNTER_SAMPLES_SKIPPED,
 	COUNTER_CHILDREN_UNTRACKED,
 	COUNTER_CALLS_UNCOUNTED,
+	COUNTER_EVENTS_LOST,
 	COUNTERS,
 };
 
@@ -146,11 +149,20 @@ struct process {
 #define USED_TOO_HOT 2
 #define FEW_CALLS 100 /* from one stack; so few never make a function too hot */
 
+/* A parent can see its child stop, and some take that for Ctrl-Z: `su`, `script`, or a shell with
+ * job control, which puts each job in a group of its own. So only some parents' children are held. */
+enum overlooks {
+	OVERLOOKS_NO_STOP,
+	OVERLOOKS_STOPS_IN_GROUP,
+	OVERLOOKS_ALL_STOPS,
+};
+
 /* A process that is traced or is about to be, by its kernel-wide pid. */
 struct member {
 	u32 pid;
 	u32 slot;
-	u16 follow; /* its children become members */
+	u8 follow; /* its children become members */
+	u8 overlooks;
 	u16 held;
 };
 
@@ -330,7 +342,7 @@ struct control {
 	u64 last_id;
 	u64 pid_level;  /* of the tracer's pid namespace, whose ids all records use */
 	u64 generation; /* a change makes the kernel side define everything anew */
-	u64 holding;    /* members stop at exec and whenever they load a library */
+	u64 holding;    /* the tracer's kernel-wide pid, if members stop at exec and for libraries */
 	u64 stopped;    /* nothing is recorded, although probes may be in */
 	u64 tracer_alive_ns;
 	u64 warden_alive_ns;

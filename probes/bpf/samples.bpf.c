@@ -39,7 +39,7 @@ INLINE u64 user_register(u64 offset)
 
 INLINE void send_sample(struct sample *sample)
 {
-	if (!CONTROL->stopped && ring_output(MAP(SAMPLES), sample, sizeof(*sample), RING_QUIET))
+	if (ring_output(MAP(SAMPLES), sample, sizeof(*sample), RING_QUIET))
 		COUNT(SAMPLES_LOST);
 }
 
@@ -50,7 +50,7 @@ int on_clock(void *context)
 	struct parked *parked = process ? current_parked(process) : 0;
 
 	/* A thread born while we attached has both an inherited clock and one of its own. */
-	if (!parked || began - parked->sampled_ns < SAMPLE_PERIOD_NS / 2)
+	if (!parked || CONTROL->stopped || began - parked->sampled_ns < SAMPLE_PERIOD_NS / 2)
 		return 0;
 	parked->sampled_ns = began;
 	struct sample sample = {
@@ -82,7 +82,7 @@ int on_switch(void *context)
 	u64 began = now_ns();
 	struct process *process = current_process();
 
-	if (!process)
+	if (!process || CONTROL->stopped)
 		return 0;
 	struct allowance *tier = &process->tiers[TIER_PARKING];
 	struct parked *parked = is_armed(tier) ? current_parked(process) : 0;
@@ -136,7 +136,7 @@ int on_tick(void *context)
 	u64 began = now_ns();
 	struct process *process = process_in(link_cookie(context));
 
-	if (!process || !process->task)
+	if (!process || !process->task || CONTROL->stopped)
 		return 0;
 	u64 head = kernel_word(process->task + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_THREAD_HEAD;
 	u64 node = kernel_word(head);

@@ -235,6 +235,19 @@ def test_the_mapped_bytes_of_a_library_are_used(fate, start_target, attach, libd
     assert tree(tracer.stop().spans("native")) == BRANCH
 
 
+def test_names_stay_right_when_the_interpreters_file_is_touched(start_job, attach, tmp_path):
+    python = shutil.copy("/usr/bin/python3", tmp_path)
+    job = start_job(python)
+    tracer = attach(job)
+    os.utime(python)
+    job.collect_and_import("_sqlite3")  # a new library makes the tracer look again
+    flushed = tracer.recording.manifest["updated_ns"]
+    wait_until(lambda: tracer.recording.manifest["updated_ns"] > flushed + 2e9, "it has looked")
+    job.made_and_freed(50)
+    names = [span["stack"][0]["function"] for span in tracer.stop().spans("native")]
+    assert names == [f"made_{number:05}" for number in range(50)]
+
+
 def test_files_that_share_a_build_id_are_told_apart(start_target, attach, tmp_path):
     for level in ("-O2", "-O1"):
         path = tmp_path / level / "libdemo.so"

@@ -43,6 +43,35 @@ def test_programs_that_a_shell_starts_are_traced_from_their_start(start_tracer, 
     assert len({span["pid"] for span in spans}) == 2
 
 
+@pytest.mark.parametrize(
+    "parent",
+    [
+        ["bash", "-c", "set -m; /bin/sleep 0.2; exit $?"],
+        ["script", "-qec", "/bin/sleep 0.2", "/dev/null"],
+    ],
+    ids=["job control", "script"],
+)
+def test_a_parent_that_watches_for_stops_sees_none(parent, start_tracer):
+    tracer = start_tracer("run", "--", *parent)
+    tracer.finish(0)
+    assert "Stopped" not in tracer.log
+
+
+def test_programs_that_python_starts_are_traced_from_their_start(start_tracer, libdemo):
+    launcher = "import subprocess, sys; subprocess.run(sys.argv[1:], start_new_session=True)"
+    command = [sys.executable, "-c", launcher, sys.executable, "-c", LOAD_AND_CALL, libdemo]
+    assert tree(start_tracer("run", *DEMO_PROBE, "--", *command).finish().spans("native")) == BRANCH
+
+
+def test_a_closed_pipe_does_not_lose_the_commands_status(start_tracer, libdemo):
+    program = f"{LOAD_AND_CALL}; import time; time.sleep(1); sys.exit(7)"
+    tracer = start_tracer(
+        "run", "--follow", *DEMO_PROBE, "--", sys.executable, "-c", program, libdemo
+    )
+    tracer.process.stdout.close()
+    assert tracer.process.wait() == 7
+
+
 def test_a_signal_to_the_tracer_reaches_the_command(start_tracer):
     tracer = start_tracer("run", "--", "sleep", "100")
     tracer.wait_for_line("tracing ")

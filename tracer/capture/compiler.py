@@ -16,9 +16,9 @@ INSTALL_BCC = "Install it: sudo apt install python3-bpfcc (on Fedora: sudo dnf i
 
 _KERNEL_FIELDS = {
     "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
-    "thread",
+    "thread real_parent",
     "thread_struct": "fsbase",
-    "signal_struct": "live thread_head",
+    "signal_struct": "live thread_head pids",
     "mm_struct": "exec_vm",
     "pid": "level numbers",
     "upid": "nr",

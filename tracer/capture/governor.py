@@ -76,6 +76,11 @@ class Governor:
         self.account()
         self._disarm(CALLS, "ended")
 
+    def check_code_guard(self) -> None:
+        """While this tier is armed, the kernel trusts that it sees code objects die."""
+        if not self._probes.units(const.TIER_CODE):
+            self._disarm(const.TIER_CODE, "missing")
+
     def account(self) -> tuple[int, list[int]]:
         """Add up the cost since the last time: in all, and that of each tier's hits."""
         now = self._around.clock()
@@ -103,7 +108,9 @@ class Governor:
 
     def _put_in(self, tier: int, allowance: float) -> None:
         self._change_cost += self._probes.put_in(tier)
-        self._arm(tier, allowance)
+        if tier != const.TIER_CODE or self._probes.units(tier):
+            self._arm(tier, allowance)
+        self.check_code_guard()
 
     def _renew_tallies(self, allowance: float) -> None:
         """Count all the functions that are to be counted, but for those found too hot."""
@@ -147,10 +154,12 @@ class BudgetGovernor(Governor):
             for tier, share in _SIDE_SHARES.items()
         }
         self._savings = 0.0  # credit that the process had no use for
+        self._is_withdrawn = False
         self._window_cost = 0  # of putting the last window in
         self._threshold = 0.0  # the credit at which the next window opens
 
     def apply(self, idle: bool) -> None:
+        self._is_withdrawn = False
         self._put_in(const.TIER_LOADER, UNLIMITED)
         for tier, bucket in self._sides.items():
             if self._meters[tier].expected_armed or bucket.credit > 0:
@@ -174,8 +183,11 @@ class BudgetGovernor(Governor):
     def step(self, tracer_is_alive: bool) -> float:
         self._settle()
         if not tracer_is_alive:
-            self._withdraw()
+            if not self._is_withdrawn:
+                self._withdraw()
+            self._is_withdrawn = True
             return STEP_NS
+        self._is_withdrawn = False
         for tier, bucket in self._sides.items():
             self._govern_side(tier, bucket)
         self._govern_tallies()

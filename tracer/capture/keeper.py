@@ -6,9 +6,10 @@ import queue
 import random
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tracer.capture import messages
+from tracer.capture.abi import const
 from tracer.capture.calibration import Costs
 from tracer.capture.governor import SECOND, BudgetGovernor, Governor, Surroundings
 from tracer.capture.maps import Maps
@@ -16,9 +17,6 @@ from tracer.capture.probe_set import ProbeSet, UprobePrograms
 from tracer.capture.sampler import Sampler, SamplingPrograms
 from tracer.capture.uprobes import Route, close_all
 from tracer.errors import TracerError
-
-# The tracer is taken for stopped or starved when it has given no sign for this long.
-WATCHDOG_NS = 3 * SECOND
 
 
 @dataclass(frozen=True)
@@ -33,14 +31,20 @@ class Equipment:
     costs: Costs
     budget: float | None
 
+    _outbox: "queue.SimpleQueue[object]" = field(default_factory=queue.SimpleQueue)
+
     def tell(self, message: object) -> None:
-        # If the tracer is gone, the main thread is about to find out.
+        self._outbox.put(message)
+
+    def deliver(self) -> None:
+        """Until the tracer is gone, which the main thread finds out for itself."""
         with contextlib.suppress(OSError):
-            self.channel.send(message)
+            while True:
+                self.channel.send(self._outbox.get())
 
     def tracer_is_alive(self) -> bool:
         silent_ns: int = time.monotonic_ns() - self.maps.control.tracer_alive_ns
-        return silent_ns < WATCHDOG_NS
+        return silent_ns < int(const.WATCHDOG_NS)
 
 
 class Keeper(threading.Thread):
@@ -100,6 +104,7 @@ class Keeper(threading.Thread):
                     continue
                 case messages.RemoveLibrary(cookie=cookie):
                     probes.remove(cookie)
+                    governor.check_code_guard()
                     continue
                 case messages.Sweep(pid=pid):
                     probes.sweep(pid, fds[0])

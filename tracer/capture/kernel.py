@@ -47,6 +47,7 @@ class Kernel:
             for name in ("samples", "definitions", "events")
         )
         self.maps.control.tracer_alive_ns = self._awake_since_ns = time.monotonic_ns()
+        self._events_lost = 0
         ours, theirs = socket.socketpair()
         with theirs:
             self._warden = subprocess.Popen(
@@ -172,6 +173,13 @@ class Kernel:
     def is_held(self, kernel_pid: int) -> bool:
         member = syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member)
         return bool(member and member.held)
+
+    def release_unannounced(self) -> None:
+        """With the ring of events full, a process may have been held without our knowing."""
+        lost = self.maps.control.counters[const.COUNTER_EVENTS_LOST]
+        if lost != self._events_lost:
+            self._events_lost = lost
+            family.release_all(self.maps)
 
     def release(self, kernel_pid: int) -> None:
         family.release(self.maps, kernel_pid)

@@ -46,6 +46,7 @@ class Watch:
     slot: int
     pid: int
     follow: bool
+    overlooks: int  # see `enum overlooks`
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ class Unwatched:
 
 @dataclass(frozen=True)
 class ParentNext:
-    """Make the tracer's own children members, or stop doing so. Echoed when done."""
+    """Make the tracer's own children members, and hold members from now on; or stop doing the
+    first. Echoed when done."""
 
     enabled: bool
 

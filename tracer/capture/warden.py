@@ -12,10 +12,11 @@ import select
 import signal
 import socket
 import sys
+import threading
 import time
 
 from tracer.capture import family, messages, syscalls
-from tracer.capture.abi import const, struct
+from tracer.capture.abi import const
 from tracer.capture.calibration import calibrate
 from tracer.capture.keeper import Equipment, Keeper
 from tracer.capture.maps import RING_SIZES, Maps
@@ -66,32 +67,37 @@ class Warden:
         channel.send(messages.Started(route.name, costs))
 
     def serve(self) -> None:
-        """Until the tracer closes its end, or dies."""
-        channel = self._equipment.channel
+        """Until the tracer closes its end, or dies. It may be stopped halfway through a message,
+        or with ours unread, so nothing that the budget depends on waits for it."""
+        threading.Thread(target=self._stand_guard, daemon=True).start()
+        threading.Thread(target=self._equipment.deliver, daemon=True).start()
+        while True:
+            self._obey(*self._equipment.channel.receive())
+
+    def _stand_guard(self) -> None:
         while True:
             self._maps.control.warden_alive_ns = time.monotonic_ns()
-            ready, _, _ = select.select([channel.socket.fileno(), self._alarms.fd], [], [], 1)
-            alarmed = {
-                int.from_bytes(r, "little") for r in self._alarms.records(self._alarms.head())
-            }
-            for keeper in self._keepers.values():
+            select.select([self._alarms.fd], [], [], 1)
+            alarms = self._alarms.records(self._alarms.head())
+            alarmed = {int.from_bytes(record, "little") for record in alarms}
+            for keeper in list(self._keepers.values()):
                 if keeper.pid in alarmed:
                     keeper.wake()
-            if channel.socket.fileno() in ready:
-                self._obey(*channel.receive())
             if self._maps.control.holding and not self._equipment.tracer_is_alive():
                 family.release_all(self._maps)
 
     def _obey(self, message: object, fds: list[int]) -> None:
         match message:
-            case messages.Watch(slot=slot, pid=pid, follow=follow):
+            case messages.Watch(slot=slot):
                 with contextlib.suppress(ProcessLookupError):
-                    self._enrol(pid, slot, follow, fds[0])
+                    self._enrol(message, fds[0])
                 self._keepers[slot] = Keeper(self._equipment, message, fds[0])
                 self._keepers[slot].start()
             case messages.ParentNext(enabled=enabled):
-                kernel_pid = self._enrol(os.getppid(), const.NO_SLOT, follow=True)
-                if not enabled:
+                kernel_pid = self._enrol(messages.Watch(const.NO_SLOT, os.getppid(), True, 0))
+                if enabled:
+                    self._maps.control.holding = kernel_pid
+                else:
                     syscalls.delete(self._maps.fd("family"), kernel_pid)
                 self._equipment.tell(message)
             case messages.Unwatch(slot=slot):
@@ -106,21 +112,18 @@ class Warden:
             ):
                 self._keepers[slot].order(message, fds)
 
-    def _enrol(self, pid: int, slot: int, follow: bool, pidfd: int | None = None) -> int:
+    def _enrol(self, watch: messages.Watch, pidfd: int | None = None) -> int:
         event = syscalls.open_perf_event(
-            syscalls.PERF_SOFTWARE, syscalls.DUMMY, tid=pid, flags=syscalls.PERF_DISABLED
+            syscalls.PERF_SOFTWARE, syscalls.DUMMY, tid=watch.pid, flags=syscalls.PERF_DISABLED
         )
         try:
             if pidfd is not None and has_exited(pidfd):
                 raise ProcessLookupError  # and the pid may be another's by now
-            kernel_pid = syscalls.run_program(self._adopt, event, slot)
+            return syscalls.run_program(
+                self._adopt, event, watch.slot, watch.follow, watch.overlooks
+            )
         finally:
             os.close(event)
-        members = self._maps.fd("family")
-        known = syscalls.lookup(members, kernel_pid, struct.member)
-        held = known.held if known else 0
-        syscalls.update(members, kernel_pid, struct.member(pid, slot, follow, held))
-        return kernel_pid
 
     def close(self) -> None:
         self._maps.control.holding = 0

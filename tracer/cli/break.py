@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 from tracer.analysis.places import WantedLine
-from tracer.cli.explain import _line
+from tracer.cli.explain import parse_line
 from tracer.cli.subject import Subject, subject_options
-from tracer.cli.tracing_options import _probes
+from tracer.cli.tracing_options import parse_probes
 from tracer.spec import Options
 
 
 def _at(context: click.Context, option: click.Parameter, text: str | None) -> WantedLine | None:
-    return None if text is None else _line(context, option, text)
+    return None if text is None else parse_line(context, option, text)
 
 
 @click.command("break", context_settings={"allow_interspersed_args": False})
@@ -24,7 +24,7 @@ def _at(context: click.Context, option: click.Parameter, text: str | None) -> Wa
 @click.option(
     "--probe",
     multiple=True,
-    callback=_probes,
+    callback=parse_probes,
     metavar="LIB:GLOB",
     help="Stop at these native functions, or let --op choose among them. Repeatable.",
 )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _BRANCHES = 20
 
 
-def _line(_context: click.Context, _argument: click.Parameter, text: str) -> WantedLine:
+def parse_line(_context: click.Context, _argument: click.Parameter, text: str) -> WantedLine:
     if not (match := re.fullmatch(r"(.+):([1-9][0-9]{0,8})", text, re.DOTALL)):
         raise click.BadParameter(f"{text!r} is not a place such as train.py:31.")
     return WantedLine(match[1], int(match[2]))
@@ -38,7 +38,7 @@ def _seconds(_context: click.Context, _option: click.Parameter, value: float) ->
     type=click.Path(path_type=Path, readable=False),
     callback=each_once,
 )
-@click.argument("wanted", metavar="FILE:LINE", callback=_line)
+@click.argument("wanted", metavar="FILE:LINE", callback=parse_line)
 @click.option("--pid", "-p", type=int, help="Watch this process until it runs the line.")
 @click.option(
     "--timeout",

@@ -10,7 +10,7 @@ import click
 from tracer.cli.layout import output_width, plural, show
 from tracer.cli.reach_text import render_answer
 from tracer.cli.subject import Subject, subject_options
-from tracer.cli.tracing_options import _budget, _seconds
+from tracer.cli.tracing_options import parse_budget, parse_seconds
 from tracer.spec import Options
 
 if TYPE_CHECKING:
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 @subject_options
 @click.option("--lib", multiple=True, metavar="GLOB", help="Search only these files. Repeatable.")
 @click.option(
-    "--duration", type=float, callback=_seconds, metavar="SECONDS", help="Stop by itself."
+    "--duration", type=float, callback=parse_seconds, metavar="SECONDS", help="Stop by itself."
 )
 @click.option(
     "--budget",
     default="2",
     show_default=True,
-    callback=_budget,
+    callback=parse_budget,
     metavar="PERCENT|off",
     help="Most slowdown allowed: functions that get too hot are dropped. `off` counts every call.",
 )

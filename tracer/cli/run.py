@@ -32,7 +32,7 @@ def command(words: tuple[str, ...], listen: str | None, **given: Any) -> None:
         with tracing.session() as session:
             child = started = session.launch(words)
             tracing.follow(session, is_over=lambda: _has_ended(started, tracing.signals))
-    except TracerError as error:
+    except (TracerError, BrokenPipeError) as error:
         if child is None:
             raise
         tracing.console.say(f"error: {error} The command goes on untraced.")

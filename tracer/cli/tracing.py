@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -80,7 +81,10 @@ class Tracing:
 
     def _print(self, text: str) -> None:
         self.console.clear_status()
-        print(text, flush=True)
+        try:
+            print(text, flush=True)
+        except BrokenPipeError:  # as after `| head`; tracing goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def _announce(self, session: "Session") -> None:
         first, *others = session.roster

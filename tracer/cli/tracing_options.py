@@ -19,7 +19,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _LEAST_DISK = 10**6
 
 
-def _budget(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
+def parse_budget(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
     if text.lower() == "off":
         return None
     try:
@@ -31,7 +31,7 @@ def _budget(_context: click.Context, _option: click.Parameter, text: str) -> flo
     return percent
 
 
-def _seconds(
+def parse_seconds(
     _context: click.Context, _option: click.Parameter, value: float | None
 ) -> float | None:
     if value is not None and not 0 < value < 1e9:
@@ -50,7 +50,7 @@ def _size(_context: click.Context, _option: click.Parameter, text: str) -> int:
     return size
 
 
-def _probes(
+def parse_probes(
     _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
 ) -> tuple[UserProbe, ...]:
     probes = tuple(UserProbe(*text.partition(":")[::2]) for text in texts)
@@ -79,13 +79,17 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
             help="The recording. Default: a new dated folder. Never overwrites.",
         ),
         click.option(
-            "--duration", type=float, callback=_seconds, metavar="SECONDS", help="Stop by itself."
+            "--duration",
+            type=float,
+            callback=parse_seconds,
+            metavar="SECONDS",
+            help="Stop by itself.",
         ),
         click.option(
             "--budget",
             default=default_budget,
             show_default=True,
-            callback=_budget,
+            callback=parse_budget,
             metavar="PERCENT|off",
             help="Most slowdown allowed. `off` traces every call.",
         ),
@@ -99,7 +103,7 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
         click.option(
             "--probe",
             multiple=True,
-            callback=_probes,
+            callback=parse_probes,
             metavar="LIB:GLOB",
             help="Also trace these functions of a mapped library. Repeatable.",
         ),

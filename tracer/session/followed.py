@@ -74,6 +74,8 @@ class Followed:
         for library in removed:
             if library in self._cookies:
                 self._kernel.send(messages.RemoveLibrary(self.slot, self._cookies.pop(library)))
+        if self.view.interpreter and self.view.interpreter.library in removed:
+            self.view.interpreter = None  # its file was touched, and counts as new
         for path, why in self.view.libraries.unreadable.items():
             self._note(f"{path} is not traced: {why}")
         if not added:

@@ -28,6 +28,15 @@ def _rank(process: Process) -> int | None:
     return next((int(value) for value in values if re.fullmatch("[0-9]{1,9}", value)), None)
 
 
+def _overlooks(process: Process) -> int:
+    """Whether its children may be held: these programs are known not to wait for stops."""
+    program = (process.read_link("exe") or b"").rpartition(b"/")[2]
+    if re.fullmatch(rb"python[\d.]*|timeout|make|xargs|uv", program):
+        return int(const.OVERLOOKS_ALL_STOPS)
+    is_shell = program in (b"sh", b"dash", b"bash")
+    return int(const.OVERLOOKS_STOPS_IN_GROUP if is_shell else const.OVERLOOKS_NO_STOP)
+
+
 class Roster:
     def __init__(
         self,
@@ -107,10 +116,10 @@ class Roster:
             return
         if (process := self._open(event)) is None:
             return
+        if parent and not (self._follow_children and self._free_slots):
+            self._kernel.send(messages.Sweep(parent.slot, event.pid), [process.pidfd])
         if not self._follow_children:
-            with process:
-                if parent:
-                    self._kernel.send(messages.Sweep(parent.slot, event.pid), [process.pidfd])
+            process.close()
         elif followed := self._add(process, event.time_ns):
             followed.scan()
             # It has the parent's breakpoints already. Only links of its own can take them out.
@@ -127,19 +136,20 @@ class Roster:
         if process is None or (followed := self._add(process, event.time_ns, info)) is None:
             self._kernel.release(event.kernel_pid)
             return
-        if self._kernel.maps.control.holding:
+        if is_held := self._kernel.is_held(event.kernel_pid):
             followed.held_as = event.kernel_pid
             followed.coverage.report("warden", None, event.time_ns)  # it waits, so none is missed
         followed.scan()
-        followed.apply(idle=True)
+        followed.apply(idle=is_held)
 
     def _on_load(self, event: Any) -> None:
         if (followed := self.by_pid.get(event.pid)) is None:
             self._kernel.release(event.kernel_pid)
             return
-        followed.held_as = event.kernel_pid
+        if is_held := self._kernel.is_held(event.kernel_pid):
+            followed.held_as = event.kernel_pid
         if followed.scan(thoroughly=True):
-            followed.apply(idle=True)
+            followed.apply(idle=is_held)
         followed.release_if_ready()
 
     def _open(self, event: Any) -> Process | None:
@@ -177,5 +187,6 @@ class Roster:
         slot = self._free_slots.pop()
         followed = Followed(process, info, slot, since_ns, self._kernel, self._catalog, self._note)
         self.by_pid[process.pid] = followed
-        self._kernel.send(messages.Watch(slot, process.pid, self._follow_children), [process.pidfd])
+        watch = messages.Watch(slot, process.pid, self._follow_children, _overlooks(process))
+        self._kernel.send(watch, [process.pidfd])
         return followed

@@ -32,6 +32,7 @@ _SECOND = 10**9
 _FLUSH_NS = 1_600_000_000  # with the longest wait below, segments close within 2 s
 _BUSY_WAIT_NS, _CALM_WAIT_NS = 80_000_000, 320_000_000
 _MOST_NOTES = 50
+_MOST_LISTED = 1000
 
 Reply = TypeVar("Reply")
 
@@ -100,7 +101,6 @@ class Session:
         self._await(messages.Started)
         caller.require_runnable(command[0])
         self._begin()
-        self._kernel.maps.control.holding = 1
         self._kernel.send(messages.ParentNext(True))
         self._await(messages.ParentNext)
         child = caller.start_as_caller(command)
@@ -127,6 +127,7 @@ class Session:
         if stops or any(event.type == const.EVENT_SCOPE for event in events):
             self._drain()
         self.roster.handle_events(events)
+        self._kernel.release_unannounced()
         for stop in stops:
             if followed := self.roster.by_pid.get(stop.event.pid):
                 probe, stack_id = (
@@ -242,6 +243,15 @@ class Session:
         if id(followed.info) not in self._listed:
             self._listed.add(id(followed.info))
             self.manifest.processes.append(followed.info)
+        if len(self.manifest.processes) > _MOST_LISTED:
+            self._unlist_oldest()
+
+    def _unlist_oldest(self) -> None:
+        """The manifest is written whole at every flush. The process's spans stay."""
+        if oldest := next((info for info in self.manifest.processes[1:] if info.exited), None):
+            self.manifest.processes.remove(oldest)
+            self._listed.discard(id(oldest))
+            self.note(f"Only the latest {_MOST_LISTED:,} processes have names and coverage.")
 
     def _bring_up_to_date(self, followed: Followed, now: int) -> None:
         followed.update_info(now, self.manifest.clock_offset_ns)

@@ -63,8 +63,8 @@ class LiveView(NativeCode):
 
     def _class_name(self, address: int) -> str | None:
         """What was read before serves only once the process is gone: a class may be freed."""
-        assert self.interpreter
-        pointer = self.read(address + self.interpreter.layout.type_name, 8)
+        python = self.interpreter
+        pointer = self.read(address + python.layout.type_name, 8) if python else None
         raw = pointer and self.read(int.from_bytes(pointer, "little"), _LONGEST_CLASS_NAME)
         if raw and (name := text.decode(raw.partition(b"\0")[0])).isidentifier():
             if len(self._class_names) < _REMEMBERED_CLASSES:
