@@ -3,6 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+# Importing readline exports a width, to which the commands under test would cut their lines.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

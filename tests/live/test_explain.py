@@ -57,7 +57,7 @@ def test_one_run_of_a_line_gives_its_tree_and_breakpoints_that_gdb_takes(job, ex
         r".*aten::t\b.*aten::matmul.*aten::mm.*CPU → .*libtorch_cpu\.so.*↳ [^\n]*(gemm|GEMM)",
         text,
         re.DOTALL,
-    )
+    ), text
     assert f"tracer break --pid {job.pid} --at {PROGRAMS / JOB}:{line} --op aten::mm" in text
     commands = re.findall(r"^  (break .*)", text, re.MULTILINE)
     assert len(commands) >= 4

@@ -134,7 +134,7 @@ def test_reports_name_the_users_line(torch_job, trace):
     assert f"{JOB}:{line_named(JOB, 'linear')}" in tracer.summary
     assert "F.linear(x, weight)" in recording.command("report", "--by", "line")
     assert place in recording.command("report", "--by", "line", "--json")
-    assert re.search(r"1,000 .* aten::mm", recording.command("report", "--by", "op"))
+    assert re.search(r"aten::mm +1,000 ", recording.command("report", "--by", "op"))
     events = json.loads(recording.command("export", "--format", "chrome"))["traceEvents"]
     assert sum(event["name"] == "aten::linear" for event in events) == 1000
 

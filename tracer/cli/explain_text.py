@@ -15,10 +15,14 @@ _MORE_DETAIL = (
 
 
 def render_explanation(explanation: Explanation, pid: int | None, width: int | None) -> list[str]:
+    # Long lines end in the kernels, so let a narrow terminal wrap them rather than cut them.
+    tree_width = width and max(width, 160)
     """`pid` is that of a process that was watched live."""
     trees = [tree for tree in (explanation.tree, explanation.backward) if tree and tree.children]
     lines = (
-        TreeText(width, native_frames=True).table(trees) if trees else _nothing(explanation, width)
+        TreeText(tree_width, native_frames=True).table(trees)
+        if trees
+        else _nothing(explanation, width)
     )
     lines += explain_tree(trees, explanation.spans_left_out, width)
     if caveats := _caveats(explanation, is_live=pid is not None):
