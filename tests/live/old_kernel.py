@@ -55,7 +55,7 @@ def boot(script, log, timeout_s):
             *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "4G"),
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", f"file:{log}"),
             *("-kernel", kernel / "vmlinuz", "-initrd", initrd, "-no-reboot"),
-            *("-append", "console=ttyS0 loglevel=5 panic=-1 mitigations=off"),
+            *("-append", "console=ttyS0 loglevel=7 panic=-1 mitigations=off"),
             "-virtfs",
             "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
         ]

@@ -19,7 +19,7 @@ from tests.live.harness import (
     wait_until,
 )
 from tests.live.inquiries import Inquiry
-from tracer.capture.keeper import WATCHDOG_NS
+from tracer.capture.abi import const
 
 JOB = "break_job.py"
 PRODUCT = 946
@@ -153,7 +153,7 @@ def test_a_command_waits_at_the_prompt_and_resumes_when_the_tracer_is_killed(req
     tracer = Inquiry(request, "break", *AT_CHOSEN_MM, "--", sys.executable, PROGRAMS / JOB, "once")
     tracer.wait_for_line("stopped: ")
     pid = int(re.search(r"^tracing (\d+)", tracer.log, re.M)[1])
-    time.sleep(WATCHDOG_NS / 1e9 + 1.5)  # the warden must not take the wait for our death
+    time.sleep(const.WATCHDOG_NS / 1e9 + 1.5)  # the warden must not take the wait for our death
     assert is_stopped(pid)
     tracer.process.kill()
     assert f"result {PRODUCT}" in tracer.finish(status=-signal.SIGKILL)

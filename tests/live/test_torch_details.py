@@ -141,4 +141,5 @@ def test_compile_time_and_inductors_kernels(torch_job, trace):
     spans = tracer.stop().spans("compile", "kernel")
     longest = max(spans, key=lambda span: span["end_ns"] - span["start_ns"])
     assert (longest["kind"], own_line(longest["stack"])) == ("compile", line_named(JOB, "compile"))
-    assert (spans[-1]["name"], own_line(spans[-1]["stack"])) == (name, line_named(JOB, "compiled"))
+    assert (spans[-1]["kind"], spans[-1]["name"]) == ("kernel", name)
+    assert line_named(JOB, "compiled") in [frame["line"] for frame in spans[-1]["stack"]]
