@@ -65,12 +65,15 @@ def _sustained(name, target, keep_busy, seconds, *arguments):
     ]
 
 
-def throughput(_options):
-    with workload("tiny") as target:
-        rows = [_sustained("`F.linear` on 1×2, 60 s", target, ("run", 60), 60)]
+def throughput(options):
+    rows = []
+    if "tiny" in options.workloads:
+        with workload("tiny") as target:
+            rows.append(_sustained("`F.linear` on 1×2, 60 s", target, ("run", 60), 60))
     with native_job() as job:
         busy = ("call_for", "many_framed", 10_000, 20)
-        rows.append(_sustained("A C++ loop, 20 s", job, busy, 20, *DEMO_PROBE))
+        job.start_calling("many_framed", 10_000)  # one thread cannot make spans fast enough
+        rows.append(_sustained("A C++ loop on two threads, 20 s", job, busy, 20, *DEMO_PROBE))
     table("Sustained", ["Job", "Spans/s", "Lost", "CPU", "Peak memory", "Ctrl-C to exit"], rows)
 
 

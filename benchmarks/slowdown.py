@@ -58,14 +58,11 @@ def _under_py_spy(target, seconds):
 
 
 def _rounds(ways, count):
-    """Each way's ratios to the first way of the same round. The order is shuffled."""
+    """Each round's result for each way. The order is shuffled."""
     order = random.Random(0)
-    ratios = {name: [] for name in ways}
-    for _ in range(count):
-        step_s = {name: ways[name]() for name in order.sample(list(ways), len(ways))}
-        for name in ways:
-            ratios[name].append(step_s[name] / step_s["untraced"])
-    return ratios
+    return [
+        {name: ways[name]() for name in order.sample(list(ways), len(ways))} for _ in range(count)
+    ]
 
 
 def _percent(ratios):
@@ -83,7 +80,11 @@ def budget(options):
         progress(f"default budget: {name}")
         with workload(name, options.threads) as target:
             rows.append([name, *_budget_row(target, options.rounds, options.seconds)])
-    table("Default budget", ["Workload", "Slowdown", "Our estimate", "Untraced control"], rows)
+    table(
+        "Default budget",
+        ["Workload", "Our estimate", "By the clock", "Control", "By pace", "Control"],
+        rows,
+    )
 
 
 def _budget_row(target, rounds, seconds):
@@ -93,9 +94,13 @@ def _budget_row(target, rounds, seconds):
         "control": lambda: _untraced(target, seconds),
         "tracer": lambda: _under_default_budget(target, seconds, estimates),
     }
-    ratios = _rounds(ways, rounds)
-    estimate = f"{100 * interval(estimates)[0]:.1f}%"
-    return _percent(ratios["tracer"]), estimate, _percent(ratios["control"])
+    results = _rounds(ways, rounds)
+    slowdowns = (
+        _percent([each[way][measure] / each["untraced"][measure] for each in results])
+        for measure in range(2)
+        for way in ("tracer", "control")
+    )
+    return f"{100 * interval(estimates)[0]:.1f}%", *slowdowns
 
 
 def every_call(options):
@@ -117,4 +122,5 @@ def _every_call_row(target, rounds, seconds=1):
         "py-spy": lambda: _under_py_spy(target, seconds),
         "control": lambda: target.run(seconds),
     }
-    return [_times(ratios) for ratios in list(_rounds(ways, rounds).values())[1:]]
+    results = _rounds(ways, rounds)
+    return [_times([each[way] / each["untraced"] for each in results]) for way in list(ways)[1:]]

@@ -1,6 +1,7 @@
 """The process that the benchmarks trace. It obeys them as the tests' programs do."""
 
 import os
+import statistics
 import sys
 import time
 
@@ -71,15 +72,29 @@ def run_profiled(seconds):
         return run(seconds)
 
 
+def _pace():
+    """How slow this core is just now. The median leaves out the interrupts that we cause."""
+    times = []
+    for _ in range(7):
+        began = time.perf_counter()
+        sum(range(1500))
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
 def run_until(path):
-    """Seconds a step, from when the file appears until it goes."""
+    """From when the file appears until it goes: seconds a step, and a step in units of `_pace`."""
     while not os.path.exists(path):
         step()
-    began, steps = time.perf_counter(), 0
+    steps, seconds, paced, pace = 0, 0, 0, _pace()
     while os.path.exists(path):
-        step()
-        steps += 1
-    return (time.perf_counter() - began) / steps
+        began = time.perf_counter()
+        while (elapsed := time.perf_counter() - began) < 0.01:
+            step()
+            steps += 1
+        before, pace = pace, _pace()
+        seconds, paced = seconds + elapsed, paced + 2 * elapsed / (before + pace)
+    return seconds / steps, paced / steps
 
 
 def start_worker():

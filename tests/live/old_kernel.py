@@ -50,7 +50,8 @@ def boot(script, log, timeout_s):
     kernel = _kernel_folder()
     with tempfile.TemporaryDirectory() as folder:
         initrd = _make_initrd(Path(folder), kernel, script)
-        # One CPU: with two, the guest has locked up while probes were being switched.
+        # One CPU: with two, switching any tracepoint can leave a guest CPU looping on the
+        # tracepoint's nop, as if QEMU still ran the int3 that the kernel patches it through.
         command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "4G"),
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", f"file:{log}"),

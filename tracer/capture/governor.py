@@ -149,6 +149,7 @@ class BudgetGovernor(Governor):
         super().__init__(process, probes, costs, around)
         now, rate = around.clock(), budget * _SPENDABLE
         self._main = Bucket(rate, max(rate * _BURST_NS, 2 * _LEAST_WINDOW_NS), now)
+        self._main.credit = max(rate * SECOND, _LEAST_WINDOW_NS)  # nothing has been saved yet
         self._sides = {
             tier: Bucket(budget * share, budget * share * 2 * _BURST_NS, now)
             for tier, share in _SIDE_SHARES.items()

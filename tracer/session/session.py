@@ -15,6 +15,7 @@ from tracer.capture.kernel import Kernel
 from tracer.capture.sites import SiteTable
 from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
+from tracer.heap import release_heap
 from tracer.session import caller
 from tracer.session.catalog import Catalog
 from tracer.session.followed import Followed
@@ -229,6 +230,8 @@ class Session:
         self.manifest.recent_overhead_ratio = self.rates.overhead_ratio
         self.manifest.recent_traced_ratio = self.rates.traced_ratio
         writer.flush()
+        if self._settings.budget is not None:  # at full rate it would all be wanted again at once
+            release_heap()
 
     def _poll_threads(self, now: int) -> None:
         processes = [followed.process for followed in self.roster if followed.matters]

@@ -1,11 +1,11 @@
 """Observes, unwinds, names and merges."""
 
-import ctypes
 from contextlib import closing
 
 from tracer.binary.unwind import NativeStack, Unwinder
 from tracer.cpython.frames import Frame
 from tracer.cpython.interpreter import Interpreter
+from tracer.heap import release_heap
 from tracer.target.libraries import Libraries
 from tracer.target.maps import read_maps
 from tracer.target.process import Process
@@ -70,14 +70,8 @@ def snapshot(
             )
             syscall = None if number is None else _SYSCALLS.get(number, f"system call {number}")
             stacks.append(ThreadStack(tid, name, state, syscall, tuple(frames), moved))
-    _release_heap()
+    release_heap()
     return sorted(stacks, key=lambda stack: (stack.tid != process.pid, stack.tid))
-
-
-def _release_heap() -> None:
-    """Symbol indexes and libdw's tables are freed by now, but glibc would keep their pages."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _python_frame(frame: Frame, sources: SourceFiles) -> StackFrame:
