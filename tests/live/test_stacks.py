@@ -176,7 +176,13 @@ def test_blocked_native_code(executable, mode, expected):
 )
 def test_running_native_code(executable, mode, innermost, expected):
     def has_arrived(stack):
-        return (stack.frames[0].kind, stack.frames[0].file) == ("native", innermost)
+        is_there = (stack.frames[0].kind, stack.frames[0].file) == ("native", innermost)
+        found = names(stack, executable)
+        if is_there and found != expected and found[-1:] == ["GAP"]:
+            # At a few instructions the unwind stops early and says so. It must not be wrong.
+            assert found[:-1] == expected[: len(found) - 1]
+            return False
+        return is_there
 
     with started(executable, mode) as job:
         assert names(stack_when(job.process, job.child.pid, has_arrived), executable) == expected
