@@ -4,7 +4,7 @@ PYTEST := scripts/as-root.sh $(BIN)/python -m pytest $(ARGS)
 # Live tests mostly wait. A file stays with one worker, since its tests share a target.
 SIDE_BY_SIDE := -n 2 --dist loadfile
 
-.PHONY: help demo test test-heavy test-all lint bench setup
+.PHONY: help demo test test-heavy test-all test-gpu lint bench setup
 .NOTPARALLEL:
 
 help: ## Show this list
@@ -16,7 +16,7 @@ demo: ## Train a small model, attach to it, print the hottest lines and serve th
 	@scripts/demo.sh
 
 test: setup ## Run all tests but the heavy ones
-	$(PYTEST) $(SIDE_BY_SIDE) -m 'not heavy'
+	$(PYTEST) $(SIDE_BY_SIDE) -m 'not heavy and not gpu'
 
 test-heavy: setup ## Run only the heavy tests, among them those on Linux 6.1 in QEMU
 	@scripts/setup.sh heavy
@@ -24,7 +24,11 @@ test-heavy: setup ## Run only the heavy tests, among them those on Linux 6.1 in 
 
 test-all: setup ## Run every test
 	@scripts/setup.sh heavy
-	$(PYTEST) $(SIDE_BY_SIDE)
+	$(PYTEST) $(SIDE_BY_SIDE) -m 'not gpu'
+
+test-gpu: ## Compare with torch.profiler on a real GPU; skips without one
+	@scripts/setup.sh gpu
+	$(PYTEST) -m gpu
 
 lint: ## Check style, types and the layers
 	@scripts/setup.sh lint

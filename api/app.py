@@ -30,7 +30,11 @@ def create_app(recordings: list[Path], token: str, loopback: bool) -> FastAPI:
         redoc_url=None,
     )
     app.add_middleware(Guard, token=token, loopback=loopback)
-    app.include_router(create_router(recordings), prefix="/api/v1")
+
+    def visible(_: Request) -> dict[int, Path]:
+        return dict(enumerate(recordings))
+
+    app.include_router(create_router(visible), prefix="/api/v1")
     metrics = Metrics(recordings)
     files = {
         path.name: (path.read_bytes(), _MEDIA_TYPES[path.suffix])

@@ -1,10 +1,11 @@
 """`/api/v1`."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi import Path as InPath
 from fastapi.security import HTTPBearer
 
@@ -27,6 +28,10 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
+# The recordings that the sender of a request may read, by id. A daemon's come and go.
+Visible = Callable[[Request], Mapping[int, Path]]
+
+
 @dataclass
 class RecordingEntry:
     id: int
@@ -38,29 +43,33 @@ class RecordingEntry:
     pids: list[int]
 
 
-def create_router(paths: list[Path]) -> APIRouter:
+def create_router(visible: Visible) -> APIRouter:
     # `Guard` checks the token; this dependency only declares it in the OpenAPI document.
     router = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_REFUSALS)
     queries = Queries()
 
-    def path_of(recording: int) -> Path:
-        if not 0 <= recording < len(paths):
+    Paths = Annotated[Mapping[int, Path], Depends(visible)]
+
+    def path_of(recording: int, paths: Paths) -> Path:
+        if recording not in paths:
             raise HTTPException(404, "No such recording.")
         return paths[recording]
 
     async def chosen(
+        paths: Paths,
         recording: Annotated[
             list[int] | None, Query(description="Repeatable. Default: all, together")
         ] = None,
     ) -> list[Path]:
-        return [path_of(index) for index in dict.fromkeys(recording)] if recording else paths
+        return [path_of(index, paths) for index in dict.fromkeys(recording or paths)]
 
     Chosen = Annotated[list[Path], Depends(chosen)]
+    One = Annotated[Path, Depends(path_of)]
 
     @router.get("/recordings")
-    def recordings() -> list[RecordingEntry]:
+    def recordings(paths: Paths) -> list[RecordingEntry]:
         """The recordings that this server reads."""
-        return [_entry(index, path) for index, path in enumerate(paths)]
+        return [_entry(index, path) for index, path in paths.items()]
 
     @router.get("/overview", response_model=Overview)
     async def overview(selection: Chosen) -> Response:
@@ -94,14 +103,14 @@ def create_router(paths: list[Path]) -> APIRouter:
         return await queries.answer(lambda engine: engine.hottest_lines(selection, limit))
 
     @router.get("/recordings/{recording}/spans/{span_id}", response_model=SpanDetails)
-    async def span(recording: int, span_id: _Id) -> Response:
+    async def span(path: One, span_id: _Id) -> Response:
         """One span, with its stack and attributes."""
-        return await queries.answer(lambda engine: engine.span(path_of(recording), span_id))
+        return await queries.answer(lambda engine: engine.span(path, span_id))
 
     @router.get("/recordings/{recording}/stacks/{stack_id}", response_model=StackDetails)
-    async def stack(recording: int, stack_id: _Id) -> Response:
+    async def stack(path: One, stack_id: _Id) -> Response:
         """One Python stack. An unknown one has no frames and the doubt `unreadable`."""
-        return await queries.answer(lambda engine: engine.stack(path_of(recording), stack_id))
+        return await queries.answer(lambda engine: engine.stack(path, stack_id))
 
     return router
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what is missing for one purpose: demo, lint, bench, test or heavy.
+# Install what is missing for one purpose: demo, lint, bench, test, heavy or gpu.
 source "$(dirname "$0")/common.sh"
 trap return_files_to_owner EXIT
 
@@ -25,5 +25,10 @@ heavy)
     scripts/setup-system.sh heavy
     scripts/setup-newer-torch.sh
     ;;
-*) fail "Unknown purpose '${1:-}'." "Give one of: demo, lint, bench, test, heavy." ;;
+gpu)
+    scripts/setup-system.sh trace
+    scripts/setup-venv.sh test
+    if has nvidia-smi; then scripts/setup-newer-torch.sh; fi
+    ;;
+*) fail "Unknown purpose '${1:-}'." "Give one of: demo, lint, bench, test, heavy, gpu." ;;
 esac

@@ -1,6 +1,6 @@
 """The `tracer` command. Subcommands load on demand, so each pays only for its own imports."""
 
-import importlib
+import importlib.util
 import os
 import sys
 
@@ -18,15 +18,19 @@ _COMMANDS = (
     "reach",
     "break",
     "stacks",
+    "diagnose",
+    "diff",
     "export",
     "serve",
+    "daemon",
+    "upload",
     "doctor",
 )
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [name for name in _COMMANDS if importlib.util.find_spec(f"tracer.cli.{name}")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:

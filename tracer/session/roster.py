@@ -15,17 +15,10 @@ from tracer.session.catalog import Catalog
 from tracer.session.followed import Followed
 from tracer.store.manifest import Manifest, ProcessInfo
 from tracer.target.process import Process
+from tracer.target.rank import membership
 
 # Most forks are followed by an exec at once, which would undo the work of probing them.
 _FORK_GRACE_NS = 15 * 10**6
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-
-
-def _rank(process: Process) -> int | None:
-    """As torchrun, Open MPI, MPICH and Slurm give it."""
-    environment = process.environment()
-    values = (environment.get(name, "") for name in _RANK_VARIABLES)
-    return next((int(value) for value in values if re.fullmatch("[0-9]{1,9}", value)), None)
 
 
 def _overlooks(process: Process) -> int:
@@ -183,7 +176,7 @@ class Roster:
             process.pid, "", [], started_ns, started_ns, process.parent_pid()
         )
         info.name, info.command = process.name(), [word[:500] for word in process.command()[:50]]
-        info.rank = _rank(process)
+        info.rank, info.world_size = membership(process)
         slot = self._free_slots.pop()
         followed = Followed(process, info, slot, since_ns, self._kernel, self._catalog, self._note)
         self.by_pid[process.pid] = followed

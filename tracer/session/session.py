@@ -18,6 +18,7 @@ from tracer.correlate.correlator import Correlator
 from tracer.heap import release_heap
 from tracer.session import caller
 from tracer.session.catalog import Catalog
+from tracer.session.clock import clock_error_ns
 from tracer.session.followed import Followed
 from tracer.session.inquiries import Count, Stop, counts_of
 from tracer.session.rates import RateMeter, Rates
@@ -48,6 +49,7 @@ class Session:
             tracer_version=__version__,
             detail=settings.options.detail,
             budget_percent=settings.budget_percent,
+            clock_error_ns=clock_error_ns(),
         )
         self._kernel = kernel
         self._settings = settings

@@ -14,6 +14,7 @@ class ProcessInfo:
     until_ns: int  # how far the figures below reach
     parent: int | None = None
     rank: int | None = None
+    world_size: int | None = None
     python: str | None = None
     exited: bool = False
     traced_ns: int = 0  # time with every planned probe in; the rest is covered by gap spans
@@ -47,6 +48,8 @@ class Manifest:
     updated_ns: int = 0
     detail: str = "ops"
     budget_percent: float | None = None
+    target: str | None = None  # what a daemon calls the job
+    clock_error_ns: int | None = None  # the kernel's bound; null if nothing synchronises the clock
     processes: list[ProcessInfo] = field(default_factory=list)
     totals: list[Total] = field(default_factory=list)
     # Over the last ten seconds or so, for the worst process.
