@@ -16,6 +16,7 @@ from tracer import text
 from tracer.capture.abi import const, struct
 from tracer.correlate.columns import Array, distinct
 from tracer.correlate.recent import Recent
+from tracer.correlate.sources import Sources
 from tracer.correlate.views import Module, ProcessView, Views
 from tracer.cpython.code import LineTable, decode_text, is_trampoline
 from tracer.cpython.frames import Frame, PythonStack
@@ -28,12 +29,14 @@ _FRAME = packing.Struct("5Q")
 _DOUBTS = {const.DOUBT_NONE: None, const.DOUBT_CUT: "cut"}
 _MAX_FETCHED = 4 << 20
 _REMEMBERED = 40_000
+_LIBRARY_DISTANCE = 2
 
 
 class _FrameRow(NamedTuple):
     id: int
     place: Frame
     distance: int  # from what the user would call their own line
+    readable_file: str | None  # the full path, if the line's text could be read
 
 
 class Surroundings(NamedTuple):
@@ -67,6 +70,7 @@ class Stacks:
         self._by_content: Recent[bytes, int] = Recent(_REMEMBERED)
         self.surroundings: Recent[int, Surroundings] = Recent(_REMEMBERED)  # by stack id
         self._ids = itertools.count(1)
+        self.sources = Sources()
         self.new_frames: list[dict[str, Any]] = []
         self.new_stacks: list[dict[str, Any]] = []
 
@@ -88,7 +92,8 @@ class Stacks:
 
     def id_of_read(self, view: ProcessView, stack: PythonStack) -> int:
         """For a stack that was read from user space."""
-        return self._intern([self._frame(view, frame) for frame in stack.frames], stack.doubt)
+        frames = [self._frame(view, frame) for frame in stack.frames]
+        return self._intern(frames, stack.doubt, view=view)
 
     def define_code(self, raw: bytes) -> None:
         record = struct.code_record.from_buffer_copy(raw)
@@ -139,7 +144,7 @@ class Stacks:
         modules = innermost[0].modules(objects[::-1]) if innermost and objects else []
         if doubt:  # the outermost module may be among the frames that are missing
             modules = [module._replace(path=None) for module in modules]
-        stack_id = self._intern(frames, doubt, modules)
+        stack_id = self._intern(frames, doubt, modules, innermost[0] if innermost else None)
         self._by_key.put(record.key, stack_id)
         if innermost:
             self.surroundings.put(stack_id, Surroundings(_module_attrs(modules), *innermost))
@@ -150,14 +155,19 @@ class Stacks:
         if (frame := self._frames.get(content)) is None:
             is_user = is_user_code(file)
             # `<string>` is the user's with `python -c`, but more often a library's generated code.
-            frame = _FrameRow(next(self._ids), place, int(file == "<string>") if is_user else 2)
+            distance = int(file == "<string>") if is_user else _LIBRARY_DISTANCE
+            frame = _FrameRow(next(self._ids), place, distance, None if source is None else file)
             self._frames.put(content, frame, weight=2)
             row = dict(zip(("file", "line", "function"), content, strict=True))
             self.new_frames.append({**row, "frame_id": frame.id, "user": is_user, "source": source})
         return frame
 
     def _intern(
-        self, frames: list[_FrameRow], doubt: str | None, modules: Sequence[Module] = ()
+        self,
+        frames: list[_FrameRow],
+        doubt: str | None,
+        modules: Sequence[Module] = (),
+        view: ProcessView | None = None,
     ) -> int:
         if not frames and not doubt:
             return 0
@@ -179,7 +189,17 @@ class Stacks:
                     "module_classes": [module.class_name for module in modules],
                 }
             )
+            if view:
+                self._keep_sources(view, frames)
         return stack_id
+
+    def _keep_sources(self, view: ProcessView, frames: list[_FrameRow]) -> None:
+        # An import passes through hundreds of library files that never run again.
+        is_import = any(frame.place.file.startswith("<frozen importlib") for frame in frames)
+        for frame in frames:
+            is_user = frame.distance < _LIBRARY_DISTANCE
+            if frame.readable_file and (is_user or not is_import):
+                self.sources.keep(view, frame.place.file, frame.readable_file, is_user)
 
 
 def _module_attrs(modules: Sequence[Module]) -> str:

@@ -31,6 +31,9 @@ class ProcessView(Code, Protocol):
     def locate(self, file: str, line: int | None) -> tuple[str, str | None]:
         """The file's full path, and the text of the line."""
 
+    def source_text(self, file: str) -> str | None:
+        """The whole of a file that `locate` found a line in."""
+
     def generated_line(self, file: str, line: int) -> str | None: ...
 
     def modules(self, chain: Sequence[tuple[int, int]]) -> list[Module]:

@@ -49,6 +49,9 @@ class LiveView(NativeCode):
         source = self._sources.line(path, line) if line else None
         return text.decode(self._sources.absolute(path)), source
 
+    def source_text(self, file: str) -> str | None:
+        return self._sources.text(_as_path(file) or b"")
+
     def generated_line(self, file: str, line: int) -> str | None:
         return self._sources.line(_as_path(file) or b"", line, is_generated=True)
 

@@ -19,7 +19,8 @@ from tracer.text import valid
 Result = TypeVar("Result")
 
 # The reverse of the writer's order, so that whatever a row names is there.
-_READ_ORDER = ("spans", "samples", "threads", "stacks", "frames")
+_READ_ORDER = ("spans", "samples", "threads", "stacks", "frames", "sources")
+_OPTIONAL_TABLES = {"sources"}
 _LISTING_ATTEMPTS = 20
 _NAMED_IN_WARNING = 3
 _SQL_TYPES: dict[pa.DataType, str] = {
@@ -161,7 +162,9 @@ class Reader:
         for _ in range(_LISTING_ATTEMPTS):
             try:
                 paths = list_segments(folder)
-            except OSError:
+            except OSError as error:
+                if error.errno == errno.ENOENT and folder.name in _OPTIONAL_TABLES:
+                    return
                 break
             try:
                 self._unreadable += [path for path in paths if not self._add(path, recording)]

@@ -78,10 +78,17 @@ THREADS = _schema(
     io_delay_ns=pa.int64(),
 )
 
+# Whole files that frames name, as the traced user could read them. Older recordings have none.
+SOURCES = _schema(
+    file=pa.string(),  # as in `frames`
+    text=pa.string(),  # lines end in a line feed alone
+)
+
 TABLES = {
     "spans": SPANS,
     "samples": SAMPLES,
     "stacks": STACKS,
     "frames": FRAMES,
     "threads": THREADS,
+    "sources": SOURCES,
 }

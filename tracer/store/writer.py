@@ -15,7 +15,7 @@ from tracer.store.schema import TABLES
 from tracer.store.table_writer import TableWriter
 
 # What is named comes before what names it.
-_WRITE_ORDER = ("frames", "stacks", "threads", "samples", "spans")
+_WRITE_ORDER = ("sources", "frames", "stacks", "threads", "samples", "spans")
 # The tables whose old rows may go, and the column that tells a row's age.
 _TIME_COLUMNS = {"spans": "end_ns", "samples": "time_ns"}
 _MERGED_BYTES = 2 << 20
@@ -33,6 +33,8 @@ class RecordingWriter:
         self.path, self._folder = claim_folder(path, owner)
         self._max_bytes = max_bytes
         self._manifest_bytes = 0
+        # Sources are never dropped, and must not be what makes a recording outgrow its limit.
+        self._room_for_sources = max_bytes // 8
         self._sequence = 0
         self._rows_lost = False
         self._failed = False
@@ -60,6 +62,10 @@ class RecordingWriter:
 
     def append(self, table_name: str, batch: pa.RecordBatch) -> None:
         """The batch is not copied: leave its buffers alone afterwards."""
+        if table_name == "sources":
+            if (size := batch.get_total_buffer_size()) > self._room_for_sources:
+                return
+            self._room_for_sources -= size
         if not self._rows_lost:
             self._tables[table_name].append(batch)
 

@@ -1,4 +1,4 @@
-"""The text of a target's source lines."""
+"""The text of a target's source files."""
 
 import codecs
 import re
@@ -44,6 +44,15 @@ class SourceFiles:
     def line(self, path: bytes, line: int, is_generated: bool = False) -> str | None:
         """Stripped. None also if the file is newer than the process, which may run other text,
         unless the process is known to have generated it."""
+        text = self._load(path)
+        return text.line(line) if text and (is_generated or not text.is_newer) else None
+
+    def text(self, path: bytes) -> str | None:
+        """The whole file, with a line feed wherever Python ends a line. None as for `line`."""
+        text = self._load(path)
+        return text.whole() if text and text.lines and not text.is_newer else None
+
+    def _load(self, path: bytes) -> "_Text | None":
         if not _names_a_file(path):
             return None
         if path not in self._cache:
@@ -51,8 +60,7 @@ class SourceFiles:
             is_newer = bool(file and file.changed_ns > self._started_ns)
             self._remember(path, _Text(file.content if file else b"", is_newer))
         self._cache.move_to_end(path)
-        text = self._cache[path]
-        return text.line(line) if is_generated or not text.is_newer else None
+        return self._cache[path]
 
     def _remember(self, path: bytes, text: "_Text") -> None:
         self._cache[path] = text
@@ -78,12 +86,17 @@ class _Text:
     def line(self, number: int) -> str | None:
         if not 1 <= number <= len(self.lines):
             return None
-        raw = self.lines[number - 1].strip()[: 8 * MAX_LINE_LENGTH]
-        try:
-            text = valid(raw.decode(self.encoding, "backslashreplace"))
-        except (LookupError, ValueError):  # the cookie names a codec that is not for text
-            text = decode(raw)
+        text = self._decode(self.lines[number - 1].strip()[: 8 * MAX_LINE_LENGTH])
         return text if len(text) <= MAX_LINE_LENGTH else text[: MAX_LINE_LENGTH - 1] + "…"
+
+    def whole(self) -> str:
+        return self._decode(b"\n".join(self.lines))
+
+    def _decode(self, raw: bytes) -> str:
+        try:
+            return valid(raw.decode(self.encoding, "backslashreplace"))
+        except (LookupError, ValueError):  # the cookie names a codec that is not for text
+            return decode(raw)
 
 
 def _names_a_file(path: bytes) -> bool:
