@@ -43,7 +43,7 @@ class Correlator:
         self._samples = Samples(views, self._stacks)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []
-        self.totals = Totals(manifest.totals)
+        self.totals = Totals(manifest, views)
         self._definers = {
             const.DEFINES_CODE: self._stacks.define_code,
             const.DEFINES_STACK: self._stacks.define_stack,
@@ -59,6 +59,9 @@ class Correlator:
             "spans": spans and self._decode_spans(spans),
             "samples": samples and self._samples.decode(samples, self._manifest.clock_offset_ns),
         }
+        self.totals.define(self._stacks.new_frames, self._stacks.new_stacks)
+        if isinstance(decoded["samples"], dict):
+            self.totals.add_samples(decoded["samples"])
         for table, rows in (
             ("frames", self._stacks.new_frames),
             ("stacks", self._stacks.new_stacks),
@@ -138,7 +141,7 @@ class Correlator:
         durations_ns = np.maximum(end_ns - start_ns, 0)
         stack_ids = self._stacks.ids_of(spans["stack"])
         labels, picks = self._label(spans, stack_ids)
-        self.totals.add(labels, picks, durations_ns)
+        self.totals.add_spans(spans, labels, picks, durations_ns)
         start_ns += self._manifest.clock_offset_ns
         return {
             "id": spans["id"],

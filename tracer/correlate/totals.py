@@ -1,29 +1,93 @@
-"""Running counts by kind and name, for the manifest and so for the metrics."""
+"""Running totals, for the manifest and so for the metrics. Python runs per distinct key."""
 
-from collections.abc import Sequence
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.correlate.columns import Array
+from tracer.capture.abi import const
+from tracer.correlate.columns import Array, distinct
 from tracer.correlate.labels import Columns
-from tracer.store.manifest import DURATION_BOUNDS_NS, Total
+from tracer.correlate.totals_sampled import Ranks, SampledTotals, shorten
+from tracer.correlate.views import Views
+from tracer.store.activity import OTHER, DeviceTotal
+from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest, Total
 
 MAX_NAMES_PER_KIND = 500
-OTHER = "(other)"
+MAX_DEVICE_TOTALS = 64
 _BOUNDS = np.array(DURATION_BOUNDS_NS)
 _BUCKETS = len(DURATION_BOUNDS_NS) + 1
+# The attribute that tells the spans of each kind apart.
+_VARIETIES = {
+    "launch": "graph",
+    "memcpy": "direction",
+    "alloc": "frees",
+    "sync": "waits_for",
+    "collective": "operation",
+}
+# Watchdog threads and polling loops make these in a job that has hung.
+_NOT_PROGRESS = frozenset({"gc", "error", "python", "sync", "alloc"})
+_MOST_BYTES = 1 << 44  # more in one call is a misread argument
+
+
+class _Meaning(NamedTuple):
+    """What the spans with one label count as."""
+
+    name: str
+    device: tuple[str, str, str] | None = None  # kind, variety and backend
+    bytes: int = 0
+    waits_for_peers: bool = False
 
 
 class Totals:
-    def __init__(self, into: list[Total]) -> None:
-        self._list = into
+    def __init__(self, manifest: Manifest, views: Views) -> None:
+        self._manifest = manifest
         self._by_kind: dict[str, dict[str, Total]] = {}
+        self._device: dict[tuple[str, str, str], DeviceTotal] = {}
+        self._ranks = Ranks(manifest.activity.ranks, views)
+        self._sampled = SampledTotals(manifest, self._ranks)
         self.count = 0
 
-    def add(self, labels: Sequence[Columns], picks: Array, durations_ns: Array) -> None:
+    def define(
+        self, frames: Sequence[Mapping[str, Any]], stacks: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """New rows of those tables, before the samples that name them."""
+        self._sampled.define(frames, stacks)
+
+    def add_samples(self, samples: Mapping[str, Any]) -> None:
+        self._sampled.add(samples)
+
+    def add_spans(
+        self, spans: Array, labels: Sequence[Columns], picks: Array, durations_ns: Array
+    ) -> None:
+        """`spans` are the kernel's records; `labels[pick]` is the label of each."""
         self.count += len(picks)
+        meanings = [_meaning(label) for label in labels]
+        names = [
+            (label.kind, meaning.name) for label, meaning in zip(labels, meanings, strict=True)
+        ]
+        self._add_names(names, picks, durations_ns)
+        if any(meaning.device for meaning in meanings):
+            self._add_device(meanings, picks, durations_ns)
+        has_ended = (spans["status"] == const.STATUS_OK) | (spans["status"] == const.STATUS_RAISED)
+        is_work = np.array([label.kind not in _NOT_PROGRESS for label in labels])[picks]
+        is_wait = np.array([meaning.waits_for_peers for meaning in meanings])[picks]
+        ends_ns = np.where(has_ended & is_work, spans["end_ns"], 0)
+        pids, owners = distinct(spans["pid"])
+        for index, pid in enumerate(pids):
+            own, rank = owners == index, self._ranks.of(pid)
+            rank.spans += int(np.count_nonzero(own))
+            rank.peer_wait_ns += int(durations_ns[own & is_wait].sum())
+            if end_ns := int(ends_ns[own].max()):
+                end_ns += self._manifest.clock_offset_ns
+                rank.progress_ns = max(rank.progress_ns or 0, end_ns)
+                rank.watched_ns = max(rank.watched_ns or 0, end_ns)
+
+    def _add_names(self, names: list[tuple[str, str]], picks: Array, durations_ns: Array) -> None:
         numbers: dict[tuple[str, str], int] = {}
-        picks = np.array([numbers.setdefault(label[:2], len(numbers)) for label in labels])[picks]
+        picks = np.array([numbers.setdefault(name, len(numbers)) for name in names])[picks]
         cells = picks * _BUCKETS + np.searchsorted(_BOUNDS, durations_ns)
         counts = np.bincount(cells, minlength=len(numbers) * _BUCKETS).reshape(-1, _BUCKETS)
         sums = np.bincount(picks, durations_ns, len(numbers))
@@ -39,5 +103,45 @@ class Totals:
             name = OTHER
         if name not in totals:
             totals[name] = Total(kind, name, 0, 0, [0] * _BUCKETS)
-            self._list.append(totals[name])
+            self._manifest.totals.append(totals[name])
         return totals[name]
+
+    def _add_device(self, meanings: list[_Meaning], picks: Array, durations_ns: Array) -> None:
+        counts = np.bincount(picks, minlength=len(meanings)).tolist()
+        sums = np.bincount(picks, durations_ns, len(meanings)).tolist()
+        for meaning, count, duration_ns in zip(meanings, counts, sums, strict=True):
+            if (key := meaning.device) is None:
+                continue
+            if key not in self._device and len(self._device) >= MAX_DEVICE_TOTALS:
+                key = (key[0], OTHER, "")
+            if key not in self._device:
+                self._device[key] = DeviceTotal(*key)
+                self._manifest.activity.device.append(self._device[key])
+            total = self._device[key]
+            total.count += count
+            total.bytes += count * meaning.bytes
+            total.duration_ns += int(duration_ns)
+
+
+def _meaning(label: Columns) -> _Meaning:
+    return _device_meaning(label) if label.kind in _VARIETIES else _Meaning(shorten(label.name))
+
+
+@functools.lru_cache(maxsize=2048)
+def _device_meaning(label: Columns) -> _Meaning:
+    kind, attrs = label.kind, json.loads(label.attrs)
+    name = shorten(str(attrs.get("short_name") or label.name))
+    if attrs.get("graph") == "captured":
+        return _Meaning(name)
+    variety = attrs.get(_VARIETIES[kind])
+    if kind == "launch":
+        variety = "graph" if variety == "replay" else "kernel"
+    elif kind == "alloc":
+        variety = "free" if variety else "allocate"
+    size = attrs.get("bytes")
+    return _Meaning(
+        name,
+        (kind, shorten(str(variety or "unknown")), shorten(str(attrs.get("backend", "")))),
+        size if isinstance(size, int) and 0 <= size < _MOST_BYTES else 0,
+        waits_for_peers=kind == "collective",
+    )

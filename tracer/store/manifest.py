@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from tracer.store.activity import Activity
+
 FORMAT_VERSION = 1
 
 
@@ -52,6 +54,7 @@ class Manifest:
     clock_error_ns: int | None = None  # the kernel's bound; null if nothing synchronises the clock
     processes: list[ProcessInfo] = field(default_factory=list)
     totals: list[Total] = field(default_factory=list)
+    activity: Activity = field(default_factory=Activity)
     # Over the last ten seconds or so, for the worst process.
     recent_overhead_ratio: float = 0.0
     recent_traced_ratio: float = 0.0

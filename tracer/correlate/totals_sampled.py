@@ -1,0 +1,161 @@
+"""What samples add to the running totals: the busiest lines, and whether threads move."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.capture.abi import const
+from tracer.correlate.recent import Recent
+from tracer.correlate.views import Views
+from tracer.store.activity import OTHER, LineTotal, RankTotal
+from tracer.store.manifest import Manifest
+
+MAX_RANKS = 64
+MAX_LINES = 20
+MAX_LINES_EVER = 200
+MAX_TEXT = 200
+_ROUND_NS = 10**9
+_MOVING_SAMPLES = 10  # a tenth of a round. A loop that polls is seldom caught outside its wait
+_COOLING = 0.98  # each round: a half-life of 35 s
+_MOST_CANDIDATES = 1000
+_REMEMBERED = 40_000
+
+
+def shorten(text: str) -> str:
+    """Both ends stay, since a path is told by its end and a symbol by its start."""
+    half = MAX_TEXT // 2
+    return text if len(text) <= MAX_TEXT else f"{text[: half - 1]}…{text[-half:]}"
+
+
+class Ranks:
+    def __init__(self, into: list[RankTotal], views: Views) -> None:
+        self._list = into
+        self._views = views
+        self._by_label: dict[str, RankTotal] = {}
+
+    def of(self, pid: int) -> RankTotal:
+        view = self._views(pid)
+        label = "" if view is None or view.rank is None else str(view.rank)
+        if label and label not in self._by_label and len(self._by_label) >= MAX_RANKS:
+            label = OTHER
+        if label not in self._by_label:
+            self._by_label[label] = RankTotal(label)
+            self._list.append(self._by_label[label])
+        return self._by_label[label]
+
+
+class BusiestLines:
+    """Time counts under a line while that is listed and under OTHER while it is not, so no total
+    ever hands time to another."""
+
+    def __init__(self, into: list[LineTotal]) -> None:
+        self._list = into
+        self._other = LineTotal(OTHER)
+        self._ever: dict[str, LineTotal] = {}
+        self._listed: set[str] = set()
+        self._heat: dict[str, float] = {}
+
+    def add_round(self, times_ns: Mapping[tuple[str, str], int]) -> None:
+        """By place and state."""
+        heat = defaultdict(float, {place: old * _COOLING for place, old in self._heat.items()})
+        for (place, _), time_ns in times_ns.items():
+            heat[place] += time_ns
+        heat.pop(OTHER, None)
+        hottest = heapq.nlargest(_MOST_CANDIDATES, heat, key=heat.__getitem__)
+        self._heat = {place: heat[place] for place in hottest}
+        for place in hottest[:MAX_LINES]:
+            self._consider(place)
+        for (place, state), time_ns in times_ns.items():
+            states_ns = (self._ever[place] if place in self._listed else self._other).states_ns
+            states_ns[state] = states_ns.get(state, 0) + time_ns
+        self._list[:] = [*(self._ever[place] for place in sorted(self._listed)), self._other]
+
+    def _consider(self, place: str) -> None:
+        if place in self._listed or (place not in self._ever and len(self._ever) >= MAX_LINES_EVER):
+            return
+        if len(self._listed) >= MAX_LINES:
+            coldest = min(self._listed, key=lambda listed: self._heat.get(listed, 0))
+            if self._heat[place] < 2 * self._heat.get(coldest, 0):
+                return
+            self._listed.remove(coldest)
+        self._listed.add(place)
+        self._ever.setdefault(place, LineTotal(place))
+
+
+class SampledTotals:
+    """Samples are gathered for a second, which is a round, and then judged together."""
+
+    def __init__(self, manifest: Manifest, ranks: Ranks) -> None:
+        self._manifest = manifest
+        self._ranks = ranks
+        self._lines = BusiestLines(manifest.activity.lines)
+        self._frame_places: Recent[int, str] = Recent(_REMEMBERED)
+        self._stack_places: Recent[int, str] = Recent(_REMEMBERED)  # empty if unreadable
+        self._round: Counter[tuple[int, int, int, str]] = Counter()  # pid, tid, stack and state
+        self._round_from_ns: int | None = None
+        self._homes: dict[int, int] = {}  # the stack that each thread had most, last round
+
+    def define(
+        self, frames: Sequence[Mapping[str, Any]], stacks: Sequence[Mapping[str, Any]]
+    ) -> None:
+        for frame in frames:
+            place = frame["file"] if frame["line"] is None else f"{frame['file']}:{frame['line']}"
+            self._frame_places.put(frame["frame_id"], shorten(place))
+        for stack in stacks:
+            place = (self._frame_places.get(stack["site_id"]) or OTHER) if stack["site_id"] else ""
+            self._stack_places.put(stack["stack_id"], place)
+        for table in (self._frame_places, self._stack_places):
+            if table.is_full:
+                table.turn()
+
+    def add(self, samples: Mapping[str, Any]) -> None:
+        """Columns of the `samples` table."""
+        stack_ids = samples["stack_id"].fill_null(0).to_numpy()
+        states = samples["state"].dictionary.to_pylist()
+        keys = [samples["pid"], samples["tid"], stack_ids, samples["state"].indices.to_numpy()]
+        rows = np.column_stack(keys)[stack_ids != 0]
+        rows, counts = np.unique(rows, axis=0, return_counts=True)
+        for (pid, tid, stack_id, state), count in zip(rows.tolist(), counts.tolist(), strict=True):
+            self._round[pid, tid, stack_id, states[state]] += count
+        if self._round_from_ns is None:
+            self._round_from_ns = int(samples["time_ns"].min())
+        now = int(samples["time_ns"].max())
+        if now - self._round_from_ns >= _ROUND_NS:
+            self._end_round(self._round_from_ns, now)
+            self._round_from_ns = now
+            self._round.clear()
+
+    def _end_round(self, from_ns: int, until_ns: int) -> None:
+        leaders = self._leaders()
+        threads: defaultdict[tuple[int, int], Counter[int]] = defaultdict(Counter)
+        times_ns: Counter[tuple[str, str]] = Counter()
+        for (pid, tid, stack_id, state), count in self._round.items():
+            place = self._stack_places.get(stack_id)
+            if place != "":
+                threads[pid, tid][stack_id] += count
+            # Idle helper threads and workers would otherwise be the busiest lines of any job.
+            if state != "blocked" or tid in leaders:
+                times_ns[place or OTHER, state] += count * const.SAMPLE_PERIOD_NS
+        self._lines.add_round(times_ns)
+
+        homes = {}
+        for (pid, tid), stacks in threads.items():
+            home = homes[tid] = stacks.most_common(1)[0][0]
+            rank = self._ranks.of(pid)
+            rank.watched_ns = max(rank.watched_ns or 0, until_ns)
+            if stacks.total() - stacks[self._homes.get(tid, home)] >= _MOVING_SAMPLES:
+                rank.progress_ns = rank.watched_ns
+            elif rank.progress_ns is None:
+                rank.progress_ns = from_ns
+            if tid in leaders:
+                rank.place = self._stack_places.get(home)
+        self._homes = homes
+
+    def _leaders(self) -> set[int]:
+        """The Python processes that are not workers of another with the same rank."""
+        pythons = [info for info in self._manifest.processes if info.python and not info.exited]
+        known = {(info.pid, info.rank) for info in pythons}
+        return {info.pid for info in pythons if (info.parent, info.rank) not in known}

@@ -1,0 +1,53 @@
+"""The part of the manifest that says where time went and who is making progress.
+
+Every list is bounded, and every count only grows. docs/metrics.md has the definitions.
+"""
+
+from dataclasses import dataclass, field
+
+OTHER = "(other)"
+
+
+@dataclass
+class LineTotal:
+    """Sampled time on one of the busiest lines, for as long as it has been among them."""
+
+    place: str  # `path:line`, or OTHER for all the rest
+    states_ns: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class DeviceTotal:
+    """Spans of one kind that were run, not merely captured into a graph."""
+
+    kind: str  # launch, memcpy, alloc, sync or collective
+    variety: str  # the direction, the operation, what was waited for, ...
+    backend: str = ""  # of a collective
+    count: int = 0
+    bytes: int = 0
+    duration_ns: int = 0  # on the host
+
+
+@dataclass
+class RankTotal:
+    """All processes with one rank."""
+
+    rank: str  # a number, empty for processes without one, or OTHER
+    spans: int = 0
+    peer_wait_ns: int = 0  # in spans that wait for other ranks
+    progress_ns: int | None = None  # when it last made progress, or else was first watched
+    watched_ns: int | None = None  # the latest moment at which progress would have shown
+    place: str | None = None  # where the main thread spent most of the last second
+
+    @property
+    def stalled_ns(self) -> int | None:
+        if self.progress_ns is None or self.watched_ns is None:
+            return None
+        return max(self.watched_ns - self.progress_ns, 0)
+
+
+@dataclass
+class Activity:
+    lines: list[LineTotal] = field(default_factory=list)
+    device: list[DeviceTotal] = field(default_factory=list)
+    ranks: list[RankTotal] = field(default_factory=list)
