@@ -59,15 +59,16 @@ update_lists() {
     apt_get update || echo "warning: some package lists could not be updated" >&2
 }
 
-# Unpacked rather than installed: Debian 12 has it only with the server, which would start.
-unpack_promtool() {
-    local package=prometheus
-    update_lists promtool
-    if [[ $(apt-cache pkgnames promtool) ]]; then package=promtool; fi
+# Unpacked rather than installed, since the server would start, and on every address.
+unpack_prometheus() {
+    local packages=(prometheus)
+    update_lists prometheus
+    if [[ $(apt-cache pkgnames promtool) ]]; then packages+=(promtool); fi
     folder=$(mktemp -d)
     trap 'rm -rf "$folder"' EXIT
-    (cd "$folder" && apt-get -q download "$package" && dpkg-deb -x ./*.deb .)
-    install "$folder/usr/bin/promtool" .venv/bin/
+    (cd "$folder" && apt-get -q download "${packages[@]}")
+    for package in "$folder"/*.deb; do dpkg-deb -x "$package" "$folder"; done
+    install "$folder"/usr/bin/{prometheus,promtool} .venv/bin/
 }
 
 case ${1:-} in
@@ -79,7 +80,7 @@ heavy)
     # The kernel to boot is looked up in the package lists.
     [[ $(apt-cache pkgnames linux-image-) ]] || update_lists linux-image
     ;;
-promtool) has promtool || unpack_promtool ;;
+promtool) { has promtool && has prometheus; } || unpack_prometheus ;;
 venv) want "python$2-venv" ;;
 *) fail "Unknown set '${1:-}'." "Give one of: trace, test, heavy, promtool, venv X.Y." ;;
 esac
