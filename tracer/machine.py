@@ -23,6 +23,7 @@ DWARF_REGISTERS = (
     *(f"r{n}" for n in range(8, 16)),
     "rip",
 )
+RESULT_REGISTER = "rax"
 ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 
 # void loop(long count): push rbx; pop rbx; dec rdi; jnz loop; ret

@@ -9,6 +9,7 @@ from typing import Literal
 
 import tracer.probes
 from tracer import machine
+from tracer.binary.call_sites import calls_to
 from tracer.binary.code_facts import indirect_calls
 from tracer.binary.elf import BadElf, ElfFile, Marker
 from tracer.binary.sites import FunctionSites, Site, SiteKind, find_sites, instruction_site
@@ -17,7 +18,9 @@ from tracer.errors import TracerError
 from tracer.spec import (
     Annotation,
     Call,
+    CallsTo,
     Context,
+    Exits,
     Hook,
     IndirectCalls,
     Interval,
@@ -57,6 +60,7 @@ class PlannedSite:
     probe: Probe | None = None
     reader: Reader = ()
     tail_calls: bool = False
+    in_caller: bool = False
     within: Call | None = None
     exit: str = "none"
     leaves: Probe | None = None
@@ -148,9 +152,9 @@ class _Planner:
         self._plan = FilePlan()
         self._planned: dict[Probe, PlannedProbe] = {}
         places = [place.at for probe in probes for place in _places(probe)]
-        functions = list({at.address: at for at in places if isinstance(at, Symbol)}.values())
-        found = find_sites(elf, functions)
-        self._functions = {f.address: sites for f, sites in zip(functions, found, strict=True)}
+        self._functions = _sites_of(elf, [at for at in places if isinstance(at, Symbol)], True)
+        returning = [at.function for at in places if isinstance(at, Exits)]
+        self._functions |= _sites_of(elf, returning, False)
         callers = [at.function for at in places if isinstance(at, IndirectCalls)]
         self._calls = dict(zip(callers, indirect_calls(elf, callers), strict=True))
 
@@ -165,6 +169,10 @@ class _Planner:
             for place in _places(probe):
                 if isinstance(place.at, IndirectCalls):
                     located += self._each_call(place, place.at)
+                elif isinstance(place.at, Exits):
+                    located += ((place, sites) for sites in self._returns(place.at.function))
+                elif isinstance(place.at, CallsTo):
+                    located += ((place, sites) for sites in calls_to(self._elf, place.at.name))
                 elif sites := self._locate(place.at):
                     located.append((place, sites))
                 else:
@@ -188,6 +196,10 @@ class _Planner:
         site = instruction_site(self._elf, at.address)
         return FunctionSites(site, ()) if site else None
 
+    def _returns(self, function: Symbol) -> list[FunctionSites]:
+        exits = sites.exits if (sites := self._functions[function.address]) else ()
+        return [FunctionSites(site, ()) for site in exits if site.kind is SiteKind.RETURN]
+
     def _each_call(self, place: Place, at: IndirectCalls) -> Iterator[tuple[Place, FunctionSites]]:
         for site, register in self._calls[at.function]:
             callee = Step("register", machine.REGISTER_OFFSETS[register])
@@ -203,24 +215,31 @@ class _Planner:
             if action != "call" and not has_handle:
                 sites = FunctionSites(sites.entry, ())
             owner = self._planned.get(place.within) if place.within else planned
-            if owner is None or self._is_taken(sites, planned.tier):
+            if owner is None or self._is_taken(sites, owner.tier, place):
                 continue
-            entry = self._site(sites.entry, planned.tier)
+            entry = self._site(sites.entry, owner.tier)
             entry.action, entry.probe = action, probe
             entry.reader, entry.within = place.reader, place.within
             if isinstance(place.at, Marker):
                 entry.semaphore = place.at.semaphore
             elif isinstance(place.at, Symbol):
                 entry.tail_calls = action == "call" and _ends_elsewhere(place.at, sites)
+            elif isinstance(place.at, CallsTo):
+                entry.tail_calls = True  # the callee may be probed too
+                for site in (sites.entry, *sites.exits):
+                    self._site(site, owner.tier).in_caller = True
             self._add_exits(planned, sites, "handle" if has_handle else None)
             # What only matters inside a call needs no scout, and comes and goes with that call.
             (owner.exits if action == "end" or place.within else owner.entries).append(entry)
 
-    def _is_taken(self, sites: FunctionSites, tier: Tier) -> bool:
-        """An instruction begins one thing at most, and belongs to one tier."""
+    def _is_taken(self, sites: FunctionSites, tier: Tier, place: Place) -> bool:
+        """An instruction begins one thing at most, and has one tier and one frame."""
         entry = self._plan.sites.get(sites.entry.address)
         shared = (self._plan.sites.get(site.address) for site in (sites.entry, *sites.exits))
-        return bool(entry and entry.probe) or any(site and site.tier != tier for site in shared)
+        wanted = (tier, isinstance(place.at, CallsTo))
+        return bool(entry and entry.probe) or any(
+            site and (site.tier, site.in_caller) != wanted for site in shared
+        )
 
     def _add_exits(self, planned: PlannedProbe, sites: FunctionSites, meaning: str | None) -> None:
         for found in sites.exits:
@@ -234,6 +253,14 @@ class _Planner:
             site = PlannedSite(found.address, found.code, not found.emulated, tier)
             self._plan.sites[found.address] = site
         return self._plan.sites[found.address]
+
+
+def _sites_of(
+    elf: ElfFile, functions: Sequence[Symbol], cheaply: bool
+) -> dict[int, FunctionSites | None]:
+    distinct = {function.address: function for function in functions}
+    found = find_sites(elf, list(distinct.values()), cheaply=cheaply)
+    return dict(zip(distinct, found, strict=True))
 
 
 def _ends_elsewhere(function: Symbol, sites: FunctionSites) -> bool:

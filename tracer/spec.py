@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
 from tracer import machine, text
 
@@ -18,12 +18,16 @@ if TYPE_CHECKING:  # numpy would delay the start of the warden
     from tracer.binary.symbols import Symbol
 
 
+State = TypeVar("State")
+
+
 class Step(NamedTuple):
     """One instruction of a reader; `enum op` in records.h says what each does."""
 
-    op: Literal[
-        "register", "callee", "load", "add", "if", "key", "bytes", "vector", "string", "integer"
-    ]
+    op: (
+        Literal["register", "callee", "load", "add", "if", "keep", "kept", "offset", "key"]
+        | Literal["bytes", "until", "vector", "string", "integer"]
+    )
     operand: int = 0
 
 
@@ -47,6 +51,16 @@ class Value:
         """Null, unless the byte at this offset is set, as it is in a std::optional with a value."""
         return Value((*self.steps, Step("if", offset)))
 
+    def keep(self, times: int = 1) -> Reader:
+        """For the rest of this reader and, at a call's entry, for those that run inside it."""
+        return (*self.steps, Step("keep", times))
+
+    def plus_kept(self) -> Value:
+        return Value((*self.steps, Step("offset")))
+
+    def as_bytes_until_kept(self) -> Reader:
+        return (*self.steps, Step("until"))
+
     def as_bytes(self, size: int) -> Reader:
         return (*self.steps, Step("bytes", size))
 
@@ -69,6 +83,8 @@ def _register(name: str) -> Value:
 
 
 SAME = Value(())  # the value that the reader has just used
+KEPT = Value((Step("kept"),))
+RESULT = _register(machine.RESULT_REGISTER)  # at an `Exits` site
 CALLEE = Value((Step("callee"),))  # at an `IndirectCalls` site
 
 
@@ -115,6 +131,9 @@ class Label:
     kind: str
     name: str
     attrs: Mapping[str, object] = field(default_factory=dict)
+    # The file, line and function of the Python frames that caused the span, innermost first, if
+    # the framework itself has them. They become its link stack.
+    origin: Sequence[tuple[str, int, str]] = ()
 
 
 class NativeFrame(NamedTuple):
@@ -128,12 +147,32 @@ class NativeFrame(NamedTuple):
         return {name: value for name, value in self._asdict().items() if value is not None}
 
 
+class Mapped(Protocol):
+    bias: int  # an address in the file + bias = the address in the process
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def elf(self) -> ElfFile: ...
+
+
 class Code(Protocol):
-    """The libraries of the process that a reading is from."""
+    """The process that a reading is from, up to 0.3 s later. By then it may have gone."""
 
     def frame_at(self, address: int) -> NativeFrame: ...
 
     def file_named(self, prefix: str) -> ElfFile | None: ...
+
+    def libraries_mapped(self) -> Sequence[Mapped]: ...
+
+    def read(self, address: int, size: int) -> bytes | None: ...
+
+    def heap(self) -> Sequence[range]:
+        """The addresses of the memory that has no file behind it."""
+
+    def memo(self, make: Callable[[], State]) -> State:
+        """The process's one result of `make`, such as a class that holds names learnt so far."""
 
 
 @dataclass(frozen=True)
@@ -154,8 +193,28 @@ class IndirectCalls(NamedTuple):
     function: Symbol
 
 
+@dataclass(frozen=True)
+class Exits:
+    """Each `ret` of a function, for an annotation `within` its call. `KEPT` and `RESULT` are set.
+
+    Such a call ends on a single-stepped instruction, which costs four times the usual.
+    """
+
+    function: Symbol
+
+
+@dataclass(frozen=True)
+class CallsTo:
+    """Each call of an imported function from this file, from the call instruction to the next.
+
+    It is for a function that ends in a jump through a pointer. Only registers can be read.
+    """
+
+    name: str
+
+
 class Place(NamedTuple):
-    at: Symbol | Marker | IndirectCalls
+    at: Symbol | Marker | IndirectCalls | Exits | CallsTo
     reader: Reader = ()
     within: Call | None = None  # for an annotation: it applies only to that call
 
@@ -170,7 +229,12 @@ class Call:
     rare: bool = False  # stays in between windows, for as long as it is cheap
     # The reader runs only when the call is not made by another such call.
     reads_outermost: bool = False
-    linked: bool = False  # to the `Origin` that had the same key
+    # To the `Origin` that had the same key. Spans inside inherit that origin's Python stack.
+    linked: bool = False
+    # A sealed call that is made directly by another is part of that one: it has no span or reading.
+    sealed: bool = False
+    silent: bool = False  # it has no span, and is there for what `describe` learns
+    revises: bool = False  # from its entry on, each reading of the process is described anew
     # The span is named by what this finds in the text of the calling Python line.
     name_in_source: re.Pattern[str] | None = None
     stops: bool = False  # the process, for `tracer break`
@@ -235,7 +299,10 @@ class Annotation:
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """Remembers the current span and Python stack under the key that is read here."""
+    """Remembers the current span and Python stack under the key that is read here.
+
+    On a thread without Python frames, that is the stack which the current span is linked to.
+    """
 
     places: Sequence[Place]
 

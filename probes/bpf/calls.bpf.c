@@ -72,13 +72,16 @@ INLINE void look_at_python(struct process *process, struct thread *thread)
 		thread->stack = caller->span.stack;
 }
 
-INLINE int wants_annotation(struct thread *thread, struct site *site)
+INLINE int wants_annotation(struct thread *thread, struct site *site, u64 sp)
 {
 	struct span *span = &innermost(thread)->span;
 
 	if (!is_in_call(thread))
 		return 0;
 	if (site->flags & SITE_BACKTRACE && span->flags & SPAN_BACKTRACED)
+		return 0;
+	/* A ret may be shared with a function that the call has merely called. */
+	if (site->exit == EXIT_RETURN && innermost(thread)->sp != sp)
 		return 0;
 	return !site->carrier || site->carrier == span->function;
 }
@@ -92,6 +95,10 @@ INLINE void read_arguments(struct process *process, struct thread *thread, struc
 
 	if (site->flags & SITE_OUTERMOST && !thread->is_from_python && around->span.flags & SPAN_OUTER)
 		reader = 0;
+	thread->is_absorbed = site->span_flags & around->span.flags & SPAN_SEALED && !thread->is_from_python;
+	if (thread->is_absorbed)
+		reader = 0;
+	thread->kept = around->kept;
 	thread->header = (struct fields_record){DEFINES_FIELDS, site->function, .pid = process->pid};
 	thread->label = site->function;
 	if (site->action == ACTION_ANNOTATE)
@@ -136,22 +143,38 @@ INLINE struct open_span *begin(struct process *process, struct thread *thread, s
 	open->span.flags |= thread->is_from_python * SPAN_FIRST_ON_STACK;
 	if (site->action == ACTION_CALL)
 		open->key = thread->python_position;
-	if (origin) {
-		open->span.link = origin->span;
-		open->span.link_stack = origin->stack;
+	if (site->flags & SITE_LINKED) {
+		open->span.link = origin ? origin->span : 0;
+		open->span.link_stack = origin ? origin->stack : 0;
+	}
+	if (thread->is_absorbed | site->span_flags & SPAN_SILENT) {
+		open->span.flags |= SPAN_SILENT;
+		hide(open);
 	}
 	return open;
+}
+
+INLINE void remember_origin(struct process *process, struct thread *thread)
+{
+	struct span *around = &innermost(thread)->span;
+	struct origin origin = {thread->is_from_python ? 0 : around->id, thread->stack};
+	u64 key = origin_key(process, thread);
+
+	/* A worker that hands the work on passes along the line that it came from. */
+	if (origin.stack == STACK_NONE && thread->open_count)
+		origin.stack = around->link_stack;
+	map_update(MAP(ORIGINS), &key, &origin, 0);
 }
 
 /* Each costly part appears here once, because all is inlined and the verifier's patience is short.
  * Returns the span that began, if any. */
 INLINE struct open_span *act(struct process *process, struct thread *thread, struct registers *regs,
-			     struct site *site, u64 now)
+			     struct site *site, u64 sp, u64 now)
 {
 	volatile u8 *action = &site->action; /* read anew, so that the verifier can merge paths */
 
 	thread->is_from_python = 0;
-	if (*action == ACTION_ANNOTATE && !wants_annotation(thread, site))
+	if (*action == ACTION_ANNOTATE && !wants_annotation(thread, site, sp))
 		return 0;
 	if (*action != ACTION_ANNOTATE && *action != ACTION_END)
 		look_at_python(process, thread);
@@ -165,12 +188,9 @@ INLINE struct open_span *act(struct process *process, struct thread *thread, str
 		innermost(thread)->span.label = thread->label;
 		innermost(thread)->span.flags |= site->flags & SITE_BACKTRACE ? SPAN_BACKTRACED : 0;
 	} else if (*action == ACTION_ORIGIN) {
-		struct origin origin = {thread->is_from_python ? 0 : innermost(thread)->span.id, thread->stack};
-		u64 key = origin_key(process, thread);
-
-		map_update(MAP(ORIGINS), &key, &origin, 0);
-	} else if (has_room(thread, site, regs->sp)) {
-		struct open_span *open = begin(process, thread, site, regs->sp, now);
+		remember_origin(process, thread);
+	} else if (has_room(thread, site, sp)) {
+		struct open_span *open = begin(process, thread, site, sp, now);
 
 		if (site->flags & SITE_STOPS)
 			stop_here(process, thread, regs, site);
@@ -186,18 +206,19 @@ INLINE struct open_span *follow(struct process *process, struct registers *regs,
 {
 	struct thread *thread = current_thread(process);
 	struct open_span *open = 0;
+	u64 sp = regs->sp - (site->flags & SITE_IN_CALLER) / SITE_IN_CALLER * RETURN_ADDRESS_SIZE;
 
 	if (!thread)
 		return 0;
-	unwind(process, thread, site, regs->sp, now);
+	unwind(process, thread, site, sp, now);
 	if (site->action != ACTION_NONE && site->action != ACTION_CATCH)
-		open = act(process, thread, regs, site, now);
+		open = act(process, thread, regs, site, sp, now);
 	if (site->exit == EXIT_NONE || !condition_holds(regs, site->condition))
 		return open;
 	if (site->exit == EXIT_HANDLE)
 		settle_handle(thread, site);
 	else
-		leave(process, thread, site, regs->sp, now);
+		leave(process, thread, site, sp, now);
 	return 0;
 }
 
@@ -218,6 +239,8 @@ int on_site(struct registers *regs)
 		hold_for_library(process);
 	} else {
 		*used_flag(process, site) = USED_CALLED;
+		if (site->flags & SITE_REVISES)
+			ADD(process->label_epoch, 1);
 		if (is_armed(tier) && !CONTROL->stopped)
 			open = follow(process, regs, site, began);
 	}

@@ -13,6 +13,15 @@ INLINE void close_field(struct thread *thread, u8 *field, u64 length, s64 result
 	thread->position += 8 + (stored + 7 & ~7ULL);
 }
 
+/* All ones or zero. */
+INLINE u64 equal_mask(u64 small, u64 other)
+{
+	s64 difference = (small ^ other) - 1;
+
+	OPAQUE(difference);
+	return difference >> 63;
+}
+
 /* The reader's state is in `thread`, where the verifier does not track it. */
 INLINE void run_step(struct thread *thread, struct step *step)
 {
@@ -32,6 +41,15 @@ INLINE void run_step(struct thread *thread, struct step *step)
 		return;
 	case OP_IF:
 		thread->accumulator = (u8)user_word(address + step->operand) ? address : 0;
+		return;
+	case OP_KEEP:
+		thread->kept = address * step->operand;
+		return;
+	case OP_KEPT:
+		thread->accumulator = thread->kept;
+		return;
+	case OP_OFFSET:
+		thread->accumulator = address + thread->kept;
 		return;
 	case OP_KEY:
 		thread->key = mix(0, thread->key) ^ address;
@@ -53,6 +71,8 @@ INLINE void run_step(struct thread *thread, struct step *step)
 		address = *(u64 *)(field + 8);
 		/* fall through */
 	default:
+		/* Not a case of its own, which would be one more way for the verifier to walk. */
+		length += (u32)(thread->kept - address) & equal_mask(step->op, OP_UNTIL);
 		/* A read that faults is slow, and an absent argument is common. */
 		result = address ? read_user(field + 8, at_most(length, MAX_FIELD), address) : -1;
 	}
@@ -86,7 +106,7 @@ INLINE u64 label_fields(struct process *process, struct thread *thread, u64 othe
 	struct fields_record *header = &thread->header;
 	u64 hash = mix(mix(process->salt, CONTROL->generation), header->function);
 
-	hash = mix(mix(hash, header->annotates), header->backtrace);
+	hash = mix(mix(mix(hash, process->label_epoch), header->annotates), header->backtrace);
 #pragma nounroll
 	for (u32 at = 0; at < MAX_FIELDS_SIZE; at += 8) {
 		if (at >= *(volatile u64 *)&thread->position)

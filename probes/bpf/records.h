@@ -128,6 +128,7 @@ struct process {
 	u32 kernel_pid;
 	u64 state_slot; /* the pthread slot of the Python thread state, once found */
 	u64 code_epoch; /* counts deaths of described code objects */
+	u64 label_epoch; /* counts the calls after which the same fields may mean something else */
 	u64 code_pages; /* the size of the executable mappings when last held */
 	u64 lost;
 	u64 lost_from_ns;
@@ -195,6 +196,8 @@ enum exit {
 #define SITE_LINKED 4
 #define SITE_STOPS 8
 #define SITE_BACKTRACE 16 /* for an annotation: only as far as the innermost span, and once */
+#define SITE_REVISES 32
+#define SITE_IN_CALLER 64 /* at a call instruction or just after it, so no return address is pushed */
 
 struct site {
 	u32 function;
@@ -218,8 +221,12 @@ enum op {
 	OP_LOAD,     /* accumulator = the word at accumulator + operand */
 	OP_ADD,      /* accumulator += operand */
 	OP_IF,       /* accumulator = 0, unless the byte at accumulator + operand is set */
+	OP_KEEP,     /* kept = accumulator * operand */
+	OP_KEPT,     /* accumulator = kept */
+	OP_OFFSET,   /* accumulator += kept */
 	OP_KEY,      /* add the accumulator to the key of an interval or a link */
 	OP_BYTES,    /* add a field: `operand` bytes at the accumulator */
+	OP_UNTIL,    /* add a field: the bytes from the accumulator up to kept */
 	OP_VECTOR,   /* add a field: a count, then up to `operand` words or else a pointer to more */
 	OP_STRING,   /* add a field: the C string at the accumulator */
 	OP_INTEGER,  /* add a field: the low `operand` bytes of the accumulator */
@@ -248,6 +255,8 @@ enum status {
 #define SPAN_TAIL_CALLS 8 /* the function may end in another's ret */
 #define SPAN_BACKTRACED 16
 #define SPAN_OUTER 32 /* calls that this one makes are not outermost */
+#define SPAN_SEALED 64 /* a sealed call that this one makes is silent */
+#define SPAN_SILENT 128 /* hidden from the start, but still a call that can be annotated */
 
 struct span {
 	u64 id;
@@ -272,6 +281,7 @@ struct open_span {
 	struct span span;
 	u64 sp;  /* at entry; an interval takes that of the call around it */
 	u64 key; /* a call: the innermost Python frame and instruction. An interval: its handle */
+	u64 kept; /* by the reader at its entry, for those of its annotations */
 	u32 epoch;
 	u32 call; /* the function of the innermost call, from this span outwards */
 };
@@ -324,6 +334,7 @@ struct thread {
 	u64 python_entry;
 	u64 registers[32];
 	u64 accumulator;
+	u64 kept;
 	u64 position;
 	u64 key;
 	/* Of the hit that is being handled: */
@@ -332,6 +343,7 @@ struct thread {
 	u64 python_frame;
 	u64 python_position;
 	u64 is_from_python;
+	u64 is_absorbed;
 	struct fields_record header;
 	u8 fields[MAX_FIELDS_SIZE];
 	u8 overhang[2048]; /* for a field that begins near the end */

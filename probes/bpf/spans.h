@@ -200,6 +200,7 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 
 		outside.span.id = parent->span.id;
 		outside.span.depth = parent->span.depth;
+		outside.span.link_stack = parent->span.link_stack;
 		outside.sp = parent->sp;
 		outside.call = parent->call;
 	}
@@ -212,6 +213,7 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 	open->span = (struct span){
 		.id = next_id(),
 		.parent = outside.span.id,
+		.link_stack = outside.span.link_stack,
 		.label = thread->label,
 		.pid = thread->pid,
 		.tid = thread->tid,
@@ -222,6 +224,7 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 	};
 	open->epoch = process->tiers[at_most(site->tier, TIERS - 1)].epoch;
 	open->key = thread->key;
+	open->kept = thread->kept;
 	open->sp = site->action == ACTION_CALL ? sp : outside.sp;
 	open->call = site->action == ACTION_CALL ? site->function : outside.call;
 	return open;
@@ -229,7 +232,9 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 
 INLINE int is_in_call(struct thread *thread)
 {
-	return thread->open_count && !(innermost(thread)->span.flags & (SPAN_INTERVAL | SPAN_HIDDEN));
+	u8 flags = innermost(thread)->span.flags;
+
+	return thread->open_count && (flags & SPAN_SILENT || !(flags & (SPAN_INTERVAL | SPAN_HIDDEN)));
 }
 
 /* The innermost open call, if the thread has run no Python since it began. */

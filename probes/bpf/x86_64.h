@@ -6,6 +6,7 @@ struct registers {
 	u64 syscall, ip, cs, flags, sp, ss;
 };
 
+#define RETURN_ADDRESS_SIZE 8
 #define SYSCALL_FUTEX 202
 /* glibc keeps a thread's first 32 pthread keys here, as {sequence, value} pairs. */
 #define FIRST_KEY_VALUE (784 + 8)

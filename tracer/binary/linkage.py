@@ -47,6 +47,10 @@ class Linkage:
         name = decode(symbols.name(int(row["name"])))
         return Import(name, int(row["address"]) if is_defined else None)
 
+    def slots_of(self, name: str) -> list[int]:
+        slots = self._slots[0].tolist()
+        return [slot for slot in slots if (bound := self.import_at(slot)) and bound.name == name]
+
     @cached_property
     def _slots(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
         """Ascending addresses of slots, and the numbers of their symbols."""

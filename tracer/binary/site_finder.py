@@ -28,8 +28,9 @@ _NEVER_RETURNS = re.compile(
 
 
 class SiteFinder:
-    def __init__(self, elf: ElfFile) -> None:
+    def __init__(self, elf: ElfFile, may_cut: bool = True) -> None:
         self._elf = elf
+        self._may_cut = may_cut
         self._map = CodeMap(elf)
         self._callees: dict[int, Callee] = {}
 
@@ -59,7 +60,8 @@ class SiteFinder:
     def _exits(self, body: Body) -> tuple[Site, ...]:
         sites, comes_back = self._exits_past_tail_jumps(body)
         # Calls that share a frame end together, which only a RETURN can express.
-        cuts, returns = ([], body.returns) if comes_back else cut_exits(body, self._callee)
+        may_cut = self._may_cut and not comes_back
+        cuts, returns = cut_exits(body, self._callee) if may_cut else ([], body.returns)
         sites += cuts + _return_sites(returns)
         return tuple(sorted(set(sites), key=lambda site: site.address))
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tracer.binary.cache import cached
@@ -10,31 +10,41 @@ from tracer.binary.elf import ElfFile
 from tracer.binary.site_types import FunctionSites, Site, SiteKind
 from tracer.binary.symbols import Symbol
 
-__all__ = ["FunctionSites", "Site", "SiteKind", "find_sites", "instruction_site"]
+__all__ = ["FunctionSites", "Site", "SiteKind", "cached_sites", "find_sites", "instruction_site"]
 
 
-def find_sites(elf: ElfFile, functions: Sequence[Symbol]) -> list[FunctionSites | None]:
+def find_sites(
+    elf: ElfFile, functions: Sequence[Symbol], *, cheaply: bool = True
+) -> list[FunctionSites | None]:
     """For each function its sites, or None if it cannot be decoded with certainty.
 
     Each call fires the entry once, and each normal return fires one exit. A symbol of size 0
-    takes its extent from the unwind table.
+    takes its extent from the unwind table. Unless `cheaply`, no exit is a CUT.
     """
     if not functions:
         return []
 
-    def compute() -> bytes:
+    def find() -> Iterable[FunctionSites | None]:
         # Imported here so that a warm start does not load the disassembler.
         from tracer.binary.site_finder import SiteFinder
 
-        finder = SiteFinder(elf)
-        found = (finder.function_sites(function) for function in functions)
-        return json.dumps([s and list(map(_fields, (s.entry, *s.exits))) for s in found]).encode()
+        return map(SiteFinder(elf, cheaply).function_sites, functions)
 
     extents = repr([(function.address, function.size) for function in functions])
-    key = f"{elf.identity} sites {hashlib.sha256(extents.encode()).hexdigest()}"
+    return cached_sites(
+        elf, f"sites {cheaply} {hashlib.sha256(extents.encode()).hexdigest()}", find
+    )
+
+
+def cached_sites(
+    elf: ElfFile, what: str, find: Callable[[], Iterable[FunctionSites | None]]
+) -> list[FunctionSites | None]:
+    def compute() -> bytes:
+        return json.dumps([s and list(map(_fields, (s.entry, *s.exits))) for s in find()]).encode()
+
     results = [
         sites and FunctionSites(_site(*sites[0]), tuple(_site(*fields) for fields in sites[1:]))
-        for sites in json.loads(cached(key, compute))
+        for sites in json.loads(cached(f"{elf.identity} {what}", compute))
     ]
     elf.require_unchanged()
     return results

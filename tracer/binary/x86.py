@@ -27,6 +27,7 @@ FRAME_ADDRESS_AT_CALL = (7, 8)
 # R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT.
 SLOT_RELOCATIONS = (6, 7)
 MAX_STUB_SIZE = 17
+_MAX_DELAY = 8
 
 
 class Flow(Enum):
@@ -203,6 +204,16 @@ class Listing:
         return all(memory.access in _READS for memory in info.used_memory()) and (
             _CALL_STATE.isdisjoint(self._written_registers(index))
         )
+
+    def first_emulated_in_frame(self, index: int) -> int:
+        """An emulated branch that soon follows, with the same stack pointer; else `index`."""
+        for later in range(index, min(index + _MAX_DELAY, len(self.addresses))):
+            if later in self.flows:
+                is_branch = self.flows[later] in (Flow.BRANCH, Flow.JUMP)
+                return later if is_branch and self.is_emulated(later) else index
+            if Register.RSP in self._written_registers(later):
+                break
+        return index
 
     def slot(self, index: int) -> int | None:
         """The fixed place from which an indirect jump or call takes its target."""

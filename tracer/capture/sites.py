@@ -120,11 +120,15 @@ class SiteTable:
                 tier=_named("TIER", site.tier),
                 span_flags=const.SPAN_INTERVAL * bool(interval)
                 | const.SPAN_TAIL_CALLS * site.tail_calls
-                | const.SPAN_OUTER * reads_outermost,
+                | const.SPAN_OUTER * reads_outermost
+                | const.SPAN_SEALED * bool(call and call.sealed)
+                | const.SPAN_SILENT * bool(call and call.silent),
                 flags=const.SITE_STEPPED * site.stepped
                 | const.SITE_OUTERMOST * reads_outermost
                 | const.SITE_LINKED * bool(call and call.linked)
                 | const.SITE_STOPS * bool(call and call.stops)
+                | const.SITE_REVISES * bool(call and call.revises)
+                | const.SITE_IN_CALLER * site.in_caller
                 | const.SITE_BACKTRACE * backtrace,
             )
         )

@@ -2,15 +2,17 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tracer import machine
 from tracer.binary.debug_info import sources_of
 from tracer.binary.elf import BadElf, ElfFile
 from tracer.binary.symbols import Symbol, short_name
 from tracer.cpython.interpreter import Interpreter
-from tracer.spec import NativeFrame
+from tracer.spec import NativeFrame, State
 from tracer.target.libraries import Libraries, Library
+from tracer.target.maps import read_maps
 
 _MOST_FRAMES = 64
 _LONGEST_NAME = 300
@@ -26,6 +28,20 @@ class NativeCode:
     def __init__(self, libraries: Libraries) -> None:
         self.libraries = libraries
         self.interpreter: Interpreter | None = None
+        self._memos: dict[Callable[[], Any], Any] = {}
+
+    def memo(self, make: Callable[[], State]) -> State:
+        if make not in self._memos:
+            self._memos[make] = make()
+        state: State = self._memos[make]
+        return state
+
+    def libraries_mapped(self) -> list[Library]:
+        return list(self.libraries)
+
+    def heap(self) -> list[range]:
+        maps = read_maps(self.libraries.process)
+        return [range(each.start, each.end) for each in maps if each.is_heap]
 
     def file_named(self, prefix: str) -> ElfFile | None:
         return next((each.elf for each in self.libraries if each.name.startswith(prefix)), None)
@@ -72,6 +88,7 @@ class NativeCode:
     def close(self) -> None:
         self.libraries.close()
         self.interpreter = None
+        self._memos.clear()
 
 
 def _symbol(elf: ElfFile, address: int) -> Symbol | None:
