@@ -1,0 +1,44 @@
+// A TEST DOUBLE of libnccl.so.2, for a world of one. Each collective launches one kernel.
+#include "double.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#define API(name, ...) extern "C" __attribute__((noipa)) int name(__VA_ARGS__)
+
+namespace {
+int enqueue(const char *operation, size_t count, int type, void *communicator, CUstream stream) {
+    static CUfunction kernel = [] {
+        CUfunction function;
+        cuModuleGetFunction(&function, (CUmodule)&enqueue, "double_nccl_kernel");
+        return function;
+    }();
+    double_log_collective(operation, count, type, communicator, stream);
+    CUlaunchConfig config = {2, 1, 1, 640, 1, 1, 0, stream};
+    volatile int result = cuLaunchKernelEx(&config, kernel, nullptr, nullptr);
+    return result;
+}
+}  // namespace
+
+API(ncclGetVersion, int *version) { *version = 23007; return 0; }
+API(ncclGetUniqueId, void *id) { memset(id, 1, 128); return 0; }
+API(ncclCommInitRank, void **communicator) { *communicator = calloc(1, 64); return 0; }
+API(ncclCommInitRankConfig, void **communicator) { return ncclCommInitRank(communicator); }
+API(ncclCommGetAsyncError, void *, int *error) { *error = 0; return 0; }
+API(ncclCommCount, void *, int *count) { *count = 1; return 0; }
+API(ncclCommUserRank, void *, int *rank) { *rank = 0; return 0; }
+API(ncclAllReduce, void *, void *, size_t count, int type, int, void *communicator, CUstream stream) {
+    return enqueue("all_reduce", count, type, communicator, stream);
+}
+API(ncclBcast, void *, size_t count, int type, int, void *communicator, CUstream stream) {
+    return enqueue("broadcast", count, type, communicator, stream);
+}
+API(ncclBroadcast, void *, void *, size_t count, int type, int, void *communicator, CUstream stream) {
+    return enqueue("broadcast", count, type, communicator, stream);
+}
+API(ncclAllGather, void *from, void *to, size_t count, int type, void *communicator, CUstream stream) {
+    return enqueue("all_gather", count, type, communicator, stream);
+}
+API(ncclReduceScatter, void *, void *, size_t count, int type, int, void *communicator, CUstream stream) {
+    return enqueue("reduce_scatter", count, type, communicator, stream);
+}
