@@ -1,7 +1,5 @@
 """The options that `attach` and `run` share."""
 
-import math
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,25 +8,22 @@ import click
 
 from tracer.api.launch import parse_listen
 from tracer.cli.verbosity import verbosity_from, verbosity_options
-from tracer.session.settings import Settings
+from tracer.session.settings import Settings, budget_from, probe_from, size_from
 from tracer.spec import Options, UserProbe
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Parsed = TypeVar("Parsed")
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_LEAST_DISK = 10**6
+
+def _parsed(parse: Callable[[str], Parsed], text: str) -> Parsed:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def parse_budget(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
-    if text.lower() == "off":
-        return None
-    try:
-        percent = float(text.removesuffix("%"))
-    except ValueError:
-        percent = math.nan
-    if not 0.5 <= percent <= 100:
-        raise click.BadParameter(f"{text!r} is not `off` or a percentage from 0.5 to 100.")
-    return percent
+    return _parsed(budget_from, text)
 
 
 def parse_seconds(
@@ -40,32 +35,18 @@ def parse_seconds(
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str) -> int:
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a size such as 500MB or 2GiB.")
-    unit = _UNITS[match[2] or ""]
-    size = int(float(match[1]) * (1024 ** round(math.log(unit, 1000)) if match[3] else unit))
-    if size < _LEAST_DISK:
-        raise click.BadParameter("a recording needs at least 1MB.")
-    return size
+    return _parsed(size_from, text)
 
 
 def parse_probes(
     _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
 ) -> tuple[UserProbe, ...]:
-    probes = tuple(UserProbe(*text.partition(":")[::2]) for text in texts)
-    for text, probe in zip(texts, probes, strict=True):
-        if not probe.library or not probe.glob or probe.glob.startswith(":"):
-            raise click.BadParameter(f"{text!r} is not LIB:GLOB, such as 'libm.so.6:pow*'.")
-    return probes
+    return tuple(_parsed(probe_from, text) for text in texts)
 
 
 def _listen(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
     if text not in (None, "off"):
-        try:
-            parse_listen(str(text))
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
+        _parsed(parse_listen, str(text))
     return text
 
 

@@ -1,0 +1,1 @@
+"""The service that stays up; docs/daemon.md describes it."""
