@@ -1,14 +1,18 @@
 """The HTTP interface; docs/http.md describes it."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from tracer import __version__
-from tracer.api.guard import Guard
+from tracer.api.access import Access
+from tracer.api.guard import Guard, Identify
 from tracer.api.metrics import CONTENT_TYPE, Metrics
-from tracer.api.routes import create_router
+from tracer.api.routes import Visible, create_router
 from tracer.errors import TracerError
 from tracer.text import valid
 
@@ -21,7 +25,24 @@ _MEDIA_TYPES = {
 }
 
 
-def create_app(recordings: list[Path], token: str, loopback: bool) -> FastAPI:
+@dataclass(frozen=True)
+class Service:
+    """What a server offers."""
+
+    visible: Visible
+    metrics: Callable[[], bytes]
+    routers: Sequence[APIRouter] = ()  # further routes under /api/v1
+    identify: Identify | None = None  # by default, whoever has the token may ask
+
+    @classmethod
+    def of(cls, recordings: list[Path]) -> "Service":
+        def visible(_: Request) -> dict[int, Path]:
+            return dict(enumerate(recordings))
+
+        return cls(visible, Metrics(recordings).render)
+
+
+def create_app(service: Service, access: Access, loopback: bool = True) -> FastAPI:
     app = FastAPI(
         title="tracer",
         version=__version__,
@@ -29,13 +50,9 @@ def create_app(recordings: list[Path], token: str, loopback: bool) -> FastAPI:
         docs_url=None,  # both load scripts from the network
         redoc_url=None,
     )
-    app.add_middleware(Guard, token=token, loopback=loopback)
-
-    def visible(_: Request) -> dict[int, Path]:
-        return dict(enumerate(recordings))
-
-    app.include_router(create_router(visible), prefix="/api/v1")
-    metrics = Metrics(recordings)
+    app.add_middleware(Guard, access=access, loopback=loopback, identify=service.identify)
+    for router in (create_router(service.visible), *service.routers):
+        app.include_router(router, prefix="/api/v1")
     files = {
         path.name: (path.read_bytes(), _MEDIA_TYPES[path.suffix])
         for path in _STATIC.iterdir()
@@ -46,13 +63,26 @@ def create_app(recordings: list[Path], token: str, loopback: bool) -> FastAPI:
     async def explain(_: Request, error: TracerError) -> Response:
         return JSONResponse({"detail": valid(str(error))}, 409)
 
+    @app.exception_handler(RequestValidationError)
+    async def reject(_: Request, error: RequestValidationError) -> Response:
+        # FastAPI's own answer repeats the input, and fails on NaN or a lone surrogate.
+        problems = [
+            {
+                "loc": [valid(part) if isinstance(part, str) else part for part in each["loc"]],
+                "msg": valid(each["msg"]),
+                "type": each["type"],
+            }
+            for each in error.errors()
+        ]
+        return JSONResponse({"detail": problems}, 422)
+
     @app.get("/healthz", response_class=PlainTextResponse)
     async def health() -> str:
         return "ok\n"
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def scrape() -> Response:
-        return Response(metrics.render(), media_type=CONTENT_TYPE)
+        return Response(service.metrics(), media_type=CONTENT_TYPE)
 
     @app.get("/static/{name}", include_in_schema=False)
     async def static_file(name: str) -> Response:

@@ -7,20 +7,34 @@ import sys
 import threading
 from pathlib import Path
 
-from tracer.api.launch import TOKEN_VARIABLE
+from tracer.api.access import Access
+from tracer.api.confine import User, confine
+from tracer.errors import TracerError
+from tracer.text import printable
 
 
 def main() -> None:
-    listener = socket.socket(fileno=int(sys.argv[1]))
+    listener, recording = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])
+    try:
+        access = Access.from_environment()
+        access.require_fit_for(listener.getsockname()[0])
+        confine(_sudo_caller(), [recording])
+    except TracerError as error:
+        sys.exit(f"warning: there is no timeline. {printable(str(error))}")
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Many attaches are never looked at. Until the first client, cost them no memory or CPU.
     clients = select.poll()
     clients.register(listener, select.POLLIN)
     clients.poll()
 
-    from tracer.api.server import serve
+    from tracer.api.server import create_server
 
-    serve([Path(sys.argv[2])], listener, os.environ[TOKEN_VARIABLE])
+    create_server([recording], listener, access).run()
+
+
+def _sudo_caller() -> User | None:
+    uid, gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
+    return (int(uid), int(gid)) if uid.isdecimal() and gid.isdecimal() else None
 
 
 def _exit_with_parent() -> None:

@@ -2,14 +2,19 @@
 
 import re
 import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
+from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tracer.api.launch import is_loopback
+from tracer.api.access import Access
 
-_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
+_HOST = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::[0-9]+)?", re.ASCII)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -17,37 +22,130 @@ _HEADERS = {
         "require-trusted-types-for 'script'"
     ),
     "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
 
 
+@dataclass(frozen=True)
+class Peer:
+    """Who connected to a Unix socket, as the kernel tells it."""
+
+    pid: int
+    uid: int
+    gid: int
+    socket: socket.socket
+
+
+@dataclass(frozen=True)
+class Credentials:
+    token: str | None = field(repr=False)
+    peer: Peer | None
+
+    def has_token(self, token: str) -> bool:
+        return bool(self.token) and secrets.compare_digest(str(self.token).encode(), token.encode())
+
+
+# Who is asking, for routes to find in `request.state.caller`; or None to refuse them.
+Identify = Callable[[Credentials], Awaitable[object | None]]
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, loopback: bool) -> None:
+    def __init__(
+        self, app: ASGIApp, access: Access, loopback: bool, identify: Identify | None
+    ) -> None:
         self._app = app
-        self._token = token.encode()
+        self._access = access
         self._loopback = loopback
+        self._identify = identify or self._token_holder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send_with_headers)
+        request = Request(scope, receive)
+        peer: Peer | None = getattr(request.state, "peer", None)
+        try:
+            self._check_head_size(scope)
+            if peer is None:  # no browser reaches a Unix socket
+                self._check_host(request)
+                _check_site(request)
+            await self._authenticate(request, peer)
+            unread = [{"type": "http.request", "body": await self._read_body(request)}]
+        except HTTPException as refusal:
+            answer = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+            return await answer(scope, receive, send_with_headers)
+        except ClientDisconnect:
+            return None
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
-        headers = Headers(scope=scope)
-        # A web page can point its own name at 127.0.0.1, but it cannot change this header.
-        host = _HOST.fullmatch(headers.get("host", ""))
-        if self._loopback and not (host and is_loopback(host[1] or host[2])):
-            detail = "This server answers only to localhost and loopback addresses."
-            return JSONResponse({"detail": detail}, 403)
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        offered = token.strip().encode() if scheme.lower() == "bearer" else b""
-        if scope["path"].startswith("/api") and not secrets.compare_digest(offered, self._token):
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, receive_again, send_with_headers)
+
+    def _check_head_size(self, scope: Scope) -> None:
+        most = self._access.limits.head_bytes
+        size = len(scope["raw_path"]) + len(scope["query_string"])
+        if size > most:
+            raise HTTPException(414, f"A URL may have {most:,} bytes.")
+        if size + sum(len(name) + len(value) + 4 for name, value in scope["headers"]) > most:
+            raise HTTPException(431, f"A URL and its headers may have {most:,} bytes.")
+
+    def _check_host(self, request: Request) -> None:
+        host = _HOST.fullmatch(request.headers.get("host", ""))
+        if not (host and self._access.answers_to(host[1] or host[2], self._loopback)):
+            raise HTTPException(
+                403,
+                "This server does not answer to that host name. Use its address, or add the name "
+                "to its allowed hosts (TRACER_ALLOWED_HOSTS).",
+            )
+
+    async def _authenticate(self, request: Request, peer: Peer | None) -> None:
+        path = request.scope["path"]
+        is_private = self._access.private_metrics and path.startswith("/metrics")
+        if not (is_private or path.startswith("/api")):
+            return
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        offered = token.strip() if scheme.lower() == "bearer" else ""
+        request.state.caller = await self._identify(Credentials(offered or None, peer))
+        if request.state.caller is None:
             detail = "Send `Authorization: Bearer TOKEN` with the token from the printed URL."
-            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        return None
+            raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    async def _token_holder(self, credentials: Credentials) -> object | None:
+        return "token holder" if credentials.has_token(self._access.token) else None
+
+    async def _read_body(self, request: Request) -> bytes:
+        most = self._access.limits.body_bytes
+        too_large = HTTPException(413, f"A body may have {most:,} bytes.")
+        declared = request.headers.get("content-length", "")
+        if declared.isdecimal() and float(declared) > most:
+            raise too_large
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > most:
+                raise too_large
+        return bytes(body)
+
+
+def _check_site(request: Request) -> None:
+    headers = request.headers
+    # A link from elsewhere, such as a dashboard, may open the page, which holds no data.
+    opens_page = (request.method, request.scope["path"]) == ("GET", "/")
+    if opens_page and headers.get("sec-fetch-dest") == "document":
+        return
+    if "sec-fetch-site" in headers:
+        is_ours = headers["sec-fetch-site"] in ("same-origin", "none")
+    else:  # browsers send that header only to loopback and over TLS
+        origin = headers.get("origin")
+        is_ours = origin is None or origin.partition("://")[2].lower() == headers["host"].lower()
+    if not is_ours:
+        raise HTTPException(403, "Pages of other sites may not send requests to this server.")

@@ -1,19 +1,19 @@
 """Starting a server. The capture process imports this, so it loads no web framework."""
 
+import contextlib
 import errno
 import ipaddress
 import os
-import secrets
 import socket
 import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import quote
 
+from tracer.api.access import TOKEN_VARIABLE, Access
 from tracer.errors import TracerError
 
 DEFAULT_ADDRESS = ("127.0.0.1", 9747)
-TOKEN_VARIABLE = "TRACER_TOKEN"
 
 
 def parse_listen(text: str) -> tuple[str, int]:
@@ -28,15 +28,16 @@ def parse_listen(text: str) -> tuple[str, int]:
     return host, int(port)
 
 
-def open_listener(listen: str | None) -> socket.socket:
+def open_listener(listen: str | None, access: Access | None = None) -> socket.socket:
+    access = access or Access.from_environment()
     host, port = DEFAULT_ADDRESS if listen is None else parse_listen(listen)
     try:
         try:
-            return _bind(host, port)
+            return _bind(host, port, access)
         except OSError as error:
             if listen is not None or error.errno != errno.EADDRINUSE:
                 raise
-            return _bind(host, 0)
+            return _bind(host, 0, access)
     except (OSError, UnicodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "not a host name"
         raise TracerError(
@@ -45,57 +46,43 @@ def open_listener(listen: str | None) -> socket.socket:
         ) from error
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def choose_token() -> str:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(24)
-    if not (token.isascii() and token.isprintable()):
-        raise TracerError(
-            f"{TOKEN_VARIABLE} has characters that an HTTP header cannot carry.",
-            "Use printable ASCII, or unset it to have a token generated.",
-        )
-    return token
-
-
-def login_url(listener: socket.socket, token: str) -> str:
+def login_url(listener: socket.socket, token: str, tls: bool = False) -> str:
     """The token is in the fragment, which a browser sends to nobody."""
     host, port = listener.getsockname()[:2]
     if ipaddress.ip_address(host).is_unspecified:
         host = socket.gethostname()
-    return f"http://{_authority(host, port)}/#token={quote(token, safe='')}"
+    return f"{'https' if tls else 'http'}://{_authority(host, port)}/#token={quote(token, safe='')}"
 
 
 class BackgroundServer:
-    """Serves a recording from a child process, which takes over `listener`."""
+    """Serves a recording from an unprivileged child process, which takes over `listener`."""
 
     def __init__(self, recording: Path, listener: socket.socket) -> None:
-        token = choose_token()
-        self.url = login_url(listener, token)
-        arguments = [str(listener.fileno()), str(recording.absolute())]
+        access = Access.from_environment()
+        self.url = login_url(listener, access.token, tls=bool(access.tls_certificate))
+        arguments = [str(listener.fileno()), str(recording.resolve())]
         with listener:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tracer.api.child", *arguments],
                 stdin=subprocess.PIPE,  # its end tells the child that we are gone
                 stdout=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
-                env={**os.environ, TOKEN_VARIABLE: token},
+                env={**os.environ, TOKEN_VARIABLE: access.token},
                 start_new_session=True,
             )
         self.pid = self._child.pid
 
     def stop(self) -> None:
-        self._child.kill()
+        # Without CAP_KILL we cannot signal another user. It also ends when its input does.
+        with contextlib.suppress(PermissionError):
+            self._child.kill()
         self._child.communicate()
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def _bind(host: str, port: int, access: Access) -> socket.socket:
     found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     family, kind, protocol, _, address = min(found, key=lambda entry: entry[0])  # IPv4 first
+    access.require_fit_for(str(address[0]))
     listener = socket.socket(family, kind, protocol)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -2,9 +2,10 @@
 
 from fastapi.testclient import TestClient
 
-from tracer.api.app import create_app
+from tracer.api.access import Access
+from tracer.api.app import Service, create_app
 
 
-def client_for(*paths, loopback=True):
-    app = create_app(list(paths), "secret", loopback)
+def client_for(*paths, loopback=True, **access):
+    app = create_app(Service.of(list(paths)), Access("secret", **access), loopback)
     return TestClient(app, "http://127.0.0.1", headers={"Authorization": "Bearer secret"})

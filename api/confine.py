@@ -1,0 +1,150 @@
+"""Gives up privilege for good, before the first request is read."""
+
+import contextlib
+import ctypes
+import errno
+import itertools
+import os
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tracer.api import landlock
+from tracer.errors import TracerError
+
+User = tuple[int, int]
+
+_NOBODY = (65534, 65534)
+_PR_SET_KEEPCAPS, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 8, 24, 38
+_CAPABILITY_VERSION = 0x20080522
+_CAP_DAC_READ_SEARCH, _CAP_SETUID = 1 << 2, 1 << 7
+_CLONE_NEWNS = 0x20000
+_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
+# What the loader, Python, Arrow and DuckDB look at.
+_SYSTEM = (
+    *("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache", "/etc/localtime"),
+    *("/proc", "/sys/devices/system", "/sys/fs/cgroup", "/dev/urandom"),
+)
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def confine(user: User | None, readable: Sequence[Path], writable: Sequence[Path] = ()) -> None:
+    """Afterwards the process has its own code and these paths. Call it before any thread starts.
+
+    Root becomes `user`. Without one it becomes nobody, but still opens files as their owner,
+    root, since that is who owns the recordings.
+    """
+    if len(os.listdir("/proc/self/task")) > 1:
+        raise RuntimeError("other threads would keep their privilege")
+    sys.dont_write_bytecode = True
+    os.chdir("/")
+    needed = [*_code_folders(), *readable, *writable]
+    try:
+        for capability in itertools.count():
+            if _prctl(_PR_CAPBSET_DROP, capability):  # past the last, or not ours to drop
+                break
+        kept = 0
+        if os.geteuid() == 0 and user and user[0] != 0:
+            kept = _become(user, needed)
+        elif os.geteuid() == 0:
+            _become_nobody_with_roots_files()
+        _set_capabilities(kept)
+        _check(_prctl(_PR_SET_NO_NEW_PRIVS, 1))
+        landlock.restrict([*map(Path, _SYSTEM), *needed], [Path(os.devnull), *writable])
+    except OSError as error:
+        raise TracerError(
+            f"The HTTP server cannot give up its privilege: {error.strerror}.",
+            "Use `--listen off`, and `tracer serve` as an ordinary user.",
+        ) from error
+
+
+def _become(user: User, needed: list[Path]) -> int:
+    """Returns the capabilities without which `user` could not read what is needed."""
+    os.setgroups([])
+    with _as(user):
+        closed = {folder for path in needed if (folder := _closed_ancestor(path))}
+    if closed:
+        with contextlib.suppress(OSError):  # as in a container without CAP_SYS_ADMIN
+            _show_only(needed, closed)
+    with _as(user):
+        can_read = all(os.access(path, os.R_OK, effective_ids=True) for path in needed)
+    _switch(user)
+    return 0 if can_read else _CAP_DAC_READ_SEARCH
+
+
+def _become_nobody_with_roots_files() -> None:
+    try:
+        os.setgroups([])
+        _switch(_NOBODY)
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.EINVAL):  # a container with no other user
+            return
+        raise
+    _set_capabilities(_CAP_SETUID)
+    _libc.setfsuid(0)
+
+
+def _switch(user: User) -> None:
+    uid, gid = user
+    _check(_prctl(_PR_SET_KEEPCAPS, 1))
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+
+
+@contextlib.contextmanager
+def _as(user: User) -> Iterator[None]:
+    os.setegid(user[1])
+    os.seteuid(user[0])
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+def _code_folders() -> list[Path]:
+    package = Path(__file__).parent.parent
+    folders = [sys.prefix, sys.base_prefix, *filter(None, sys.path), package, package / "api"]
+    both = {form(folder) for folder in folders for form in (os.path.abspath, os.path.realpath)}
+    return [Path(folder) for folder in both if os.path.isdir(folder)]
+
+
+def _closed_ancestor(path: Path) -> Path | None:
+    closed = (p for p in reversed(path.parents) if not os.access(p, os.X_OK, effective_ids=True))
+    return next(closed, None)
+
+
+def _show_only(needed: list[Path], closed: set[Path]) -> None:
+    """In our own view of the mounts, replace folders such as /root with what we need of them."""
+    _check(_libc.unshare(_CLONE_NEWNS))
+    _mount("none", Path("/"), None, _MS_REC | _MS_SLAVE)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(os.umask, os.umask(0o022))
+        held = {p: os.open(p, os.O_PATH) for p in needed if closed.intersection(p.parents)}
+        for descriptor in held.values():
+            cleanup.callback(os.close, descriptor)
+        for folder in closed:
+            _mount("tmpfs", folder, b"tmpfs", 0, b"mode=755")
+        for path, descriptor in sorted(held.items()):
+            if not path.exists():
+                path.mkdir(parents=True)
+                _mount(f"/proc/self/fd/{descriptor}", path, None, _MS_BIND | _MS_REC)
+
+
+def _mount(source: str, target: Path, kind: bytes | None, flags: int, options: bytes = b"") -> None:
+    _check(_libc.mount(source.encode(), bytes(target), kind, ctypes.c_ulong(flags), options))
+
+
+def _set_capabilities(mask: int) -> None:
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
+    _check(_libc.capset(header, struct.pack("6I", mask, mask, 0, 0, 0, 0)))
+
+
+def _prctl(option: int, value: int) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def _check(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
