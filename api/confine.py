@@ -104,8 +104,8 @@ def _as(user: User) -> Iterator[None]:
 
 
 def _code_folders() -> list[Path]:
-    package = Path(__file__).parent.parent
-    folders = [sys.prefix, sys.base_prefix, *filter(None, sys.path), package, package / "api"]
+    package = os.path.dirname(os.path.dirname(__file__))
+    folders = [sys.prefix, sys.base_prefix, *filter(None, sys.path), package, f"{package}/api"]
     both = {form(folder) for folder in folders for form in (os.path.abspath, os.path.realpath)}
     return [Path(folder) for folder in both if os.path.isdir(folder)]
 
