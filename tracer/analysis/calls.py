@@ -3,13 +3,14 @@
 from typing import Any
 
 from tracer.analysis.results import Calls, Summary
+from tracer.analysis.span_facts import HOST_TIME_KINDS
 from tracer.store.reader import Reader
 
 HAS_DURATION = "status IN ('ok', 'raised')"
 # These probes stay in between windows, so what was seen is all there was.
-ALWAYS_TRACED = ("gc", "import", "error")
+ALWAYS_TRACED = ("gc", "import", "error", "compile", "pass")
 # What a line spends its time in. Compiling is counted apart.
-LINE_CALL_KINDS = ("op", "native", "kernel", "backward")
+LINE_CALL_KINDS = ("op", "native", "kernel", "backward", "packed", "pass", *HOST_TIME_KINDS)
 # Goes with the parameters from `scales_of`.
 SCALES = """SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::BIGINT[]) AS pid,
                    unnest($scales::DOUBLE[]) AS scale"""
@@ -17,15 +18,17 @@ SCALES = """SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::BI
 _BUCKETS_PER_E_FOLD = 200
 
 
-def measure_calls(reader: Reader, summary: Summary, spans: str) -> dict[Any, Calls]:
+def measure_calls(
+    reader: Reader, summary: Summary, spans: str, in_total: str = "is_call"
+) -> dict[Any, Calls]:
     """`spans` selects span columns and two more: `key` to group by, and `is_call`.
 
-    A span that is not a call adds only its self time.
+    A span that is not a call adds only its self time, unless the SQL `in_total` holds for it.
     """
     rows = reader.rows(
         f"""
         WITH histogram AS (
-            SELECT key, recording, pid, status, is_call,
+            SELECT key, recording, pid, status, is_call, {in_total} AS in_total,
                    floor(ln(greatest(end_ns - start_ns, 1)) * {_BUCKETS_PER_E_FOLD})::INTEGER
                        AS bucket,
                    count(*) AS spans, sum(end_ns - start_ns) AS total_ns, sum(self_ns) AS self_ns
@@ -40,7 +43,7 @@ def measure_calls(reader: Reader, summary: Summary, spans: str) -> dict[Any, Cal
                coalesce(sum(spans) FILTER (is_call), 0),
                CASE WHEN bool_and(scale IS NOT NULL) AND max(scale) > 1
                     THEN round(sum(spans * scale) FILTER (is_call))::HUGEINT END,
-               sum(total_ns) FILTER (timed),
+               sum(total_ns) FILTER (in_total AND {HAS_DURATION}),
                sum(self_ns) FILTER ({HAS_DURATION}),
                min(total_ns // spans) FILTER (timed AND reached >= 0.5),
                min(total_ns // spans) FILTER (timed AND reached >= 0.99),

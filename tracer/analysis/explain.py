@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tracer.analysis.attributes import text_of
+from tracer.analysis.handovers import CHARGED_STACK, IS_HANDED_OVER
 from tracer.analysis.nodes import TRANSPARENT_KINDS, Branch, Folded, Node
 from tracer.analysis.paths import fold_paths
 from tracer.analysis.places import WantedLine, listed
@@ -47,7 +48,8 @@ def explain_line(
     )
     itself, backward = Branch("line", place(*here), source), Branch("stage", "backward")
     for folded in forest.roots:
-        if any((frame.file, frame.line) == here for frame in folded.stack.frames):
+        stack = folded.stack if folded.kind == "backward" else folded.origin
+        if any((frame.file, frame.line) == here for frame in stack.frames):
             _add(itself.enclose(folded), folded, here)
         else:  # it is here for its link, and the line that called `backward` is beside the point
             _add(backward.enclose(folded), folded, _innermost(folded))
@@ -92,21 +94,23 @@ def _mark_stacks(reader: Reader, file: str, line: int) -> None:
 
 
 def _innermost(folded: Folded) -> tuple[str, int | None] | None:
-    return next(((frame.file, frame.line) for frame in folded.stack.frames), None)
+    return next(((frame.file, frame.line) for frame in folded.origin.frames), None)
 
 
 def _add(above: Branch, folded: Folded, shown: tuple[str, int | None] | None) -> None:
     """Under the Python line that made the call, unless that is the one `shown` above."""
-    if folded.kind not in ("range", "error") and _innermost(folded) not in (None, shown):
-        above = line_branch(above, folded.stack.frames[0]).enclose(folded)
+    is_placed = folded.kind in ("range", "error") or (above.is_span and not folded.stack.frames)
+    if not is_placed and _innermost(folded) not in (None, shown):
+        above = line_branch(above, folded.origin.frames[0]).enclose(folded)
         shown = _innermost(folded)
     binding = text_of(folded.attrs, "caller")
     if binding and above.kind == "line":
         library = text_of(folded.attrs, "caller_library")
         above = above.child("binding", binding, library).enclose(folded)
     branch = span_branch(above, folded).count(folded).describe(folded)
-    for child in folded.children if folded.kind != "compile" else []:
-        _add(branch, child, shown)
+    for child in folded.children:
+        if folded.kind != "compile" or child.kind in ("compile", "pass", "error"):
+            _add(branch, child, shown)
 
 
 def _workers(tree: Node, detail: str) -> list[Node]:
@@ -116,12 +120,18 @@ def _workers(tree: Node, detail: str) -> list[Node]:
     leaves = [node for node in operators if all(child.kind != "op" for child in node.children)]
     # Without full detail, an outer operator's own time includes its untraced views.
     candidates = computing or (operators if detail == "all" else leaves)
-    ranked = sorted(candidates, key=lambda node: -(node.self_ns or 0))
+    ranked = sorted(candidates, key=lambda node: -_work_ns(node))
     by_name: dict[str, Node] = {}
     for node in ranked:
-        if (node.self_ns or 0) >= _LEAST_WORK * (ranked[0].self_ns or 0):
+        if _work_ns(node) >= _LEAST_WORK * _work_ns(ranked[0]):
             by_name.setdefault(node.name, node)
     return list(by_name.values())[:_OPERATORS_TO_BREAK_IN]
+
+
+def _work_ns(node: Node) -> int:
+    """With its launches and what it hands over, but without other operators."""
+    parts = (child for child in node.children if child.kind != "op")
+    return (node.self_ns or 0) + sum(map(_work_ns, parts))
 
 
 def _breakpoints(tree: Node, workers: list[Node]) -> list[Breakpoint]:
@@ -144,7 +154,7 @@ def _symbols(tree: Node, workers: list[Node]) -> Iterator[tuple[str | None, str]
         own = [f for f in route.native_frames if "DispatchStubImpl" not in (f.function or "")]
         for frame in own[:1]:
             yield frame.symbol, f"{frame.function or 'a function'}, the deepest function seen"
-    natives = [node for node in tree.walk() if node.kind == "native"]
+    natives = [n for n in tree.walk() if n.kind != "op" and n.routes and n.routes[0].symbol]
     for node in sorted(natives, key=lambda node: -(node.total_ns or 0))[:_OPERATORS_TO_BREAK_IN]:
         yield node.routes[0].symbol, node.name
 
@@ -157,8 +167,8 @@ def _nearest(reader: Reader, file: str, line: int) -> list[NearbyLine]:
     rows = reader.rows(
         f"""
         WITH calls AS (
-            SELECT recording, stack_id, count(*) AS calls
-            FROM spans WHERE first_on_stack AND {_CALLS} GROUP BY ALL
+            SELECT recording, {CHARGED_STACK} AS stack_id, count(*) AS calls
+            FROM spans WHERE first_on_stack AND NOT {IS_HANDED_OVER} AND {_CALLS} GROUP BY ALL
         ), lines AS (
             SELECT recording, stack_id, line, max(source) AS source
             FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)

@@ -1,6 +1,7 @@
 """Native errors, whether Python caught them or not."""
 
 from tracer.analysis.attributes import native_frames_of, native_function_of, text_of
+from tracer.analysis.handovers import CHARGED_STACK
 from tracer.analysis.results import ErrorRow, Errors
 from tracer.store.attrs import parse_attrs
 from tracer.store.frames import place
@@ -14,7 +15,8 @@ def list_errors(reader: Reader, limit: int | None) -> Errors:
     rows = reader.rows(
         f"""
         WITH alike AS (
-            SELECT recording, stack_id, name, attrs, count(*) AS errors, min(start_ns) AS first_ns
+            SELECT recording, {CHARGED_STACK} AS stack_id, name, attrs, count(*) AS errors,
+                   min(start_ns) AS first_ns
             FROM spans WHERE kind = 'error' GROUP BY ALL
         )
         SELECT sum(sum(errors)) OVER (), sum(errors) AS errors, name, min(attrs), file, line,

@@ -9,6 +9,7 @@ from tracer.analysis.stream import column_values
 
 _LINGER_NS = 500_000_000  # for a backward pass to show itself
 _BACKWARD_WAIT_NS = 10_000_000_000
+_WORKER_WAIT_NS = 3_000_000_000  # for a queue to get to the line's work
 _NOTHING_NEW_NS = 1_000_000_000
 _TIMES = {"spans": "start_ns", "samples": "time_ns"}
 
@@ -41,6 +42,8 @@ class LineWatch:
         self._run: tuple[int, int] | None = None  # the first complete one
         self._last_backward_ns = self._last_linked_ns = self._last_on_line_ns = 0
         self._first_backward_after_ns: int | None = None
+        self._has_workers = False
+        self._last_work_ns = 0  # that the line handed over
 
     @property
     def complete_since_ns(self) -> int | None:
@@ -76,6 +79,9 @@ class LineWatch:
         self._events.clear()
         if self._run is None or now_ns < self._run[1] + _LINGER_NS:
             return False
+        is_queued = self._has_workers and self._last_work_ns < self._run[0]
+        if is_queued and now_ns < self._run[1] + _WORKER_WAIT_NS:
+            return False
         if not self._last_backward_ns or now_ns > self._run[1] + _BACKWARD_WAIT_NS:
             return True
         # The job trains: wait for the backward pass that follows, until the line runs again.
@@ -93,12 +99,24 @@ class LineWatch:
             ]
             return
         columns += [column_values(batch, name) for name in ("name", "kind", "link_stack_id")]
-        for time_ns, tid, stack_id, name, kind, link_stack_id in zip(*columns, strict=True):
+        columns += [column_values(batch, name) for name in ("parent", "link")]
+        for row in zip(*columns, strict=True):
+            time_ns, tid, stack_id, name, kind, link_stack_id, parent, link = row
             if time_ns < since_ns or kind == "gap" or kind in TRANSPARENT_KINDS:
                 continue
+            if stack_id is None and parent is None and kind != "backward":
+                if link is None:  # such as a graph's kernel, of a line that ran only to build it
+                    stack_id = link_stack_id
+                else:
+                    self._note_work(time_ns, link_stack_id in self._stacks)
             self._events.append((time_ns, tid, stack_id, name))
             if kind == "backward":
                 self._note_backward(time_ns, link_stack_id in self._stacks)
+
+    def _note_work(self, time_ns: int, is_from_line: bool) -> None:
+        self._has_workers = True
+        if is_from_line:
+            self._last_work_ns = time_ns
 
     def _note_backward(self, time_ns: int, is_linked: bool) -> None:
         self._last_backward_ns = time_ns

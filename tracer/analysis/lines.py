@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tracer.analysis.calls import HAS_DURATION, LINE_CALL_KINDS, measure_calls
+from tracer.analysis.handovers import BACKWARD_BY_FORWARD_STACK, CHARGED_SPANS, find_handovers
 from tracer.analysis.results import Calls, IdleLine, LineReport, LineRow, OperatorShare, Summary
 from tracer.analysis.summary import summarize
 from tracer.store.frames import place
@@ -16,9 +17,16 @@ _IDLE_LINES = 3
 _NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
 _KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
 _CALLS = f"""
-    SELECT spans.*, {_KEY} AS key, first_on_stack AS is_call
-    FROM spans LEFT JOIN sites USING (recording, stack_id) WHERE kind IN {LINE_CALL_KINDS}
+    SELECT charged.*, {_KEY} AS key, first_on_stack AND NOT is_handed_over AS is_call
+    FROM ({CHARGED_SPANS}) AS charged LEFT JOIN sites USING (recording, stack_id)
+    WHERE kind IN {LINE_CALL_KINDS}
 """
+_SHORT_NAME = (
+    "coalesce(if(kind = 'launch' AND json_valid(attrs), attrs ->> 'short_name', NULL), name)"
+)
+_TIME = f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM {{}} AND {HAS_DURATION}"
+_COMPILING = _TIME.format("spans WHERE kind = 'compile'")
+_OWN_BACKWARD = _TIME.format(f"({CHARGED_SPANS}) WHERE is_own_backward AND first_on_stack")
 
 
 @dataclass
@@ -38,9 +46,13 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     summary = summarize(reader)
     _number_lines(reader)
     sampled = _sample_lines(reader, summary)
-    calls = measure_calls(reader, summary, _CALLS) if read_spans else {}
-    backward_ns = _time_by_line(reader, "backward", "link_stack_id") if read_spans else {}
-    compile_ns = _time_by_line(reader, "compile", "stack_id") if read_spans else {}
+    if read_spans:
+        find_handovers(reader)
+    calls = measure_calls(reader, summary, _CALLS, "first_on_stack") if read_spans else {}
+    backward_ns, own_backward_ns, compile_ns = (
+        _time_by_line(reader, spans) if read_spans else {}
+        for spans in (BACKWARD_BY_FORWARD_STACK, _OWN_BACKWARD, _COMPILING)
+    )
     unlinked_ns = backward_ns.pop(_NO_LINE, 0) + backward_ns.pop(_UNREADABLE, 0)
 
     samples = sum(line.samples for line in sampled.values())
@@ -67,7 +79,8 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
         if whole_ns and (key != _NO_LINE or not by_samples):
             row.share = first.get(key, 0) / whole_ns
         row.backward_ns, row.compile_ns = backward_ns.get(key), compile_ns.get(key)
-        row.forward_ns = None if row.backward_ns is None else row.total_ns
+        if row.backward_ns is not None and row.total_ns is not None:
+            row.forward_ns = row.total_ns - own_backward_ns.get(key, 0)
         row.sampled_ns = sampled[key].time_ns
         row.states_ns = sampled[key].states_ns
         row.operators = operators.get(key, [])
@@ -87,13 +100,11 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     )
 
 
-def _time_by_line(reader: Reader, kind: str, stack_column: str) -> dict[int, int]:
+def _time_by_line(reader: Reader, spans: str) -> dict[int, int]:
     rows = reader.rows(
         f"""SELECT {_KEY}, sum(ns)
-            FROM (SELECT recording, {stack_column} AS stack_id, sum(end_ns - start_ns) AS ns
-                  FROM spans WHERE kind = $kind AND {HAS_DURATION} GROUP BY ALL)
-            LEFT JOIN sites USING (recording, stack_id) GROUP BY ALL""",
-        kind=kind,
+            FROM (SELECT recording, stack_id, sum(ns) AS ns FROM ({spans}) GROUP BY ALL)
+            LEFT JOIN sites USING (recording, stack_id) GROUP BY ALL"""
     )
     return dict(rows)
 
@@ -107,10 +118,13 @@ def _number_lines(reader: Reader) -> None:
            ON frames.recording = stacks.recording AND frame_id = site_id"""
     )
     reader.rows(
-        """CREATE OR REPLACE TEMP TABLE sites AS
+        f"""CREATE OR REPLACE TEMP TABLE sites AS
            SELECT stacks.recording, stack_id, min(key) AS key
            FROM stacks JOIN lines ON stacks.recording = lines.recording AND site_id = frame_id
-           GROUP BY ALL"""
+           GROUP BY ALL
+           UNION ALL
+           SELECT DISTINCT recording, stack_id, {_NO_LINE} FROM stacks
+           WHERE len(frame_ids) = 0 AND doubt IS NULL"""
     )
 
 
@@ -170,10 +184,10 @@ def _top_operators(reader: Reader, keys: list[int]) -> dict[int, list[OperatorSh
     operators = defaultdict(list)
     for key, *figures in reader.rows(
         f"""
-        SELECT key, name, count(*),
+        SELECT key, name, coalesce(nullif(count(*) FILTER (is_call), 0), count(*)),
                coalesce(sum(end_ns - start_ns) FILTER ({HAS_DURATION}), 0) AS total_ns
-        FROM ({_CALLS})
-        WHERE is_call AND name NOT NULL AND key IN (SELECT unnest($keys::BIGINT[]))
+        FROM (SELECT * REPLACE ({_SHORT_NAME} AS name) FROM ({_CALLS}))
+        WHERE first_on_stack AND name NOT NULL AND key IN (SELECT unnest($keys::BIGINT[]))
         GROUP BY key, name
         QUALIFY row_number() OVER (PARTITION BY key ORDER BY total_ns DESC) <= {_TOP_OPERATORS}
         ORDER BY total_ns DESC

@@ -1,6 +1,7 @@
 """Time by module. A module's figures include those of the modules inside it."""
 
 from tracer.analysis.calls import HAS_DURATION, LINE_CALL_KINDS, SCALES, scales_of
+from tracer.analysis.handovers import BACKWARD_BY_FORWARD_STACK, CHARGED_SPANS, find_handovers
 from tracer.analysis.lines import ENOUGH_SAMPLES
 from tracer.analysis.results import ModuleReport, ModuleRow
 from tracer.analysis.summary import summarize
@@ -9,6 +10,7 @@ from tracer.store.reader import Reader
 
 def report_modules(reader: Reader, limit: int | None) -> ModuleReport:
     summary = summarize(reader)
+    find_handovers(reader)
     _sum_by_stack(reader, scales_of(summary))
     rows = [
         ModuleRow(*row)
@@ -57,13 +59,14 @@ def _sum_by_stack(reader: Reader, scales: dict[str, list[object]]) -> None:
         f"""
         CREATE OR REPLACE TEMP TABLE by_stack AS
         SELECT recording, stack_id, calls, calls * scale AS scaled, forward_ns
-        FROM (SELECT recording, pid, stack_id, count(*) AS calls,
+        FROM (SELECT recording, pid, stack_id, count(*) FILTER (NOT is_handed_over) AS calls,
                      sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS forward_ns
-              FROM spans WHERE kind IN {LINE_CALL_KINDS} AND kind <> 'backward' AND first_on_stack
+              FROM ({CHARGED_SPANS})
+              WHERE kind IN {LINE_CALL_KINDS} AND kind <> 'backward' AND first_on_stack
+                    AND NOT is_own_backward
               GROUP BY ALL) LEFT JOIN ({SCALES}) USING (recording, pid)
         UNION ALL BY NAME
-        SELECT recording, link_stack_id AS stack_id, sum(end_ns - start_ns) AS backward_ns
-        FROM spans WHERE kind = 'backward' AND {HAS_DURATION} GROUP BY ALL
+        SELECT recording, stack_id, ns AS backward_ns FROM ({BACKWARD_BY_FORWARD_STACK})
         UNION ALL BY NAME
         SELECT recording, stack_id, count(*) AS samples, sum(weight_ns) AS sampled_ns
         FROM samples WHERE weight_ns > 0 GROUP BY ALL

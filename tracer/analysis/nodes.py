@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tracer.analysis.attributes import Arguments, Attrs, Route, arguments_of, route_of
+from tracer.analysis.span_facts import facts_of
 from tracer.store.frames import Frame, Stack
 
 # These enclose calls, or interrupt them, without being part of what a line runs.
@@ -28,12 +30,30 @@ class Folded:
     self_ns: int = 0
     raised: int = 0
     untimed: int = 0
+    is_handed_over: bool = False  # by the call above it, to another thread
+    shared_ns: int = 0  # of handed-over time, the part in which the line's own call still ran
     variants: list[tuple[Attrs, int]] = field(default_factory=list)  # the commonest, and how often
     children: list["Folded"] = field(default_factory=list)
 
     @property
     def attrs(self) -> Attrs:
         return self.variants[0][0] if self.variants else {}
+
+    @property
+    def origin(self) -> Stack:
+        """The stack that it is charged to."""
+        return self.stack if self.stack.frames or self.stack.doubt else self.link_stack
+
+    @cached_property
+    def handed_over_ns(self) -> int:
+        """What other threads' work on its behalf adds to its time."""
+        return sum(
+            child.handed_over_ns + (child.total_ns - child.shared_ns) * child.is_handed_over
+            for child in self.children
+        )
+
+    def holds(self, kind: str) -> bool:
+        return self.kind == kind or any(child.holds(kind) for child in self.children)
 
 
 @dataclass
@@ -48,15 +68,17 @@ class Node:
 
     kind: str  # rank, stage, module, line, binding, or a span's kind
     name: str
-    detail: str | None = None  # a module's class, a line's text, a library, an error's message
+    detail: str | None = None  # a module's class, a line's text, an error's message, a short name
     calls: int | None = None
     estimated_calls: int | None = None
     total_ns: int | None = None
     self_ns: int | None = None
     raised: int = 0
     untimed: int = 0  # inferred or open, so in no time
+    on_other_thread: bool = False  # so its time is no part of that of the call above
     stack: list[str] = field(default_factory=list)  # path:line, innermost first
     arguments: list[ArgumentCount] = field(default_factory=list)  # the commonest
+    facts: list[str] = field(default_factory=list)  # such as a grid or a size; the commonest
     routes: list[Route] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)  # in the order in which they first ran
     children_left_out: int = 0
@@ -77,11 +99,16 @@ class Branch:
         self._scaled_calls: float | None = 0
         self._arguments: Counter[Arguments] = Counter()
         self._routes: Counter[Route] = Counter()
+        self._facts: Counter[str] = Counter()
         self._frames: list[Frame] | None = None
 
     @property
     def kind(self) -> str:
         return self._node.kind
+
+    @property
+    def is_span(self) -> bool:
+        return self._node.calls is not None
 
     def child(self, kind: str, name: str, detail: str | None = None, key: Hashable = 0) -> "Branch":
         identity = kind, name, detail, key
@@ -90,10 +117,16 @@ class Branch:
         return self._children[identity]
 
     def enclose(self, folded: Folded, frames: list[Frame] | None = None) -> "Branch":
-        """Add its time. Of `frames`, the node keeps the outer ones that all its calls share."""
+        """Add its time, with the work that it handed over.
+
+        Of `frames`, the node keeps the outer ones that all its calls share.
+        """
+        return self._add(folded, folded.total_ns + folded.handed_over_ns, frames)
+
+    def _add(self, folded: Folded, time_ns: int, frames: list[Frame] | None) -> "Branch":
         node = self._node
         if folded.kind != "error" and folded.untimed < folded.calls:
-            node.total_ns = (node.total_ns or 0) + folded.total_ns
+            node.total_ns = (node.total_ns or 0) + time_ns
         if self._first_ns is None or folded.first_ns < self._first_ns:
             self._first_ns = folded.first_ns
         if frames is not None and frames is not self._frames:
@@ -101,7 +134,8 @@ class Branch:
         return self
 
     def count(self, folded: Folded, frames: list[Frame] | None = None) -> "Branch":
-        node = self.enclose(folded, frames)._node
+        node = self._add(folded, folded.total_ns, frames)._node
+        node.on_other_thread = folded.is_handed_over
         node.calls = (node.calls or 0) + folded.calls
         node.raised += folded.raised * (folded.kind != "error")
         node.untimed += folded.untimed
@@ -117,6 +151,8 @@ class Branch:
         for attrs, calls in folded.variants:
             if arguments := arguments_of(attrs):
                 self._arguments[arguments] += calls
+            if facts := facts_of(folded.kind, attrs):
+                self._facts[facts] += calls
             self._routes[route_of(folded.kind, folded.name, attrs)] += calls
         return self
 
@@ -127,6 +163,7 @@ class Branch:
             node.estimated_calls = round(self._scaled_calls)
         node.stack = places(self._frames or [])
         node.arguments = [ArgumentCount(*n) for n in self._arguments.most_common(_MOST_VARIANTS)]
+        node.facts = [facts for facts, _ in self._facts.most_common(_MOST_VARIANTS)]
         node.routes = [route for route, _ in self._routes.most_common(_MOST_VARIANTS)]
         in_order = sorted(self._children.values(), key=lambda child: child._first_ns or 0)
         node.children = [child.finish(limit, places) for child in in_order]
@@ -138,7 +175,8 @@ class Branch:
 
 
 def _importance(node: Node) -> tuple[bool, int]:
-    return any(inner.kind == "error" for inner in node.walk()), node.total_ns or 0
+    longest_ns = max(inner.total_ns or 0 for inner in node.walk())  # it may be on another thread
+    return any(inner.kind == "error" for inner in node.walk()), longest_ns
 
 
 def _shared(some: list[Frame], others: list[Frame]) -> list[Frame]:

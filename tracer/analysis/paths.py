@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracer.analysis.calls import ALWAYS_TRACED, HAS_DURATION, SCALES, scales_of
+from tracer.analysis.handovers import IS_HANDED_OVER, find_handovers
 from tracer.analysis.nodes import TRANSPARENT_KINDS, Folded
 from tracer.analysis.results import Summary
 from tracer.store.attrs import parse_attrs
@@ -23,11 +24,14 @@ class Forest:
 
 
 def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs: bool) -> Forest:
-    """The spans for which the SQL `wanted` holds, and all inside them.
+    """The spans for which the SQL `wanted` holds, all inside them, and what they hand over.
 
     Without `attrs`, each path has those of just one of its spans.
     """
+    has_handovers = find_handovers(reader)
     _flatten(reader, wanted, attrs)
+    if has_handovers:
+        _count_depths_across_threads(reader)
     _group_by_path(reader)
     find = functools.cache(read_stacks(reader).find)
     by_path: dict[int, tuple[int | None, Folded]] = {}
@@ -44,7 +48,8 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
             folded.scaled_calls = folded.calls
         if above in by_path:
             by_path[above][1].children.append(folded)
-        elif above is None or folded.kind == "error":
+        elif above is None or folded.kind == "error" or folded.is_handed_over:
+            folded.is_handed_over = False
             roots.append(folded)
         else:
             continue
@@ -58,13 +63,34 @@ def _flatten(reader: Reader, wanted: str, attrs: bool) -> None:
     reader.rows(
         f"""
         CREATE OR REPLACE TEMP TABLE flat AS
-        SELECT recording, pid, id, parent, depth, start_ns, end_ns - start_ns AS ns, self_ns,
+        SELECT recording, pid, id, if({IS_HANDED_OVER}, link, parent) AS parent, depth, start_ns,
+               end_ns - start_ns AS ns, self_ns, coalesce(shared_ns, 0) AS shared_ns,
+               {IS_HANDED_OVER} AS handed,
                {HAS_DURATION} AS timed, status = 'raised' AS raised, kind = 'error' AS is_error,
                kind IN {TRANSPARENT_KINDS} AS transparent, coalesce({wanted}, false) AS wanted,
-               hash(recording, rank, kind, name, stack_id, link_stack_id,
-                    CASE WHEN kind = 'error' THEN attrs END) AS label,
+               hash(recording, rank, kind, name, stack_id, link_stack_id, handed,
+                    CASE WHEN kind = 'error' THEN attrs
+                         WHEN kind IN ('launch', 'memcpy') AND json_valid(attrs)
+                         THEN (attrs ->> ['library', 'direction'])::VARCHAR END) AS label,
                {"hash(attrs)" if attrs else "0::UBIGINT"} AS variant
-        FROM spans WHERE kind <> 'gap' AND depth BETWEEN 0 AND {_DEEPEST}
+        FROM spans LEFT JOIN handovers USING (recording, id)
+        WHERE kind <> 'gap' AND depth BETWEEN 0 AND {_DEEPEST}
+        """
+    )
+
+
+def _count_depths_across_threads(reader: Reader) -> None:
+    reader.rows(
+        f"""
+        CREATE OR REPLACE TEMP TABLE flat AS
+        WITH RECURSIVE placed AS (
+            SELECT recording, id, 0 AS level FROM flat ANTI JOIN flat AS outside
+            ON flat.recording = outside.recording AND flat.parent = outside.id
+            UNION
+            SELECT recording, flat.id, level + 1 FROM flat JOIN placed USING (recording)
+            WHERE parent = placed.id AND level < {_DEEPEST}
+        )
+        SELECT flat.* REPLACE (level AS depth) FROM flat JOIN placed USING (recording, id)
         """
     )
 
@@ -83,7 +109,8 @@ def _group_by_path(reader: Reader) -> None:
                min(start_ns) AS first_ns, count(*) AS calls, sum(ns) AS extent_ns,
                coalesce(sum(ns) FILTER (timed), 0) AS total_ns,
                coalesce(sum(self_ns) FILTER (timed), 0) AS self_ns,
-               count(*) FILTER (raised) AS raised, count(*) FILTER (NOT timed) AS untimed
+               count(*) FILTER (raised) AS raised, count(*) FILTER (NOT timed) AS untimed,
+               bool_or(handed AND above NOT NULL) AS handed, sum(shared_ns) AS shared_ns
         FROM {level} WHERE NOT transparent GROUP BY ALL
     """
     nothing = level.format(outside="(SELECT *, label AS path FROM flat LIMIT 0)", depth=-1)
@@ -107,7 +134,7 @@ def _longest_paths(reader: Reader, summary: Summary) -> list[Any]:
             SELECT path, any_value(above) AS above, min(first_ns) AS first_ns, sum(calls) AS calls,
                    CASE WHEN bool_and(scale NOT NULL) THEN sum(calls * scale) END AS scaled,
                    sum(total_ns) AS total_ns, sum(self_ns) AS self_ns, sum(raised) AS raised,
-                   sum(untimed) AS untimed
+                   sum(untimed) AS untimed, bool_or(handed) AS handed, sum(shared_ns) AS shared_ns
             FROM variants LEFT JOIN ({SCALES}) USING (recording, pid) GROUP BY path
             ORDER BY bool_or(is_error) DESC, sum(extent_ns) DESC, min(depth) LIMIT {_MOST_PATHS}
         ), commonest AS (
@@ -117,7 +144,7 @@ def _longest_paths(reader: Reader, summary: Summary) -> list[Any]:
                     <= {_MOST_VARIANTS}
         )
         SELECT path, above, recording, stack_id, link_stack_id, attrs, alike, kind, name, rank,
-               first_ns, calls, scaled, total_ns, paths.self_ns, raised, untimed
+               first_ns, calls, scaled, total_ns, paths.self_ns, raised, untimed, handed, shared_ns
         FROM spans JOIN commonest USING (recording, id) JOIN paths USING (path)
         ORDER BY first_ns, alike DESC
         """,

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 from tracer.analysis.attributes import text_of
 from tracer.analysis.nodes import Branch, Folded, Node
+from tracer.analysis.span_facts import detail_of
 from tracer.analysis.verbosity import MODULES, OPERATORS, SYMBOLS, Verbosity
 from tracer.store.frames import Frame, Module, Stack, place
 
 _STAGE_ORDER = {"forward": 0, "backward": 1, "optimizer": 2, "compile": 3}
+_COMPILER_KINDS = ("compile", "pass", "packed")  # other calls of a compiler are beside the point
 # For calls whose enclosing span is missing, or has not ended yet.
 _STAGE_PATHS = {
     "/torch/autograd/__init__.py": "backward",
@@ -46,8 +48,8 @@ def line_branch(above: Branch, frame: Frame, key: tuple[Frame, ...] = ()) -> Bra
 
 
 def span_branch(above: Branch, folded: Folded, key: tuple[Frame, ...] = ()) -> Branch:
-    message = text_of(folded.attrs, "message") if folded.kind == "error" else None
-    return above.child(folded.kind, folded.name, message, key)
+    detail = detail_of(folded.kind, folded.attrs)
+    return above.child(folded.kind, folded.name, detail, (key, folded.is_handed_over))
 
 
 class TreeBuilder:
@@ -69,10 +71,10 @@ class TreeBuilder:
             if is_label(folded):
                 self.add_by_statement(folded.children, (*ranges, folded.name))
                 continue
-            above = self._line(self._root, folded, folded.stack)
+            above = self._line(self._root, folded, folded.origin)
             # Beside its operators, a statement needs no heading that says `forward`.
             stage = "forward" if self._verbosity.level >= OPERATORS else None
-            self._add(above, folded, _Context(stage, (), ranges, folded.stack.site))
+            self._add(above, folded, _Context(stage, (), ranges, folded.origin.site))
 
     def finish(self, limit: int | None) -> Node:
         root = self._root.finish(limit, self._places)
@@ -89,9 +91,8 @@ class TreeBuilder:
                 self._add(above, child, inside, nested)
             return
         if folded.kind == "error":
-            span_branch(above, folded, self._key(folded.stack)).count(
-                folded, folded.stack.frames
-            ).describe(folded)
+            branch = span_branch(above, folded, self._key(folded.origin))
+            branch.count(folded, folded.origin.frames).describe(folded)
             return
         stage = _stage_begun_by(folded) or (context.stage if nested else _stage_around(folded))
         if stage != context.stage:
@@ -100,11 +101,12 @@ class TreeBuilder:
             for name in context.ranges:
                 above = above.child("range", name).enclose(folded)
         # Backward work belongs where its forward operator ran.
-        origin = folded.link_stack if folded.kind == "backward" else folded.stack
+        origin = folded.link_stack if folded.kind == "backward" else folded.origin
         modules = context.modules
         if level >= MODULES and origin.modules:
             above, modules = self._modules(above, folded, origin, modules), origin.modules
-        if level >= (SYMBOLS if stage == "compile" and folded.kind != "compile" else OPERATORS):
+        is_aside = stage == "compile" and folded.kind not in _COMPILER_KINDS
+        if level >= (SYMBOLS if is_aside else OPERATORS):
             if not nested and not origin.modules and origin.site not in (None, context.site):
                 above = self._line(above, folded, origin)
             above = self._span(above, folded, origin)
@@ -156,7 +158,8 @@ def _say_places_once(node: Node, above: list[str]) -> None:
 def _stage_begun_by(folded: Folded) -> str | None:
     if folded.kind == "range" and folded.name.startswith("Optimizer."):
         return "optimizer"
-    return folded.kind if folded.kind in ("backward", "compile") else None
+    stage = text_of(folded.attrs, "stage")  # for a framework that has stages of its own
+    return stage or (folded.kind if folded.kind in ("backward", "compile") else None)
 
 
 def _stage_around(folded: Folded) -> str:
@@ -164,4 +167,4 @@ def _stage_around(folded: Folded) -> str:
         for path, stage in _STAGE_PATHS.items():
             if path in frame.file:
                 return stage
-    return "forward"
+    return "compile" if folded.holds("pass") else "forward"

@@ -15,9 +15,9 @@ _MORE_DETAIL = (
 
 
 def render_explanation(explanation: Explanation, pid: int | None, width: int | None) -> list[str]:
+    """`pid` is that of a process that was watched live."""
     # Long lines end in the kernels, so let a narrow terminal wrap them rather than cut them.
     tree_width = width and max(width, 160)
-    """`pid` is that of a process that was watched live."""
     trees = [tree for tree in (explanation.tree, explanation.backward) if tree and tree.children]
     lines = (
         TreeText(tree_width, native_frames=True).table(trees)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.analysis.nodes import Node
+from tracer.analysis.span_facts import HOST_TIME_KINDS
 from tracer.analysis.stream import SpanStream, column_values, spans_of
 from tracer.analysis.tree import TreeBuilder
 from tracer.analysis.verbosity import Verbosity
@@ -137,7 +138,7 @@ def _with_figures(line: TreeLine, width: int | None) -> str:
     if node and (node.calls or 0) > 1:
         figures += f"  ×{node.calls:,}"
     if node and node.total_ns is not None and line.guide:
-        figures += f"  {duration(node.total_ns)}"
+        figures += f"  {duration(node.total_ns)}" + " on the host" * (node.kind in HOST_TIME_KINDS)
     if node and node.untimed:
         figures += f"  [{node.untimed:,} not timed]"
     return fit(line.guide + line.text, width and width - len(figures)) + figures

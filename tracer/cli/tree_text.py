@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tracer.analysis.attributes import Arguments, NativeFunction, Route, Tensor
 from tracer.analysis.nodes import Node
+from tracer.analysis.span_facts import HOST_TIME_KINDS
 from tracer.cli.layout import (
     ESTIMATES_NOTE,
     MISSING,
@@ -27,6 +28,7 @@ from tracer.cli.layout import (
 
 _SHOWN_VARIANTS = 3
 _LONGEST_MESSAGE = 300
+_OTHER_THREAD = "⇢ "
 
 
 class TreeLine(NamedTuple):
@@ -71,19 +73,24 @@ class TreeText:
     def _title(self, node: Node) -> str:
         match node.kind:
             case "module":
-                title = f"{node.name} ({node.detail or '?'})" if node.name else node.detail or "?"
+                title = f"{node.name} ({node.detail})" if node.name and node.detail else ""
+                title = title or node.name or node.detail or "?"
             case "line":
                 title = f"{self._path(node.name)}  {node.detail or ''}".rstrip()
             case "binding":
                 title = f"{node.name}  in {node.detail}" if node.detail else node.name
             case "error":
                 title = f"{node.name}: {first_line(node.detail)}" if node.detail else node.name
-            case "range" | "kernel":
-                title = f"[{node.kind}] {node.name}"
+            case "launch":
+                title = f"[launch] {node.detail or node.name}"
+            case "range" | "kernel" | "pass" | "memcpy" | "alloc" | "sync" | "collective":
+                title = f"[{node.kind}] {node.name}" + (f", {node.detail}" if node.detail else "")
             case _:
                 overloads = {route.overload for route in node.routes}
                 overload = overloads.pop() if len(overloads) == 1 else None
                 title = f"{node.name}.{overload}" if overload else node.name
+        if node.on_other_thread:
+            title = _OTHER_THREAD + title
         if _has_one_signature(node):
             title += _signature(node.arguments[0].tensors)
         if node.raised:
@@ -100,6 +107,9 @@ class TreeText:
             yield from (f"{each.calls:,}× {_signature(each.tensors)}" for each in shown)
             if rest := (node.calls or 0) - sum(each.calls for each in shown):
                 yield f"{plural(rest, 'call')} with other or unknown shapes"
+        yield from node.facts[:_SHOWN_VARIANTS]
+        if self._native_frames and node.kind == "launch" and node.detail not in (None, node.name):
+            yield from [node.name] if node.name != "unnamed" else []
         routes = (_route(route, node.kind) for route in node.routes)
         yield from list(dict.fromkeys(filter(None, routes)))[:_SHOWN_VARIANTS]
         if self._native_frames:
@@ -137,7 +147,8 @@ def _route(route: Route, kind: str) -> str:
     if kind == "error":
         return f"thrown at {route.place}" if route.place else ""
     if kind != "op":
-        return _located(route.symbol or "", route.library, route.place)
+        library = None if kind == "launch" else route.library  # that one is in its title
+        return _located(route.symbol or "", library, route.place)
     kernel = native_function(route.kernel) if route.kernel else None
     return " → ".join(filter(None, [*route.dispatch_keys, kernel]))
 
@@ -194,6 +205,13 @@ def explain_tree(nodes: Sequence[Node], spans_left_out: int, width: int | None) 
     notes = []
     if any(node.estimated_calls for node in every):
         notes.append(ESTIMATES_NOTE)
+    if any(node.on_other_thread for node in every):
+        notes.append(
+            f"{_OTHER_THREAD}marks work handed to another thread. Its time is in that of the line, "
+            "but not in that of the call above it."
+        )
+    if any(node.kind in HOST_TIME_KINDS for node in every):
+        notes.append("Launches, copies, syncs and collectives have host time, not GPU time.")
     if any(node.children_left_out for node in every):
         notes.append("--limit 0 shows every branch.")
     if spans_left_out:
