@@ -63,6 +63,7 @@ class Correlator:
         if isinstance(decoded["samples"], dict):
             self.totals.add_samples(decoded["samples"])
         for table, rows in (
+            ("sources", self._stacks.sources.new_rows),
             ("frames", self._stacks.new_frames),
             ("stacks", self._stacks.new_stacks),
             ("threads", self._threads),
