@@ -65,6 +65,7 @@ class PlannedSite:
     exit: str = "none"
     leaves: Probe | None = None
     condition: int | None = None
+    has_status: bool = False
 
 
 @dataclass(slots=True)
@@ -154,6 +155,10 @@ class _Planner:
         places = [place.at for probe in probes for place in _places(probe)]
         self._functions = _sites_of(elf, [at for at in places if isinstance(at, Symbol)], True)
         returning = [at.function for at in places if isinstance(at, Exits)]
+        with_status = [p for p in probes if isinstance(p, Call) and p.returns_status]
+        returning += [
+            at for call in with_status for at, *_ in call.copies if isinstance(at, Symbol)
+        ]
         self._functions |= _sites_of(elf, returning, False)
         callers = [at.function for at in places if isinstance(at, IndirectCalls)]
         self._calls = dict(zip(callers, indirect_calls(elf, callers), strict=True))
@@ -246,6 +251,9 @@ class _Planner:
             site = self._site(found, planned.tier)
             site.exit = meaning or _EXITS[found.kind]
             site.leaves, site.condition = planned.probe, found.condition
+            site.has_status = site.exit == "return" and getattr(
+                planned.probe, "returns_status", False
+            )
             planned.exits.append(site)
 
     def _site(self, found: Site, tier: Tier) -> PlannedSite:

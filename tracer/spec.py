@@ -134,6 +134,7 @@ class Label:
     # The file, line and function of the Python frames that caused the span, innermost first, if
     # the framework itself has them. They become its link stack.
     origin: Sequence[tuple[str, int, str]] = ()
+    origin_modules: Sequence[tuple[str | None, str | None]] = ()  # path and class, outermost first
 
 
 class NativeFrame(NamedTuple):
@@ -172,7 +173,12 @@ class Code(Protocol):
         """The addresses of the memory that has no file behind it."""
 
     def memo(self, make: Callable[[], State]) -> State:
-        """The process's one result of `make`, such as a class that holds names learnt so far."""
+        """The process's one result of `make`, such as a class that holds names learnt so far.
+
+        It is made anew once a silent call may have gone unseen, as when the budget paused them.
+        """
+
+    def learn_rank(self, rank: int, world_size: int) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -231,12 +237,18 @@ class Call:
     reads_outermost: bool = False
     # To the `Origin` that had the same key. Spans inside inherit that origin's Python stack.
     linked: bool = False
-    # A sealed call that is made directly by another is part of that one: it has no span or reading.
-    sealed: bool = False
+    is_origin: bool = False  # itself, under its own key, for linked calls that are as rare as it is
+    # A call has no span or reading if it is `part_of` what the call that makes it `covers`.
+    covers: str | None = None
+    part_of: str | None = None
+    sealed: bool = False  # both, with one word for all sealed calls
+    returns_status: bool = False  # an int; the span is `raised` unless that is 0
     silent: bool = False  # it has no span, and is there for what `describe` learns
     revises: bool = False  # from its entry on, each reading of the process is described anew
     # The span is named by what this finds in the text of the calling Python line.
     name_in_source: re.Pattern[str] | None = None
+    # For a call that gets its name at run time: the C++ names by which `reach` finds it too.
+    spellings: Callable[[Label], Iterable[str]] | None = None
     stops: bool = False  # the process, for `tracer break`
     # What a call was given, while the process stands at its entry.
     inspect: Callable[[Stopped], Sequence[Argument]] | None = None
@@ -286,6 +298,7 @@ class Moment:
     label: Label
     places: Sequence[Place]
     describe: Describe
+    silent: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,9 +42,9 @@ INLINE void hold_for_library(struct process *process)
 }
 
 /* A link holds only within one window: in a gap, its key may have been reused unseen. */
-INLINE u64 origin_key(struct process *process, struct thread *thread)
+INLINE u64 origin_key(struct process *process, struct thread *thread, struct site *site)
 {
-	return mix(mix(process->salt, process->tiers[TIER_CALLS].epoch), thread->key);
+	return mix(mix(process->salt, process->tiers[at_most(site->tier, TIERS - 1)].epoch), thread->key);
 }
 
 /* A call that is made from native code has its caller's Python stack, which saves the walk. Each
@@ -54,7 +54,7 @@ INLINE void look_at_python(struct process *process, struct thread *thread)
 	struct python *python = &process->python;
 	struct open_span *caller = 0;
 
-	if (is_in_call(thread) && thread->python_state &&
+	if (thread->open_count && thread->python_state &&
 	    user_word(thread->python_state + python->thread_frame) == thread->python_entry) {
 		thread->python_position = position_of(process, thread->python_frame);
 		caller = native_caller(thread, thread->python_position);
@@ -95,7 +95,7 @@ INLINE void read_arguments(struct process *process, struct thread *thread, struc
 
 	if (site->flags & SITE_OUTERMOST && !thread->is_from_python && around->span.flags & SPAN_OUTER)
 		reader = 0;
-	thread->is_absorbed = site->span_flags & around->span.flags & SPAN_SEALED && !thread->is_from_python;
+	thread->is_absorbed = site->part_of && site->part_of == around->covers && !thread->is_from_python;
 	if (thread->is_absorbed)
 		reader = 0;
 	thread->kept = around->kept;
@@ -111,8 +111,15 @@ INLINE void read_arguments(struct process *process, struct thread *thread, struc
 			backtrace(process, regs, place, is_annotation ? around->sp - regs->sp : MAX_BACKTRACE);
 	}
 	run_reader(thread, regs, reader);
-	if (thread->position | thread->header.backtrace)
-		thread->label = label_fields(process, thread, thread->label);
+	if (!(thread->position | thread->header.backtrace))
+		return;
+	thread->header.era = process->tiers[TIER_RARE].epoch + process->lessons_lost;
+	u64 label = label_fields(process, thread);
+
+	if (label)
+		thread->label = label;
+	else if ((site->span_flags | around->span.flags) & SPAN_SILENT)
+		ADD(process->lessons_lost, 1);
 }
 
 INLINE void stop_here(struct process *process, struct thread *thread, struct registers *regs, struct site *site)
@@ -121,11 +128,12 @@ INLINE void stop_here(struct process *process, struct thread *thread, struct reg
 	struct stop_event stop = {
 		.event = {now_ns(), EVENT_STOP, process->pid, process->kernel_pid},
 		.stack = thread->stack,
+		.label = thread->label,
 		.tid = thread->tid,
 		.function = site->function,
 	};
 
-	if (!member || is_defined(thread->stack ^ PASSES))
+	if (!member || is_defined(thread->stack ^ PASSES) || is_defined(~thread->label ^ PASSES))
 		return;
 	read_kernel(stop.registers, sizeof(stop.registers), (u64)regs);
 	hold(member);
@@ -134,15 +142,13 @@ INLINE void stop_here(struct process *process, struct thread *thread, struct reg
 
 INLINE struct open_span *begin(struct process *process, struct thread *thread, struct site *site, u64 sp, u64 now)
 {
-	u64 key = origin_key(process, thread);
+	u64 key = origin_key(process, thread, site);
 	struct origin *origin = site->flags & SITE_LINKED ? map_lookup(MAP(ORIGINS), &key) : 0;
 	struct open_span *open = push(process, thread, site, sp);
 
 	open->span.start_ns = now;
 	open->span.stack = thread->stack;
 	open->span.flags |= thread->is_from_python * SPAN_FIRST_ON_STACK;
-	if (site->action == ACTION_CALL)
-		open->key = thread->python_position;
 	if (site->flags & SITE_LINKED) {
 		open->span.link = origin ? origin->span : 0;
 		open->span.link_stack = origin ? origin->stack : 0;
@@ -151,18 +157,21 @@ INLINE struct open_span *begin(struct process *process, struct thread *thread, s
 		open->span.flags |= SPAN_SILENT;
 		hide(open);
 	}
+	/* An interval that outlasts the call which began it could meet that position from another line. */
+	int outlasts = site->action == ACTION_BEGIN && (thread->is_from_python || site->carrier);
+
+	open->position = outlasts ? NO_POSITION : thread->python_position;
 	return open;
 }
 
-INLINE void remember_origin(struct process *process, struct thread *thread)
+INLINE void remember_origin(struct process *process, struct thread *thread, struct site *site, u64 span)
 {
-	struct span *around = &innermost(thread)->span;
-	struct origin origin = {thread->is_from_python ? 0 : around->id, thread->stack};
-	u64 key = origin_key(process, thread);
+	struct origin origin = {span, thread->stack};
+	u64 key = origin_key(process, thread, site);
 
 	/* A worker that hands the work on passes along the line that it came from. */
 	if (origin.stack == STACK_NONE && thread->open_count)
-		origin.stack = around->link_stack;
+		origin.stack = innermost(thread)->span.link_stack;
 	map_update(MAP(ORIGINS), &key, &origin, 0);
 }
 
@@ -188,10 +197,12 @@ INLINE struct open_span *act(struct process *process, struct thread *thread, str
 		innermost(thread)->span.label = thread->label;
 		innermost(thread)->span.flags |= site->flags & SITE_BACKTRACE ? SPAN_BACKTRACED : 0;
 	} else if (*action == ACTION_ORIGIN) {
-		remember_origin(process, thread);
-	} else if (has_room(thread, site, sp)) {
+		remember_origin(process, thread, site, thread->is_from_python ? 0 : innermost(thread)->span.id);
+	} else if (has_room(process, thread, site, sp)) {
 		struct open_span *open = begin(process, thread, site, sp, now);
 
+		if (site->span_flags & SPAN_ORIGIN)
+			remember_origin(process, thread, site, open->span.id);
 		if (site->flags & SITE_STOPS)
 			stop_here(process, thread, regs, site);
 		if (*action != ACTION_MOMENT)
@@ -218,7 +229,7 @@ INLINE struct open_span *follow(struct process *process, struct registers *regs,
 	if (site->exit == EXIT_HANDLE)
 		settle_handle(thread, site);
 	else
-		leave(process, thread, site, sp, now);
+		leave(process, thread, site, sp, site->flags & SITE_STATUS && status_result(regs), now);
 	return 0;
 }
 
@@ -298,7 +309,7 @@ int on_tally(struct registers *regs)
 		if (tally)
 			ADD(tally->count, 1);
 		else
-			COUNT(CALLS_UNCOUNTED);
+			COUNT_FOR(process, CALLS_UNCOUNTED);
 		if (!is_armed(tier) && (!tally || tally->count > FEW_CALLS))
 			*used = USED_TOO_HOT;
 		else if (!*used) /* another thread may just have marked it */

@@ -35,6 +35,7 @@ HELPER(175, u64, user_registers, void *task);
 #define OPAQUE(value) asm volatile("" : "+r"(value))
 #define ADD(target, amount) ((void)__sync_fetch_and_add(&(target), amount))
 #define COUNT(name) ADD(CONTROL->counters[COUNTER_##name], 1)
+#define COUNT_FOR(process, name) (COUNT(name), ADD((process)->counters[COUNTER_##name], 1))
 
 INLINE u64 masked(u64 value, u64 mask)
 {

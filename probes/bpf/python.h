@@ -227,7 +227,7 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 	struct frame_view view;
 
 	if (!scratch) {
-		COUNT(STACKS_UNREADABLE);
+		COUNT_FOR(process, STACKS_UNREADABLE);
 		return STACK_UNKNOWN;
 	}
 	scratch->next_frame = frame;
@@ -235,7 +235,7 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 	scratch->salt = salt;
 	scratch->incomplete = 0;
 	scratch->innermost_self = 0;
-	scratch->stack = (struct stack_record){DEFINES_STACK, DOUBT_CUT, key};
+	scratch->stack = (struct stack_record){DEFINES_STACK, DOUBT_CUT, key, process->pid};
 #pragma nounroll
 	for (u32 step = 0; step < MAX_WALK && scratch->depth < MAX_FRAMES; step++) {
 		u64 current = scratch->next_frame;
@@ -259,9 +259,9 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 		}
 	}
 	if (scratch->stack.doubt == DOUBT_CUT)
-		COUNT(STACKS_CUT);
+		COUNT_FOR(process, STACKS_CUT);
 	if (scratch->stack.doubt == DOUBT_UNREADABLE)
-		COUNT(STACKS_UNREADABLE);
+		COUNT_FOR(process, STACKS_UNREADABLE);
 	u64 size = at_most(scratch->depth, MAX_FRAMES) * sizeof(struct frame);
 
 	if (define(&scratch->stack, sizeof(scratch->stack) + size))

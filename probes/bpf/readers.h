@@ -99,14 +99,14 @@ INLINE void run_reader(struct thread *thread, struct registers *regs, u32 index)
 	}
 }
 
-/* The label for the fields that were read, under `thread->header`; `otherwise` if there is no room
- * to send them. Fields may hold addresses, so a label belongs to one process. */
-INLINE u64 label_fields(struct process *process, struct thread *thread, u64 otherwise)
+/* The label for the fields that were read, under `thread->header`; 0 if there is no room to send
+ * them. Fields may hold addresses, so a label belongs to one process. */
+INLINE u64 label_fields(struct process *process, struct thread *thread)
 {
 	struct fields_record *header = &thread->header;
 	u64 hash = mix(mix(process->salt, CONTROL->generation), header->function);
 
-	hash = mix(mix(mix(hash, process->label_epoch), header->annotates), header->backtrace);
+	hash = mix(mix(mix(hash, process->label_epoch + header->era), header->annotates), header->backtrace);
 #pragma nounroll
 	for (u32 at = 0; at < MAX_FIELDS_SIZE; at += 8) {
 		if (at >= *(volatile u64 *)&thread->position)
@@ -117,7 +117,7 @@ INLINE u64 label_fields(struct process *process, struct thread *thread, u64 othe
 	if (is_defined(header->key))
 		return header->key;
 	if (define(header, sizeof(*header) + at_most(thread->position, MAX_FIELDS_SIZE)))
-		return otherwise;
+		return 0;
 	mark_defined(header->key);
 	return header->key;
 }

@@ -129,6 +129,7 @@ struct process {
 	u64 state_slot; /* the pthread slot of the Python thread state, once found */
 	u64 code_epoch; /* counts deaths of described code objects */
 	u64 label_epoch; /* counts the calls after which the same fields may mean something else */
+	u64 lessons_lost; /* readings of silent calls that found no room */
 	u64 code_pages; /* the size of the executable mappings when last held */
 	u64 lost;
 	u64 lost_from_ns;
@@ -141,6 +142,7 @@ struct process {
 	u64 traced_cost_ns;
 	u64 is_complete; /* all the calls are in, not just those that it has used */
 	u64 tally_parity;
+	u64 counters[COUNTERS]; /* its part of those in `control` */
 	struct allowance tiers[TIERS];
 	struct python python;
 	u8 used[MAX_FUNCTIONS];
@@ -198,6 +200,7 @@ enum exit {
 #define SITE_BACKTRACE 16 /* for an annotation: only as far as the innermost span, and once */
 #define SITE_REVISES 32
 #define SITE_IN_CALLER 64 /* at a call instruction or just after it, so no return address is pushed */
+#define SITE_STATUS 128 /* an exit at which a result other than 0 means failure */
 
 struct site {
 	u32 function;
@@ -212,6 +215,9 @@ struct site {
 	u8 tier;
 	u8 span_flags;
 	u8 flags;
+	/* A call is silent if it is `part_of` what its caller `covers`. Both are numbers; 0: none. */
+	u16 covers;
+	u16 part_of;
 };
 
 /* A reader is a short program with one accumulator, run on the arguments at a site. */
@@ -255,8 +261,8 @@ enum status {
 #define SPAN_TAIL_CALLS 8 /* the function may end in another's ret */
 #define SPAN_BACKTRACED 16
 #define SPAN_OUTER 32 /* calls that this one makes are not outermost */
-#define SPAN_SEALED 64 /* a sealed call that this one makes is silent */
-#define SPAN_SILENT 128 /* hidden from the start, but still a call that can be annotated */
+#define SPAN_SILENT 64 /* hidden from the start, but still a call that can be annotated */
+#define SPAN_ORIGIN 128 /* later calls with its key are linked to it */
 
 struct span {
 	u64 id;
@@ -280,8 +286,10 @@ struct span {
 struct open_span {
 	struct span span;
 	u64 sp;  /* at entry; an interval takes that of the call around it */
-	u64 key; /* a call: the innermost Python frame and instruction. An interval: its handle */
+	u64 key; /* an interval's handle */
+	u64 position; /* the innermost Python frame and instruction, if calls from there are inside it */
 	u64 kept; /* by the reader at its entry, for those of its annotations */
+	u64 covers;
 	u32 epoch;
 	u32 call; /* the function of the innermost call, from this span outwards */
 };
@@ -302,6 +310,7 @@ struct fields_record {
 	u64 pid;
 	u64 annotates; /* the label so far, or 0 */
 	u64 backtrace; /* the key of a backtrace record, or 0 */
+	u64 era; /* grows whenever a silent call may have gone unseen */
 };
 
 /* Then the stack, from the stack pointer up. */
@@ -402,6 +411,7 @@ struct stack_record {
 	u32 type;
 	u32 doubt;
 	u64 key;
+	u64 pid;
 };
 
 struct thread_record {
@@ -455,12 +465,14 @@ struct event {
 	u32 parent;
 };
 
-/* User space lets a stack pass from then on by defining its key with these bits flipped. */
+/* User space lets calls pass from then on by defining their stack's key, or the complement of
+ * their label, with these bits flipped. */
 #define PASSES 0x5555555555
 
 struct stop_event {
 	struct event event;
 	u64 stack;
+	u64 label;
 	u32 tid;
 	u32 function;
 	u64 registers[21];

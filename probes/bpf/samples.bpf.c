@@ -37,10 +37,10 @@ INLINE u64 user_register(u64 offset)
 
 #define USER_REGISTER(name) user_register(__builtin_offsetof(struct registers, name))
 
-INLINE void send_sample(struct sample *sample)
+INLINE void send_sample(struct process *process, struct sample *sample)
 {
 	if (ring_output(MAP(SAMPLES), sample, sizeof(*sample), RING_QUIET))
-		COUNT(SAMPLES_LOST);
+		COUNT_FOR(process, SAMPLES_LOST);
 }
 
 int on_clock(void *context)
@@ -62,7 +62,7 @@ int on_clock(void *context)
 	};
 
 	sample.stack = stack_from(process, innermost_frame(process));
-	send_sample(&sample);
+	send_sample(process, &sample);
 	ADD(process->samples, 1);
 	ADD(process->sampling_ns, now_ns() - began);
 	return 0;
@@ -127,7 +127,7 @@ INLINE void sample_waiting(struct process *process, u64 task, u64 now)
 		sample.state = STATE_RUNNABLE;
 	/* No lock is held, so a thread may die under us. */
 	if (kernel_int(task + TASK_STRUCT_TGID) == process->kernel_pid)
-		send_sample(&sample);
+		send_sample(process, &sample);
 }
 
 /* Looks at one process's threads only, never at the task that it interrupted. */
@@ -147,7 +147,7 @@ int on_tick(void *context)
 		node = kernel_word(node);
 	}
 	if (node && node != head)
-		COUNT(SAMPLES_SKIPPED);
+		COUNT_FOR(process, SAMPLES_SKIPPED);
 	process->ticks++;
 	process->ticking_ns += now_ns() - began;
 	return 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #define NO_CALL_AROUND (~0ULL)
+#define NO_POSITION (~0ULL)
 
 INLINE struct open_span *open_at(struct thread *thread, u64 index)
 {
@@ -26,7 +27,7 @@ INLINE struct thread *current_thread(struct process *process)
 	if (!map_update(MAP(THREADS), &kernel_tid, &CONTROL->blank_thread, 0))
 		thread = map_lookup(MAP(THREADS), &kernel_tid);
 	if (!thread) {
-		COUNT(THREADS_UNTRACKED);
+		COUNT_FOR(process, THREADS_UNTRACKED);
 		return 0;
 	}
 	thread->pid = process->pid;
@@ -57,6 +58,7 @@ INLINE void hide(struct open_span *open)
 	open->span.flags |= SPAN_HIDDEN;
 	open->span.id = open->span.parent;
 	open->span.depth--;
+	open->position = NO_POSITION;
 }
 
 INLINE void pop(struct process *process, struct thread *thread, u8 status, u64 now)
@@ -108,7 +110,8 @@ INLINE void unwind(struct process *process, struct thread *thread, struct site *
 	}
 }
 
-INLINE void leave(struct process *process, struct thread *thread, struct site *site, u64 sp, u64 now)
+INLINE void leave(struct process *process, struct thread *thread, struct site *site, u64 sp, int has_failed,
+		  u64 now)
 {
 	if (sp <= thread->skipped_sp)
 		return;
@@ -119,7 +122,9 @@ INLINE void leave(struct process *process, struct thread *thread, struct site *s
 
 		if (site->exit == EXIT_CUT ? open->call != site->leaves : open->sp != sp)
 			break;
-		pop(process, thread, is_interval || site->exit == EXIT_TAIL ? STATUS_INFERRED : STATUS_OK, now);
+		u8 status = is_interval || site->exit == EXIT_TAIL ? STATUS_INFERRED : STATUS_OK;
+
+		pop(process, thread, has_failed ? STATUS_RAISED : status, now);
 		if (site->exit == EXIT_CUT && !is_interval)
 			break;
 	}
@@ -170,7 +175,7 @@ INLINE void end_interval(struct process *process, struct thread *thread, struct 
 	}
 }
 
-INLINE int has_room(struct thread *thread, struct site *site, u64 sp)
+INLINE int has_room(struct process *process, struct thread *thread, struct site *site, u64 sp)
 {
 	if (site->action != ACTION_BEGIN) {
 		if (thread->open_count < MAX_DEPTH)
@@ -182,7 +187,7 @@ INLINE int has_room(struct thread *thread, struct site *site, u64 sp)
 			return 1;
 		thread->skipped_intervals++;
 	}
-	COUNT(SPANS_TOO_DEEP);
+	COUNT_FOR(process, SPANS_TOO_DEEP);
 	return 0;
 }
 
@@ -225,6 +230,7 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 	open->epoch = process->tiers[at_most(site->tier, TIERS - 1)].epoch;
 	open->key = thread->key;
 	open->kept = thread->kept;
+	open->covers = site->covers;
 	open->sp = site->action == ACTION_CALL ? sp : outside.sp;
 	open->call = site->action == ACTION_CALL ? site->function : outside.call;
 	return open;
@@ -237,8 +243,8 @@ INLINE int is_in_call(struct thread *thread)
 	return thread->open_count && (flags & SPAN_SILENT || !(flags & (SPAN_INTERVAL | SPAN_HIDDEN)));
 }
 
-/* The innermost open call, if the thread has run no Python since it began. */
+/* The innermost open span, if the thread has run no Python since it began. */
 INLINE struct open_span *native_caller(struct thread *thread, u64 position)
 {
-	return is_in_call(thread) && innermost(thread)->key == position ? innermost(thread) : 0;
+	return thread->open_count && innermost(thread)->position == position ? innermost(thread) : 0;
 }

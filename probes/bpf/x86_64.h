@@ -18,6 +18,11 @@ INLINE u64 first_argument(struct registers *regs)
 	return regs->di;
 }
 
+INLINE u32 status_result(struct registers *regs)
+{
+	return regs->ax;
+}
+
 INLINE u64 thread_pointer(void)
 {
 	return kernel_word(current_task() + TASK_STRUCT_THREAD + THREAD_STRUCT_FSBASE);

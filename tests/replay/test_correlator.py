@@ -27,6 +27,9 @@ class ProcessDouble:
     def read(self, address, size):
         return None
 
+    def enter_era(self, era):
+        pass
+
     def locate(self, file, line):
         return file.encode("utf-8", "replace").decode(), None
 

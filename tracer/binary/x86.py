@@ -206,12 +206,12 @@ class Listing:
         )
 
     def first_emulated_in_frame(self, index: int) -> int:
-        """An emulated branch that soon follows, with the same stack pointer; else `index`."""
+        """An emulated branch soon after, with stack pointer and result intact; else `index`."""
         for later in range(index, min(index + _MAX_DELAY, len(self.addresses))):
             if later in self.flows:
                 is_branch = self.flows[later] in (Flow.BRANCH, Flow.JUMP)
                 return later if is_branch and self.is_emulated(later) else index
-            if Register.RSP in self._written_registers(later):
+            if {Register.RSP, Register.RAX} & self._written_registers(later):
                 break
         return index
 

@@ -51,6 +51,7 @@ class SiteTable:
         self._files = 0
         self._sites = 0
         self._readers: dict[Reader, int] = {(): 0}
+        self._words: dict[str | None, int] = {None: 0}
         self._numbers: dict[Probe | None, int] = {None: 0}
         self.probes: list[Probe | None] = [None]  # by function number
 
@@ -121,17 +122,23 @@ class SiteTable:
                 span_flags=const.SPAN_INTERVAL * bool(interval)
                 | const.SPAN_TAIL_CALLS * site.tail_calls
                 | const.SPAN_OUTER * reads_outermost
-                | const.SPAN_SEALED * bool(call and call.sealed)
-                | const.SPAN_SILENT * bool(call and call.silent),
+                | const.SPAN_ORIGIN * bool(call and call.is_origin)
+                | const.SPAN_SILENT * getattr(site.probe, "silent", False),
+                covers=self._word(("sealed" if call.sealed else call.covers) if call else None),
+                part_of=self._word(("sealed" if call.sealed else call.part_of) if call else None),
                 flags=const.SITE_STEPPED * site.stepped
                 | const.SITE_OUTERMOST * reads_outermost
                 | const.SITE_LINKED * bool(call and call.linked)
                 | const.SITE_STOPS * bool(call and call.stops)
                 | const.SITE_REVISES * bool(call and call.revises)
+                | const.SITE_STATUS * site.has_status
                 | const.SITE_IN_CALLER * site.in_caller
                 | const.SITE_BACKTRACE * backtrace,
             )
         )
+
+    def _word(self, word: str | None) -> int:
+        return self._words.setdefault(word, len(self._words))
 
     def _reader_number(self, reader: Reader) -> int:
         if reader not in self._readers:

@@ -39,7 +39,7 @@ class Correlator:
         self._views = views
         self._append = append
         self._stacks = Stacks(views)
-        self._labels = Labels(probes, views)
+        self._labels = Labels(probes, views, self._stacks)
         self._samples = Samples(views, self._stacks)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []
@@ -148,7 +148,7 @@ class Correlator:
             "id": spans["id"],
             "parent": columns.ids(spans["parent"]),
             "link": columns.ids(spans["link"]),
-            "link_stack_id": columns.ids(self._stacks.ids_of(spans["link_stack"])),
+            "link_stack_id": columns.ids(self._link_stacks(spans, labels, picks)),
             "pid": spans["pid"],
             "tid": spans["tid"],
             "depth": spans["depth"],
@@ -171,6 +171,13 @@ class Correlator:
         keys, functions = spans["label"][rows].tolist(), spans["function"][rows].tolist()
         around = map(self._stacks.surroundings.get, stack_ids[rows].tolist())
         return list(map(self._labels.of, keys, functions, around)), picks
+
+    def _link_stacks(self, spans: Array, labels: list[Columns], picks: Array) -> Array:
+        linked = self._stacks.ids_of(spans["link_stack"])
+        if not any(label.origin for label in labels):
+            return linked
+        origins = np.array([label.origin for label in labels])[picks]
+        return np.where(origins, origins, linked)
 
     def _true_ends(self, spans: Array) -> tuple[Array, Array]:
         """A span that outlasted its probes is known to have run only until they went out."""

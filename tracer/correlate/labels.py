@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from tracer.binary.elf import BadElf
 from tracer.capture.abi import const, struct
 from tracer.correlate.recent import Recent
-from tracer.correlate.stacks import Surroundings
-from tracer.correlate.views import Views
+from tracer.correlate.stacks import Stacks, Surroundings
+from tracer.correlate.views import Module, Views
+from tracer.cpython.frames import Frame, PythonStack
 from tracer.spec import Call, Field, Interval, Label, Moment, NativeFrame, Probe, Reading
 
 _UNREADABLE = 2**64 - 1
@@ -20,16 +21,18 @@ class Columns(NamedTuple):
     kind: str
     name: str
     attrs: str
+    origin: int = 0  # the id of the stack that the probe itself found
 
 
 _UNKNOWN = Columns("native", "(unknown)", "{}")
 
 
 class Labels:
-    def __init__(self, probes: Sequence[Probe | None], views: Views) -> None:
+    def __init__(self, probes: Sequence[Probe | None], views: Views, stacks: Stacks) -> None:
         """`probes` is by function number, and grows."""
         self._probes = probes
         self._views = views
+        self._stacks = stacks
         self._plain: dict[int, Columns] = {}
         self._described: Recent[int, tuple[Label, Columns]] = Recent(20_000)
         self._backtraces: Recent[int, list[NativeFrame]] = Recent(5_000)
@@ -51,12 +54,18 @@ class Labels:
         if label is None:
             return
         describe = getattr(self._probe(record.function), "describe", None)
-        if describe and (view := self._views(record.pid)):
+        view = self._views(record.pid)
+        if describe and view:
+            view.enter_era(record.era)
             fields = list(_fields(raw[ctypes.sizeof(record) :]))
             backtrace = self._backtraces.get(record.backtrace) or []
             with contextlib.suppress(BadElf):
                 label = describe(Reading(label, fields, backtrace, view)) or label
         columns = _columns(label)
+        if view and (label.origin or label.origin_modules):
+            stack = PythonStack([Frame(*frame) for frame in label.origin])
+            modules = [Module(*module) for module in label.origin_modules]
+            columns = columns._replace(origin=self._stacks.id_of_read(view, stack, modules))
         self._described.put(record.key, (label, columns), weight=1 + len(columns.attrs) // 500)
 
     def of(self, key: int, function: int, around: Surroundings | None) -> Columns:
@@ -72,7 +81,7 @@ class Labels:
         if not around.module_attrs:
             return columns
         own = "{" if columns.attrs == "{}" else f"{columns.attrs[:-1]}, "
-        return Columns(columns.kind, columns.name, f"{own}{around.module_attrs}}}")
+        return columns._replace(attrs=f"{own}{around.module_attrs}}}")
 
     def _plain_columns(self, function: int) -> Columns:
         if function not in self._plain:

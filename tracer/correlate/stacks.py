@@ -90,10 +90,12 @@ class Stacks:
         stack_ids: Array = np.array([self.id_of(key) for key in distinct_keys])[picks]
         return stack_ids
 
-    def id_of_read(self, view: ProcessView, stack: PythonStack) -> int:
+    def id_of_read(
+        self, view: ProcessView, stack: PythonStack, modules: Sequence[Module] = ()
+    ) -> int:
         """For a stack that was read from user space."""
         frames = [self._frame(view, frame) for frame in stack.frames]
-        return self._intern(frames, stack.doubt, view=view)
+        return self._intern(frames, stack.doubt, modules, view)
 
     def define_code(self, raw: bytes) -> None:
         record = struct.code_record.from_buffer_copy(raw)
@@ -169,7 +171,7 @@ class Stacks:
         modules: Sequence[Module] = (),
         view: ProcessView | None = None,
     ) -> int:
-        if not frames and not doubt:
+        if not (frames or doubt or modules):
             return 0
         frame_ids = [frame.id for frame in frames]
         content = hashlib.blake2b(

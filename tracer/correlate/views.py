@@ -26,7 +26,8 @@ class ProcessView(Code, Protocol):
     @property
     def python_version(self) -> tuple[int, int] | None: ...
 
-    def read(self, address: int, size: int) -> bytes | None: ...
+    def enter_era(self, era: int) -> None:
+        """Forget the memos of an earlier one."""
 
     def locate(self, file: str, line: int | None) -> tuple[str, str | None]:
         """The file's full path, and the text of the line."""

@@ -29,6 +29,17 @@ class NativeCode:
         self.libraries = libraries
         self.interpreter: Interpreter | None = None
         self._memos: dict[Callable[[], Any], Any] = {}
+        self._era = 0
+        self.rank: int | None = None
+        self.world_size: int | None = None  # only if a probe has found it
+
+    def learn_rank(self, rank: int, world_size: int) -> None:
+        self.rank, self.world_size = rank, world_size
+
+    def enter_era(self, era: int) -> None:
+        if era > self._era:
+            self._era = era
+            self._memos.clear()
 
     def memo(self, make: Callable[[], State]) -> State:
         if make not in self._memos:

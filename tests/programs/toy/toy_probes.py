@@ -46,7 +46,7 @@ def probes(context):
 
     def as_learnt(reading):
         name = reading.code.memo(Names)[reading.fields[0].integer()]
-        return Label("op", name, origin=[("model.py", 3, "build")])
+        return Label("op", name, origin=[("/model.py", 3, "build")])
 
     yield Call(Label("op", "?"), at("by_handle", argument(0).as_integer()), as_learnt)
 
