@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tracer.analysis.clocks import clock_notes
 from tracer.analysis.results import ProcessSummary, Summary
 from tracer.store.manifest import ProcessInfo
 from tracer.store.reader import Reader
@@ -36,6 +37,7 @@ def summarize(reader: Reader) -> Summary:
     counters: Counter[str] = Counter()
     for recording in recordings:
         counters.update(recording.manifest.counters)
+    notes = [note for recording in recordings for note in _notes(recording)]
     known = any(recording.has_manifest for recording in recordings)
     return Summary(
         recordings=[valid(str(recording.path)) for recording in recordings],
@@ -48,7 +50,7 @@ def summarize(reader: Reader) -> Summary:
         lost_events=sum(process.lost_events for process in processes) if known else None,
         processes=processes,
         counters=dict(sorted((+counters).items())),
-        notes=list(dict.fromkeys(note for recording in recordings for note in _notes(recording))),
+        notes=list(dict.fromkeys([*notes, *clock_notes(reader)])),
         warnings=reader.warnings,
     )
 

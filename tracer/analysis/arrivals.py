@@ -1,0 +1,136 @@
+"""Which `collective` spans of different processes are the same collective."""
+
+from tracer.store.reader import Reader
+
+# In these, no rank can finish before every other has arrived.
+SYNCHRONISING = ("all_reduce", "sparse_all_reduce", "all_gather", "barrier")
+
+
+def _attribute(name: str, kind: str = "VARCHAR") -> str:
+    return f"TRY_CAST(attrs ->> '{name}' AS {kind}) AS {name}"
+
+
+_CALLS = f"""
+    SELECT recording, pid, tid, rank, start_ns, end_ns, self_ns, status, name,
+           coalesce(stack_id, link_stack_id) AS stack_id, {_attribute("backend")},
+           {_attribute("operation")}, {_attribute("communicator")}, {_attribute("phase")},
+           {_attribute("bytes", "BIGINT")}, {_attribute("work", "BIGINT")},
+           {_attribute("sequence", "BIGINT")}, {_attribute("group_rank", "INTEGER")},
+           {_attribute("group_size", "INTEGER")}, {_attribute("default_group", "BOOLEAN")}
+    FROM (SELECT * REPLACE (if(json_valid(attrs), attrs, NULL) AS attrs)
+          FROM spans WHERE kind = 'collective')
+"""
+
+# A work's address is reused, so its run is the first with that address after the enqueue.
+# A number comes round again when the job restarts, or in the recording of another job: `round`
+# tells those apart, provided that each member was seen equally often.
+_BY_SEQUENCE = """
+    WITH enqueues AS (
+        SELECT *, lead(start_ns) OVER (PARTITION BY recording, pid, work ORDER BY start_ns)
+                      AS reused_ns,
+               row_number() OVER (member ORDER BY start_ns) AS round,
+               count(*) OVER member AS rounds
+        FROM collective_calls
+        WHERE sequence NOT NULL AND communicator NOT NULL AND group_rank NOT NULL
+              AND group_size > 1
+        WINDOW member AS (PARTITION BY backend, communicator, group_size, sequence, group_rank)
+    ), runs AS (FROM collective_calls WHERE phase = 'run')
+    SELECT e.recording, e.pid, e.tid, e.stack_id, e.backend, e.operation, 'sequence' AS matched_by,
+           e.communicator, e.group_size, e.group_rank, e.sequence, round, rounds,
+           e.start_ns AS arrived_ns,
+           CASE WHEN r.status = 'ok' AND r.end_ns <= coalesce(reused_ns, r.end_ns)
+                THEN r.end_ns END AS finished_ns
+    FROM enqueues e ASOF LEFT JOIN runs r
+    ON e.recording = r.recording AND e.pid = r.pid AND e.work = r.work AND e.start_ns <= r.start_ns
+"""
+
+# NCCL's calls carry no number, and a communicator is only an address. Counting is sound only if no
+# call can have been missed, each rank has one communicator, and all made the same calls.
+_BY_ORDER = """
+    WITH calls AS (
+        SELECT c.*, m.rank AS member, is_whole,
+               row_number() OVER (PARTITION BY recording, pid ORDER BY start_ns) AS position
+        FROM collective_calls c JOIN members m USING (recording, pid)
+        WHERE backend = 'nccl' AND operation NOT IN ('send', 'recv')
+    ), verdict AS (
+        SELECT count(DISTINCT member) AS ranks, bool_and(is_whole) AS are_whole,
+               count(DISTINCT (recording, pid, communicator)) AS communicators
+        FROM calls
+    ), disagreements AS (
+        SELECT position FROM calls GROUP BY position HAVING count(DISTINCT (operation, bytes)) > 1
+    )
+    SELECT recording, pid, tid, stack_id, backend, operation, 'order', '', ranks, member,
+           position, 1, 1, start_ns, NULL
+    FROM calls, verdict
+    WHERE are_whole AND communicators = ranks AND NOT EXISTS (FROM disagreements)
+"""
+
+
+def read_collective_calls(reader: Reader) -> None:
+    """Makes the temporary tables `collective_calls` and `members` (recording, pid, rank)."""
+    reader.rows(f"CREATE OR REPLACE TEMP TABLE collective_calls AS {_CALLS}")
+    listed = [
+        (index, process)
+        for index, recording in enumerate(reader.recordings)
+        for process in recording.manifest.processes
+    ]
+    is_kept = [
+        each.manifest.dropped_before_ns is None
+        and "rare_probe_pauses" not in each.manifest.counters
+        for each in reader.recordings
+    ]
+    reader.rows(
+        """
+        CREATE OR REPLACE TEMP TABLE members AS
+        WITH listed AS (
+            SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::INTEGER[]) AS pid,
+                   unnest($ranks::INTEGER[]) AS listed_rank, unnest($whole::BOOLEAN[]) AS is_whole
+        )
+        SELECT recording, pid,
+               coalesce(max(group_rank) FILTER (default_group), max(rank), max(listed_rank))
+                   AS rank,
+               coalesce(bool_and(is_whole), false) AS is_whole
+        FROM collective_calls LEFT JOIN listed USING (recording, pid) GROUP BY ALL
+        """,
+        recordings=[index for index, _ in listed],
+        pids=[process.pid for _, process in listed],
+        ranks=[process.rank for _, process in listed],
+        whole=[
+            is_kept[index] and not p.lost_events and p.traced_ns >= p.until_ns - p.started_ns
+            for index, p in listed
+        ],
+    )
+
+
+def match_arrivals(reader: Reader) -> None:
+    """Makes the temporary table `arrivals`: a row for each rank at each matched collective.
+
+    Rows with the same `collective` belong together. Times are by each recording's own clock. A
+    collective is left out unless every member that the recordings hold was seen to enter it.
+    """
+    read_collective_calls(reader)
+    reader.rows(
+        f"""
+        CREATE OR REPLACE TEMP TABLE arrivals AS
+        WITH seen AS (
+            SELECT *, count(DISTINCT group_rank) OVER
+                          (PARTITION BY backend, communicator, group_size) AS recorded
+            FROM (({_BY_SEQUENCE}) UNION ALL ({_BY_ORDER}))
+        ), judged AS (
+            SELECT *, hash(backend, communicator, group_size, sequence, round) AS collective,
+                   count(*) OVER same = recorded AND recorded > 1
+                   AND min(rounds) OVER same = max(rounds) OVER same
+                   AND min(operation) OVER same IS NOT DISTINCT FROM max(operation) OVER same
+                       AS is_complete,
+                   operation IN {SYNCHRONISING} AND arrived_ns > min(finished_ns) OVER same_clock
+                       AS is_impossible
+            FROM seen
+            WINDOW same AS (PARTITION BY backend, communicator, group_size, sequence, round),
+                   same_clock AS (PARTITION BY backend, communicator, group_size, sequence, round,
+                                               recording)
+        )
+        SELECT * EXCLUDE (round, rounds, is_complete, is_impossible, is_whole)
+        FROM judged JOIN members USING (recording, pid) WHERE is_complete
+        QUALIFY NOT coalesce(bool_or(is_impossible) OVER (PARTITION BY collective), false)
+        """
+    )

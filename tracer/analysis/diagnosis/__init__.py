@@ -1,0 +1,27 @@
+"""Findings: what costs a job time, with evidence. Importing this loads no engine."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tracer.analysis.diagnosis.finding import KINDS, Diagnosis, Finding, merged
+
+if TYPE_CHECKING:
+    from tracer.store.reader import Reader
+
+__all__ = ["KINDS", "Diagnosis", "Finding", "diagnose", "examine"]
+
+
+def diagnose(reader: "Reader") -> list[Finding]:
+    """The costliest first."""
+    return examine(reader).findings
+
+
+def examine(reader: "Reader") -> Diagnosis:
+    """Each kind is a module of this package, with `find(job) -> Iterable[Finding]`."""
+    from tracer.analysis.diagnosis.job import Job
+
+    job = Job(reader)
+    findings: list[Finding] = []
+    for kind in KINDS:
+        findings += importlib.import_module(f"{__name__}.{kind.replace('-', '_')}").find(job)
+    return Diagnosis(merged(findings), job.unchecked)

@@ -1,0 +1,88 @@
+"""Time spent waiting for a DataLoader's batches, and the line that makes them slow."""
+
+from collections.abc import Iterator
+
+from tracer.analysis.diagnosis.finding import Finding
+from tracer.analysis.diagnosis.job import (
+    LEAST_LOSS_NS,
+    Job,
+    Process,
+    Sampled,
+    finding,
+    hottest_line,
+    passes,
+    place_of,
+    time_in,
+)
+from tracer.analysis.wording import capital, share_text
+from tracer.store.frames import Frame
+
+_LOADER = "utils/data/dataloader.py"
+_LEAST_SHARE = 0.15
+
+
+def find(job: Job) -> Iterator[Finding]:
+    for process in job.processes:
+        if process.is_loader_worker:  # a forked one has its parent's frames
+            continue
+        for samples in process.threads.values():
+            waiting = [each for each in samples if passes(each.stack, _LOADER, "__next__")]
+            if time_in(waiting) >= _least_ns(process):
+                yield from _explain(job, process, waiting)
+
+
+def _least_ns(process: Process) -> float:
+    return max(LEAST_LOSS_NS, _LEAST_SHARE * process.duration_ns)
+
+
+def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Finding]:
+    workers = [each for each in _descendants(job, process) if each.is_loader_worker]
+    is_inline = any(passes(each.stack, "_utils/fetch.py") for each in waiting)
+    in_workers = [s for w in workers for s in w.samples if passes(s.stack, "_utils/fetch.py")]
+    fetching = waiting if is_inline else in_workers
+    # Loading that only lacks a CPU is another finding, and workers take a while to start.
+    fetching = [each for each in fetching if each.state != "runnable"]
+    if (is_inline or workers) and time_in(fetching) < _least_ns(process):
+        return
+    slow, at_slow = hottest_line(fetching)
+    loop = _caller(max(waiting, key=lambda each: each.ns))
+    details = [f"It asks for them at {place_of(loop)}."]
+    if slow:
+        who = "The loader, which has no workers, spends" if is_inline else "The workers spend"
+        blocked = share_text(time_in(at_slow, "blocked"), time_in(at_slow))
+        details.append(
+            f"{who} {share_text(time_in(at_slow), time_in(fetching))} of the loading time at "
+            f"{place_of(slow)}, blocked for {blocked} of that."
+        )
+    else:
+        details.append("Its workers were not traced, so their slow line is unknown.")
+    yield finding(
+        "dataloader",
+        process,
+        slow or loop,
+        job.longest_stretch(process, waiting),
+        time_in(waiting),
+        f"{capital(process.name)} waits for batches "
+        f"{share_text(time_in(waiting), process.duration_ns)} of the time.",
+        "Give the DataLoader num_workers, so that loading overlaps the step."
+        if is_inline
+        else "Speed up or cache this line, or raise num_workers."
+        if slow
+        else "Trace again without --no-children.",
+        details,
+        share=min(time_in(waiting) / process.duration_ns, 1),
+        waits_at=place_of(loop),
+        workers=[worker.pid for worker in workers],
+    )
+
+
+def _descendants(job: Job, process: Process) -> list[Process]:
+    """A fork server stands between a process and its workers."""
+    children = job.children(process)
+    return children + [each for child in children for each in job.children(child)]
+
+
+def _caller(sampled: Sampled) -> Frame | None:
+    frames = sampled.stack.frames
+    outermost = max(at for at, frame in enumerate(frames) if (frame.file or "").endswith(_LOADER))
+    return next((frame for frame in frames[outermost:] if frame.user), sampled.stack.site)

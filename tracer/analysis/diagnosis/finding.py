@@ -1,0 +1,63 @@
+"""What `diagnose --json` prints."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tracer.analysis.wording import ranks_text
+
+KINDS = (
+    "hang",
+    "straggler",
+    "sync",
+    "dataloader",
+    "gc",
+    "gil",
+    "compile",
+    "small-ops",
+    "cpu-starved",
+    "errors",
+)
+_MOST_OF_A_KIND = 5
+
+
+@dataclass
+class Finding:
+    kind: str
+    summary: str
+    file: str | None  # the user's own line to look at
+    line: int | None
+    rank: int | None
+    # Always `recording`, `pid`, `start_ns` and `end_ns` of one telling instance; mostly its `tid`.
+    # `source` is the text of the line, and `details` are sentences. The rest is by kind.
+    evidence: dict[str, Any]
+    lost_ns: int  # in one process; findings may overlap, so these do not add up
+    next_step: str
+
+
+@dataclass
+class Diagnosis:
+    findings: list[Finding]
+    unchecked: list[str]  # what the recordings could not tell
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """Ranked. Ranks run the same code, so the worst stands for all that have the same finding."""
+    alike: dict[object, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.lost_ns):
+        key = (finding.kind, finding.file, finding.line, finding.evidence.get("message"))
+        alike.setdefault(id(finding) if finding.kind == "straggler" else key, []).append(finding)
+    kept: list[Finding] = []
+    for worst, *others in alike.values():
+        if ranks := {
+            each.rank for each in others if each.rank is not None and each.rank != worst.rank
+        }:
+            worst.evidence["other_ranks"] = sorted(ranks)
+            worst.evidence["details"].append(f"Likewise on {ranks_text(ranks)}.")
+        earlier = [finding for finding in kept if finding.kind == worst.kind]
+        if len(earlier) < _MOST_OF_A_KIND:
+            kept.append(worst)
+        else:
+            last = earlier[-1].evidence
+            last["lesser_findings"] = last.get("lesser_findings", 0) + 1
+    return kept

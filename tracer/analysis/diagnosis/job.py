@@ -1,0 +1,235 @@
+"""What every kind of finding starts from: processes, their sampled threads, and stacks."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tracer.analysis.collectives import collectives_by_rank
+from tracer.analysis.diagnosis.finding import Finding
+from tracer.analysis.summary import call_scale
+from tracer.store.frames import Frame, Stack, place
+from tracer.store.manifest import ProcessInfo
+from tracer.store.reader import Reader
+from tracer.store.stacks import read_stacks
+
+MILLISECOND, SECOND = 10**6, 10**9
+LEAST_LOSS_NS = 200 * MILLISECOND  # twenty samples: less cannot be told from chance
+_WORKING_SHARE = 0.1
+
+
+class Sampled(NamedTuple):
+    """The samples of one thread with one stack and state."""
+
+    tid: int
+    stack_id: int | None
+    stack: Stack
+    state: str
+    ns: int
+
+
+class Instance(NamedTuple):
+    start_ns: int
+    end_ns: int
+    tid: int
+
+
+@dataclass(eq=False)
+class Process:
+    recording: int
+    info: ProcessInfo
+    rank: int | None
+    duration_ns: int  # of what the recording still holds
+    samples: list[Sampled] = field(default_factory=list)
+
+    @property
+    def pid(self) -> int:
+        return self.info.pid
+
+    @property
+    def key(self) -> dict[str, int]:
+        """Parameters for `OWN`."""
+        return {"recording": self.recording, "pid": self.pid}
+
+    @property
+    def name(self) -> str:
+        if self.is_loader_worker:
+            return f"DataLoader worker {self.pid}"
+        return f"process {self.pid}" if self.rank is None else f"rank {self.rank}"
+
+    @property
+    def call_scale(self) -> float | None:
+        return call_scale(self.info)
+
+    @functools.cached_property
+    def is_loader_worker(self) -> bool:
+        return any(passes(each.stack, "data/_utils/worker.py") for each in self.samples)
+
+    @functools.cached_property
+    def threads(self) -> dict[int, list[Sampled]]:
+        threads: dict[int, list[Sampled]] = {}
+        for each in self.samples:
+            threads.setdefault(each.tid, []).append(each)
+        return threads
+
+    def working_threads(self) -> dict[int, list[Sampled]]:
+        """The main thread, and those that do more than wake now and then."""
+        return {
+            tid: samples
+            for tid, samples in self.threads.items()
+            if tid == self.pid or time_in(samples, "running") >= _WORKING_SHARE * self.duration_ns
+        }
+
+
+OWN = "recording = $recording AND pid = $pid"
+
+
+class Job:
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.unchecked: list[str] = []
+        self.stack = functools.cache(read_stacks(reader).find)
+        self.collectives = collectives_by_rank(reader)
+        ranks = {(each.recording, each.pid): each.rank for each in self.collectives}
+        self._processes: dict[tuple[int, int], Process] = {}
+        for index, recording in enumerate(reader.recordings):
+            kept_ns = recording.manifest.dropped_before_ns or 0
+            for info in recording.manifest.processes:
+                duration_ns = max(info.until_ns - max(info.started_ns, kept_ns), 1)
+                rank = ranks.get((index, info.pid), info.rank)
+                self._processes[index, info.pid] = Process(index, info, rank, duration_ns)
+        for index, pid, tid, stack_id, state, ns in reader.rows(
+            """SELECT recording, pid, tid, stack_id, state, sum(weight_ns) FROM samples
+               WHERE weight_ns > 0 AND tid NOT NULL GROUP BY ALL ORDER BY ALL"""
+        ):
+            if owner := self.process(index, pid):
+                owner.samples.append(Sampled(tid, stack_id, self.stack(index, stack_id), state, ns))
+        self.processes = list(self._processes.values())
+        if not all(recording.has_manifest for recording in reader.recordings):
+            self.unchecked.append("Nothing can be checked in a recording without its manifest.")
+
+    def process(self, recording: int, pid: int | None) -> Process | None:
+        return self._processes.get((recording, pid or 0))
+
+    def children(self, parent: Process) -> list[Process]:
+        own = (parent.recording, parent.pid)
+        return [each for each in self.processes if (each.recording, each.info.parent) == own]
+
+    def longest_stretch(self, process: Process, samples: Iterable[Sampled]) -> Instance:
+        """The longest time for which one thread's samples were all among these."""
+        wanted = list(samples)
+        rows = self.reader.rows(
+            f"""
+            WITH wanted AS (
+                SELECT unnest($tids::INTEGER[]) AS tid, unnest($stacks::BIGINT[]) AS stack,
+                       unnest($states::VARCHAR[]) AS state
+            ), marked AS (
+                SELECT *, time_ns - lag(time_ns) OVER thread > 1.9 * weight_ns AS begins
+                FROM (SELECT *, coalesce(stack_id, 0) AS stack FROM samples WHERE {OWN})
+                SEMI JOIN wanted USING (tid, stack, state)
+                WINDOW thread AS (PARTITION BY tid ORDER BY time_ns)
+            ), numbered AS (
+                SELECT *, count(*) FILTER (begins) OVER (PARTITION BY tid ORDER BY time_ns) AS run
+                FROM marked
+            )
+            SELECT min(time_ns - weight_ns) AS start_ns, max(time_ns), tid FROM numbered
+            GROUP BY tid, run ORDER BY count(*) DESC, start_ns LIMIT 1
+            """,
+            tids=[each.tid for each in wanted],
+            stacks=[each.stack_id or 0 for each in wanted],
+            states=[each.state for each in wanted],
+            **process.key,
+        )
+        info = process.info
+        return Instance(*rows[0]) if rows else Instance(info.started_ns, info.until_ns, info.pid)
+
+
+class SpanGroup(NamedTuple):
+    """The spans of one process that one line caused."""
+
+    process: Process
+    site: Frame | None
+    stack_ids: list[int | None]
+    spans: int
+    ns: int
+    longest: Instance
+
+
+def spans_by_line(job: Job, condition: str, at_start_up: bool = True) -> list[SpanGroup]:
+    """The costliest first. Without `at_start_up`, none from importing, compiling or exiting."""
+    groups: dict[tuple[Process, object], SpanGroup] = {}
+    for recording, pid, stack_id, spans, ns, longest in job.reader.rows(
+        f"""SELECT recording, pid, coalesce(stack_id, link_stack_id), count(*),
+                   sum(end_ns - start_ns), arg_max([start_ns, end_ns, tid], end_ns - start_ns)
+            FROM spans WHERE {condition} AND end_ns >= start_ns GROUP BY ALL
+            ORDER BY max(end_ns - start_ns) DESC"""
+    ):
+        process, stack = job.process(recording, pid), job.stack(recording, stack_id)
+        if process and (at_start_up or (stack.frames and not is_start_up(stack))):
+            key = (process, line_of(stack.site))
+            so_far = groups.get(key, SpanGroup(process, stack.site, [], 0, 0, Instance(*longest)))
+            so_far.stack_ids.append(stack_id)
+            groups[key] = so_far._replace(spans=so_far.spans + spans, ns=so_far.ns + ns)
+    return sorted(groups.values(), key=lambda group: -group.ns)
+
+
+def passes(stack: Stack, file: str, *functions: str) -> bool:
+    """Whether a frame is in a file whose path ends so and, if any are given, in one of these."""
+    return any(
+        (frame.file or "").endswith(file) and (not functions or function_of(frame) in functions)
+        for frame in stack.frames
+    )
+
+
+def function_of(frame: Frame) -> str:
+    return (frame.function or "").rpartition(".")[2]
+
+
+def is_start_up(stack: Stack) -> bool:
+    return passes(stack, "importlib._bootstrap>") or passes(stack, "_dynamo/convert_frame.py")
+
+
+def time_in(samples: Iterable[Sampled], *states: str) -> int:
+    return sum(each.ns for each in samples if not states or each.state in states)
+
+
+def line_of(frame: Frame | None) -> tuple[str, int | None] | None:
+    return (frame.file, frame.line) if frame else None
+
+
+def place_of(frame: Frame | None) -> str:
+    return place(frame.file, frame.line) if frame else "an unknown line"
+
+
+def hottest_line(samples: Iterable[Sampled]) -> tuple[Frame | None, list[Sampled]]:
+    """The user's line with the most of these samples, and those samples."""
+    placed = [each for each in samples if each.stack.site]
+    times: Counter[object] = Counter()
+    for each in placed:
+        times[line_of(each.stack.site)] += each.ns
+    hottest = max(times, key=times.__getitem__, default=None)
+    own = [each for each in placed if line_of(each.stack.site) == hottest]
+    return (own[0].stack.site if own else None), own
+
+
+def finding(
+    kind: str,
+    process: Process,
+    site: Frame | None,
+    instance: Instance,
+    lost_ns: float,
+    summary: str,
+    next_step: str,
+    details: Iterable[str] = (),
+    **figures: Any,
+) -> Finding:
+    evidence = {
+        **process.key,
+        **instance._asdict(),
+        "source": site and site.source and site.source.strip(),
+        "details": list(details),
+        **figures,
+    }
+    file, line = line_of(site) or (None, None)
+    return Finding(kind, summary, file, line, process.rank, evidence, int(lost_ns), next_step)

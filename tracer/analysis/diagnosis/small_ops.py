@@ -1,0 +1,106 @@
+"""Lines whose operators are so small that calling them costs more than their work."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tracer.analysis.diagnosis.finding import Finding
+from tracer.analysis.diagnosis.job import (
+    LEAST_LOSS_NS,
+    Job,
+    Process,
+    Sampled,
+    finding,
+    is_start_up,
+    line_of,
+    place_of,
+    spans_by_line,
+    time_in,
+)
+from tracer.analysis.diagnosis.sync import WAITS_FOR_DEVICE
+from tracer.analysis.wording import capital, share_text, time_text
+
+_SMALL_NS = 25_000  # with the probes of the operators inside
+_MOSTLY = 0.9
+_MOST_NS_PER_CALL = 50_000  # of the line's CPU time; if it takes more, it is busy with other things
+_LEAST_CALLS = 200
+_LEAST_SHARE = 0.2
+_OTHER_LINES = 3
+
+
+@dataclass
+class _Line:
+    spans: int = 0
+    calls: int = 0
+    small_calls: int = 0
+    samples: list[Sampled] = field(default_factory=list)
+    ns: float = 0  # on a CPU, less our own overhead
+
+
+def find(job: Job) -> Iterator[Finding]:
+    lines: dict[Process, dict[object, _Line]] = defaultdict(lambda: defaultdict(_Line))
+    for recording, pid, stack_id, spans, calls, small_calls in job.reader.rows(
+        f"""SELECT recording, pid, stack_id, count(*), count(*) FILTER (is_call),
+                   count(*) FILTER (is_call AND end_ns - start_ns < {_SMALL_NS})
+            FROM (SELECT *, kind = 'op' AND first_on_stack AND status = 'ok' AS is_call FROM spans)
+            WHERE stack_id NOT NULL GROUP BY ALL"""
+    ):
+        stack = job.stack(recording, stack_id)
+        if (process := job.process(recording, pid)) and stack.site and not is_start_up(stack):
+            line = lines[process][line_of(stack.site)]
+            line.spans += spans
+            line.calls += calls
+            line.small_calls += small_calls
+    # A host that has time to wait for its device is not what holds the job up.
+    waited_ns: dict[Process, float] = defaultdict(float)
+    for group in spans_by_line(job, WAITS_FOR_DEVICE):
+        waited_ns[group.process] += group.ns * (group.process.call_scale or 1)
+    for process, own in lines.items():
+        if waited_ns[process] < _LEAST_SHARE * process.duration_ns and not process.is_loader_worker:
+            yield from _judge(job, process, own)
+
+
+def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[Finding]:
+    if (scale := process.call_scale) is None:
+        return
+    for each in process.samples:
+        if each.state == "running" and (line := lines.get(line_of(each.stack.site))):
+            line.samples.append(each)
+    cost_per_span = process.info.probe_ns / sum(line.spans for line in lines.values())
+    for line in lines.values():
+        line.ns = max(time_in(line.samples) - line.spans * cost_per_span, 0)
+    bound = [
+        line
+        for line in lines.values()
+        if line.small_calls >= max(_LEAST_CALLS, _MOSTLY * line.calls)
+        and 0 < line.ns <= _MOST_NS_PER_CALL * line.calls * scale
+    ]
+    bound.sort(key=lambda line: -line.ns)
+    lost_ns = sum(line.ns for line in bound)
+    starved_ns = time_in(process.threads.get(process.pid, []), "runnable")
+    whole_ns = process.duration_ns - starved_ns - process.info.probe_ns
+    if lost_ns < max(LEAST_LOSS_NS, _LEAST_SHARE * whole_ns):
+        return
+    worst, *others = bound
+    details = [
+        f"This line has {share_text(worst.ns, lost_ns)} of that. It made {worst.calls:,} calls"
+        f"{' while probes were in' * (scale > 1)}, {share_text(worst.small_calls, worst.calls)} of "
+        f"them under {time_text(_SMALL_NS)}."
+    ]
+    places = [place_of(line.samples[0].stack.site) for line in others[:_OTHER_LINES]]
+    if places:
+        details.append(f"Next come {', '.join(places)}.")
+    yield finding(
+        "small-ops",
+        process,
+        worst.samples[0].stack.site,
+        job.longest_stretch(process, worst.samples),
+        lost_ns,
+        f"{capital(process.name)} spends {share_text(lost_ns, process.duration_ns)} of the time "
+        "dispatching tiny operators.",
+        "Work on whole tensors instead of looping, use a larger batch, or fuse the calls with "
+        "torch.compile.",
+        details,
+        calls=worst.calls,
+        other_lines=places,
+    )

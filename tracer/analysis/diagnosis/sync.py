@@ -1,0 +1,56 @@
+"""Lines that make the host wait for a device."""
+
+from collections.abc import Iterator
+
+from tracer.analysis.diagnosis.finding import Finding
+from tracer.analysis.diagnosis.job import OWN, SECOND, Job, SpanGroup, finding, spans_by_line
+from tracer.analysis.wording import time_text, times_text
+
+WAITS_FOR_DEVICE = """(kind = 'sync' OR kind = 'memcpy' AND CASE WHEN json_valid(attrs) THEN
+    (attrs ->> 'blocking') = 'true' AND (attrs ->> 'direction') = 'device_to_host' END)"""
+_LEAST_SYNCS = 10
+_LEAST_PER_SECOND = 5
+_LEAST_SHARE = 0.05
+
+
+def find(job: Job) -> Iterator[Finding]:
+    for group in spans_by_line(job, WAITS_FOR_DEVICE, at_start_up=False):
+        process, scale = group.process, group.process.call_scale or 1
+        # A wait that outlasts its window is cut short, which the line's samples are not.
+        sampled_ns = sum(each.ns for each in process.samples if each.stack_id in group.stack_ids)
+        waited_ns = max(group.ns, min(group.ns * scale, sampled_ns))
+        is_frequent = group.spans * scale >= _LEAST_PER_SECOND * process.duration_ns / SECOND
+        is_long = waited_ns >= _LEAST_SHARE * process.duration_ns
+        if group.spans * scale < _LEAST_SYNCS or group.spans < 2 or not (is_frequent or is_long):
+            continue
+        operator = _operator(job, group)
+        seen = f"{times_text(group.spans)}{' while probes were in' * (scale > 1)}"
+        yield finding(
+            "sync",
+            process,
+            group.site,
+            group.longest,
+            waited_ns,
+            f"This line forced a device sync {seen}{f', in {operator}' if operator else ''}.",
+            "Keep the value on the device and read it every N steps, or copy from pinned memory "
+            "with non_blocking=True.",
+            [
+                f"The host waited {'an estimated ' * (scale > 1)}{time_text(waited_ns)}. That is "
+                "host time: the device may have been busy for all of it."
+            ],
+            syncs=group.spans,
+            operator=operator,
+        )
+
+
+def _operator(job: Job, group: SpanGroup) -> str | None:
+    """The outermost one of that line around the longest wait."""
+    rows = job.reader.rows(
+        f"""SELECT name FROM spans
+            WHERE {OWN} AND tid = $tid AND kind = 'op' AND start_ns <= $start_ns
+                  AND end_ns >= $end_ns
+            ORDER BY first_on_stack DESC, depth DESC LIMIT 1""",
+        **group.process.key,
+        **group.longest._asdict(),
+    )
+    return rows[0][0] if rows else None

@@ -1,0 +1,39 @@
+"""Numbers and lists, as they read in a sentence. Importing it loads no engine."""
+
+from collections.abc import Iterable
+
+_MOST_RUNS = 12
+
+
+def time_text(nanoseconds: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if (value := nanoseconds / size) >= 0.9995:
+            return f"{value:,.{1 if value < 99.95 else 0}f} {unit}"
+    return f"{nanoseconds:.0f} ns"
+
+
+def share_text(part: float, whole: float) -> str:
+    share = min(part / whole, 1) if whole else 0
+    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def times_text(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+
+
+def ranks_text(ranks: Iterable[int]) -> str:
+    """`rank 1`, or `ranks 0, 2-7`."""
+    ordered = sorted(set(ranks))
+    runs: list[list[int]] = []
+    for rank in ordered:
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
+    words = [f"{r[0]}-{r[-1]}" if len(r) > 2 else ", ".join(map(str, r)) for r in runs]
+    listed = ", ".join(words[:_MOST_RUNS]) + ", …" * (len(words) > _MOST_RUNS)
+    return f"rank{'s' * (len(ordered) > 1)} {listed}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
