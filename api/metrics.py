@@ -1,34 +1,54 @@
-"""Prometheus metrics, from the manifests alone."""
+"""Prometheus metrics, from the manifests alone. docs/metrics.md lists them."""
 
-import contextlib
-import itertools
 import threading
-from collections import Counter
-from collections.abc import Iterator
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from tracer.errors import TracerError
-from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest
-from tracer.store.recording import Recording, open_recording
+from tracer import __version__
+from tracer.api.metrics_source import BUCKETS, LABEL_LENGTH, Growth, Source, add
+from tracer.api.metrics_targets import Target
+from tracer.api.metrics_text import Family, Sample, render
+from tracer.store.activity import OTHER
+from tracer.store.manifest import Manifest
+from tracer.store.recording import Recording
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MOST_NAMES = 200
-OTHER = "(other)"
+MOST_TARGETS = 64
+EXPIRY_NS = 300 * 10**9
 
 _MOST_KINDS = 32
 _MOST_REASONS = 64
-_LABEL_LENGTH = 200
-_BOUNDS = [*(repr(bound / 1e9) for bound in DURATION_BOUNDS_NS), "+Inf"]
+# These come by the hundred as a job starts, and would leave no series for its operators.
+_MOST_NAMES_OF_KIND = {"import": 10, "python": 40, "launch": 40, "pass": 20}
+
+_SPANS = Family("spans_total", "Spans observed while probes were in.", ("kind", "name"))
+_DURATIONS = Family("span_duration_seconds", "Host time of observed spans.", ("kind", "name"), True)
+_COVERAGE = (
+    Family("lost_events_total", "Events that the tracer missed."),
+    Family("followed_seconds_total", "Time for which processes were followed, summed."),
+    Family("traced_seconds_total", "Time for which they were traced with every probe in, summed."),
+    Family("overhead_seconds_total", "Time for which they were slowed, as estimated, summed."),
+)
+_SHORTFALLS = Family("shortfalls_total", "What the tracer could not do, by reason.", ("reason",))
+_LIVE = Family("live_recordings", "Recordings being written.")
+_PROCESSES = Family("processes", "Processes being followed.")
+_OVERHEAD = Family("overhead_ratio", "Estimated recent slowdown of the worst process.")
+_TRACED = Family("traced_ratio", "Recent share of time with probes in, for the worst process.")
+_BUDGET = Family("budget_ratio", "The most slowdown allowed.")
+_LAST_FLUSH = Family("last_flush_timestamp_seconds", "When the tracer last wrote to a recording.")
+_BUILD = Family("build_info", "The server's version.", ("version",))
+_UNREADABLE = Family("unreadable_recordings", "Recordings whose manifest cannot be read.")
+_CAPTURE_CPU = Family("capture_cpu_seconds_total", "CPU time of the process that captures.")
+_CAPTURE_MEMORY = Family("capture_resident_bytes", "Resident memory of the process that captures.")
 
 
 class _Admitted:
-    """The first few values to ask get series of their own, for good.
-
-    If a value could gain or lose one later, it would take its count out of a counter.
-    """
+    """The first few values to ask get series of their own, for good."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -40,119 +60,124 @@ class _Admitted:
         return value in self._values
 
 
-class Metrics:
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
-        self._recordings: dict[Path, Recording] = {}
+class _Overall:
+    """The counters without a `target` label. They keep what dead targets added."""
+
+    def __init__(self) -> None:
         self._names = _Admitted(MOST_NAMES)
+        self._names_of_kind = {kind: _Admitted(most) for kind, most in _MOST_NAMES_OF_KIND.items()}
         self._kinds = _Admitted(_MOST_KINDS)
         self._reasons = _Admitted(_MOST_REASONS)
-        self._highest: dict[object, int] = {}
+        self._spans: dict[tuple[str, str], list[int]] = {}
+        self._shortfalls: Counter[str] = Counter()
+        self._coverage = [0, 0, 0, 0]
+
+    def add(self, growths: list[Growth]) -> None:
+        rows = [row for growth in growths for row in growth.spans]
+        for (kind, name), numbers in sorted(rows, key=lambda row: -row[1][1]):
+            kind = kind if self._kinds.admits(kind) else OTHER
+            own_limit = self._names_of_kind.get(kind)
+            fits = (not own_limit or own_limit.admits(name)) and self._names.admits((kind, name))
+            key = (kind, name if fits else OTHER)
+            add(self._spans.setdefault(key, [0] * (2 + BUCKETS)), numbers)
+        for growth in growths:
+            add(self._coverage, growth.coverage)
+            for reason, (count,) in growth.shortfalls:
+                self._shortfalls[reason if self._reasons.admits(reason) else OTHER] += count
+
+    def samples(self) -> Iterator[Sample]:
+        for labels, numbers in sorted(self._spans.items()):
+            yield _SPANS, labels, numbers[0]
+            yield _DURATIONS, labels, numbers[1:]
+        for family, number in zip(_COVERAGE, self._coverage, strict=True):
+            yield family, (), number
+        for reason, count in sorted(self._shortfalls.items()):
+            yield _SHORTFALLS, (reason,), count
+
+
+class Metrics:
+    def __init__(self, paths: Iterable[Path]) -> None:
+        """`paths` is iterated anew at each scrape, so recordings may come and go."""
+        self._paths = paths
+        self._sources: dict[Path, Source] = {}
+        self._overall = _Overall()
+        self._targets: dict[str, Target] = {}
+        self._labels: dict[Path, str] = {}  # of the sources whose series have not expired
+        self._listed: dict[Path, None] = {}
+        self._capture_cpu_ns: Counter[int] = Counter()  # by pid
         self._lock = threading.Lock()
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
+        self._server = CollectorRegistry()
+        ProcessCollector(registry=self._server)
 
     def render(self) -> bytes:
         with self._lock:
-            for path in self._paths:
-                # While a manifest is unreadable, its last values stand.
-                with contextlib.suppress(TracerError):
-                    if (recording := open_recording(path)).has_manifest:
-                        self._recordings[path] = recording
-            return generate_latest(self._registry)
+            self._refresh(time.time_ns())
+            return render(self._samples()) + generate_latest(self._server)
 
-    def collect(self) -> Iterator[Metric]:
-        manifests = [recording.manifest for recording in self._recordings.values()]
-        yield from self._span_metrics(manifests)
-        yield from self._counters(manifests)
-        yield from self._gauges(manifests)
+    def _refresh(self, now: int) -> None:
+        self._listed = dict.fromkeys(self._paths)
+        for path in self._listed.keys() - self._sources.keys():
+            self._sources[path] = Source(path)
+        # One that is no longer listed is read until it expires, for its last seconds.
+        growths = {path: source.read() for path, source in sorted(self._sources.items())}
+        self._overall.add([growth for growth in growths.values() if growth])
+        self._expire(now)
+        by_target = defaultdict(list)
+        for path, growth in growths.items():
+            if growth and (recording := self._unexpired(path, now)):
+                by_target[self._label(path, recording, now)].append(growth)
+        for label, own in by_target.items():
+            self._targets[label].add(own, now)
 
-    def _span_metrics(self, manifests: list[Manifest]) -> Iterator[Metric]:
-        series: dict[tuple[str, str], list[int]] = {}  # count, duration, then the buckets
-        totals = [total for manifest in manifests for total in manifest.totals]
-        for total in sorted(totals, key=lambda total: -total.duration_ns):
-            kind, name = total.kind[:_LABEL_LENGTH], total.name[:_LABEL_LENGTH]
-            kind = kind if self._kinds.admits(kind) else OTHER
-            name = name if self._names.admits((kind, name)) else OTHER
-            sums = series.setdefault((kind, name), [0] * (2 + len(_BOUNDS)))
-            values = [total.count, total.duration_ns, *total.buckets[: len(_BOUNDS)]]
-            for index, value in enumerate(values):
-                sums[index] += value
+    def _unexpired(self, path: Path, now: int) -> Recording | None:
+        recording = self._sources[path].recording if path in self._sources else None
+        return recording if recording and now - recording.manifest.updated_ns < EXPIRY_NS else None
 
-        spans = CounterMetricFamily(
-            "tracer_spans", "Spans observed while probes were in.", labels=["kind", "name"]
-        )
-        durations = HistogramMetricFamily(
-            "tracer_span_duration_seconds", "Durations of observed spans.", labels=["kind", "name"]
-        )
-        for labels, sums in sorted(series.items()):
-            count, duration_ns, *buckets = (
-                self._never_lower((labels, index), value) for index, value in enumerate(sums)
-            )
-            spans.add_metric(labels, count)
-            cumulative = list(zip(_BOUNDS, itertools.accumulate(buckets), strict=True))
-            durations.add_metric(labels, cumulative, duration_ns / 1e9)
-        yield spans
-        yield durations
+    def _expire(self, now: int) -> None:
+        for path in [path for path in self._sources if not self._unexpired(path, now)]:
+            self._labels.pop(path, None)
+            if path not in self._listed:
+                del self._sources[path]
+        for label in self._targets.keys() - self._labels.values():
+            del self._targets[label]
 
-    def _counters(self, manifests: list[Manifest]) -> Iterator[Metric]:
-        processes = [process for manifest in manifests for process in manifest.processes]
-        lost = self._never_lower("lost", sum(process.lost_events for process in processes))
-        yield CounterMetricFamily("tracer_lost_events", "Events that the tracer missed.", lost)
-        for name, meaning, values_ns in (
-            ("followed", "followed", [p.until_ns - p.started_ns for p in processes]),
-            ("traced", "traced with every probe in", [p.traced_ns for p in processes]),
-            ("overhead", "slowed, as estimated", [p.overhead_ns for p in processes]),
-        ):
-            yield CounterMetricFamily(
-                f"tracer_{name}_seconds",
-                f"Time for which processes were {meaning}, summed.",
-                self._never_lower(name, sum(values_ns)) / 1e9,
-            )
+    def _label(self, path: Path, recording: Recording, now: int) -> str:
+        if path not in self._labels:
+            label = (recording.manifest.target or recording.name)[:LABEL_LENGTH]
+            if label not in self._targets and len(self._targets) >= MOST_TARGETS:
+                label = OTHER
+            self._labels[path] = label
+            self._targets.setdefault(label, Target(now))
+        return self._labels[path]
 
-        reasons: Counter[str] = Counter()
-        for manifest in manifests:
-            for reason, count in manifest.counters.items():
-                reason = reason[:_LABEL_LENGTH]
-                reasons[reason if self._reasons.admits(reason) else OTHER] += count
-        shortfalls = CounterMetricFamily(
-            "tracer_shortfalls", "What the tracer could not do, by reason.", labels=["reason"]
-        )
-        for reason, count in sorted(reasons.items()):
-            shortfalls.add_metric([reason], self._never_lower(("reason", reason), count))
-        yield shortfalls
+    def _samples(self) -> Iterator[Sample]:
+        recordings = {path: s.recording for path, s in self._sources.items() if s.recording}
+        live = [r.manifest for r in recordings.values() if r.state == "live"]
+        yield from self._overall.samples()
+        yield from _gauges([recording.manifest for recording in recordings.values()], live)
+        yield from self._health(live)
+        for name, target in sorted(self._targets.items()):
+            own = [recordings[path] for path, label in self._labels.items() if label == name]
+            yield from target.samples(name, own)
 
-    def _gauges(self, manifests: list[Manifest]) -> Iterator[Metric]:
-        live = [r.manifest for r in self._recordings.values() if r.state == "live"]
-        yield GaugeMetricFamily("tracer_live_recordings", "Recordings being written.", len(live))
-        yield GaugeMetricFamily(
-            "tracer_processes",
-            "Processes being followed.",
-            sum(not process.exited for manifest in live for process in manifest.processes),
-        )
-        if not manifests:
-            return
-        recent = live or manifests
-        yield GaugeMetricFamily(
-            "tracer_overhead_ratio",
-            "Estimated recent slowdown of the worst process.",
-            max(manifest.recent_overhead_ratio for manifest in recent),
-        )
-        yield GaugeMetricFamily(
-            "tracer_traced_ratio",
-            "Recent share of time with probes in, for the worst process.",
-            min(manifest.recent_traced_ratio for manifest in recent),
-        )
+    def _health(self, live: list[Manifest]) -> Iterator[Sample]:
+        yield _BUILD, (__version__,), 1
+        yield _UNREADABLE, (), sum(not self._sources[path].is_readable for path in self._listed)
+        oldest_first = sorted(live, key=lambda manifest: manifest.updated_ns)
+        latest = {usage.pid: usage for m in oldest_first if (usage := m.activity.capture)}
+        for pid, usage in latest.items():
+            self._capture_cpu_ns[pid] = max(usage.cpu_ns, self._capture_cpu_ns[pid])
+        yield _CAPTURE_CPU, (), self._capture_cpu_ns.total()
+        if latest:
+            yield _CAPTURE_MEMORY, (), sum(usage.resident_bytes for usage in latest.values())
+
+
+def _gauges(manifests: list[Manifest], live: list[Manifest]) -> Iterator[Sample]:
+    yield _LIVE, (), len(live)
+    yield _PROCESSES, (), sum(not p.exited for manifest in live for p in manifest.processes)
+    if recent := live or manifests:
+        yield _OVERHEAD, (), max(manifest.recent_overhead_ratio for manifest in recent)
+        yield _TRACED, (), min(manifest.recent_traced_ratio for manifest in recent)
         if budgets := [m.budget_percent for m in recent if m.budget_percent is not None]:
-            yield GaugeMetricFamily(
-                "tracer_budget_ratio", "The most slowdown allowed.", max(budgets) / 100
-            )
-        yield GaugeMetricFamily(
-            "tracer_last_flush_timestamp_seconds",
-            "When the tracer last wrote to a recording.",
-            max(manifest.updated_ns for manifest in manifests) / 1e9,
-        )
-
-    def _never_lower(self, series: object, value: int) -> int:
-        self._highest[series] = max(value, self._highest.get(series, 0))
-        return self._highest[series]
+            yield _BUDGET, (), max(budgets) / 100
+        yield _LAST_FLUSH, (), max(manifest.updated_ns for manifest in manifests)

@@ -1,9 +1,11 @@
-# Scrapes a `tracer attach` on this host, at its default address:
+# Scrapes a `tracer daemon` or `tracer attach` on this host, at the default address:
 #
-#   prometheus --config.file=deploy/prometheus/prometheus.yml
+#   prometheus --config.file=deploy/prometheus/prometheus.yml --web.listen-address=127.0.0.1:9090
 #
-# /metrics needs no token. Give `--listen 127.0.0.1:9747` to make the tracer fail, rather than move
-# to a free port, when that one is taken.
+# /metrics needs no token unless configured to. Give `attach` `--listen 127.0.0.1:9747` to make it
+# fail, rather than move to a free port, when that one is taken.
+rule_files: [alerts.yml]
+
 scrape_configs:
   - job_name: tracer
     scrape_interval: 15s

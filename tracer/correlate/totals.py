@@ -2,7 +2,11 @@
 
 import functools
 import json
+import mmap
+import os
+import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +16,12 @@ from tracer.correlate.columns import Array, distinct
 from tracer.correlate.labels import Columns
 from tracer.correlate.totals_sampled import Ranks, SampledTotals, shorten
 from tracer.correlate.views import Views
-from tracer.store.activity import OTHER, DeviceTotal
+from tracer.store.activity import OTHER, DeviceTotal, Usage
 from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest, Total
 
 MAX_NAMES_PER_KIND = 500
 MAX_DEVICE_TOTALS = 64
+_FEWER_NAMES = {"import": 50}  # each comes once, and would then be written at every flush
 _BOUNDS = np.array(DURATION_BOUNDS_NS)
 _BUCKETS = len(DURATION_BOUNDS_NS) + 1
 # The attribute that tells the spans of each kind apart.
@@ -48,6 +53,7 @@ class Totals:
         self._device: dict[tuple[str, str, str], DeviceTotal] = {}
         self._ranks = Ranks(manifest.activity.ranks, views)
         self._sampled = SampledTotals(manifest, self._ranks)
+        self._usage_due_ns = 0
         self.count = 0
 
     def define(
@@ -58,6 +64,9 @@ class Totals:
 
     def add_samples(self, samples: Mapping[str, Any]) -> None:
         self._sampled.add(samples)
+        if (now := time.monotonic_ns()) >= self._usage_due_ns:
+            self._usage_due_ns = now + 10**9
+            self._manifest.activity.capture = _own_usage()
 
     def add_spans(
         self, spans: Array, labels: Sequence[Columns], picks: Array, durations_ns: Array
@@ -99,7 +108,7 @@ class Totals:
 
     def _total(self, kind: str, name: str) -> Total:
         totals = self._by_kind.setdefault(kind, {})
-        if name not in totals and len(totals) >= MAX_NAMES_PER_KIND:
+        if name not in totals and len(totals) >= _FEWER_NAMES.get(kind, MAX_NAMES_PER_KIND):
             name = OTHER
         if name not in totals:
             totals[name] = Total(kind, name, 0, 0, [0] * _BUCKETS)
@@ -123,6 +132,11 @@ class Totals:
             total.duration_ns += int(duration_ns)
 
 
+def _own_usage() -> Usage:
+    resident_pages = int(Path("/proc/self/statm").read_bytes().split()[1])
+    return Usage(os.getpid(), time.process_time_ns(), resident_pages * mmap.PAGESIZE)
+
+
 def _meaning(label: Columns) -> _Meaning:
     return _device_meaning(label) if label.kind in _VARIETIES else _Meaning(shorten(label.name))
 
@@ -131,8 +145,9 @@ def _meaning(label: Columns) -> _Meaning:
 def _device_meaning(label: Columns) -> _Meaning:
     kind, attrs = label.kind, json.loads(label.attrs)
     name = shorten(str(attrs.get("short_name") or label.name))
-    if attrs.get("graph") == "captured":
-        return _Meaning(name)
+    # A collective may have three spans. It counts once, where it is handed over.
+    if attrs.get("graph") == "captured" or attrs.get("phase", "enqueue") != "enqueue":
+        return _Meaning(name, waits_for_peers=attrs.get("phase") == "wait")
     variety = attrs.get(_VARIETIES[kind])
     if kind == "launch":
         variety = "graph" if variety == "replay" else "kernel"
@@ -143,5 +158,4 @@ def _device_meaning(label: Columns) -> _Meaning:
         name,
         (kind, shorten(str(variety or "unknown")), shorten(str(attrs.get("backend", "")))),
         size if isinstance(size, int) and 0 <= size < _MOST_BYTES else 0,
-        waits_for_peers=kind == "collective",
     )

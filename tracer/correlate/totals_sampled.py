@@ -1,6 +1,5 @@
 """What samples add to the running totals: the busiest lines, and whether threads move."""
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,16 +10,14 @@ from tracer.capture.abi import const
 from tracer.correlate.recent import Recent
 from tracer.correlate.views import Views
 from tracer.store.activity import OTHER, LineTotal, RankTotal
+from tracer.store.busiest import Busiest
 from tracer.store.manifest import Manifest
 
 MAX_RANKS = 64
 MAX_LINES = 20
-MAX_LINES_EVER = 200
 MAX_TEXT = 200
 _ROUND_NS = 10**9
 _MOVING_SAMPLES = 10  # a tenth of a round. A loop that polls is seldom caught outside its wait
-_COOLING = 0.98  # each round: a half-life of 35 s
-_MOST_CANDIDATES = 1000
 _REMEMBERED = 40_000
 
 
@@ -54,35 +51,24 @@ class BusiestLines:
     def __init__(self, into: list[LineTotal]) -> None:
         self._list = into
         self._other = LineTotal(OTHER)
-        self._ever: dict[str, LineTotal] = {}
-        self._listed: set[str] = set()
-        self._heat: dict[str, float] = {}
+        self._totals: dict[str, LineTotal] = {}
+        self._busiest: Busiest[str] = Busiest(MAX_LINES)
 
-    def add_round(self, times_ns: Mapping[tuple[str, str], int]) -> None:
+    def add_round(self, times_ns: Mapping[tuple[str, str], int], elapsed_ns: int) -> None:
         """By place and state."""
-        heat = defaultdict(float, {place: old * _COOLING for place, old in self._heat.items()})
+        weights: Counter[str] = Counter()
         for (place, _), time_ns in times_ns.items():
-            heat[place] += time_ns
-        heat.pop(OTHER, None)
-        hottest = heapq.nlargest(_MOST_CANDIDATES, heat, key=heat.__getitem__)
-        self._heat = {place: heat[place] for place in hottest}
-        for place in hottest[:MAX_LINES]:
-            self._consider(place)
+            weights[place] += time_ns
+        del weights[OTHER]
+        self._busiest.update(weights, elapsed_ns)
+        listed = {
+            place: self._totals.setdefault(place, LineTotal(place))
+            for place in sorted(self._busiest.chosen)
+        }
         for (place, state), time_ns in times_ns.items():
-            states_ns = (self._ever[place] if place in self._listed else self._other).states_ns
+            states_ns = listed.get(place, self._other).states_ns
             states_ns[state] = states_ns.get(state, 0) + time_ns
-        self._list[:] = [*(self._ever[place] for place in sorted(self._listed)), self._other]
-
-    def _consider(self, place: str) -> None:
-        if place in self._listed or (place not in self._ever and len(self._ever) >= MAX_LINES_EVER):
-            return
-        if len(self._listed) >= MAX_LINES:
-            coldest = min(self._listed, key=lambda listed: self._heat.get(listed, 0))
-            if self._heat[place] < 2 * self._heat.get(coldest, 0):
-                return
-            self._listed.remove(coldest)
-        self._listed.add(place)
-        self._ever.setdefault(place, LineTotal(place))
+        self._list[:] = [*listed.values(), self._other]
 
 
 class SampledTotals:
@@ -139,7 +125,7 @@ class SampledTotals:
             # Idle helper threads and workers would otherwise be the busiest lines of any job.
             if state != "blocked" or tid in leaders:
                 times_ns[place or OTHER, state] += count * const.SAMPLE_PERIOD_NS
-        self._lines.add_round(times_ns)
+        self._lines.add_round(times_ns, until_ns - from_ns)
 
         homes = {}
         for (pid, tid), stacks in threads.items():

@@ -34,7 +34,7 @@ class RankTotal:
 
     rank: str  # a number, empty for processes without one, or OTHER
     spans: int = 0
-    peer_wait_ns: int = 0  # in spans that wait for other ranks
+    peer_wait_ns: int = 0  # blocked until a collective was done
     progress_ns: int | None = None  # when it last made progress, or else was first watched
     watched_ns: int | None = None  # the latest moment at which progress would have shown
     place: str | None = None  # where the main thread spent most of the last second
@@ -47,7 +47,17 @@ class RankTotal:
 
 
 @dataclass
+class Usage:
+    """Of the tracer's own process, which may be writing other recordings too."""
+
+    pid: int
+    cpu_ns: int
+    resident_bytes: int
+
+
+@dataclass
 class Activity:
     lines: list[LineTotal] = field(default_factory=list)
     device: list[DeviceTotal] = field(default_factory=list)
     ranks: list[RankTotal] = field(default_factory=list)
+    capture: Usage | None = None

@@ -1,0 +1,127 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a stall fires after five minutes, names its line, and ends with progress
+    interval: 1m
+    input_series:
+      - series: tracer_rank_stalled_seconds{instance="a", target="gpt", rank="1"}
+        values: 0+60x10 0 0
+      - series: tracer_rank_stalled_line_info{instance="a", target="gpt", rank="1", line="train.py:9"}
+        values: _ 1x9 stale
+      - series: tracer_rank_stalled_seconds{instance="a", target="gpt", rank="0"}
+        values: 0x12
+      - series: tracer_rank_stalled_seconds{instance="b", node="node-b", target="solo"}
+        values: 0+60x7 stale
+      - series: tracer_rank_stalled_line_info{instance="b", node="node-b", target="solo"}
+        values: _ 1x6 stale
+    alert_rule_test:
+      - { alertname: TracerJobStalled, eval_time: 5m }
+      - alertname: TracerJobStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, target: gpt, rank: "1", line: "train.py:9" }
+            exp_annotations:
+              summary: gpt rank 1 has made no progress for 6m 0s, at train.py:9.
+              description: Run `tracer stacks --pid P` on a.
+          - exp_labels: { severity: critical, instance: b, node: node-b, target: solo }
+            exp_annotations:
+              summary: solo has made no progress for 6m 0s.
+              description: Run `tracer stacks --pid P` on node-b.
+      - { alertname: TracerJobStalled, eval_time: 11m }
+
+  - name: the straggler is the running rank that waits least, on any host
+    interval: 1m
+    input_series:
+      - series: tracer_rank_peer_wait_seconds_total{instance="a", target="gpt", rank="0"}
+        values: 0+33x20
+      - series: tracer_rank_peer_wait_seconds_total{instance="b", target="gpt", rank="1"}
+        values: 0+3x20
+      # The launcher, a rank that has exited, and a job whose ranks wait alike.
+      - series: tracer_rank_peer_wait_seconds_total{instance="a", target="gpt"}
+        values: 0x20
+      - series: tracer_rank_peer_wait_seconds_total{instance="b", target="gpt", rank="2"}
+        values: 7x20
+      - series: tracer_rank_peer_wait_seconds_total{instance="a", target="even", rank="0"}
+        values: 0+50x20
+      - series: tracer_rank_peer_wait_seconds_total{instance="a", target="even", rank="1"}
+        values: 0+45x20
+      - { series: 'tracer_rank_stalled_seconds{instance="a", target="gpt", rank="0"}', values: 0x20 }
+      - { series: 'tracer_rank_stalled_seconds{instance="b", target="gpt", rank="1"}', values: 0x20 }
+      - { series: 'tracer_rank_stalled_seconds{instance="a", target="even", rank="0"}', values: 0x20 }
+      - { series: 'tracer_rank_stalled_seconds{instance="a", target="even", rank="1"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: TracerStraggler, eval_time: 9m }
+      - alertname: TracerStraggler
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: b, target: gpt, rank: "1" }
+            exp_annotations:
+              summary: Another rank of gpt waits 50% of the time more than rank 1 does.
+              description: Run `tracer diagnose` on the recordings of all ranks.
+
+  - name: losses fire for ten minutes, also those before the first scrape
+    interval: 1m
+    input_series:
+      - { series: 'tracer_target_lost_events_total{target="whole"}', values: 0x40 }
+      - { series: 'tracer_target_lost_events_total{target="early"}', values: 9x40 }
+      - { series: 'tracer_target_lost_events_total{target="late"}', values: 0x19 500x20 }
+    alert_rule_test:
+      - alertname: TracerLosingEvents
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, target: early }
+            exp_annotations:
+              summary: The tracer lost events of early, so its counts are too low.
+              description: Lower the target's budget, or give the tracer more CPU.
+      - alertname: TracerLosingEvents
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { severity: warning, target: late }
+            exp_annotations:
+              summary: The tracer lost events of late, so its counts are too low.
+              description: Lower the target's budget, or give the tracer more CPU.
+      - { alertname: TracerLosingEvents, eval_time: 35m }
+
+  - name: a lasting excess is over budget; a burst or a target with no budget is not
+    interval: 1m
+    input_series:
+      - { series: 'tracer_target_overhead_ratio{target="over"}', values: 0.03x20 }
+      - { series: 'tracer_target_budget_ratio{target="over"}', values: 0.02x20 }
+      - { series: 'tracer_target_overhead_ratio{target="burst"}', values: 0.04 0.014x19 }
+      - { series: 'tracer_target_budget_ratio{target="burst"}', values: 0.02x20 }
+      - { series: 'tracer_target_overhead_ratio{target="off"}', values: 0.5x20 }
+    alert_rule_test:
+      - { alertname: TracerOverBudget, eval_time: 4m }
+      - alertname: TracerOverBudget
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, target: over }
+            exp_annotations:
+              summary: Tracing slows over by an estimated 3%, which is over its budget.
+              description: Samples are never paused, and each new process starts on credit. Detach, or raise the budget.
+
+  - name: the tracer's own failures; a job that ends is none
+    interval: 1m
+    input_series:
+      - { series: 'tracer_target_up{instance="a", target="cut"}', values: 1 1 0x4 }
+      - { series: 'tracer_target_up{instance="a", target="ended"}', values: 1 1 stale }
+      - { series: 'up{job="tracer", instance="a"}', values: 1 0 1x8 }
+      - { series: 'up{job="tracer", instance="b"}', values: 0x10 }
+      - { series: 'up{job="other", instance="b"}', values: 0x10 }
+    alert_rule_test:
+      - alertname: TracerRecordingStopped
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, target: cut }
+            exp_annotations:
+              summary: The recording of cut is no longer written, and was not closed.
+              description: Read the tracer's log on a.
+      - alertname: TracerDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tracer, instance: b }
+            exp_annotations:
+              summary: The tracer on b does not answer.
+              description: None of its other alerts can fire. Read its log.

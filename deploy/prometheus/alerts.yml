@@ -1,0 +1,73 @@
+# docs/metrics.md explains these; alerts.test.yml tests them.
+groups:
+  - name: tracer
+    rules:
+      - alert: TracerJobStalled
+        expr: |
+          (tracer_rank_stalled_seconds > 300)
+          * on (job, instance, target, rank) group_left (line) tracer_rank_stalled_line_info
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.target }}{{ with $labels.rank }} rank {{ . }}{{ end }} has made no progress
+            for {{ $value | humanizeDuration }}{{ with $labels.line }}, at {{ . }}{{ end }}.
+          description: Run `tracer stacks --pid P` on {{ or $labels.node $labels.instance }}.
+
+      # The others wait for a straggler, so it is the rank that waits least.
+      - alert: TracerStraggler
+        expr: |
+          (
+            max by (job, target) (rate(tracer_rank_peer_wait_seconds_total{rank=~"[0-9]+"}[5m]))
+            - on (job, target) group_right ()
+            rate(tracer_rank_peer_wait_seconds_total{rank=~"[0-9]+"}[5m])
+          ) > 0.2
+          and on (job, instance, target, rank) tracer_rank_stalled_seconds
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Another rank of {{ $labels.target }} waits {{ $value | humanizePercentage }} of the time
+            more than rank {{ $labels.rank }} does.
+          description: Run `tracer diagnose` on the recordings of all ranks.
+
+      # The second half is for losses before the target's first scrape, which increase() misses.
+      - alert: TracerLosingEvents
+        expr: |
+          increase(tracer_target_lost_events_total[10m]) > 0
+          or (tracer_target_lost_events_total > 0 unless tracer_target_lost_events_total offset 10m)
+        labels:
+          severity: warning
+        annotations:
+          summary: The tracer lost events of {{ $labels.target }}, so its counts are too low.
+          description: Lower the target's budget, or give the tracer more CPU.
+
+      - alert: TracerOverBudget
+        expr: avg_over_time(tracer_target_overhead_ratio[5m]) > tracer_target_budget_ratio
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Tracing slows {{ $labels.target }} by an estimated {{ $value | humanizePercentage }},
+            which is over its budget.
+          description: Samples are never paused, and each new process starts on credit. Detach, or raise the budget.
+
+      - alert: TracerRecordingStopped
+        expr: tracer_target_up == 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: The recording of {{ $labels.target }} is no longer written, and was not closed.
+          description: Read the tracer's log on {{ or $labels.node $labels.instance }}.
+
+      - alert: TracerDown
+        expr: up{job="tracer"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The tracer on {{ or $labels.node $labels.instance }} does not answer.
+          description: None of its other alerts can fire. Read its log.
