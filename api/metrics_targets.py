@@ -72,6 +72,7 @@ _PROCESSES = _family("target_processes", "Processes being followed.")
 _OVERHEAD = _family("target_overhead_ratio", "Estimated recent slowdown of the worst process.")
 _TRACED = _family("target_traced_ratio", "Recent share of time with probes in, at worst.")
 _BUDGET = _family("target_budget_ratio", "The most slowdown allowed.")
+_JOBS = _family("rank_jobs", "Live recordings of this name that have the rank.", "rank")
 _STALLED = _family("rank_stalled_seconds", "Time since a call ended or a thread moved.", "rank")
 _STALLED_AT = _family("rank_stalled_line_info", "Where a stalled rank stands.", "rank", "line")
 
@@ -158,8 +159,9 @@ class Target:
             yield _BUDGET, (), max(budget or 0 for budget in budgets) / 100
         ranks = [rank for manifest in live for rank in _running_ranks(manifest)]
         ranks.sort(key=lambda rank: rank.stalled_ns or 0)
-        worst = {rank.rank if (rank.rank,) in self._ranks else OTHER: rank for rank in ranks}
-        for label, rank in worst.items():
+        labels = [rank.rank if (rank.rank,) in self._ranks else OTHER for rank in ranks]
+        for label, rank in dict(zip(labels, ranks, strict=True)).items():  # the worst of each
+            yield _JOBS, (label,), labels.count(label)
             stalled_ns = rank.stalled_ns or 0
             yield _STALLED, (label,), stalled_ns
             if stalled_ns >= _PLACE_SHOWN_AFTER_NS:

@@ -47,10 +47,17 @@ tests:
         values: 0+50x20
       - series: tracer_rank_peer_wait_seconds_total{instance="a", target="even", rank="1"}
         values: 0+45x20
-      - { series: 'tracer_rank_stalled_seconds{instance="a", target="gpt", rank="0"}', values: 0x20 }
-      - { series: 'tracer_rank_stalled_seconds{instance="b", target="gpt", rank="1"}', values: 0x20 }
-      - { series: 'tracer_rank_stalled_seconds{instance="a", target="even", rank="0"}', values: 0x20 }
-      - { series: 'tracer_rank_stalled_seconds{instance="a", target="even", rank="1"}', values: 0x20 }
+      - { series: 'tracer_rank_jobs{instance="a", target="gpt", rank="0"}', values: 1x20 }
+      - { series: 'tracer_rank_jobs{instance="b", target="gpt", rank="1"}', values: 1x20 }
+      - { series: 'tracer_rank_jobs{instance="a", target="even", rank="0"}', values: 1x20 }
+      - { series: 'tracer_rank_jobs{instance="a", target="even", rank="1"}', values: 1x20 }
+      # Two jobs under one name.
+      - series: tracer_rank_peer_wait_seconds_total{instance="a", target="mixed", rank="0"}
+        values: 0+50x20
+      - series: tracer_rank_peer_wait_seconds_total{instance="b", target="mixed", rank="0"}
+        values: 0x20
+      - { series: 'tracer_rank_jobs{instance="a", target="mixed", rank="0"}', values: 1x20 }
+      - { series: 'tracer_rank_jobs{instance="b", target="mixed", rank="0"}', values: 1x20 }
     alert_rule_test:
       - { alertname: TracerStraggler, eval_time: 9m }
       - alertname: TracerStraggler

@@ -14,7 +14,8 @@ groups:
             for {{ $value | humanizeDuration }}{{ with $labels.line }}, at {{ . }}{{ end }}.
           description: Run `tracer stacks --pid P` on {{ or $labels.node $labels.instance }}.
 
-      # The others wait for a straggler, so it is the rank that waits least.
+      # The others wait for a straggler, so it is the rank that waits least. Jobs that share a name
+      # each have a rank 0, and cannot be compared.
       - alert: TracerStraggler
         expr: |
           (
@@ -22,7 +23,8 @@ groups:
             - on (job, target) group_right ()
             rate(tracer_rank_peer_wait_seconds_total{rank=~"[0-9]+"}[5m])
           ) > 0.2
-          and on (job, instance, target, rank) tracer_rank_stalled_seconds
+          and on (job, instance, target, rank) tracer_rank_jobs
+          unless on (job, target) sum by (job, target) (tracer_rank_jobs{rank="0"}) > 1
         for: 10m
         labels:
           severity: warning

@@ -230,6 +230,15 @@ def test_only_running_ranks_can_stall_and_not_their_launcher(tmp_path):
     assert series(values, "rank_stalled_line_info") == {("train.py:9", "1", "train"): 1}
 
 
+def test_of_two_jobs_with_one_name_the_stalled_one_shows(tmp_path):
+    jobs = [Job(tmp_path / name, ranks=[0]) for name in "abc"]
+    for job, stalled_s in zip(jobs, (0, 400, 1), strict=True):
+        job.activity.ranks = [RankTotal("0", progress_ns=0, watched_ns=stalled_s * SECOND)]
+    values = scrape(Metrics([job.flush() for job in jobs]))
+    assert values["tracer_rank_stalled_seconds", "0", "train"] == 400
+    assert values["tracer_rank_jobs", "0", "train"] == 3
+
+
 def test_launches_copies_and_syncs(tmp_path):
     job = Job(tmp_path)
     job.activity.device = [
