@@ -95,7 +95,7 @@ def test_chrome_keeps_nanoseconds_and_gives_gaps_their_own_track(tmp_path):
     builder.span("aten::add", 900 * MS + 1, 37, builder.line(4, " x + y"))
     builder.gap(0, 5 * MS, "lost", lost=9)
     trace = chrome(builder.finish())
-    span, gap = (event for event in trace["traceEvents"] if event["ph"] == "X")
+    gap, span = (event for event in trace["traceEvents"] if event["ph"] == "X")
     names = {
         (e["name"], e["tid"]): e["args"]["name"] for e in trace["traceEvents"] if e["ph"] == "M"
     }

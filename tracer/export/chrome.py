@@ -3,101 +3,67 @@
 import functools
 from collections.abc import Iterator
 
-from tracer.analysis.summary import summarize
-from tracer.analysis.threads import known_threads
-from tracer.export.rows import Spelling, span_rows, to_json
+from tracer.export.selection import Selection
+from tracer.export.spelling import HOST_TIME_KINDS, about, site_fields, to_json
+from tracer.export.tracks import ID_LIMIT, Tracks
 from tracer.store.attrs import parse_attrs
-from tracer.store.frames import place
-from tracer.store.reader import Reader
 from tracer.store.stacks import read_stacks
 
-_ID_LIMIT = 1 << 22  # Linux gives out no id this high
-_COLUMNS: dict[str, Spelling | None] = {
-    "pid": None,
-    "tid": None,
-    "kind": to_json,
-    "name": to_json,
-    "start_ns": None,
-    "end_ns": None,
-    "status": to_json,
-    "stack_id": None,
-    "attrs": lambda text: to_json(parse_attrs(text)),
-}
-_GAP = to_json("gap")
 
-
-def export_chrome(reader: Reader) -> Iterator[str]:
-    reader.leave_out_damaged()
+def export_chrome(selection: Selection) -> Iterator[bytes]:
+    reader = selection.reader
     # Viewers hold microseconds as doubles, which at Unix time are 250 ns apart.
     starts = [segment.footer.start_ns for segment in reader.segments["spans"]]
     origin_ns = min([reader.started_ns, *starts])
-    summary = summarize(reader)
-    about = {
-        "origin_unix_ns": str(origin_ns),
-        "coverage": summary.coverage,
-        "lost_events": summary.lost_events,
-        "notes": summary.notes + summary.warnings,
-    }
-    yield f'{{"displayTimeUnit":"ns","otherData":{to_json(about)},"traceEvents":['
+    other = to_json({"origin_unix_ns": str(origin_ns), **about(reader)})
+    yield f'{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":['.encode()
     separator = "\n"
-    for events in (_name_events(reader), _span_events(reader, origin_ns)):
-        for event in events:
-            yield separator + event
-            separator = ",\n"
-    yield "\n]}\n"
+    for event in _events(selection, origin_ns):
+        yield (separator + event).encode()
+        separator = ",\n"
+    yield b"\n]}\n"
 
 
-def _id_shifts(reader: Reader) -> list[int]:
-    """Ids repeat across hosts, so those of each further host are moved out of the way."""
-    hosts = [recording.manifest.host for recording in reader.recordings]
-    return [hosts.index(host) * _ID_LIMIT for host in hosts]
-
-
-def _name_events(reader: Reader) -> Iterator[str]:
-    shifts = _id_shifts(reader)
-    for recording, shift in zip(reader.recordings, shifts, strict=True):
-        for process in recording.manifest.processes:
-            name = process.name if process.rank is None else f"{process.name} rank {process.rank}"
-            if any(shifts):
-                name += f" ({recording.manifest.host}, pid {process.pid})"
-            yield _name_event("process_name", process.pid + shift, process.pid + shift, name)
-    for (index, pid, tid), thread in known_threads(reader).items():
-        if thread.name:
-            yield _name_event("thread_name", pid + shifts[index], tid + shifts[index], thread.name)
-
-
-def _span_events(reader: Reader, origin_ns: int) -> Iterator[str]:
-    stacks = read_stacks(reader)
-    shifts = _id_shifts(reader)
-    gap_tracks: dict[tuple[int, str], int] = {}
+def _events(selection: Selection, origin_ns: int) -> Iterator[str]:
+    stacks = read_stacks(selection.reader)
+    tracks = Tracks(selection.reader)
+    offsets = selection.id_offsets()
+    first_spare_tid = max(tracks.shifts) + ID_LIMIT
 
     @functools.lru_cache(maxsize=4096)
-    def site_fields(recording: int, stack_id: int | None) -> str:
-        stack = stacks.find(recording, stack_id)
-        site = stack.site
-        fields = {
-            "line": site and place(site.file, site.line),
-            "source": site and site.source and site.source.strip(),
-            "stack_doubt": stack.doubt,
-        }
-        return "".join(f',"{key}":{to_json(value)}' for key, value in fields.items() if value)
+    def described(
+        kind: str,
+        name: str,
+        status: str,
+        attrs: str,
+        recording: int,
+        stack_id: int | None,
+        link_stack_id: int | None,
+    ) -> str:
+        args = {"status": status, "attrs": parse_attrs(attrs)}
+        args |= site_fields(stacks.find(recording, stack_id), stacks.find(recording, link_stack_id))
+        if kind in HOST_TIME_KINDS:
+            args["clock"] = "host time"
+        return f'"name":{to_json(name)},"cat":{to_json(kind)},"args":{to_json(args)}'
 
-    for recording, rows in span_rows(reader, _COLUMNS):
-        shift = shifts[recording]
-        for pid, tid, kind, name, start_ns, end_ns, status, stack_id, attrs in rows:
-            pid, tid = pid + shift, tid + shift
-            if kind == _GAP:
-                # Gaps do not nest with spans, nor with gaps of another reason.
-                track = pid, f"not traced: {parse_attrs(attrs).get('reason', 'unknown')}"
-                if track not in gap_tracks:
-                    gap_tracks[track] = max(shifts) + _ID_LIMIT + len(gap_tracks)
-                    yield _name_event("thread_name", pid, gap_tracks[track], track[1])
-                tid = gap_tracks[track]
-            yield (
-                f'{{"ph":"X","name":{name},"cat":{kind},"pid":{pid},"tid":{tid},'
-                f'"ts":{(start_ns - origin_ns) / 1000:.3f},"dur":{(end_ns - start_ns) / 1000:.3f},'
-                f'"args":{{"status":{status},"attrs":{attrs}{site_fields(recording, stack_id)}}}}}'
-            )
+    for pid, name, _ in tracks.processes():
+        yield _name_event("process_name", pid, pid, name)
+    for span in selection.by_start():
+        what = described(*span.description)
+        start, duration = (span.start_ns - origin_ns) / 1000, (span.end_ns - span.start_ns) / 1000
+        for copy, (track, _) in enumerate(tracks.place(span)):
+            tid = first_spare_tid + track.number if track.tid is None else track.tid
+            if track.is_new and track.name:
+                yield _name_event("thread_name", track.pid, tid, track.name)
+            track.is_new = False
+            where = f'"pid":{track.pid},"tid":{tid},"ts":{start:.3f}'
+            yield f'{{"ph":"X",{where},"dur":{duration:.3f},{what}}}'
+            if not copy and (span.has_cause or span.effects):
+                flow, offset = f'"name":"link","cat":"link",{where}', offsets[span.recording]
+                if span.has_cause:
+                    yield f'{{"ph":"f","bp":"e","id":{span.id + offset},{flow}}}'
+                for effect in span.effects or ():
+                    yield f'{{"ph":"s","id":{effect + offset},{flow}}}'
 
 
 def _name_event(kind: str, pid: int, tid: int, name: str) -> str:

@@ -1,12 +1,11 @@
 """One span a line, in the order in which they ended."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 
-from tracer.export.rows import Spelling, span_rows, to_json
+from tracer.export.selection import Selection, Spelling
+from tracer.export.spelling import to_json
 from tracer.store.attrs import parse_attrs
-from tracer.store.reader import Reader
 from tracer.store.stacks import read_stacks
 
 _COLUMNS: dict[str, Spelling | None] = {
@@ -28,9 +27,9 @@ _COLUMNS: dict[str, Spelling | None] = {
 }
 
 
-def export_jsonl(reader: Reader) -> Iterator[str]:
-    stacks = read_stacks(reader)
-    offsets = _id_offsets(reader)
+def export_jsonl(selection: Selection) -> Iterator[bytes]:
+    stacks = read_stacks(selection.reader)
+    offsets = selection.id_offsets()
 
     @functools.lru_cache(maxsize=4096)
     def stack_fields(recording: int, stack_id: int | None, name: str = "stack") -> str:
@@ -39,7 +38,7 @@ def export_jsonl(reader: Reader) -> Iterator[str]:
         doubt = f',"{name}_doubt":{to_json(stack.doubt)}' if stack.doubt else ""
         return f'"{name}":{to_json(frames)}{doubt}'
 
-    for recording, rows in span_rows(reader, _COLUMNS):
+    for recording, rows in selection.as_written("spans", _COLUMNS):
         offset = offsets[recording]
         for row in rows:
             id_, parent, link, host, pid, tid, rank = row[:7]
@@ -53,16 +52,4 @@ def export_jsonl(reader: Reader) -> Iterator[str]:
                 f'"host":{host},"pid":{pid},"tid":{tid},"rank":{rank},"kind":{kind},'
                 f'"name":{name},"start_ns":{start_ns},"end_ns":{end_ns},"status":{status},'
                 f'{fields},"attrs":{attrs}}}\n'
-            )
-
-
-def _id_offsets(reader: Reader) -> list[int]:
-    """What to add to each recording's ids so that none is used twice."""
-    if len(reader.recordings) == 1:
-        return [0]
-    reader.leave_out_damaged()
-    highest = dict(
-        reader.rows("SELECT recording, max(greatest(id, parent, link)) FROM spans GROUP BY ALL")
-    )
-    sizes = ((highest.get(index) or 0) + 1 for index in range(len(reader.recordings)))
-    return list(itertools.accumulate(sizes, initial=0))
+            ).encode()
