@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install the missing system packages of one set: trace, test, heavy, promtool, or `venv X.Y`.
+# Install the missing system packages of one set: trace, test, heavy, deploy, or `venv X.Y`.
 source "$(dirname "$0")/common.sh"
 PATH=$PATH:/usr/sbin:/sbin:$PWD/.venv/bin
 missing=()
@@ -38,6 +38,7 @@ want_for_tests() {
     want_program setpriv util-linux
     want_program mount mount
     want_program pgrep procps
+    want_program systemd-analyze systemd
     if ! has chromium && ! has chromium-browser; then
         if grep -qs '^ID=ubuntu' /etc/os-release; then want chromium-browser; else want chromium; fi
     fi
@@ -71,6 +72,18 @@ unpack_prometheus() {
     install "$folder"/usr/bin/{prometheus,promtool} .venv/bin/
 }
 
+# Debian 12's kubectl has a kustomize from before components.
+install_kustomize() {
+    local prefix=$PWD/.pythons/kustomize
+    if ! has micromamba; then
+        echo "The Kubernetes tests will be skipped. They need kustomize or micromamba on PATH." >&2
+        return
+    fi
+    [[ -x $prefix/bin/kustomize ]] || micromamba create --yes --always-copy --prefix "$prefix" \
+        --override-channels --channel conda-forge kustomize
+    ln -sf "$prefix/bin/kustomize" .venv/bin/
+}
+
 case ${1:-} in
 trace) want_for_tracing ;;
 test) want_for_tests ;;
@@ -80,9 +93,12 @@ heavy)
     # The kernel to boot is looked up in the package lists.
     [[ $(apt-cache pkgnames linux-image-) ]] || update_lists linux-image
     ;;
-promtool) { has promtool && has prometheus; } || unpack_prometheus ;;
+deploy | promtool)
+    { has promtool && has prometheus; } || unpack_prometheus
+    has kustomize || install_kustomize
+    ;;
 venv) want "python$2-venv" ;;
-*) fail "Unknown set '${1:-}'." "Give one of: trace, test, heavy, promtool, venv X.Y." ;;
+*) fail "Unknown set '${1:-}'." "Give one of: trace, test, heavy, deploy, venv X.Y." ;;
 esac
 
 if ((${#missing[@]})); then

@@ -12,9 +12,9 @@ tests:
         values: _ 1x9 stale
       - series: tracer_rank_stalled_seconds{instance="a", target="gpt", rank="0"}
         values: 0x12
-      - series: tracer_rank_stalled_seconds{instance="b", node="node-b", target="solo"}
+      - series: tracer_rank_stalled_seconds{instance="b", target="solo"}
         values: 0+60x7 stale
-      - series: tracer_rank_stalled_line_info{instance="b", node="node-b", target="solo"}
+      - series: tracer_rank_stalled_line_info{instance="b", target="solo"}
         values: _ 1x6 stale
     alert_rule_test:
       - { alertname: TracerJobStalled, eval_time: 5m }
@@ -25,10 +25,10 @@ tests:
             exp_annotations:
               summary: gpt rank 1 has made no progress for 6m 0s, at train.py:9.
               description: Run `tracer stacks --pid P` on a.
-          - exp_labels: { severity: critical, instance: b, node: node-b, target: solo }
+          - exp_labels: { severity: critical, instance: b, target: solo }
             exp_annotations:
               summary: solo has made no progress for 6m 0s.
-              description: Run `tracer stacks --pid P` on node-b.
+              description: Run `tracer stacks --pid P` on b.
       - { alertname: TracerJobStalled, eval_time: 11m }
 
   - name: the straggler is the running rank that waits least, on any host

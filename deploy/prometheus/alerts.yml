@@ -12,7 +12,7 @@ groups:
           summary: >-
             {{ $labels.target }}{{ with $labels.rank }} rank {{ . }}{{ end }} has made no progress
             for {{ $value | humanizeDuration }}{{ with $labels.line }}, at {{ . }}{{ end }}.
-          description: Run `tracer stacks --pid P` on {{ or $labels.node $labels.instance }}.
+          description: Run `tracer stacks --pid P` on {{ $labels.instance }}.
 
       # The others wait for a straggler, so it is the rank that waits least. Jobs that share a name
       # each have a rank 0, and cannot be compared.
@@ -63,7 +63,7 @@ groups:
           severity: warning
         annotations:
           summary: The recording of {{ $labels.target }} is no longer written, and was not closed.
-          description: Read the tracer's log on {{ or $labels.node $labels.instance }}.
+          description: Read the tracer's log on {{ $labels.instance }}.
 
       - alert: TracerDown
         expr: up{job="tracer"} == 0
@@ -71,5 +71,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The tracer on {{ or $labels.node $labels.instance }} does not answer.
+          summary: The tracer on {{ $labels.instance }} does not answer.
           description: None of its other alerts can fire. Read its log.
