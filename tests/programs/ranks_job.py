@@ -1,4 +1,4 @@
-"""Data-parallel training over gloo: `ranks_job.py FOLDER [spawn]`, as three ranks.
+"""Data-parallel training over gloo: `ranks_job.py FOLDER [spawn [timeout]]`, as three ranks.
 
 Each rank trains until FOLDER/stop exists, and logs when it reached each step's all_reduce.
 A fault is switched on by a file in FOLDER too, so one job serves several tests.
@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -38,8 +39,11 @@ def augment():
 
 def train(rank, size, folder):
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+    store = f"file://{folder}/store"
+    dist.init_process_group("gloo", store, rank=rank, world_size=size)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+    if "timeout" in sys.argv:
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=4))
     batch, orders = torch.ones(32, 64), torch.zeros(4)
     names = ("stop", "straggle", "hang", "tour")
     toured = False
@@ -72,7 +76,9 @@ def train(rank, size, folder):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    if sys.argv[2:] == ["spawn"]:
+    if "spawn" in sys.argv:
+        import torch._dynamo  # DDP would, in each rank
+
         torch.multiprocessing.start_processes(train, (3, folder), 3, start_method="fork")
     else:
         train(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), folder)

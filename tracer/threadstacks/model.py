@@ -36,3 +36,18 @@ class ThreadStack:
     syscall: str | None  # that it is blocked or stopped in
     frames: tuple[StackFrame, ...]  # innermost first
     moved: bool  # it was not seen to stand still, so its frames may be of different moments
+
+
+@dataclass(frozen=True)
+class ProcessStacks:
+    pid: int
+    command: list[str]
+    python: str | None  # its version
+    rank: int | None
+    threads: list[ThreadStack]  # the main one first
+
+    @property
+    def python_frames(self) -> list[StackFrame]:
+        """Of the main thread, innermost first."""
+        frames = self.threads[0].frames if self.threads else ()
+        return [frame for frame in frames if frame.kind == "python"]
