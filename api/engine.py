@@ -1,38 +1,103 @@
 """The queries behind the routes. Importing this loads DuckDB and Arrow."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
+import pyarrow as pa
+from fastapi import HTTPException
+
+from tracer.analysis import pictures
 from tracer.analysis.details import span_details, stack_details
-from tracer.analysis.pictures import Overview, Picture, SpanDetails, StackDetails
-from tracer.analysis.reports import make_report, quick_lines
+from tracer.analysis.flame import flame
+from tracer.analysis.matches import Position, search
+from tracer.analysis.overview import overview
+from tracer.analysis.pictures import Basis, Frames
+from tracer.analysis.reports import REPORTS, make_report, quick_lines
 from tracer.analysis.results import LineReport, Report
-from tracer.analysis.timeline import Timeline
+from tracer.analysis.source_times import source_files, source_text
+from tracer.analysis.span_filter import SpanFilter
+from tracer.analysis.span_index import IndexedRecording
+from tracer.analysis.timeline import Indexes, picture
 from tracer.store.database import Database
-from tracer.store.reader import read
+from tracer.store.reader import Reader, read
+
+Result = TypeVar("Result")
+Range = tuple[int, int] | None
 
 
 class Engine:
     def __init__(self) -> None:
+        # Arrow's own allocator keeps tens of megabytes that it no longer uses.
+        pa.set_memory_pool(pa.system_memory_pool())
         # No spilling: the server beside an attach is killed, and would leave the files behind.
         self._database = Database(memory_mb=320, threads=2, may_spill=False)
-        self._timeline = Timeline()
+        self._indexes = Indexes()
 
-    def overview(self, paths: list[Path]) -> Overview:
-        return read(paths, self._database, self._timeline.overview)
+    def overview(self, paths: list[Path], patience_s: float | None) -> pictures.Overview:
+        return self._indexed(paths, lambda recordings: overview(recordings, patience_s))
 
-    def picture(self, paths: list[Path], start_ns: int, end_ns: int, buckets: int) -> Picture:
-        return read(
-            paths, self._database, lambda r: self._timeline.picture(r, start_ns, end_ns, buckets)
-        )
+    def picture(
+        self,
+        paths: list[Path],
+        view: tuple[int, int],
+        buckets: int,
+        wanted: SpanFilter,
+        frames: Frames,
+    ) -> pictures.Picture:
+        return self._indexed(paths, lambda all_: picture(all_, *view, buckets, wanted, frames))
 
-    def report(self, paths: list[Path], by: str, limit: int) -> Report:
-        return read(paths, self._database, lambda reader: make_report(reader, by, limit))
+    def search(
+        self, paths: list[Path], wanted: SpanFilter, beyond: Position, backwards: bool
+    ) -> pictures.Matches:
+        return self._indexed(paths, lambda all_: search(all_, wanted, beyond, backwards))
+
+    def flame(
+        self, paths: list[Path], range_: Range, basis: Basis, frames: Frames
+    ) -> pictures.Flame:
+        return self._indexed(paths, lambda recordings: flame(recordings, basis, frames), range_)
+
+    def report(self, paths: list[Path], range_: Range, by: str, limit: int) -> Report:
+        if by not in REPORTS:
+            raise HTTPException(422, f"`by` must be one of: {', '.join(REPORTS)}.")
+        report = self._read(paths, lambda reader: make_report(reader, by, limit), range_)
+        for row in report.rows if range_ else ():
+            if hasattr(row, "estimated_calls"):
+                row.estimated_calls = None  # it scales by the whole recording's coverage
+        return report
+
+    def report_names(self) -> list[str]:
+        return list(REPORTS)
 
     def hottest_lines(self, paths: list[Path], limit: int) -> LineReport:
-        return read(paths, self._database, lambda reader: quick_lines(reader, limit))
+        return self._read(paths, lambda reader: quick_lines(reader, limit))
 
-    def span(self, path: Path, span_id: int) -> SpanDetails | None:
-        return read([path], self._database, lambda reader: span_details(reader, span_id))
+    def source_files(self, paths: list[Path]) -> list[pictures.SourceFile]:
+        return self._read(paths, source_files)
 
-    def stack(self, path: Path, stack_id: int) -> StackDetails:
-        return read([path], self._database, lambda reader: stack_details(reader, stack_id))
+    def source(self, paths: list[Path], range_: Range, file: str) -> pictures.SourceText | None:
+        return self._read(paths, lambda reader: source_text(reader, file), range_)
+
+    def span(self, path: Path, span_id: int) -> pictures.SpanDetails | None:
+        return self._read([path], lambda reader: span_details(reader, span_id))
+
+    def stack(self, path: Path, stack_id: int) -> pictures.StackDetails:
+        return self._read([path], lambda reader: stack_details(reader, stack_id))
+
+    def _indexed(
+        self,
+        paths: list[Path],
+        query: Callable[[list[IndexedRecording]], Result],
+        range_: Range = None,
+    ) -> Result:
+        return self._read(paths, lambda reader: query(self._indexes.open(reader)), range_)
+
+    def _read(
+        self, paths: list[Path], query: Callable[[Reader], Result], range_: Range = None
+    ) -> Result:
+        def narrowed(reader: Reader) -> Result:
+            if range_:
+                reader.keep_range(*range_)
+            return query(reader)
+
+        return read(paths, self._database, narrowed)

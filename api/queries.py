@@ -21,16 +21,19 @@ class Queries:
 
     def __init__(self) -> None:
         self._workers = ThreadPoolExecutor(_WORKERS, "query")
+        # Totals over a large recording take seconds, and must not hold up its pictures.
+        self._totaller = ThreadPoolExecutor(1, "totals")
         self._waiting = 0
         self._engine: Engine | None = None
         self._loading = threading.Lock()
 
-    async def answer(self, query: "Callable[[Engine], object]") -> Response:
+    async def answer(self, query: "Callable[[Engine], object]", is_slow: bool = False) -> Response:
         if self._waiting >= _MOST_WAITING:
             raise HTTPException(429, "Too many queries are waiting.", {"Retry-After": "1"})
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(self._workers.submit(self._run, query))
+            workers = self._totaller if is_slow else self._workers
+            return await asyncio.wrap_future(workers.submit(self._run, query))
         finally:
             self._waiting -= 1
 

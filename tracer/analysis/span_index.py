@@ -1,128 +1,207 @@
-"""Spans at a chosen resolution, without reading every span for every view.
+"""A recording's spans and samples at any resolution, without reading every row for every view.
 
-A cell is one span, or several of one thread and depth that start in the same time bucket and are
-each shorter than it. Errors, which have no length, merge only with errors. Cells merge into coarser
-cells. Each segment is reduced to cells once, and is read again only for views so close that they
-overlap few segments.
+Each row group is read once and reduced to cells at three levels. The coarsest is kept for good.
+The others, and the rows themselves, are in caches of fixed size, and are read again if need be.
 """
 
-import itertools
-from dataclasses import dataclass
-from pathlib import Path
+import contextlib
+import threading
+from collections import Counter, OrderedDict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
-from tracer.analysis.pictures import DEEPEST_LANE, INFERRED, OPEN, RAISED
-from tracer.store.reader import Reader, scan
+import numpy as np
+
+from tracer.analysis.blocks import Block, Extent, Names, extents
+from tracer.analysis.cells import (
+    GAP,
+    NO_CELLS,
+    TRACK_SHIFT,
+    Array,
+    Cells,
+    coarser,
+    joined,
+    resolution_for,
+    run_starts,
+    union,
+)
+from tracer.analysis.nesting import Nesting
+from tracer.analysis.span_filter import EVERYTHING, SpanFilter
+from tracer.store.reader import Reader
 from tracer.store.segment_file import Identity, SegmentFile
 
-_BUCKETS_PER_SEGMENT = 1024
+_FINEST_BUCKETS = 1024  # in a row group
+_LEVELS = (1, 4, 32)  # times the finest resolution
+_POOLS_MB = (32, 72, 24, 8)  # for the rows, and for each level
+_ENTRY_BYTES = 2048  # what an entry of a pool takes even when it has no cells
+_MOST_AT_ONCE = 400_000  # cells that a query gathers before it merges them
 
 
-@dataclass(frozen=True)
-class _Entry:
-    key: int
-    folder: Path
-    resolution_ns: int
+@dataclass(eq=False)
+class Part:
+    """A row group. All but its extent is known only once it has been read."""
+
+    group: int
+    extent: Extent
+    coarsest: Cells | None = None
+    gaps: Cells = NO_CELLS
+    active: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # stretches, by pid
+    states_ns: Counter[tuple[int, int]] = field(default_factory=Counter)  # by track and label
+
+    @cached_property
+    def resolutions(self) -> list[int]:
+        finest_ns = resolution_for(self.extent.end_ns - self.extent.first_end_ns, _FINEST_BUCKETS)
+        return [finest_ns * factor for factor in _LEVELS]
 
 
-def resolution_for(length_ns: int, buckets: int) -> int:
-    """A power of two, so that buckets stay put while a view pans, and nest across zooms."""
-    return 1 << max(0, length_ns // buckets - 1).bit_length()
+class Located(NamedTuple):
+    segment: SegmentFile
+    part: Part
 
 
-def coarser(cells: str, resolution_ns: int) -> str:
-    return f"""
-        SELECT recording, pid, tid, depth, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
-               sum(spans)::BIGINT AS spans, sum(busy_ns)::BIGINT AS busy_ns,
-               bit_or(flags) AS flags, max(longest_ns) AS longest_ns,
-               arg_max(id, longest_ns) AS id, arg_max(kind, longest_ns) AS kind,
-               arg_max(name, longest_ns) AS name
-        FROM ({cells}) AS fine
-        GROUP BY recording, pid, tid, depth, fine.start_ns >> {resolution_ns.bit_length() - 1},
-                 fine.longest_ns >= {resolution_ns}, fine.kind = 'error'
-    """
+class _Pool:
+    """Forgets what was used longest ago."""
+
+    def __init__(self, megabytes: int) -> None:
+        self._entries: OrderedDict[tuple[Part, SpanFilter], Cells] = OrderedDict()
+        self._room = megabytes << 20
+
+    def get(self, part: Part, wanted: SpanFilter) -> Cells | None:
+        if (part, wanted) in self._entries:
+            self._entries.move_to_end((part, wanted))
+        return self._entries.get((part, wanted))
+
+    def put(self, part: Part, wanted: SpanFilter, cells: Cells) -> None:
+        if self.get(part, wanted) is None:
+            self._entries[part, wanted] = cells
+            self._room -= cells.nbytes + _ENTRY_BYTES
+        while self._room < 0:
+            self._room += self._entries.popitem(last=False)[1].nbytes + _ENTRY_BYTES
 
 
-def _one_cell_each(segments: list[SegmentFile]) -> str:
-    return f"""
-        SELECT recording, pid, tid, depth, start_ns, end_ns, 1 AS spans,
-               end_ns - start_ns AS busy_ns,
-               CASE status WHEN 'ok' THEN 0 WHEN 'raised' THEN {RAISED} WHEN 'open' THEN {OPEN}
-                           ELSE {INFERRED} END AS flags,
-               end_ns - start_ns AS longest_ns, id, kind, name
-        FROM ({scan("spans", segments)})
-        WHERE kind <> 'gap' AND depth BETWEEN 0 AND {DEEPEST_LANE}
-    """
+class CellCache:
+    """Shared by all recordings. Its lock guards their indexes too, for one row group at a time."""
 
-
-def _gaps(segments: list[SegmentFile]) -> str:
-    return f"""
-        SELECT recording, pid, start_ns, end_ns,
-               regexp_extract(attrs, '"reason": ?"([^"]*)"', 1) AS reason,
-               TRY_CAST(regexp_extract(attrs, '"lost": ?([0-9]+)', 1) AS BIGINT) AS lost
-        FROM ({scan("spans", segments)}) WHERE kind = 'gap'
-    """
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        # One for each level, or a few close views would push out all that wide ones need.
+        self.pools = [_Pool(megabytes) for megabytes in _POOLS_MB]
 
 
 class SpanIndex:
-    """Lives in one database. Use it from one thread at a time, and `update` it first."""
+    """What lasts between queries about one recording."""
 
     def __init__(self) -> None:
-        self._entries: dict[Identity, _Entry] = {}
-        self._keys = itertools.count()
+        self.names = Names()
+        self.nesting = Nesting()
+        self.parts: dict[Identity, list[Part]] = {}
 
-    def update(self, reader: Reader) -> None:
-        for table, nothing in (("cells", coarser(_one_cell_each([]), 1)), ("gaps", _gaps([]))):
-            reader.rows(
-                f"CREATE TABLE IF NOT EXISTS {table} AS SELECT 0 AS key, * FROM ({nothing})"
-            )
-        segments = {segment.identity: segment for segment in reader.segments["spans"]}
-        folders = {recording.path / "spans" for recording in reader.recordings}
-        for identity, entry in list(self._entries.items()):
-            if entry.folder in folders and identity not in segments:
-                reader.rows("DELETE FROM cells WHERE key = $key", key=entry.key)
-                reader.rows("DELETE FROM gaps WHERE key = $key", key=entry.key)
-                del self._entries[identity]
-        for identity, segment in segments.items():
-            if identity not in self._entries:
-                self._entries[identity] = self._add(reader, segment)
 
-    def cells(self, reader: Reader, start_ns: int, end_ns: int, resolution_ns: int) -> str:
-        """A SELECT of the cells in this range, none coarser than `resolution_ns`."""
-        fine_enough: list[SegmentFile] = []
-        too_coarse: list[SegmentFile] = []
-        for segment in reader.segments["spans"]:
-            if segment.footer.start_ns <= end_ns and segment.footer.end_ns >= start_ns:
-                fits = self._entries[segment.identity].resolution_ns <= resolution_ns
-                (fine_enough if fits else too_coarse).append(segment)
-        return f"""
-            SELECT * FROM ({self._stored("cells", fine_enough)}
-                           UNION ALL {_one_cell_each(too_coarse)})
-            WHERE start_ns <= {end_ns:d} AND end_ns >= {start_ns:d}
-        """
+class IndexedRecording:
+    """One recording of one reader, through its index."""
 
-    def all_cells(self, reader: Reader) -> str:
-        return self._stored("cells", reader.segments["spans"])
+    def __init__(self, reader: Reader, number: int, index: SpanIndex, cache: CellCache) -> None:
+        self.reader = reader
+        self.number = number
+        self.names = index.names
+        self.nesting = index.nesting
+        self._cache = cache
+        self._stack_ids: dict[str, Array] = {}
+        self.parts: dict[str, list[Located]] = {}
+        with cache.lock:
+            known, index.parts = index.parts, {}
+            for table in ("spans", "samples"):
+                self.parts[table] = []
+                for segment in reader.segments[table]:
+                    if segment.recording == number:
+                        parts = index.parts[segment.identity] = known.get(segment.identity) or [
+                            Part(*numbered) for numbered in enumerate(extents(segment))
+                        ]
+                        self.parts[table] += [Located(segment, part) for part in parts]
 
-    def gaps(self, reader: Reader) -> str:
-        return self._stored("gaps", reader.segments["spans"])
+    def read_parts(self, table: str) -> list[Part]:
+        return [part for _, part in self.parts[table] if part.coarsest is not None]
 
-    def _add(self, reader: Reader, segment: SegmentFile) -> _Entry:
-        length_ns = segment.footer.end_ns - segment.footer.first_end_ns
-        resolution_ns = resolution_for(length_ns, _BUCKETS_PER_SEGMENT)
-        key = next(self._keys)
-        cells = coarser(_one_cell_each([segment]), resolution_ns)
-        reader.rows(f"INSERT INTO cells SELECT {key}, * FROM ({cells})")
-        reader.rows(f"INSERT INTO gaps SELECT {key}, * FROM ({_gaps([segment])})")
-        return _Entry(key, segment.path.parent, resolution_ns)
+    def cells(
+        self,
+        table: str,
+        start_ns: int,
+        end_ns: int,
+        resolution_ns: int,
+        wanted: SpanFilter = EVERYTHING,
+        only_read: bool = False,
+    ) -> Cells:
+        merged: list[Cells] = []
+        waiting: list[Cells] = []
+        size = 0
+        for located in self.parts[table]:
+            extent = located.part.extent
+            is_in_view = extent.start_ns <= end_ns and extent.end_ns >= start_ns
+            if is_in_view and not (only_read and located.part.coarsest is None):
+                waiting.append(self._in_view(located, start_ns, end_ns, resolution_ns, wanted))
+                if (size := size + waiting[-1].size) > _MOST_AT_ONCE:
+                    merged.append(coarser(joined(waiting), resolution_ns))
+                    waiting, size = [], 0
+        return coarser(joined(merged + waiting), resolution_ns)
 
-    def _stored(self, table: str, segments: list[SegmentFile]) -> str:
-        # A recording's index depends on which recordings the reader was given.
-        keys = [self._entries[segment.identity].key for segment in segments]
-        recordings = [segment.recording for segment in segments]
-        return f"""
-            SELECT chosen.recording, {table}.* EXCLUDE (key, recording)
-            FROM {table} JOIN (
-                SELECT unnest({keys}::INTEGER[]) AS key,
-                       unnest({recordings}::INTEGER[]) AS recording
-            ) AS chosen USING (key)
-        """
+    def level(self, located: Located, level: int, wanted: SpanFilter = EVERYTHING) -> Cells:
+        """Level 0 is the rows themselves, and -1 the coarsest."""
+        segment, part = located
+        level %= len(_LEVELS) + 1
+        if wanted == EVERYTHING and level == len(_LEVELS) and part.coarsest is not None:
+            return part.coarsest
+        with self._cache.lock:
+            if (cells := self._cache.pools[level].get(part, wanted)) is not None:
+                return cells
+            is_new = wanted == EVERYTHING and part.coarsest is None
+            levels = [self._read(located, wanted)]
+            for resolution_ns in part.resolutions if level or is_new else ():
+                levels.append(coarser(levels[-1], resolution_ns))
+            for number, cells in enumerate(levels):
+                if number or not level:
+                    self._cache.pools[number].put(part, wanted, cells)
+            if is_new:
+                self._summarize(part, segment.table, levels)
+            return levels[level]
+
+    def _in_view(
+        self, located: Located, start_ns: int, end_ns: int, resolution_ns: int, wanted: SpanFilter
+    ) -> Cells:
+        level = sum(fine_ns <= resolution_ns for fine_ns in located.part.resolutions)
+        if level < len(_LEVELS):
+            # Often only a long span reaches into the view, and that is exact at every level.
+            cells = self.level(located, -1, wanted).within(start_ns, end_ns)
+            if cells.number.max(initial=1) == 1:
+                return cells
+        cells = self.level(located, level, wanted).within(start_ns, end_ns)
+        return cells if level else coarser(cells, resolution_ns)
+
+    def _read(self, located: Located, wanted: SpanFilter) -> Cells:
+        if wanted.is_by_stack and wanted.text not in self._stack_ids:
+            found = wanted.stack_ids(self.reader, self.number)
+            self._stack_ids[wanted.text] = np.array(found, np.int64)
+        with contextlib.closing(Block(located.segment, located.part.group, self.names)) as block:
+            if located.segment.table == "samples":
+                return block.samples()
+            return block.spans(wanted, self._stack_ids.get(wanted.text))
+
+    def _summarize(self, part: Part, table: str, levels: list[Cells]) -> None:
+        rows, finest = levels[:2]
+        if table == "samples":
+            keys = (rows.lane >> TRACK_SHIFT).astype(np.int64) << 32 | rows.label
+            distinct, picks = np.unique(keys, return_inverse=True)
+            for key, ns in zip(distinct.tolist(), np.bincount(picks, rows.busy), strict=True):
+                part.states_ns[divmod(key, 1 << 32)] = int(ns)
+        else:
+            part.gaps = rows.with_role(GAP)
+            spans = finest.of_threads()
+            pids = self.pids_of(spans)
+            for pid in set(pids[run_starts(pids)].tolist()):
+                own = pids == pid
+                part.active[pid] = union(spans.start[own], spans.end[own], part.resolutions[0])
+        part.coarsest = levels[-1]
+
+    def pids_of(self, cells: Cells) -> Array:
+        pids = np.array([pid for pid, _ in self.names.tracks.keys], np.int64)
+        return pids.take(cells.lane >> TRACK_SHIFT)

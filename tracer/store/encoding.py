@@ -13,7 +13,7 @@ ROW_GROUP_ROWS = 65_536
 
 # Against plain encoding, a third smaller and a quarter faster. The rest use dictionaries.
 _DELTA = {"id", "parent", "link", "start_ns", "end_ns", "self_ns", "time_ns", "frame_id"}
-_WITH_STATISTICS = {"id", "pid", "tid", "start_ns", "end_ns", "time_ns", "stack_id", "frame_id"}
+_WITH_STATISTICS = _DELTA - {"parent", "self_ns"} | {"pid", "tid", "stack_id"}
 _SMALL_DICTIONARY = 32
 
 
@@ -89,11 +89,11 @@ def _trimmed(column: "pa.DictionaryArray[Any, Any]") -> "pa.Array[Any]":
     if len(dictionary) <= _SMALL_DICTIONARY and not dictionary.null_count:
         return column
     indices = integers(column.indices, np.int32)
-    present = _validity(column.indices)
+    present = validity(column.indices)
     if column.indices.null_count:
         indices = np.where(present, indices, 0)
     if dictionary.null_count:
-        present &= _validity(dictionary)[indices]
+        present &= validity(dictionary)[indices]
     used = np.zeros(len(dictionary), bool)
     used[indices[present]] = True
     renumbered = np.maximum(np.cumsum(used, dtype=np.int32) - 1, 0)[indices]
@@ -107,12 +107,12 @@ def _trimmed(column: "pa.DictionaryArray[Any, Any]") -> "pa.Array[Any]":
     )
 
 
-def _validity(column: "pa.Array[Any]") -> np.ndarray[Any, Any]:
+def validity(column: "pa.Array[Any]") -> np.ndarray[Any, Any]:
     if not column.null_count:
         return np.ones(len(column), bool)
     bitmap: Any = column.buffers()[0]
     bits = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")
-    return bits[column.offset : column.offset + len(column)].astype(bool)
+    return bits[column.offset : column.offset + len(column)].view(bool)
 
 
 def _pick_strings(strings: "pa.Array[Any]", picks: np.ndarray[Any, Any]) -> "pa.Array[Any]":

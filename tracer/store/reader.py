@@ -46,6 +46,7 @@ class Reader:
         self.segments: dict[str, list[SegmentFile]] = {table: [] for table in _READ_ORDER}
         self._unreadable: list[Path] = []
         self._conditions: dict[str, str] = {}
+        self._views: set[str] = set()
         self._cursor = database.cursor()
         try:
             for table in _READ_ORDER:
@@ -55,7 +56,6 @@ class Reader:
         except BaseException:
             self.close()
             raise
-        self._has_views = False
 
     @property
     def warnings(self) -> list[str]:
@@ -101,7 +101,16 @@ class Reader:
         keys = ", ".join(f"{(index << 32) + pid:d}" for index, pid in kept)
         condition = f"(recording::BIGINT << 32) + pid IN ({keys})"
         self._conditions = dict.fromkeys(("spans", "samples", "threads"), condition)
-        self._has_views = False
+        self._views.clear()
+
+    def keep_range(self, start_ns: int, end_ns: int) -> None:
+        """From now on, SQL and counts know only the spans and samples wholly within it."""
+        for table, condition in (
+            ("spans", f"start_ns >= {start_ns:d} AND end_ns <= {end_ns:d}"),
+            ("samples", f"time_ns BETWEEN {start_ns:d} AND {end_ns:d}"),
+        ):
+            self._conditions[table] = f"{self._conditions.get(table, 'true')} AND {condition}"
+        self._views.clear()
 
     def count(self, table: str) -> int:
         if table in self._conditions:
@@ -110,14 +119,15 @@ class Reader:
 
     def rows(self, sql: str, **parameters: object) -> list[Any]:
         """Run `sql`. Values go in `parameters` and are named `$name`."""
-        if not self._has_views:
-            for table, segments in self.segments.items():
+        for table, segments in self.segments.items():
+            # A view opens its files, so only those that may be needed are made.
+            if table in sql and table not in self._views:
                 self._cursor.execute(
                     f"""CREATE OR REPLACE TEMP VIEW {table} AS
                         SELECT * FROM ({scan(table, segments)})
                         WHERE {self._conditions.get(table, "true")}"""
                 )
-            self._has_views = True
+                self._views.add(table)
         try:
             return self._cursor.execute(sql, parameters).fetchall()
         except RuntimeError as error:
@@ -140,7 +150,7 @@ class Reader:
         for segment in damaged:
             self.segments[segment.table].remove(segment)
             self._unreadable.append(segment.path)
-            self._has_views = False
+            self._views.clear()
             segment.close()
         return bool(damaged)
 
@@ -227,9 +237,10 @@ def read(paths: Sequence[Path], database: Database, query: Callable[[Reader], Re
                     "The query needs more memory than it may use.",
                     "Ask for a shorter range or fewer recordings.",
                 ) from error
-            except (duckdb.Error, UnicodeDecodeError) as error:
+            except (duckdb.Error, DamagedSegment, UnicodeDecodeError) as error:
                 if not reader.leave_out_damaged():
+                    reason = str(error).partition("\n")[0]
                     raise TracerError(
-                        f"The recording cannot be queried: {str(error).splitlines()[0]}",
+                        f"The recording cannot be queried: {reason}",
                         "`tracer export --format jsonl` may still get its spans out.",
                     ) from error

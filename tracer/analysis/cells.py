@@ -1,0 +1,122 @@
+"""Spans, samples and gaps as columns that can be merged to any resolution.
+
+A cell is one of them, or several of one lane that start in the same time bucket and are each
+shorter than it. It keeps the identity of the longest. Cells merge into coarser cells.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# A lane is `track << 8 | role | depth`. Errors have no length, so they merge only with errors.
+SPAN, ERROR, STREAM, GAP = 0, 64, 128, 192
+ROLE, DEPTH, TRACK_SHIFT = 192, 63, 8
+_POSITION_BITS = 26
+
+
+class Cells(NamedTuple):
+    lane: Array
+    start: Array
+    end: Array
+    number: Array  # of spans merged
+    busy: Array  # their summed time; for a gap, the events lost
+    flags: Array
+    longest: Array
+    id: Array
+    label: Array
+    stack: Array  # 0 for none, like `link`
+    link: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.lane)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self)
+
+    def pick(self, rows: Array) -> "Cells":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Cells(*(column.take(rows) for column in self))
+
+    def within(self, start_ns: int, end_ns: int) -> "Cells":
+        overlaps = (self.start <= end_ns) & (self.end >= start_ns)
+        return self if overlaps.all() else self.pick(overlaps)
+
+    def with_role(self, role: int) -> "Cells":
+        return self.pick(self.lane & ROLE == role)
+
+    def of_threads(self) -> "Cells":
+        """Each span once: without gaps, and without the copies in stream lanes."""
+        return self.pick(self.lane & ROLE <= ERROR)
+
+
+NO_CELLS = Cells(*(np.zeros(0, np.int32) for _ in Cells._fields))
+
+
+def resolution_for(length_ns: int, buckets: int) -> int:
+    """A power of two, so that buckets stay put while a view pans, and nest across zooms."""
+    return 1 << max(0, length_ns // buckets - 1).bit_length()
+
+
+def lane_order(lanes: Array) -> Array:
+    # numpy sorts 16 bits by radix, several times faster.
+    is_narrow = lanes.max(initial=0) < 1 << 16
+    return np.argsort(lanes.astype(np.uint16) if is_narrow else lanes, kind="stable")
+
+
+def joined(parts: Sequence[Cells]) -> Cells:
+    """By lane, and within a lane in the order given."""
+    parts = [part for part in parts if part.size]
+    if len(parts) < 2:
+        return parts[0] if parts else NO_CELLS
+    order = lane_order(np.concatenate([part.lane for part in parts]))
+    return Cells(*(np.concatenate(columns).take(order) for columns in zip(*parts, strict=True)))
+
+
+def run_starts(*keys: Array) -> Array:
+    """True for the first row, and wherever a key differs from the row before."""
+    is_new = np.zeros(len(keys[0]), bool)
+    is_new[:1] = True
+    for key in keys:
+        is_new[1:] |= key[1:] != key[:-1]
+    return is_new
+
+
+def coarser(cells: Cells, resolution_ns: int) -> Cells:
+    """Only neighbours merge. A lane's spans are written in order, so that is nearly all."""
+    is_long = cells.longest >= resolution_ns
+    is_new = run_starts(cells.lane, cells.start >> (resolution_ns.bit_length() - 1)) | is_long
+    is_new[1:] |= is_long[:-1]
+    firsts = np.flatnonzero(is_new)
+    if len(firsts) == cells.size:
+        return cells
+    ranked = np.minimum(cells.longest, 1 << (62 - _POSITION_BITS)) << _POSITION_BITS
+    ranked |= np.arange(cells.size)
+    longest = np.maximum.reduceat(ranked, firsts) & ((1 << _POSITION_BITS) - 1)
+    return Cells(
+        cells.lane[firsts],
+        np.minimum.reduceat(cells.start, firsts),
+        np.maximum.reduceat(cells.end, firsts),
+        np.add.reduceat(cells.number, firsts, dtype=np.int32),
+        np.add.reduceat(cells.busy, firsts),
+        np.bitwise_or.reduceat(cells.flags, firsts),
+        cells.longest[longest],
+        cells.id[longest],
+        cells.label[longest],
+        cells.stack[longest],
+        cells.link[longest],
+    )
+
+
+def union(starts: Array, ends: Array, slack_ns: int = 0) -> tuple[Array, Array]:
+    """The stretches that these cover, in order, joined across holes of up to `slack_ns`."""
+    order = np.argsort(starts, kind="stable")
+    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    is_new = np.ones(len(starts), bool)
+    is_new[1:] = starts[1:] - ends[:-1] > slack_ns
+    return starts[is_new], ends[np.roll(is_new, -1)]
