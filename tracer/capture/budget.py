@@ -31,8 +31,8 @@ class Meter:
 
     def __init__(self, allowance: Any) -> None:
         self._allowance = allowance
-        self._read_ns = 0
-        self._armed_epoch = 0
+        self._read_ns: int = allowance.spent_ns
+        self._armed_epoch: int = allowance.epoch
         self.expected_armed = False
 
     @property

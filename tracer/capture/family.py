@@ -25,6 +25,13 @@ def release(maps: Maps, kernel_pid: int) -> None:
             os.close(pidfd)
 
 
+def disown(maps: Maps, kernel_pid: int, slot: int) -> None:
+    """Forget a process that lives on, unless it has moved to another slot since."""
+    member = syscalls.lookup(maps.fd("family"), kernel_pid, struct.member)
+    if member is not None and member.slot == slot:
+        syscalls.delete(maps.fd("family"), kernel_pid)
+
+
 def release_all(maps: Maps) -> None:
     for kernel_pid, _ in syscalls.items(maps.fd("family"), struct.member):
         release(maps, kernel_pid)

@@ -58,7 +58,7 @@ class Governor:
         self._around = around
         self._meters = [Meter(allowance) for allowance in process.tiers]
         self._accounted_ns = around.clock()
-        self._sampling = (0, 0, 0, 0)
+        self._sampling = self._sampling_totals()
         self._change_cost = 0
 
     def apply(self, idle: bool) -> None:
@@ -75,6 +75,14 @@ class Governor:
     def stop(self) -> None:
         self.account()
         self._disarm(CALLS, "ended")
+
+    def hand_over(self) -> None:
+        """Leave the process to a governor with another budget, which starts with nothing in."""
+        self.account()
+        for tier in range(const.TIERS):
+            self._take_out(tier, "attaching")
+        self._process.is_complete = False
+        self.account()
 
     def check_code_guard(self) -> None:
         """While this tier is armed, the kernel trusts that it sees code objects die."""
@@ -94,9 +102,12 @@ class Governor:
             self._process.traced_cost_ns += running_cost if is_open else by_tier[CALLS]
         return total, by_tier
 
+    def _sampling_totals(self) -> tuple[int, int, int, int]:
+        process = self._process
+        return process.samples, process.sampling_ns, process.ticks, process.ticking_ns
+
     def _sampling_cost(self, elapsed_ns: int) -> int:
-        process, interrupt_ns = self._process, self._costs.interrupt_ns
-        totals = (process.samples, process.sampling_ns, process.ticks, process.ticking_ns)
+        totals, interrupt_ns = self._sampling_totals(), self._costs.interrupt_ns
         samples, sampling_ns, ticks, ticking_ns = (
             now - before for now, before in zip(totals, self._sampling, strict=True)
         )
@@ -111,6 +122,12 @@ class Governor:
         if tier != const.TIER_CODE or self._probes.units(tier):
             self._arm(tier, allowance)
         self.check_code_guard()
+
+    def _take_out(self, tier: int, reason: str) -> int:
+        self._disarm(tier, reason)
+        cost = self._probes.take_out(tier)
+        self._change_cost += cost
+        return cost
 
     def _renew_tallies(self, allowance: float) -> None:
         """Count all the functions that are to be counted, but for those found too hot."""
@@ -216,12 +233,6 @@ class BudgetGovernor(Governor):
         self._around.switched(CALLS, self._around.clock(), "watchdog")
         for tier in (SCOUTS, TALLIES, *self._sides):
             self._take_out(tier, "watchdog")
-
-    def _take_out(self, tier: int, reason: str) -> int:
-        self._disarm(tier, reason)
-        cost = self._probes.take_out(tier)
-        self._change_cost += cost
-        return cost
 
     def _govern_side(self, tier: int, bucket: Bucket) -> None:
         meter = self._meters[tier]

@@ -1,4 +1,4 @@
-"""The tracer's handle on the kernel side of a session: the maps, the rings and the warden."""
+"""The tracer's handle on the kernel side: the maps, the rings and the warden."""
 
 import contextlib
 import ctypes
@@ -33,10 +33,10 @@ class Batch:
 
 
 class Kernel:
-    def __init__(self, budget: float | None) -> None:
+    def __init__(self, budget: float | None, span_ring_size: int | None = None) -> None:
         """Returns while the warden still loads the programs; `Started` says when it is done."""
         # At full rate, 32 MB last a second and a half. Under a budget, little ever comes at once.
-        span_ring_size = 1 << (23 if budget is not None and budget <= 0.05 else 25)
+        span_ring_size = span_ring_size or 1 << (23 if budget and budget <= 0.05 else 25)
         try:
             self.maps = Maps.create(span_ring_size)
         except OSError as error:
@@ -58,7 +58,7 @@ class Kernel:
                 start_new_session=True,  # out of reach of Ctrl-Z
             )
         self._channel = messages.Channel(ours)
-        self.send(messages.Start(budget), self.maps.fds)
+        self.send(messages.Start(), self.maps.fds)
 
     def send(self, message: object, fds: Sequence[int] = ()) -> None:
         # If the warden has gone, `replies` says why.
@@ -183,6 +183,17 @@ class Kernel:
 
     def release(self, kernel_pid: int) -> None:
         family.release(self.maps, kernel_pid)
+
+    def disown(self, kernel_pid: int) -> None:
+        """Forget a member that has no slot, so that its children do not become members."""
+        self.release(kernel_pid)
+        family.disown(self.maps, kernel_pid, const.NO_SLOT)
+
+    def forget_parked(self) -> None:
+        """These stacks would be taken for true by the next tracing of their threads, which cannot
+        know them. A thread that sleeps unnoted is read from user space, so all may go."""
+        for kernel_tid, _ in syscalls.items(self.maps.fd("parked"), struct.parked):
+            syscalls.delete(self.maps.fd("parked"), kernel_tid)
 
     def is_member(self, kernel_pid: int) -> bool:
         return syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member) is not None

@@ -30,8 +30,6 @@ class Unit(NamedTuple):
 class Start:
     """Comes with the maps."""
 
-    budget: float | None  # as a ratio
-
 
 @dataclass(frozen=True)
 class Started:
@@ -47,6 +45,22 @@ class Watch:
     pid: int
     follow: bool
     overlooks: int  # see `enum overlooks`
+    budget: float | None = None  # as a ratio
+    samples_at_once: bool = True  # or else from the first `Apply`
+    # If its entries in /proc no longer have this user and group, it has gained privilege since it
+    # was admitted, and the answer is `Refused`.
+    owner: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Refused:
+    slot: int
+
+
+@dataclass(frozen=True)
+class SetBudget:
+    slot: int
+    budget: float | None
 
 
 @dataclass(frozen=True)
@@ -90,6 +104,7 @@ class Sweep:
 @dataclass(frozen=True)
 class Unwatch:
     slot: int
+    disown: bool = False  # it lives on, and neither it nor its new children concern us
 
 
 @dataclass(frozen=True)
@@ -117,11 +132,22 @@ class Switched:
 
 @dataclass(frozen=True)
 class Note:
+    slot: int
     text: str
 
 
 @dataclass(frozen=True)
+class Fault:
+    """One process has lost its probes."""
+
+    slot: int
+    error: TracerError
+
+
+@dataclass(frozen=True)
 class Failed:
+    """The warden gives up."""
+
     error: TracerError
 
 

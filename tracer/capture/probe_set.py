@@ -50,14 +50,13 @@ class ProbeSet:
         programs: UprobePrograms,
         pid: int,
         pidfd: int,
-        sampler: Sampler | None,
         on_failure: Callable[[str, OSError], None],
     ) -> None:
         self._route = route
         self._programs = programs
         self._pid = pid
         self._pidfd = pidfd
-        self._sampler = sampler
+        self.sampler: Sampler | None = None
         self._on_failure = on_failure
         self._libraries: dict[int, _Library] = {}
 
@@ -74,8 +73,8 @@ class ProbeSet:
 
     def put_in(self, tier: int, wanted: Callable[[Unit], bool] = lambda _: True) -> int:
         began = time.thread_time_ns()
-        if tier == const.TIER_PARKING and self._sampler:
-            self._sampler.watch_switches(True)
+        if tier == const.TIER_PARKING and self.sampler:
+            self.sampler.watch_switches(True)
         for library in list(self._libraries.values()):
             units = [u for u in library.description.units if u.tier == tier and wanted(u)]
             # Exits go first, so that no call is seen to begin whose end would be missed.
@@ -106,8 +105,8 @@ class ProbeSet:
         return _felt(time.thread_time_ns() - began + close_all(old))
 
     def take_out(self, tier: int) -> int:
-        if tier == const.TIER_PARKING and self._sampler:
-            self._sampler.watch_switches(False)
+        if tier == const.TIER_PARKING and self.sampler:
+            self.sampler.watch_switches(False)
         return _felt(close_all(self._unlink(tier)))
 
     def _unlink(self, tier: int) -> list[Link]:
@@ -134,7 +133,7 @@ class ProbeSet:
         """Everything, for the caller to close."""
         libraries, self._libraries = self._libraries, {}
         links = [link for library in libraries.values() for link in _everything_of(library)]
-        return [*links, *self._sampler.links()] if self._sampler else links
+        return [*links, *self.sampler.links()] if self.sampler else links
 
     def _attach(
         self, library: _Library, tier: int, program: int, spots: Iterable[Spot], mark: int = 0

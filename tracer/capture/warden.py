@@ -35,7 +35,7 @@ _TRACEPOINTS = {
 
 
 class Warden:
-    def __init__(self, channel: messages.Channel, maps: Maps, budget: float | None) -> None:
+    def __init__(self, channel: messages.Channel, maps: Maps) -> None:
         programs = Programs(maps.fds)
         route = choose_route(programs)
         costs = calibrate(route)
@@ -51,7 +51,7 @@ class Warden:
         sampling = SamplingPrograms(
             *(programs.load(n, syscalls.PERF_PROGRAM) for n in ("on_clock", "on_switch", "on_tick"))
         )
-        self._equipment = Equipment(channel, maps, route, uprobes, sampling, costs, budget)
+        self._equipment = Equipment(channel, maps, route, uprobes, sampling, costs)
         self._adopt = programs.load("adopt", syscalls.RAW_TRACEPOINT_PROGRAM)
         self._tracepoints = [
             syscalls.link_tracepoint(programs.load(name, syscalls.RAW_TRACEPOINT_PROGRAM), point)
@@ -89,28 +89,50 @@ class Warden:
     def _obey(self, message: object, fds: list[int]) -> None:
         match message:
             case messages.Watch(slot=slot):
-                with contextlib.suppress(ProcessLookupError):
-                    self._enrol(message, fds[0])
-                self._keepers[slot] = Keeper(self._equipment, message, fds[0])
+                kernel_pid = self._admit(message, fds[0])
+                self._keepers[slot] = Keeper(self._equipment, message, fds[0], kernel_pid)
                 self._keepers[slot].start()
             case messages.ParentNext(enabled=enabled):
-                kernel_pid = self._enrol(messages.Watch(const.NO_SLOT, os.getppid(), True, 0))
+                parent = self._enrol(messages.Watch(const.NO_SLOT, os.getppid(), True, 0))
                 if enabled:
-                    self._maps.control.holding = kernel_pid
+                    self._maps.control.holding = parent
                 else:
-                    syscalls.delete(self._maps.fd("family"), kernel_pid)
+                    syscalls.delete(self._maps.fd("family"), parent)
                 self._equipment.tell(message)
             case messages.Unwatch(slot=slot):
-                self._dismissed = [keeper for keeper in self._dismissed if keeper.is_alive()]
-                self._dismissed.append(self._keepers.pop(slot))
-                self._dismissed[-1].order(message, fds)
+                keeper = self._keepers.pop(slot)
+                if message.disown and keeper.kernel_pid is not None:
+                    family.disown(self._maps, keeper.kernel_pid, slot)
+                keeper.order(message, fds)
+                self._dismissed = [*filter(Keeper.is_alive, self._dismissed), keeper]
             case (
                 messages.AddLibrary(slot=slot)
                 | messages.RemoveLibrary(slot=slot)
                 | messages.Apply(slot=slot)
+                | messages.SetBudget(slot=slot)
                 | messages.Sweep(slot=slot)
             ):
                 self._keepers[slot].order(message, fds)
+
+    def _admit(self, watch: messages.Watch, pidfd: int) -> int | None:
+        """Once a process is enrolled, the kernel ends its tracing at any exec. So a check that
+        comes after that leaves no moment in which a setuid program could be recorded."""
+        kernel_pid = None
+        try:
+            kernel_pid = self._enrol(watch, pidfd)
+            status = os.stat(f"/proc/{watch.pid}/status")
+        except (ProcessLookupError, FileNotFoundError):
+            return kernel_pid
+        except OSError as error:
+            cause = f"The kernel refused to watch process {watch.pid}: {error.strerror}."
+            fault = TracerError(cause, f"Run `tracer doctor --pid {watch.pid}` to see why.")
+            self._equipment.tell(messages.Fault(watch.slot, fault))
+            return kernel_pid
+        if watch.owner in (None, (status.st_uid, status.st_gid)):
+            return kernel_pid
+        family.disown(self._maps, kernel_pid, watch.slot)
+        self._equipment.tell(messages.Refused(watch.slot))
+        return None
 
     def _enrol(self, watch: messages.Watch, pidfd: int | None = None) -> int:
         event = syscalls.open_perf_event(
@@ -148,9 +170,9 @@ def main() -> None:
     _prepare()
     channel = messages.Channel(socket.socket(fileno=int(sys.argv[1])))
     with contextlib.suppress(EOFError, BrokenPipeError):
-        start, map_fds = channel.receive()
+        _, map_fds = channel.receive()
         try:
-            warden = Warden(channel, Maps(map_fds), start.budget)
+            warden = Warden(channel, Maps(map_fds))
             try:
                 warden.serve()
             finally:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracer.capture.kernel import Kernel
+from tracer.session.opening import open_session
 from tracer.session.session import Session
 from tracer.session.settings import Settings
 from tracer.spec import Options
@@ -29,9 +30,9 @@ def open_sitting(
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:
         output = Path(folder, "recording")
         settings = Settings(options, output, None, budget_percent, children, _MOST_DISK_BYTES)
-        kernel, stacks = Kernel(settings.budget), StackTable()
+        stacks = StackTable()
         # Busy throughout: naming a stack can outlast the patience of the warden, which would
         # then resume a process that waits for us.
-        with contextlib.closing(Session(kernel, settings, say)) as session, kernel.busy():
+        with open_session(settings, say) as session, session.kernel.busy():
             session.listeners.append(lambda table, batch: stacks.add(table, 0, batch))
-            yield Sitting(session, kernel, stacks)
+            yield Sitting(session, session.kernel, stacks)

@@ -1,7 +1,10 @@
-"""The plans of the files that a session has met. Each is made and installed once."""
+"""The plans of files. Each is made and installed once, however many sessions meet the file."""
 
+import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
+from tracer.capture.maps import MAX_SITES
 from tracer.capture.sites import InstalledFile, SiteTable
 from tracer.cpython.interpreter import Interpreter
 from tracer.errors import TracerError
@@ -10,39 +13,105 @@ from tracer.probes.native import names_file
 from tracer.spec import Context, Options
 from tracer.target.libraries import Library
 
+_KEPT_UNUSED_S = 600  # a job that is restarted finds its plans ready
+_MOST_NOTES = 50
+
+# The name is in it because plans depend on it, and a target may map a file under any name.
+_Key = tuple[str, str, bool, Options]
+
+
+@dataclass
+class _Entry:
+    installed: InstalledFile | None = None
+    notes: list[str] = field(default_factory=list)
+    refusals: list[TracerError] = field(default_factory=list)
+    users: set["Catalog"] = field(default_factory=set)
+    left_s: float = 0.0
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < _MOST_NOTES:
+            self.notes.append(text)
+        for user in self.users:
+            user.note(text)
+
+
+class Plans:
+    def __init__(self, sites: SiteTable, is_shared: bool) -> None:
+        self.most_sites_each = MAX_SITES // 4 if is_shared else None
+        self._sites = sites
+        self._entries: dict[_Key, _Entry] = {}
+
+    def entry(
+        self, key: _Key, library: Library, python: Interpreter | None, room: int | None
+    ) -> _Entry:
+        if key in self._entries:
+            return self._entries[key]
+        entry = _Entry()
+        context = Context(
+            library.name,
+            library.elf,
+            key[-1],
+            entry.note,
+            python.version if python else None,
+            python.code_dealloc if python else None,
+        )
+        plan = plan_file(context, entry.refusals.append)
+        try:
+            if room is not None and len(plan.sites) > room:
+                raise TracerError(
+                    f"{library.name} is not traced: one target of a daemon may have "
+                    f"{self.most_sites_each:,} probe sites.",
+                    "Narrow the --probe globs.",
+                )
+            if plan.probes or plan.scope:
+                try:
+                    entry.installed = self._sites.install(plan, library.elf)
+                except TracerError:
+                    self.drop_unused(for_s=0)
+                    entry.installed = self._sites.install(plan, library.elf)
+        except TracerError as error:
+            entry.refusals.append(error)
+            return entry  # there may be room for the next session that asks
+        self._entries[key] = entry
+        return entry
+
+    def drop_unused(self, for_s: float = _KEPT_UNUSED_S) -> None:
+        for key, entry in list(self._entries.items()):
+            if not entry.users and time.monotonic() - entry.left_s >= for_s:
+                del self._entries[key]
+                if entry.installed:
+                    self._sites.uninstall(entry.installed)
+
 
 class Catalog:
-    def __init__(self, sites: SiteTable, options: Options, note: Callable[[str], None]) -> None:
-        self._sites = sites
+    """One session's use of the plans."""
+
+    def __init__(self, plans: Plans, options: Options, note: Callable[[str], None]) -> None:
+        self.note = note
+        self._plans = plans
         self._options = options
-        self._note = note
-        self._files: dict[tuple[str, bool], InstalledFile | None] = {}
+        self._entries: dict[_Key, _Entry] = {}
+        self._room = plans.most_sites_each
         self.unmatched = set(options.user_probes)  # those whose library has not been seen
         self.strict = True  # before tracing begins, a --probe that cannot be had is an error
 
     def probes_of(self, library: Library, interpreter: Interpreter | None) -> InstalledFile | None:
         python = interpreter if interpreter and interpreter.library is library else None
-        key = (library.elf.identity, python is not None)
-        if key not in self._files:
+        key = (library.elf.identity, library.name, python is not None, self._options)
+        if key not in self._entries:
             self.unmatched = {p for p in self.unmatched if not names_file(p, library.name)}
-            context = Context(
-                library.name,
-                library.elf,
-                self._options,
-                self._note,
-                python.version if python else None,
-                python.code_dealloc if python else None,
-            )
-            self._files[key] = None
-            plan = plan_file(context, self._refuse)
-            try:
-                if plan.probes or plan.scope:
-                    self._files[key] = self._sites.install(plan, library.elf)
-            except TracerError as error:
-                self._refuse(error)
-        return self._files[key]
+            entry = self._entries[key] = self._plans.entry(key, library, python, self._room)
+            entry.users.add(self)
+            if entry.installed and self._room is not None:
+                self._room = max(self._room - len(entry.installed.code), 0)
+            if self.strict and entry.refusals:
+                raise TracerError(entry.refusals[0].cause, entry.refusals[0].next_step)
+            for text in (*entry.notes, *map(str, entry.refusals)):
+                self.note(text)
+        return self._entries[key].installed
 
-    def _refuse(self, error: TracerError) -> None:
-        if self.strict:
-            raise error
-        self._note(str(error))
+    def close(self) -> None:
+        for entry in self._entries.values():
+            entry.users.discard(self)
+            entry.left_s = time.monotonic()
+        self._entries = {}

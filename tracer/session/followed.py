@@ -3,10 +3,11 @@
 import ctypes
 import os
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from tracer.capture import messages
+from tracer.capture import abi, messages
 from tracer.capture.abi import const, struct
 from tracer.capture.kernel import Kernel
 from tracer.correlate.coverage import Coverage
@@ -61,6 +62,10 @@ class Followed:
     def matters(self) -> bool:
         """False for the shells and tools that a job starts along the way."""
         return bool(self.functions or self.info.python or self.shared.samples)
+
+    @property
+    def shortfalls(self) -> Counter[str]:
+        return counted(getattr(self.shared, "counters", ()))
 
     def scan(self, *, thoroughly: bool = False) -> bool:
         """Hand the warden the probes of new libraries. After True, call `apply`."""
@@ -164,6 +169,10 @@ class Followed:
         if installed.scope:
             self.view.watch_scope(installed.scope)
         return True
+
+
+def counted(counters: Iterable[int]) -> Counter[str]:
+    return +Counter(dict(zip(abi.names("COUNTER_"), counters, strict=False)))
 
 
 def _describe_python(shared: Any, python: Interpreter) -> None:

@@ -1,4 +1,4 @@
-"""The main loop: it moves records from the kernel to the recording, and keeps both informed."""
+"""The tracing of some processes and their children, into one recording."""
 
 import os
 import socket
@@ -6,41 +6,39 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tracer import __version__
-from tracer.capture import abi, messages
-from tracer.capture.abi import const, struct
-from tracer.capture.kernel import Kernel
-from tracer.capture.sites import SiteTable
+from tracer.capture import messages
 from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
-from tracer.heap import release_heap
 from tracer.session import caller
 from tracer.session.catalog import Catalog
 from tracer.session.clock import clock_error_ns
-from tracer.session.followed import Followed
+from tracer.session.followed import Followed, counted
+from tracer.session.gate import Gate
+from tracer.session.hub import Hub
 from tracer.session.inquiries import Count, Stop, counts_of
 from tracer.session.rates import RateMeter, Rates
 from tracer.session.roster import Roster
-from tracer.session.settings import Settings
+from tracer.session.settings import Settings, as_ratio
 from tracer.session.threads import ThreadWatch
 from tracer.session.view import LiveView
+from tracer.store.folder import Readers
 from tracer.store.manifest import Manifest
 from tracer.store.writer import RecordingWriter
 from tracer.target.process import Process
 
 _SECOND = 10**9
-_FLUSH_NS = 1_600_000_000  # with the longest wait below, segments close within 2 s
-_BUSY_WAIT_NS, _CALM_WAIT_NS = 80_000_000, 320_000_000
+_FLUSH_NS = 1_600_000_000  # with the hub's longest wait, segments close within 2 s
 _MOST_NOTES = 50
 _MOST_LISTED = 1000
 
-Reply = TypeVar("Reply")
-
 
 class Session:
-    def __init__(self, kernel: Kernel, settings: Settings, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, hub: Hub, settings: Settings, say: Callable[[str], None], gate: Gate | None = None
+    ) -> None:
         offset_ns = time.time_ns() - (now := time.monotonic_ns())
         self.manifest = Manifest(
             host=socket.gethostname(),
@@ -51,34 +49,48 @@ class Session:
             budget_percent=settings.budget_percent,
             clock_error_ns=clock_error_ns(),
         )
-        self._kernel = kernel
+        self.kernel = hub.kernel
+        self._hub = hub
         self._settings = settings
         self._say = say
-        self._sites = sites = SiteTable(kernel.maps)
-        self._catalog = Catalog(sites, settings.options, self.note)
+        self._catalog = Catalog(hub.plans, settings.options, self.note)
+        children = settings.follow_children
         self.roster = Roster(
-            kernel, self._catalog, self.manifest, settings.follow_children, self.note, self._wind_up
+            hub, self._catalog, gate or Gate(), self.manifest, children, self._wind_up
         )
-        self._correlator = Correlator(self.manifest, sites.probes, self._view, self._append)
-        self._threads = ThreadWatch()
+        self.correlator = Correlator(self.manifest, hub.sites.probes, self._view, self._append)
+        self._threads = ThreadWatch(hub.delays)
         self._meter = RateMeter(now)
-        self._writer: RecordingWriter | None = None
+        self.writer: RecordingWriter | None = None
         self._listed: set[int] = set()  # the ids of the entries in `manifest.processes`
-        self._drain_due_ns = self._flush_due_ns = now
+        self._flush_due_ns = now
         self._saw_python = False
         self.rates = Rates()
+        self.failure: Exception | None = None  # whoever opened the session then closes it
         # Each gets every batch of rows as it is made; frames and stacks come before their use.
         self.listeners: list[Callable[[str, Any], None]] = []
         self.stops: list[Stop] = []  # whoever asked for stops takes them from here
         self.counts: list[Count] = []  # of the processes that have been wound up
+        hub.sessions.append(self)
 
     @property
     def path(self) -> Path | None:
-        return self._writer.path if self._writer else None
+        return self.writer.path if self.writer else None
 
     @property
     def is_applied(self) -> bool:
         return not any(followed.unapplied for followed in self.roster)
+
+    @property
+    def description(self) -> str:
+        """What is traced, and how. There must be a process."""
+        first, *others = self.roster
+        info, budget = first.info, self.manifest.budget_percent
+        what = ", ".join(filter(None, [info.name, info.python and f"Python {info.python}"]))
+        line = f"{info.pid} ({what})" + f" and {len(others)} more" * bool(others)
+        if functions := max(followed.functions for followed in self.roster):
+            line += f": {functions:,} function" + "s" * (functions > 1)
+        return line + (", every call" if budget is None else f", budget {budget:g}%")
 
     def note(self, text: str) -> None:
         if text not in self.manifest.notes and len(self.manifest.notes) < _MOST_NOTES:
@@ -86,10 +98,9 @@ class Session:
             self._say(f"note: {text}")
 
     def attach(self, processes: Sequence[Process]) -> None:
-        self._kernel.maps.control.stopped = 1  # no samples until there is a recording
         for process in processes:
             self.roster.add_with_children(process)
-        self._await(messages.Started)
+        self._hub.await_warden()
         now = self._begin()
         for probe in self._catalog.unmatched:
             self._say(f"No library named {probe.library} is mapped yet; watching for it.")
@@ -101,95 +112,100 @@ class Session:
 
     def launch(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
         """The kernel stops it as its exec completes, and reports that like any other."""
-        self._await(messages.Started)
+        self._hub.await_warden()
         caller.require_runnable(command[0])
         self._begin()
-        self._kernel.send(messages.ParentNext(True))
-        self._await(messages.ParentNext)
+        self.kernel.send(messages.ParentNext(True))
+        self._hub.await_reply(messages.ParentNext)
         child = caller.start_as_caller(command)
-        self._kernel.send(messages.ParentNext(False))
-        self._await(messages.ParentNext)
+        self.kernel.send(messages.ParentNext(False))
+        self._hub.await_reply(messages.ParentNext)
         return child
 
     def turn(self, wake_fd: int, until_ns: int | None = None) -> None:
-        """Wait for something to do, or for `wake_fd`, and do it."""
+        """For a session that has its hub to itself: wait for something to do, and do it."""
+        self._hub.turn([wake_fd], until_ns)
+        if self.failure:
+            raise self.failure
+
+    def set_budget(self, percent: float | None) -> None:
+        if percent == (before := self.manifest.budget_percent):
+            return
+        self.manifest.budget_percent = percent
+        old, new = ("off" if each is None else f"{each:g}%" for each in (before, percent))
+        elapsed_s = (time.time_ns() - self.manifest.started_ns) / _SECOND
+        self.note(f"After {elapsed_s:,.0f} s the budget was changed from {old} to {new}.")
+        for followed in self.roster:
+            self.kernel.send(messages.SetBudget(followed.slot, as_ratio(percent)))
+
+    def take_stop(self, event: Any) -> None:
+        if followed := self.roster.by_pid.get(event.event.pid):
+            probe = self._hub.sites.probes[event.function]
+            stack_id = self.correlator.stack_id(event.stack)
+            self.stops.append(Stop(self.kernel, followed, event, probe, stack_id))
+
+    def flush_if_due(self, now: int) -> None:
+        if now >= self._flush_due_ns:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.writer is None:
+            return
         now = time.monotonic_ns()
-        due = (self._drain_due_ns, self.roster.next_due_ns(), until_ns)
-        by_pidfd = {followed.process.pidfd: followed for followed in self.roster}
-        timeout_ns = min(time_ns for time_ns in due if time_ns is not None) - now
-        ready = self._kernel.wait(timeout_ns / _SECOND, [wake_fd, *by_pidfd])
-        self._kernel.heartbeat()
-        for reply in self._kernel.replies():
-            self.roster.handle_reply(reply)
-        now = time.monotonic_ns()
-        for pidfd in ready & by_pidfd.keys():
-            self.roster.retire(by_pidfd[pidfd], now)
-        events = self._kernel.events()
-        stops = [event for event in events if isinstance(event, struct.stop_event)]
-        events = [event for event in events if not isinstance(event, struct.stop_event)]
-        if stops or any(event.type == const.EVENT_SCOPE for event in events):
-            self._drain()
-        self.roster.handle_events(events)
-        self._kernel.release_unannounced()
-        for stop in stops:
-            if followed := self.roster.by_pid.get(stop.event.pid):
-                probe, stack_id = (
-                    self._sites.probes[stop.function],
-                    self._correlator.stack_id(stop.stack),
-                )
-                self.stops.append(Stop(self._kernel, followed, stop, probe, stack_id))
-        if now >= self._drain_due_ns:
-            for followed in self.roster:
-                if followed.scan():
-                    followed.apply(idle=False)
-            is_busy = self._drain() or self._settings.budget is None
-            self._drain_due_ns = now + (_BUSY_WAIT_NS if is_busy else _CALM_WAIT_NS)
-        if now >= self._flush_due_ns and self._writer:
-            self._flush(self._writer)
+        self._flush_due_ns = now + _FLUSH_NS
+        for followed in self.roster:
+            self._bring_up_to_date(followed, now)
+        if now >= self._threads.due_ns:
+            self._poll_threads(now)
+        self._update_counters()
+        listed = [followed.info for followed in self.roster if id(followed.info) in self._listed]
+        self.rates = self._meter.measure(now, self.correlator.totals.count, listed)
+        self.manifest.recent_overhead_ratio = self.rates.overhead_ratio
+        self.manifest.recent_traced_ratio = self.rates.traced_ratio
+        self.writer.flush()
 
     def close(self) -> None:
-        """Take the probes out, then save all that they recorded."""
-        end_ns = time.monotonic_ns()
-        self._kernel.stop()
-        try:
-            if self._writer:
-                try:
-                    self._finish(end_ns)
-                finally:
-                    self._writer.close()
-        finally:
-            self._threads.close()
-            self._kernel.close()
+        """Have the probes taken out, and save all that they recorded."""
+        end_ns, known_failure = time.monotonic_ns(), self.failure
+        with self._hub.blaming(self):
+            self._end_tracing(end_ns)
+        for followed in self.roster:
+            with self._hub.blaming(self):
+                self.roster.retire(followed, end_ns, disown=self._hub.is_shared)
+        self._hub.sessions.remove(self)
+        self._catalog.close()
+        if self.writer:
+            self._note_if_no_python()
+            for probe in self._catalog.unmatched:
+                self.note(
+                    f"--probe {probe.library}:{probe.glob} matched no library that was mapped."
+                )
+            self._update_counters()
+            self.manifest.ended_ns = end_ns + self.manifest.clock_offset_ns
+            self.writer.close()
+        if self.failure and not known_failure:
+            raise self.failure
 
-    def _finish(self, end_ns: int) -> None:
+    def _end_tracing(self, end_ns: int) -> None:
+        if not self._hub.is_shared:
+            self.kernel.stop()
+        elif self.roster.by_pid:
+            self.kernel.forget_parked()
         if self._threads.due_ns:
             self._poll_threads(end_ns)
-        for reply in self._kernel.last_replies():
-            self.roster.handle_reply(reply)
-        for followed in self.roster:
-            self.roster.retire(followed, end_ns)
-        self._note_if_no_python()
-        for probe in self._catalog.unmatched:
-            self.note(f"--probe {probe.library}:{probe.glob} matched no library that was mapped.")
-        self._update_counters()
-        self.manifest.ended_ns = end_ns + self.manifest.clock_offset_ns
-
-    def _await(self, kind: type[Reply]) -> Reply:
-        while True:
-            self._kernel.wait(1, replies_only=True)
-            self._kernel.heartbeat()
-            for reply in self._kernel.replies():
-                if isinstance(reply, kind):
-                    return reply
-                self.roster.handle_reply(reply)
+        for reply in self.kernel.last_replies():
+            self._hub.pass_on(reply)
 
     def _begin(self) -> int:
         settings, now = self._settings, time.monotonic_ns()
         self.manifest.started_ns = now + self.manifest.clock_offset_ns
-        self._kernel.maps.control.stopped = 0
         self._catalog.strict = False
-        self._writer = RecordingWriter(
-            settings.output, self.manifest, caller.caller_ids(), settings.max_disk_bytes
+        group = settings.reading_group
+        self.writer = RecordingWriter(
+            settings.output,
+            self.manifest,
+            caller.caller_ids() if group is None else Readers(group),
+            settings.max_disk_bytes,
         )
         self._flush_due_ns = now + _SECOND
         return now
@@ -203,37 +219,10 @@ class Session:
         return followed.view if followed else None
 
     def _append(self, table: str, batch: Any) -> None:
-        if self._writer:
-            self._writer.append(table, batch)
+        if self.writer:
+            self.writer.append(table, batch)
         for listener in self.listeners:
             listener(table, batch)
-
-    def _drain(self) -> bool:
-        """Whether so much came that the next drain should be soon."""
-        volume = 0
-        for batch in self._kernel.batches():
-            self._correlator.take(batch.definitions, batch.spans, batch.samples)
-            self._kernel.heartbeat()
-            volume += len(batch.spans) + len(batch.samples) + sum(map(len, batch.definitions))
-        if self._correlator.forget_if_full():
-            self._kernel.maps.control.generation += 1
-        return volume > 1 << 19
-
-    def _flush(self, writer: RecordingWriter) -> None:
-        now = time.monotonic_ns()
-        self._flush_due_ns = now + _FLUSH_NS
-        for followed in self.roster:
-            self._bring_up_to_date(followed, now)
-        if now >= self._threads.due_ns:
-            self._poll_threads(now)
-        self._update_counters()
-        listed = [followed.info for followed in self.roster if id(followed.info) in self._listed]
-        self.rates = self._meter.measure(now, self._correlator.totals.count, listed)
-        self.manifest.recent_overhead_ratio = self.rates.overhead_ratio
-        self.manifest.recent_traced_ratio = self.rates.traced_ratio
-        writer.flush()
-        if self._settings.budget is not None:  # at full rate it would all be wanted again at once
-            release_heap()
 
     def _poll_threads(self, now: int) -> None:
         processes = [followed.process for followed in self.roster if followed.matters]
@@ -241,8 +230,10 @@ class Session:
             self._append("threads", columns.rows("threads", rows))
 
     def _update_counters(self) -> None:
-        counts = zip(abi.names("COUNTER_"), self._kernel.maps.control.counters, strict=True)
-        self.manifest.counters.update((name, count) for name, count in counts if count)
+        counts = sum((followed.shortfalls for followed in self.roster), self.roster.shortfalls)
+        if not self._hub.is_shared:  # else there is no telling whose these are
+            counts = counts + counted(self.kernel.maps.control.counters)
+        self.manifest.counters.update(counts)
 
     def _list(self, followed: Followed) -> None:
         if id(followed.info) not in self._listed:
@@ -264,13 +255,13 @@ class Session:
         if followed.matters or followed.info.parent == os.getpid():
             self._list(followed)
         if id(followed.info) in self._listed:
-            self._correlator.add_gaps(followed.process.pid, followed.coverage.take_gaps())
+            self.correlator.add_gaps(followed.process.pid, followed.coverage.take_gaps())
 
     def _wind_up(self, followed: Followed, end_ns: int) -> None:
-        self._drain()
-        self._correlator.take([], self._kernel.take_open_spans(followed.process.pid, end_ns), b"")
+        self._hub.drain()
+        self.correlator.take([], self.kernel.take_open_spans(followed.process.pid, end_ns), b"")
         self.counts += counts_of(
-            self._kernel, followed, self._sites.probes, self._correlator.stack_id
+            self.kernel, followed, self._hub.sites.probes, self.correlator.stack_id
         )
         followed.coverage.finish(end_ns)
         self._bring_up_to_date(followed, end_ns)

@@ -14,8 +14,8 @@ _Delays = tuple[int | None, int | None]
 
 
 class ThreadWatch:
-    def __init__(self) -> None:
-        self._delays = Delays()
+    def __init__(self, delays: Delays) -> None:
+        self._delays = delays
         self._at_start: dict[int, _Delays] | None = None
         self._written: dict[int, dict[str, Any]] = {}
         self.due_ns = 0
@@ -39,6 +39,3 @@ class ThreadWatch:
         changed = [row for tid, row in current.items() if row != self._written.get(tid)]
         self._written = current
         return [{**row, "time_ns": now + offset_ns} for row in changed]
-
-    def close(self) -> None:
-        self._delays.close()

@@ -8,11 +8,20 @@ import errno
 import itertools
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from tracer.errors import TracerError
 
-Owner = tuple[int, int] | None
+
+@dataclass(frozen=True)
+class Readers:
+    """The files stay ours, and this group may read them."""
+
+    gid: int
+
+
+Owner = tuple[int, int] | Readers | None
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
@@ -30,7 +39,7 @@ class Folder:
         if not child.is_empty():
             child.close()
             raise FileExistsError(errno.EEXIST, "it was replaced while being made", name)
-        self._hand_over(child._descriptor)
+        self._hand_over(child._descriptor, shared_mode=0o750)
         return child
 
     def open_child(self, name: str) -> "Folder":
@@ -44,13 +53,17 @@ class Folder:
         here = self._descriptor
         try:
             with open(os.open(_UNFINISHED, _NEW_FILE, 0o600, dir_fd=here), "wb") as file:
-                self._hand_over(file.fileno())
+                self._hand_over(file.fileno(), shared_mode=0o640)
                 file.write(content)
             os.rename(_UNFINISHED, name, src_dir_fd=here, dst_dir_fd=here)
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove(_UNFINISHED)
             raise
+
+    def link_into(self, other: "Folder", name: str) -> None:
+        here, there = self._descriptor, other._descriptor
+        os.link(name, name, src_dir_fd=here, dst_dir_fd=there, follow_symlinks=False)
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -59,8 +72,12 @@ class Folder:
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def _hand_over(self, descriptor: int) -> None:
+    def _hand_over(self, descriptor: int, shared_mode: int) -> None:
         if self._owner is None:
+            return
+        if isinstance(self._owner, Readers):
+            os.fchown(descriptor, -1, self._owner.gid)
+            os.fchmod(descriptor, shared_mode)
             return
         try:
             os.fchown(descriptor, *self._owner)

@@ -1,0 +1,19 @@
+"""Which processes a session may follow."""
+
+from tracer.errors import TracerError
+from tracer.target.process import Process
+
+
+class Refused(TracerError):
+    """The process is there, but is not for this session."""
+
+
+class Gate:
+    """This one admits all, as befits root."""
+
+    def open(self, pid: int) -> Process:
+        return Process(pid)
+
+    def required_owner(self, process: Process) -> tuple[int, int] | None:
+        """See `messages.Watch`."""
+        return None

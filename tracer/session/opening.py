@@ -1,0 +1,25 @@
+"""A session with a kernel side of its own, as every command but the daemon has."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from tracer.capture.kernel import Kernel
+from tracer.session.settings import Settings
+
+if TYPE_CHECKING:
+    from tracer.session.session import Session
+
+
+@contextlib.contextmanager
+def open_session(settings: Settings, say: Callable[[str], None]) -> Iterator["Session"]:
+    kernel = Kernel(settings.budget)
+    # Only now, so that numpy and Arrow load while the warden has the other core.
+    from tracer.session.hub import Hub
+    from tracer.session.session import Session
+
+    with (
+        contextlib.closing(Hub(kernel)) as hub,
+        contextlib.closing(Session(hub, settings, say)) as session,
+    ):
+        yield session

@@ -1,0 +1,32 @@
+"""The kernel's table of processes, which all sessions share."""
+
+from collections import deque
+from typing import Generic, TypeVar
+
+from tracer.capture.abi import const
+
+Holder = TypeVar("Holder")
+
+# Where there are several sessions, one that forks without end must leave room for the others.
+_MOST_EACH = const.MAX_PROCESSES // 2
+_KEPT_FOR_NEWCOMERS = const.MAX_PROCESSES // 8
+
+
+class Slots(Generic[Holder]):
+    def __init__(self, is_shared: bool) -> None:
+        self._is_shared = is_shared
+        self._free = deque(range(const.MAX_PROCESSES))
+        self.holders: dict[int, Holder] = {}
+
+    def take(self, holder: Holder) -> int | None:
+        held = sum(each is holder for each in self.holders.values()) if self._is_shared else 0
+        if held >= _MOST_EACH or len(self._free) <= _KEPT_FOR_NEWCOMERS * bool(held):
+            return None
+        slot = self._free.popleft()
+        self.holders[slot] = holder
+        return slot
+
+    def give_back(self, slot: int) -> None:
+        """Only once the warden is done with it."""
+        del self.holders[slot]
+        self._free.append(slot)
