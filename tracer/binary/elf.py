@@ -3,6 +3,7 @@
 Everything is read with pread: a mapping would raise SIGBUS if the file were truncated.
 """
 
+import ctypes
 import os
 import stat
 import struct
@@ -38,6 +39,14 @@ _DT_NULL, _DT_STRTAB, _DT_SONAME = 0, 5, 14
 _SHN_XINDEX = 0xFFFF
 _SHT_NOTE = 7
 _NT_STAPSDT = 3
+
+_libc = ctypes.CDLL(None)
+
+
+def _file_system_of(fd: int) -> int:
+    statfs = (ctypes.c_uint64 * 16)()
+    _libc.fstatfs(fd, statfs)
+    return int(statfs[0])
 
 
 class BadElf(TracerError):
@@ -88,6 +97,7 @@ class ElfFile:
         self._dynamic: Segment | None = None
         try:
             self._status = self._stat()
+            self._file_system = _file_system_of(fd)
             self._read_headers()
         except BaseException:
             self.close()
@@ -106,11 +116,15 @@ class ElfFile:
 
     @property
     def identity(self) -> str:
-        """Names these very bytes. A build id does not: different files can share one."""
+        """Names these very bytes. A build id does not: different files can share one.
+
+        A FUSE server chooses inodes and times, and its device number is reused after it. With the
+        owner and the kind of file system, a user's file still cannot pass for another's.
+        """
         status = self._status
         return (
             f"{status.st_dev}:{status.st_ino}:{status.st_size}"
-            f":{status.st_mtime_ns}:{status.st_ctime_ns}"
+            f":{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_uid}:{self._file_system}"
         )
 
     def bad(self, reason: str) -> BadElf:

@@ -1,5 +1,6 @@
 """Give a file's plan to the kernel: number its functions and readers, and fill the site table."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ _FILES = 1 << const.PARITY_SHIFT - const.FILE_SHIFT
 @dataclass(frozen=True)
 class InstalledFile:
     number: int
+    numbers: range  # of its functions
     units: Sequence[Unit]
     code: Sequence[tuple[int, bytes]]  # each site's address in the file, and its instruction
     functions: int  # that give spans or counts
@@ -46,9 +48,12 @@ def _named(prefix: str, name: str) -> int:
 
 
 class SiteTable:
-    def __init__(self, maps: Maps) -> None:
+    def __init__(self, maps: Maps, is_shared: bool = False) -> None:
+        """A shared table numbers functions without end, and a process's `used` flags go by the
+        remainder. Two functions with one flag merely go into windows together."""
         self._maps = maps
-        self._files = 0
+        self._most_functions = 2**32 if is_shared else const.MAX_FUNCTIONS
+        self._free_files = deque(range(1, _FILES))
         self._sites = 0
         self._readers: dict[Reader, int] = {(): 0}
         self._words: dict[str | None, int] = {None: 0}
@@ -57,19 +62,19 @@ class SiteTable:
 
     def install(self, plan: FilePlan, elf: ElfFile) -> InstalledFile:
         self._check_room(plan, elf)
-        self._files += 1
+        number, first = self._free_files.popleft(), len(self.probes)
         self._sites += len(plan.sites)
         for planned in plan.probes:
             self._numbers[planned.probe] = len(self.probes)
             self.probes.append(planned.probe)
-        keys = [(self._files << const.FILE_SHIFT) + address for address in plan.sites]
+        keys = [(number << const.FILE_SHIFT) + address for address in plan.sites]
         values = b"".join(map(self._encode, plan.sites.values()))
         if keys:
             syscalls.update_many(self._maps.fd("sites"), keys, values)
         spots = {address: _spot(site, elf) for address, site in plan.sites.items()}
         units = [
             Unit(
-                self._numbers[planned.probe],
+                self._numbers[planned.probe] % const.MAX_FUNCTIONS,
                 _named("TIER", planned.tier),
                 tuple(spots[site.address] for site in planned.entries),
                 tuple(spots[site.address] for site in planned.exits),
@@ -85,20 +90,32 @@ class SiteTable:
             and bool(p.entries)
             for p in plan.probes
         )
-        return InstalledFile(self._files, units, code, functions, plan.scope)
+        numbers = range(first, len(self.probes))
+        return InstalledFile(number, numbers, units, code, functions, plan.scope)
+
+    def uninstall(self, file: InstalledFile) -> None:
+        """No process may have its probes any more."""
+        for address, _ in file.code:
+            syscalls.delete(self._maps.fd("sites"), (file.number << const.FILE_SHIFT) + address)
+        for number in file.numbers:
+            if self._numbers.get(self.probes[number]) == number:
+                del self._numbers[self.probes[number]]
+            self.probes[number] = None
+        self._sites -= len(file.code)
+        self._free_files.append(file.number)
 
     def _check_room(self, plan: FilePlan, elf: ElfFile) -> None:
         functions = len(self.probes) + len(plan.probes)
         if (
-            functions > const.MAX_FUNCTIONS
+            functions > self._most_functions
             or self._sites + len(plan.sites) > MAX_SITES
-            or self._files + 1 >= _FILES
+            or not self._free_files
             or max(plan.sites, default=0) >> const.FILE_SHIFT
         ):
             raise TracerError(
                 f"With {elf.path} there would be {functions:,} functions at "
                 f"{self._sites + len(plan.sites):,} sites; the limits are "
-                f"{const.MAX_FUNCTIONS:,} and {MAX_SITES:,}.",
+                f"{self._most_functions:,} and {MAX_SITES:,}.",
                 "Narrow the --probe globs.",
             )
 

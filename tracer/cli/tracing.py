@@ -16,7 +16,12 @@ from tracer.store.manifest import Manifest
 
 if TYPE_CHECKING:
     from tracer.cli.follow import Follower
+    from tracer.cpython.interpreter import Interpreter
     from tracer.session.session import Session
+    from tracer.target.libraries import Libraries
+    from tracer.target.process import Process
+
+MOST_SHOWN_PROCESSES = 4
 
 
 class Tracing:
@@ -98,6 +103,15 @@ class Tracing:
             self._server = BackgroundServer(recording, self._listener)
             line += f", timeline at {self._server.url}"
         self.console.say(line)
+
+    def show_stacks(
+        self, process: "Process", libraries: "Libraries", python: "Interpreter | None"
+    ) -> None:
+        """A job that has hung fires no probe, and this is all that there is to see of it."""
+        from tracer.threadstacks import render, snapshot
+
+        stacks = snapshot(process, libraries, python, native_lines=False)
+        self.console.show(f"\nProcess {process.pid} now:\n{render(stacks, brief=True)}\n")
 
     def show_status(self, spans_per_second: float, manifest: Manifest) -> None:
         lost = sum(info.lost_events for info in manifest.processes)

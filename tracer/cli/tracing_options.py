@@ -1,6 +1,6 @@
 """The options that `attach` and `run` share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,22 +50,9 @@ def _listen(_context: click.Context, _option: click.Parameter, text: str | None)
     return text
 
 
-def tracing_options(default_budget: str) -> Callable[[Command], Command]:
+def target_options(default_budget: str) -> Callable[[Command], Command]:
+    """Those that say what is traced, and how."""
     options = [
-        click.option(
-            "-o",
-            "--output",
-            type=click.Path(path_type=Path),
-            metavar="DIR",
-            help="The recording. Default: a new dated folder. Never overwrites.",
-        ),
-        click.option(
-            "--duration",
-            type=float,
-            callback=parse_seconds,
-            metavar="SECONDS",
-            help="Stop by itself.",
-        ),
         click.option(
             "--budget",
             default=default_budget,
@@ -94,6 +81,27 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
             help="Python function spans, where the interpreter has USDT markers for them.",
         ),
         click.option("--no-children", is_flag=True, help="Do not follow child processes."),
+    ]
+    return _all_of(options)
+
+
+def tracing_options(default_budget: str) -> Callable[[Command], Command]:
+    options: list[Callable[[Command], Command]] = [
+        click.option(
+            "-o",
+            "--output",
+            type=click.Path(path_type=Path),
+            metavar="DIR",
+            help="The recording. Default: a new dated folder. Never overwrites.",
+        ),
+        click.option(
+            "--duration",
+            type=float,
+            callback=parse_seconds,
+            metavar="SECONDS",
+            help="Stop by itself.",
+        ),
+        target_options(default_budget),
         click.option(
             "--follow",
             is_flag=True,
@@ -115,7 +123,10 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
             help="Where to serve the timeline and /metrics.  [default: 127.0.0.1:9747]",
         ),
     ]
+    return _all_of(options)
 
+
+def _all_of(options: Sequence[Callable[[Command], Command]]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -124,9 +135,13 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def options_from(given: dict[str, Any], *, hold_at_load: bool = False) -> Options:
+    return Options(given["detail"], given["probe"], given["python_calls"], hold_at_load)
+
+
 def settings_from(given: dict[str, Any], *, hold_at_load: bool) -> Settings:
     return Settings(
-        options=Options(given["detail"], given["probe"], given["python_calls"], hold_at_load),
+        options=options_from(given, hold_at_load=hold_at_load),
         output=given["output"],
         duration_s=given["duration"],
         budget_percent=given["budget"],

@@ -13,13 +13,13 @@ from typing import Any, Literal
 
 from tracer.api.launch import parse_listen
 from tracer.daemon import values
+from tracer.daemon.protocol import DEFAULT_SOCKET
 from tracer.daemon.values import BadValue, record, setting, several
 from tracer.errors import TracerError
 from tracer.session.settings import probe_from
 from tracer.spec import Options, UserProbe
 
 DEFAULT_PATH = Path("/etc/tracer/config.toml")
-DEFAULT_SOCKET = Path("/run/tracer/tracer.sock")
 _MOST_BYTES = 1 << 18
 _SEE_DOCS = "Mend it, and try it with `tracer daemon check`. docs/daemon.md lists every setting."
 

@@ -21,7 +21,10 @@ from tracer.target.process import Process
 # A library may replace another of just its size, which the quick look would not show.
 _THOROUGH_SCAN_NS = 10 * 10**9
 _SIDE_TIERS = {
-    const.TIER_RARE: ("rare_probe_pauses", "GC and import spans are missing at times"),
+    const.TIER_RARE: (
+        "rare_probe_pauses",
+        "GC, import, compile, error and collective spans are missing at times",
+    ),
     const.TIER_PARKING: ("wait_sampling_pauses", "Some samples of waiting threads have no stack"),
 }
 
@@ -65,7 +68,7 @@ class Followed:
 
     @property
     def shortfalls(self) -> Counter[str]:
-        return counted(getattr(self.shared, "counters", ()))
+        return counted(self.shared.counters)
 
     def scan(self, *, thoroughly: bool = False) -> bool:
         """Hand the warden the probes of new libraries. After True, call `apply`."""
@@ -139,6 +142,8 @@ class Followed:
             before + since for before, since in zip(self._before, own, strict=True)
         )
         info.until_ns = now + clock_offset_ns
+        if self.view.world_size:
+            info.rank, info.world_size = self.view.rank, self.view.world_size
 
     def _find_python(self) -> None:
         try:
@@ -172,7 +177,7 @@ class Followed:
 
 
 def counted(counters: Iterable[int]) -> Counter[str]:
-    return +Counter(dict(zip(abi.names("COUNTER_"), counters, strict=False)))
+    return +Counter(dict(zip(abi.names("COUNTER_"), counters, strict=True)))
 
 
 def _describe_python(shared: Any, python: Interpreter) -> None:

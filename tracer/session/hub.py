@@ -31,7 +31,7 @@ class Hub:
         """Unless `is_shared`, it serves one session only, which gets every record."""
         self.kernel = kernel
         self.is_shared = is_shared
-        self.sites = SiteTable(kernel.maps)
+        self.sites = SiteTable(kernel.maps, is_shared)
         self.plans = Plans(self.sites, is_shared)
         self.slots: Slots[Roster] = Slots(is_shared)
         self.delays = Delays()

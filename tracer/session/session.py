@@ -146,9 +146,16 @@ class Session:
 
     def flush_if_due(self, now: int) -> None:
         if now >= self._flush_due_ns:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def settle(self) -> None:
+        """Write all that is known up to now, with the gaps that are still going on."""
+        self._hub.drain()
+        for followed in self.roster:
+            followed.coverage.finish(time.monotonic_ns())
+        self._flush()
+
+    def _flush(self) -> None:
         if self.writer is None:
             return
         now = time.monotonic_ns()
@@ -206,6 +213,7 @@ class Session:
             self.manifest,
             caller.caller_ids() if group is None else Readers(group),
             settings.max_disk_bytes,
+            settings.max_age_s,
         )
         self._flush_due_ns = now + _SECOND
         return now
@@ -231,8 +239,8 @@ class Session:
 
     def _update_counters(self) -> None:
         counts = sum((followed.shortfalls for followed in self.roster), self.roster.shortfalls)
-        if not self._hub.is_shared:  # else there is no telling whose these are
-            counts = counts + counted(self.kernel.maps.control.counters)
+        if not self._hub.is_shared:  # the totals also have what is no one process's
+            counts = counts | counted(self.kernel.maps.control.counters)
         self.manifest.counters.update(counts)
 
     def _list(self, followed: Followed) -> None:
@@ -260,8 +268,8 @@ class Session:
     def _wind_up(self, followed: Followed, end_ns: int) -> None:
         self._hub.drain()
         self.correlator.take([], self.kernel.take_open_spans(followed.process.pid, end_ns), b"")
-        self.counts += counts_of(
-            self.kernel, followed, self._hub.sites.probes, self.correlator.stack_id
-        )
+        if self._settings.options.choose:  # nothing else plans tallies
+            probes = self._hub.sites.probes
+            self.counts += counts_of(self.kernel, followed, probes, self.correlator.stack_id)
         followed.coverage.finish(end_ns)
         self._bring_up_to_date(followed, end_ns)

@@ -61,10 +61,6 @@ class Folder:
                 self.remove(_UNFINISHED)
             raise
 
-    def link_into(self, other: "Folder", name: str) -> None:
-        here, there = self._descriptor, other._descriptor
-        os.link(name, name, src_dir_fd=here, dst_dir_fd=there, follow_symlinks=False)
-
     def remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self._descriptor)

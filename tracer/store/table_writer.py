@@ -1,6 +1,7 @@
 """One table's folder of segments: closing, merging and dropping them."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ class _Segment:
     last: int
     rows: int
     size: int
+    began_ns: int  # the latest time in its first flush
     latest_ns: int
     merges: int
     # Kept while the segment may still be merged, so that root never parses a file that the
@@ -34,12 +36,19 @@ class _Segment:
 
 class TableWriter:
     def __init__(
-        self, folder: Folder, schema: pa.Schema, time_column: str | None, merged_bytes: int
+        self,
+        folder: Folder,
+        schema: pa.Schema,
+        time_column: str | None,
+        merged_bytes: int,
+        merged_ns: float = math.inf,
     ) -> None:
+        """A merged segment takes about `merged_bytes` and covers `merged_ns`, at most."""
         self._folder = folder
         self._schema = schema
         self._time_column = time_column
         self._merged_bytes = merged_bytes
+        self._merged_ns = merged_ns
         self._segments: list[_Segment] = []
         self._encoder: SegmentEncoder | None = None
         self._latest_ns = 0
@@ -73,9 +82,8 @@ class TableWriter:
         if encoder is None:
             return
         content = encoder.finish()
-        segment = _Segment(
-            sequence, sequence, encoder.rows, len(content), self._latest_ns, 0, content
-        )
+        times_ns = (self._latest_ns, self._latest_ns)
+        segment = _Segment(sequence, sequence, encoder.rows, len(content), *times_ns, 0, content)
         self._folder.publish(segment.name, content)
         self._segments.append(segment)
 
@@ -108,7 +116,8 @@ class TableWriter:
         for index, segment in enumerate(mergeable):
             rows += segment.rows
             size += segment.size
-            if rows > _MERGED_ROWS or size > self._merged_bytes:
+            is_long = segment.latest_ns - mergeable[0].began_ns > self._merged_ns
+            if rows > _MERGED_ROWS or size > self._merged_bytes or is_long:
                 return mergeable[: max(index, 1)]
         return None
 
@@ -119,6 +128,7 @@ class TableWriter:
             last=parts[-1].last,
             rows=sum(part.rows for part in parts),
             size=len(content),
+            began_ns=parts[0].began_ns,
             latest_ns=parts[-1].latest_ns,
             merges=parts[0].merges + 1,
             content=content,

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import time
 from pathlib import Path
 
@@ -21,17 +22,28 @@ _TIME_COLUMNS = {"spans": "end_ns", "samples": "time_ns"}
 _MERGED_BYTES = 2 << 20
 _COMPACTION_SECONDS = 0.1  # no second merge starts this long into a flush
 _DROPPED_NOTE = "The oldest spans and samples were removed to stay within --max-disk."
+_AGED_NOTE = "The oldest spans and samples were removed for their age."
+_LONGEST_AGEING_SEGMENT_S = 120
 
 
 class RecordingWriter:
-    """Not thread-safe. `manifest` is the caller's to change, except for its write times."""
+    """Not thread-safe. `manifest` is the caller's to change, except for its write times, and so
+    are the two limits."""
 
-    def __init__(self, path: Path | None, manifest: Manifest, owner: Owner, max_bytes: int) -> None:
+    def __init__(
+        self,
+        path: Path | None,
+        manifest: Manifest,
+        owner: Owner,
+        max_bytes: int,
+        max_age_s: float | None = None,
+    ) -> None:
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
         self.manifest = manifest
         self.path, self._folder = claim_folder(path, owner)
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
+        self.max_age_s = max_age_s
         self._manifest_bytes = 0
         # Sources are never dropped, and must not be what makes a recording outgrow its limit.
         self._room_for_sources = max_bytes // 8
@@ -41,6 +53,7 @@ class RecordingWriter:
         self._closed = False
         # Dropping one segment should cost only a small part of the recording.
         merged_bytes = min(_MERGED_BYTES, max_bytes // 16)
+        merged_s = min(max_age_s / 8, _LONGEST_AGEING_SEGMENT_S) if max_age_s else math.inf
         try:
             self._tables = {
                 name: TableWriter(
@@ -48,6 +61,7 @@ class RecordingWriter:
                     TABLES[name],
                     _TIME_COLUMNS.get(name),
                     merged_bytes if name in _TIME_COLUMNS else _MERGED_BYTES,
+                    merged_s * 1e9,
                 )
                 for name in _WRITE_ORDER
             }
@@ -59,6 +73,10 @@ class RecordingWriter:
     def pending_rows(self) -> int:
         """Rows that wait uncompressed in memory. `append` keeps them to a row group a table."""
         return sum(table.waiting_rows for table in self._tables.values())
+
+    @property
+    def disk_bytes(self) -> int:
+        return self._manifest_bytes + sum(table.disk_bytes for table in self._tables.values())
 
     def append(self, table_name: str, batch: pa.RecordBatch) -> None:
         """The batch is not copied: leave its buffers alone afterwards."""
@@ -99,6 +117,7 @@ class RecordingWriter:
             self._close_segments()
             if compact:
                 self._compact(deadline)
+            self._drop_aged()
             fits = self._drop_until_it_fits()
             self._write_manifest()
         except OSError as error:
@@ -107,7 +126,7 @@ class RecordingWriter:
             raise self._fail(
                 TracerError(
                     f"The stacks and names in {self.path} alone need more than the "
-                    f"{self._max_bytes:,} bytes allowed.",
+                    f"{self.max_bytes:,} bytes allowed.",
                     "Raise --max-disk.",
                 )
             )
@@ -132,7 +151,7 @@ class RecordingWriter:
     def _drop_until_it_fits(self) -> bool:
         droppable = [self._tables[name] for name in _TIME_COLUMNS]
         kept = [table for table in self._tables.values() if table not in droppable]
-        room = self._max_bytes - self._manifest_bytes - sum(table.disk_bytes for table in kept)
+        room = self.max_bytes - self._manifest_bytes - sum(table.disk_bytes for table in kept)
         if room < 0:
             return False
         while sum(table.disk_bytes for table in droppable) > room:
@@ -141,10 +160,19 @@ class RecordingWriter:
                 for index, table in enumerate(droppable)
                 if (until_ns := table.oldest_segment_ns) is not None
             )
-            droppable[index].drop_oldest()
-            self.manifest.dropped_before_ns = max(self.manifest.dropped_before_ns or 0, until_ns)
-            self._note(_DROPPED_NOTE)
+            self._drop_oldest(droppable[index], until_ns, _DROPPED_NOTE)
         return True
+
+    def _drop_aged(self) -> None:
+        limit_ns = self._now_ns() - (self.max_age_s or math.inf) * 1e9
+        for table in (self._tables[name] for name in _TIME_COLUMNS):
+            while (until_ns := table.oldest_segment_ns) is not None and until_ns < limit_ns:
+                self._drop_oldest(table, until_ns, _AGED_NOTE)
+
+    def _drop_oldest(self, table: TableWriter, until_ns: int, note: str) -> None:
+        table.drop_oldest()
+        self.manifest.dropped_before_ns = max(self.manifest.dropped_before_ns or 0, until_ns)
+        self._note(note)
 
     def _write_manifest(self) -> None:
         self.manifest.updated_ns = self._now_ns()

@@ -1,0 +1,152 @@
+"""The daemon's main loop. Import it only once privilege is cut down: its imports start threads."""
+
+import contextlib
+import dataclasses
+import os
+import queue
+import signal
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from tracer.capture.kernel import Kernel
+from tracer.daemon.archive import Archive
+from tracer.daemon.config import Config, load_config
+from tracer.daemon.control import Control
+from tracer.daemon.matching import Lookout
+from tracer.daemon.protocol import socket_path
+from tracer.daemon.requests import Answerer
+from tracer.daemon.targets import Targets
+from tracer.daemon.web import Web
+from tracer.errors import TracerError
+from tracer.session.hub import Hub
+
+_SPAN_RING_SIZE = 1 << 24
+_NICENESS = 10
+_MATCHING_S = 0.1  # after which the rings are drained before the next match is looked at
+
+
+class Signals(Protocol):
+    fd: int
+
+    def take(self) -> list[int]: ...
+
+
+class Daemon:
+    def __init__(
+        self,
+        config: Config,
+        config_path: Path | None,
+        user: tuple[int, int],
+        log: Callable[[str], None],
+    ) -> None:
+        self._config_path = config_path
+        self._log = log
+        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._alive_due_s = 0.0
+        archive = Archive(config.state, reading_group=user[1])
+        has_web = config.http.listen != "off"
+        self._web = Web(config.http, user, config.state, archive.next_id) if has_web else None
+        with contextlib.ExitStack() as cleanup:
+            self._control = Control(socket_path(config.socket), self._ring)
+            cleanup.callback(self._control.close)
+            if self._web:
+                self._web.keep_up(self._control.serve_http_server, log)
+                cleanup.callback(self._web.stop)
+            self._targets = Targets(_start_hub(), archive, config, log)
+            self._cleanup = cleanup.pop_all()
+        self._lookout = Lookout(self._ring)
+        self._lookout.rules = config.rules
+
+    def run(self, signals: Signals) -> None:
+        """Until SIGTERM or SIGINT."""
+        config = self._targets.config
+        os.nice(_NICENESS)  # where there is no idle CPU, our own work must not be the jobs' loss
+        self._lookout.start()
+        page = f", page and metrics at {self._web.public_url}" if self._web else ""
+        self._log(f"listening at {socket_path(config.socket)}{page}; {len(config.rules)} rule(s)")
+        _tell_systemd("READY=1")
+        with self._cleanup:
+            try:
+                while not {signal.SIGTERM, signal.SIGINT} & {*(numbers := signals.take())}:
+                    if signal.SIGHUP in numbers:
+                        self._reload()
+                    self._turn(signals.fd)
+            finally:
+                _tell_systemd("STOPPING=1")
+                self._targets.end_all("The daemon was stopped.")
+                self._targets.hub.close()
+
+    def _ring(self) -> None:
+        os.eventfd_write(self._bell, 1)
+
+    def _turn(self, signal_fd: int) -> None:
+        targets = self._targets
+        try:
+            targets.hub.turn([signal_fd, self._bell])
+        except TracerError as error:  # the warden is gone; a session's own failure is not raised
+            self._log(f"error: {error.cause} Starting another.")
+            targets.end_all(error.cause)
+            targets.hub.close()
+            targets.hub = _start_hub()
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self._bell)
+        targets.tend()
+        self._answer_requests()
+        self._consider_matches()
+        if self._web:
+            self._web.keep_up(self._control.serve_http_server, self._log)
+        if time.monotonic() >= self._alive_due_s:
+            self._alive_due_s = time.monotonic() + 1
+            _tell_systemd("WATCHDOG=1")
+
+    def _answer_requests(self) -> None:
+        for request in self._control.take():
+            if request.message is not None:
+                Answerer(
+                    self._targets, request, self._web.login_url if self._web else None
+                ).answer()
+                continue
+            for target in list(self._targets.live.values()):
+                if target.connection is request.connection:
+                    self._targets.end(target, "The command that attached has ended.")
+
+    def _consider_matches(self) -> None:
+        until_s = time.monotonic() + _MATCHING_S
+        with contextlib.suppress(queue.Empty):
+            while time.monotonic() < until_s:
+                self._targets.consider(self._lookout.matches.get_nowait())
+            self._ring()
+
+    def _reload(self) -> None:
+        old = self._targets.config
+        try:
+            new = load_config(self._config_path)
+        except TracerError as error:
+            self._log(f"error: {error.cause} The old config stays in force.")
+            return
+        fixed = dataclasses.replace(new, state=old.state, socket=old.socket, http=old.http)
+        if fixed != new:
+            self._log("note: `state`, `socket` and `[http]` change only at a restart.")
+        self._targets.reconfigure(fixed)
+        self._lookout.rules = list(fixed.rules)
+        self._log(f"reloaded the config; {len(fixed.rules)} rule(s)")
+
+
+def _start_hub() -> Hub:
+    hub = Hub(Kernel(None, _SPAN_RING_SIZE), is_shared=True)
+    try:
+        hub.await_warden()
+    except BaseException:
+        hub.close()
+        raise
+    return hub
+
+
+def _tell_systemd(state: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+            link.setblocking(False)
+            link.sendto(state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)

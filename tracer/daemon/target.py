@@ -1,0 +1,155 @@
+"""One live target: its session, and the flight recorder's watch over it."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from tracer.daemon.admission import Guarded, TargetGate
+from tracer.daemon.archive import Archive, Item
+from tracer.daemon.config import Recorder, Rule, Wishes
+from tracer.daemon.triggers import Triggers
+from tracer.errors import TracerError
+from tracer.session.hub import Hub
+from tracer.session.session import Session
+from tracer.session.settings import Settings
+
+_MOST_MESSAGES = 100
+
+
+class Target:
+    def __init__(
+        self,
+        hub: Hub,
+        archive: Archive,
+        item: Item,
+        wishes: Wishes,
+        gate: TargetGate,
+        log: Callable[[str], None],
+    ) -> None:
+        self.item = item
+        self.rule = wishes if isinstance(wishes, Rule) else None
+        self.follows_children = wishes.children
+        self.messages: list[str] = []  # what `tracer attach` would have printed
+        self.until_s: float | None = None
+        # Set where `tracer attach` waits for it. It then has no age limit, and ends with this.
+        self.connection: object | None = None
+        self.max_disk: int | None = None
+        self._hub = hub
+        self._archive = archive
+        self._wishes = wishes
+        self.gate = gate
+        self._log = lambda text: log(f"target {item.entry.id} ({item.entry.name}): {text}")
+        self._triggers = Triggers()
+        self._growing: list[tuple[float, Item]] = []  # kept windows, and until when
+
+    def start(self, processes: Sequence[Guarded], limits: Recorder, disk_bytes: int) -> None:
+        """It takes over `processes`. If it raises, nothing of it is left."""
+        settings = Settings(
+            self._wishes.options,
+            self.item.path,
+            None,
+            self._wishes.budget_percent,
+            self._wishes.children,
+            min(disk_bytes, self.max_disk or disk_bytes),
+            max_age_s=None if self.connection else limits.max_age_s,
+            reading_group=self._archive.reading_group,
+        )
+        self.session = session = Session(self._hub, settings, self._say, self.gate)
+        session.manifest.target = self.item.entry.name
+        try:
+            session.attach(processes)
+            if not session.roster.by_pid:
+                raise TracerError("The daemon traces as many processes as it can.", "Detach one.")
+        except BaseException:
+            with self._hub.blaming(session):
+                session.close()
+            for process in processes:
+                process.close()
+            self._archive.remove(self.item)
+            raise
+        self.item.entry.started_ns = str(session.manifest.started_ns)
+        self.refresh_entry()
+        self._archive.save(self.item)
+        self._log(f"tracing {session.description}")
+
+    def tend(self, limits: Recorder, disk_bytes: int) -> None:
+        """About once a second."""
+        for followed in self.session.roster:
+            process = followed.process
+            if isinstance(process, Guarded) and not process.check() and process.refusal:
+                self.session.roster.expel(followed)
+        if writer := self.session.writer:
+            writer.max_bytes = min(disk_bytes, self.max_disk or disk_bytes)
+            writer.max_age_s = None if self.connection else limits.max_age_s
+        if due := [each for each in self._growing if each[0] <= time.monotonic()]:
+            self._growing = [each for each in self._growing if each not in due]
+            self.session.settle()
+            self._fill([window for _, window in due])
+        self._look_for_triggers(limits)
+        self.refresh_entry()
+
+    def refresh_entry(self) -> None:
+        entry, session = self.item.entry, self.session
+        if entry.state == "attaching" and session.is_applied:
+            entry.state = "live"
+        entry.processes = list(session.roster.by_pid)
+        entry.budget_percent = session.manifest.budget_percent
+        entry.lost_events = sum(info.lost_events for info in session.manifest.processes)
+        entry.disk_bytes = session.writer.disk_bytes if session.writer else 0
+        entry.spans_per_second = session.rates.spans_per_second
+        entry.overhead_ratio = session.rates.overhead_ratio
+        entry.traced_ratio = session.rates.traced_ratio
+
+    def keep(self, reason: str, limits: Recorder, ago_s: float = 0) -> Item:
+        """The window is there at once, and grows for `keep_after`."""
+        if self.item.is_live:
+            self.session.settle()
+        since_ns = time.time_ns() - int((ago_s + limits.keep_before_s) * 1e9)
+        window = self._archive.new_window(self.item, since_ns, reason)
+        self._growing.append((time.monotonic() + limits.keep_after_s, window))
+        self._log(f"kept window {window.entry.id}. {reason}")
+        return window
+
+    def end(self, reason: str, limits: Recorder) -> None:
+        entry, session = self.item.entry, self.session
+        if session.failure:
+            reason = describe(session.failure)
+            if session.writer and "Recording stopped early" not in str(session.manifest.notes):
+                session.note(f"Tracing stopped early. {reason}")
+        with self._hub.blaming(session):
+            session.close()
+        self.refresh_entry()
+        entry.state = "failed" if session.failure else "ended"
+        entry.reason = describe(session.failure) if session.failure else reason
+        entry.ended_ns = str(session.manifest.ended_ns or time.time_ns())
+        entry.spans_per_second = entry.overhead_ratio = entry.traced_ratio = 0
+        self._archive.save(self.item)
+        self._log(f"{entry.state}. {entry.reason}")
+        self._fill([window for _, window in self._growing])
+        self._look_for_triggers(limits)  # an error is often a job's last act
+
+    def _look_for_triggers(self, limits: Recorder) -> None:
+        if self.connection:  # its owner has it all
+            return
+        if found := self._triggers.look(self.session.manifest, limits, time.monotonic()):
+            try:
+                self.keep(found[0], limits, ago_s=found[1])
+            except TracerError as error:
+                self._log(str(error))
+
+    def _fill(self, windows: list[Item]) -> None:
+        for window in windows:
+            try:
+                if window.entry.id in self._archive.items:
+                    self._archive.fill_window(window, self.item)
+            except TracerError as error:
+                self._log(str(error))
+
+    def _say(self, text: str) -> None:
+        if len(self.messages) < _MOST_MESSAGES:
+            self.messages.append(text)
+            self._log(text)
+
+
+def describe(error: Exception) -> str:
+    is_ours = not isinstance(error, TracerError)
+    return f"An internal error: {error!r}. Please report this." if is_ours else str(error)

@@ -1,0 +1,71 @@
+"""The process behind `Web`. It gives up its privilege before it reads a request."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracer.api.access import Access
+from tracer.api.confine import confine
+from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
+from tracer.daemon.protocol import Client
+from tracer.errors import TracerError
+from tracer.store.manifest_file import MANIFEST_NAME
+from tracer.text import printable
+
+
+def _readable(state: Path, *shelves: str) -> dict[int, Path]:
+    folders = sorted(folders_by_id(state, shelves).items())
+    return {number: path for number, path in folders if os.path.exists(path / MANIFEST_NAME)}
+
+
+class _OfThisRun:
+    """For the metrics, which would count a kept window twice, and an earlier daemon's work anew."""
+
+    def __init__(self, state: Path, first_id: int) -> None:
+        self._state = state
+        self._first_id = first_id
+
+    def __iter__(self) -> Iterator[Path]:
+        folders = _readable(self._state, RECORDINGS)
+        return (path for number, path in folders.items() if number >= self._first_id)
+
+
+def main() -> None:
+    orders = json.loads(sys.argv[1])
+    listener, link = (socket.socket(fileno=fd) for fd in orders["fds"])
+    state = Path(orders["state"]).resolve()
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, orders["niceness"])
+    try:
+        access = Access.from_environment()
+        access.require_fit_for(listener.getsockname()[0])
+        confine(tuple(orders["user"]), [state / RECORDINGS, state / KEPT])
+    except TracerError as error:
+        sys.exit(f"error: {printable(str(error))}")
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+    from tracer.api.app import Service
+    from tracer.api.metrics import Metrics
+    from tracer.api.server import create_server
+    from tracer.api.targets import create_targets_router
+
+    service = Service(
+        visible=lambda _: _readable(state, RECORDINGS, KEPT),
+        metrics=Metrics(_OfThisRun(state, orders["first_id"])).render,
+        routers=[create_targets_router(Client(link).exchange)],
+    )
+    create_server(service, listener, access).run()
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
