@@ -37,7 +37,7 @@ class Target:
         self._archive = archive
         self._wishes = wishes
         self.gate = gate
-        self._log = lambda text: log(f"target {item.entry.id} ({item.entry.name}): {text}")
+        self._daemon_log = log
         self._triggers = Triggers()
         self._growing: list[tuple[float, Item]] = []  # kept windows, and until when
 
@@ -143,6 +143,9 @@ class Target:
                     self._archive.fill_window(window, self.item)
             except TracerError as error:
                 self._log(str(error))
+
+    def _log(self, text: str) -> None:
+        self._daemon_log(f"target {self.item.entry.id} ({self.item.entry.name}): {text}")
 
     def _say(self, text: str) -> None:
         if len(self.messages) < _MOST_MESSAGES:

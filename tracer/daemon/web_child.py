@@ -49,13 +49,18 @@ def main() -> None:
         sys.exit(f"error: {printable(str(error))}")
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
+    from fastapi import Request
+
     from tracer.api.app import Service
     from tracer.api.metrics import Metrics
     from tracer.api.server import create_server
     from tracer.api.targets import create_targets_router
 
+    def visible(_: Request) -> dict[int, Path]:
+        return _readable(state, RECORDINGS, KEPT)
+
     service = Service(
-        visible=lambda _: _readable(state, RECORDINGS, KEPT),
+        visible=visible,
         metrics=Metrics(_OfThisRun(state, orders["first_id"])).render,
         routers=[create_targets_router(Client(link).exchange)],
     )
