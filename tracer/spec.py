@@ -247,8 +247,9 @@ class Call:
     revises: bool = False  # from its entry on, each reading of the process is described anew
     # The span is named by what this finds in the text of the calling Python line.
     name_in_source: re.Pattern[str] | None = None
-    # For a call that gets its name at run time: the C++ names by which `reach` finds it too.
-    spellings: Callable[[Label], Iterable[str]] | None = None
+    # Its name at run time, or else its `registered_as`, is that of a function in this C++
+    # namespace, with dots between the parts. `reach` finds it so where symbols are stripped.
+    namespace: str | None = None
     stops: bool = False  # the process, for `tracer break`
     # What a call was given, while the process stands at its entry.
     inspect: Callable[[Stopped], Sequence[Argument]] | None = None
@@ -279,6 +280,7 @@ class Interval:
     rare: bool = False
     # The key read at the beginning is the address where that function will store the true key.
     returns_handle: bool = False
+    namespace: str | None = None  # as for a call
     # Both places are reached through this call, which is no work of its own and is left out.
     carrier: Call | None = None
 

@@ -1,7 +1,6 @@
 """The words of tracer/spec.py, on a toy framework."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -13,24 +12,39 @@ TOY = PROGRAMS / "toy"
 
 
 @pytest.fixture(scope="module")
-def spans(tmp_path_factory):
+def libraries(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     toy, binding = folder / "libtoy.so", folder / "libbinding.so"
     compiler = ["cc", "-O2", "-shared", "-fPIC", "-pthread"]
     subprocess.run([*compiler, TOY / "toy.c", "-o", toy], check=True)
     subprocess.run([*compiler, TOY / "binding.c", toy, "-o", binding], check=True)
-    (specs := folder / "specs").mkdir()
-    shutil.copy(TOY / "toy_probes.py", specs)
+    return toy, binding
+
+
+def trace_with(source, libraries, folder):
+    (folder / "toy.py").write_text(source)
     tracer = Tracer(
         folder / "recording",
-        *("run", "--", sys.executable, "-S", TOY / "toy_job.py", toy, binding),
+        *("run", "--", sys.executable, "-S", TOY / "toy_job.py", *libraries),
         prefix=[sys.executable, TOY / "with_probes.py"],
-        env={**os.environ, "TOY_PROBES": str(specs)},
+        env={**os.environ, "TOY_PROBES": str(folder)},
     )
     return tracer.finish().spans("op", "alloc", "packed", "kernel")
 
 
-def test_a_sealed_call_inside_another_is_part_of_it(spans):
+@pytest.fixture(scope="module")
+def spans(libraries, tmp_path_factory):
+    source = (TOY / "toy_probes.py").read_text()
+    return trace_with(source, libraries, tmp_path_factory.mktemp("probes"))
+
+
+def test_the_example_of_the_manual(libraries, tmp_path):
+    page = (PROGRAMS.parents[1] / "docs" / "adding-a-framework.md").read_text()
+    source = page.partition("```python")[2].partition("```")[0]
+    assert tree(trace_with(source, libraries, tmp_path)) == ["first!", "second!", "first!"]
+
+
+def test_a_call_that_its_caller_covers_has_no_span(spans):
     assert [(s["name"], s["attrs"]) for s in spans[:2]] == [
         ("runtime", {"bytes": 5}),
         ("driver", {"bytes": 6}),

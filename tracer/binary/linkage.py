@@ -1,13 +1,15 @@
 """Which symbol a call or jump through the PLT or the GOT is bound for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracer.binary import x86
-from tracer.binary.elf import ElfFile
+from tracer.binary.elf import ElfFile, Section
 from tracer.binary.symbol_section import STT_FUNC
 from tracer.text import decode
 
@@ -51,12 +53,29 @@ class Linkage:
         slots = self._slots[0].tolist()
         return [slot for slot in slots if (bound := self.import_at(slot)) and bound.name == name]
 
+    def relocated(self, section: Section) -> NDArray[np.uint64]:
+        """Its words as if the file were loaded at 0. Imports are 0."""
+        words = np.frombuffer(self._elf.read(section.address, section.size & -8), "<u8").copy()
+        symbols = self._elf.symbols.dynamic
+        addresses = symbols.rows(0, symbols.count)["address"] if symbols else np.zeros(1, "<u8")
+        for rows in self._relocations(x86.POINTER_RELOCATIONS):
+            indices = (rows["slot"] - np.uint64(section.address)) // np.uint64(8)
+            is_inside = (indices < len(words)) & (rows["symbol"] < len(addresses))
+            rows = rows.compress(is_inside)
+            values = addresses[rows["symbol"]] + rows["addend"].astype(np.uint64)
+            words[indices.compress(is_inside)] = values
+        return words
+
     @cached_property
     def _slots(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
         """Ascending addresses of slots, and the numbers of their symbols."""
+        rows = np.concatenate([np.empty(0, _RELOCATION), *self._relocations(x86.SLOT_RELOCATIONS)])
+        order = np.argsort(rows["slot"])
+        return rows["slot"][order], rows["symbol"][order]
+
+    def _relocations(self, types: tuple[int, ...]) -> Iterator[NDArray[Any]]:
         # Tables that the loader does not see have no address.
         tables = [s for s in self._elf.sections if s.type == _SHT_RELA and s.address]
-        batches = [np.empty(0, _RELOCATION)]
         for table in tables[:_MAX_RELOCATION_SECTIONS]:
             if table.size % _RELOCATION.itemsize or table.size > _MAX_TABLE:
                 raise self._elf.bad("a relocation table is corrupt")
@@ -65,7 +84,4 @@ class Linkage:
                     table.offset + done, min(_CHUNK, table.size - done)
                 )
                 rows = np.frombuffer(chunk, _RELOCATION)
-                batches.append(rows.compress(np.isin(rows["type"], x86.SLOT_RELOCATIONS)))
-        rows = np.concatenate(batches)
-        order = np.argsort(rows["slot"])
-        return rows["slot"][order], rows["symbol"][order]
+                yield rows.compress(np.isin(rows["type"], types))

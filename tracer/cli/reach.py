@@ -72,6 +72,7 @@ def _count(subject: Subject, search: "Search", given: dict[str, Any]) -> "Answer
     options = Options(hold_at_load=subject.process is None, choose=search.choose)
     with open_sitting(options, given["budget"], not given["no_children"], subject.say) as sitting:
         session = sitting.session
+        session.listeners.append(search.registered.take)
         subject.start(session, keep_stdout=given["as_json"])
         blind_spots = BlindSpots(session)
         if subject.await_probes(session):

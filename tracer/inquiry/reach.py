@@ -1,11 +1,12 @@
 """The answer of `reach`: each matching function was called, was never called, or had no probe."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tracer.binary.symbols import demangle, short_name
+from tracer.inquiry.registered import RegisteredCalls
 from tracer.inquiry.search import Match, Search
 from tracer.spec import Tally
 from tracer.store.frames import Stack, StackTable, place
@@ -74,12 +75,27 @@ def answer_of(search: Search, sitting: "Sitting", caveats: list[str]) -> Answer:
         else:
             function.calls = 0
             answer.never_called.append(function)
+    _add_registered(answer, search.registered, sitting.stacks)
     for functions in (answer.called, answer.never_called, answer.not_probed):
         functions.sort(key=lambda each: (-(each.calls or 0), each.function, each.symbol))
-    if not search.matches:
+    if not search.matches and not answer.called:
         near = [each._asdict() for each in search.near.to(search.glob)]
         answer.no_such_symbol = NoSuchSymbol(_why_nothing_matches(search), near)
     return answer
+
+
+def _add_registered(answer: Answer, registered: RegisteredCalls, stacks: StackTable) -> None:
+    for (kind, name), by_stack in registered.counts.items():
+        function = Function(name, name, name, f"({kind})", None, at_least=registered.has_gaps)
+        _add_lines(function, by_stack.items(), stacks)
+        answer.called.append(function)
+    if registered.namespaces:
+        answer.caveats.append(
+            "Registered functions and passes were matched by name too; those that never ran are "
+            "not listed."
+            + " They were watched only part of the time: --budget off watches all of it."
+            * registered.has_gaps
+        )
 
 
 def _key(tally: Tally) -> tuple[str, object]:
@@ -92,11 +108,15 @@ def _function(match: Match) -> Function:
 
 
 def _add_counts(function: Function, counts: Sequence["Count"], stacks: StackTable) -> None:
-    lines: Counter[tuple[str, str | None, str | None]] = Counter()
-    for count in counts:
-        lines[_line(stacks.find(0, count.stack_id or None))] += count.calls
-    function.calls = max(lines.total(), 1)
+    _add_lines(function, ((count.stack_id, count.calls) for count in counts), stacks)
     function.at_least = any(count.was_dropped or not count.calls for count in counts)
+
+
+def _add_lines(function: Function, by_stack: Iterable[tuple[int, int]], stacks: StackTable) -> None:
+    lines: Counter[tuple[str, str | None, str | None]] = Counter()
+    for stack_id, calls in by_stack:
+        lines[_line(stacks.find(0, stack_id or None))] += calls
+    function.calls = max(lines.total(), 1)
     function.lines = [CallingLine(*line, calls) for line, calls in lines.most_common() if calls]
 
 

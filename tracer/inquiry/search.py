@@ -13,6 +13,7 @@ from tracer.binary.symbol_section import STT_GNU_IFUNC
 from tracer.binary.symbols import Symbol
 from tracer.errors import TracerError
 from tracer.inquiry.near_matches import NearMatches
+from tracer.inquiry.registered import RegisteredCalls
 from tracer.probes.native import names_file
 from tracer.spec import Context, Hook, Probe, Tally, UserProbe
 from tracer.target.libraries import Libraries
@@ -40,6 +41,7 @@ class Search:
         self.searched: set[str] = set()
         self.incomplete: set[str] = set()  # stripped, or without debug information for a source
         self.near = NearMatches()
+        self.registered = RegisteredCalls(glob)
         self._libraries = [UserProbe(library, glob) for library in libraries]
         self._found: dict[str, list[Symbol]] = {}
         self._indirect: dict[str, dict[str, Symbol]] = {}
@@ -61,8 +63,9 @@ class Search:
             for name, function in indirect.items()
             if name not in names
         ]
+        named = self.registered.choose(probes) if self._is_wanted(context.name) else []
         if not functions:
-            return hooks
+            return [*hooks, *named]
         hooked = {hook.function.address for hook in hooks}
         # The planner asks about this very list, and so finds the answer in the cache.
         planned = {each.address: each for each in (*(hook.function for hook in hooks), *functions)}
@@ -78,10 +81,13 @@ class Search:
             elif sites[address] is None:
                 obstacle = "its code could not be decoded with certainty"
             self.matches.append(Match(tally, sources.get(address), obstacle))
-        return [*hooks, *tallies]
+        return [*hooks, *tallies, *named]
+
+    def _is_wanted(self, name: str) -> bool:
+        return not self._libraries or any(names_file(wanted, name) for wanted in self._libraries)
 
     def _functions(self, name: str, elf: ElfFile) -> list[Symbol]:
-        if self._libraries and not any(names_file(wanted, name) for wanted in self._libraries):
+        if not self._is_wanted(name):
             return []
         if elf.identity not in self._found:
             self._found[elf.identity] = self._search(name, elf)

@@ -30,7 +30,8 @@ def probes(context):
         return Label("alloc", reading.label.name, {"bytes": reading.fields[0].integer()})
 
     for name in ("runtime", "driver"):
-        yield Call(Label("alloc", name), at(name, argument(0).as_integer()), sized, sealed=True)
+        places = at(name, argument(0).as_integer())
+        yield Call(Label("alloc", name), places, sized, covers="toy", part_of="toy")
 
     def learn(reading):
         handle, result = (field.integer() for field in reading.fields)

@@ -1,0 +1,72 @@
+"""The virtual functions of a class in a stripped file, found from the name in its RTTI."""
+
+import json
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracer.binary.cache import cached
+from tracer.binary.elf import ElfFile
+from tracer.binary.site_types import Uncertain
+from tracer.binary.symbols import Symbol
+from tracer.text import decode
+
+_MAX_SECTION = 128 << 20
+_MAX_SLOTS = 256
+_MAX_TEXT = 400
+_MAX_NAME_COPIES = 8
+
+
+class Virtual(NamedTuple):
+    """It has no name, but its assertions often spell it."""
+
+    function: Symbol
+    texts: list[str]  # those that its code points to and that contain the class's plain name
+    constants: list[int]  # its field offsets and immediate numbers
+
+
+def virtual_functions(elf: ElfFile, mangled_class: str, plain_class: str) -> list[Virtual]:
+    def compute() -> bytes:
+        from tracer.binary.body import Body, CodeMap  # a warm start loads no disassembler
+
+        code_map, found = CodeMap(elf), []
+        for address in dict.fromkeys(_slots(elf, mangled_class)):
+            try:
+                body = Body(code_map, address, 0)
+            except Uncertain:
+                continue
+            pointed = {at for part in body.parts for at in part.mentioned_addresses(True)}
+            texts = (decode(elf.read_up_to(at, _MAX_TEXT).partition(b"\0")[0]) for at in pointed)
+            own = sorted(text for text in texts if plain_class in text)
+            found.append((address, body.main.end - address, own, body.main.constants()))
+        return json.dumps(found).encode()
+
+    rows = json.loads(cached(f"{elf.identity} virtuals {mangled_class} {plain_class}", compute))
+    elf.require_unchanged()
+    return [Virtual(Symbol(plain_class, at, size), *facts) for at, size, *facts in rows]
+
+
+def _slots(elf: ElfFile, mangled_class: str) -> Iterator[int]:
+    """A type_info is (vtable, name, …), and a vtable is (offset, type_info, functions…)."""
+    from tracer.binary.linkage import Linkage
+
+    strings, tables = elf.section_named(".rodata"), elf.section_named(".data.rel.ro")
+    if not strings or not tables or max(strings.size, tables.size) > _MAX_SECTION:
+        return
+    words = Linkage(elf).relocated(tables)
+    text, name, at = elf.read(strings.address, strings.size), mangled_class.encode() + b"\0", -1
+    for _ in range(_MAX_NAME_COPIES):
+        if (at := text.find(name, at + 1)) < 0:
+            return
+        for in_type_info in _indices(words, strings.address + at):
+            for in_vtable in _indices(words, tables.address + 8 * (in_type_info - 1)):
+                slots = words[in_vtable + 1 :][:_MAX_SLOTS].tolist()
+                # An imported function reads as 0, so the next vtable's type_info marks the end.
+                yield from filter(None, takewhile(lambda a: not a or elf.is_code(a), slots))
+
+
+def _indices(words: NDArray[np.uint64], value: int) -> list[int]:
+    return np.flatnonzero(words == value)[:_MAX_NAME_COPIES].tolist()
