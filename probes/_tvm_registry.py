@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tracer.binary.call_sites import functions_pointing_to
 from tracer.spec import Code
 
 # From tvm/ffi/c_api.h.
@@ -25,6 +26,8 @@ _IS_SMALL_MAP = 1 << 63
 _BLOCK_SLOTS, _ITEM_SIZE, _FIRST_UNUSED_MARK = 16, 48, 0xFE
 _TYPE_TABLE = struct.Struct("<8xQQ40xQQ8xQ")  # types, attribute columns, and the columns' names
 
+_MOST_SEARCHED_BYTES = 8 << 20
+_MOST_CLOSURES = 256
 _MOST_STATICS = 1 << 16
 _MOST_ENTRIES = 1 << 16
 _NAME = re.compile(rb"[!-~]{1,200}")
@@ -44,6 +47,11 @@ def as_name(raw: bytes) -> str | None:
     return raw.decode() if _NAME.fullmatch(raw) else None
 
 
+def cpp_call(cell: bytes | None) -> int:
+    """A function's own code; 0 for one from Python or C."""
+    return int.from_bytes((cell or b"")[8:], "little")
+
+
 class _Function(NamedTuple):
     name: str
     cell: bytes | None  # tells it from a later function at the same address
@@ -54,6 +62,7 @@ class Registry:
         self._functions: dict[int, _Function] = {}
         self._sizes: list[bytes | None] = []
         self._watched: list[int] = []  # the words that change when something is registered
+        self._closures: dict[int, str | None] = {}
         self.globals: set[str] = set()
         self.is_stale = True
 
@@ -62,6 +71,28 @@ class Registry:
             self.refresh(code)
         found = self._functions.get(handle)
         return found.name if found and found.cell == cell else None
+
+    def closure_name(self, code: Code, address: int) -> str | None:
+        """After the registered functions that make closures of this code, if nothing else does."""
+        if address in self._closures or len(self._closures) >= _MOST_CLOSURES:
+            return self._closures.get(address)
+        self._closures[address] = None
+        for library in code.libraries_mapped():
+            elf, bias = library.elf, library.bias
+            size = sum(segment.filesz for segment in elf.segments if segment.executable)
+            if elf.is_code(address - bias) and size <= _MOST_SEARCHED_BYTES:
+                by_code = [(cpp_call(f.cell) - bias, f.name) for f in self._functions.values()]
+                makers = functions_pointing_to(elf, address - bias)
+                helpers = makers - dict(by_code).keys() - {None}
+                if len(helpers) <= 2:
+                    callers = (
+                        functions_pointing_to(elf, start or 0) or {None} for start in helpers
+                    )
+                    makers = (makers - helpers).union(*callers)
+                names = sorted(name for start, name in by_code if start in makers)
+                if 0 < len(names) <= 2 and makers <= dict(by_code).keys():
+                    self._closures[address] = f"closure of {' or '.join(names)}"
+        return self._closures[address]
 
     def refresh(self, code: Code) -> None:
         sizes = [code.read(address, 8) for address in self._watched]

@@ -1,7 +1,6 @@
 """TVM: packed calls, passes, compiled kernels and errors. docs/tvm.md has the support table."""
 
 import re
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from tracer.probes._tvm_registry import (
     OBJECT_HEADER,
     Registry,
     as_name,
+    cpp_call,
     is_string_object,
     small_string,
 )
@@ -82,12 +82,12 @@ def _packed_calls() -> Call:
         handle, cell = reading.fields
         if not (handle and cell):
             return None
-        name = reading.code.memo(Registry).name_of(reading.code, handle.integer(), cell.data)
-        if name:
+        code, own_code = reading.code, cpp_call(cell.data)
+        registry = code.memo(Registry)
+        name = registry.name_of(code, handle.integer(), cell.data)
+        if name := name or registry.closure_name(code, own_code):
             return Label("packed", name)
-        # A closure, or a module's function. cpp_call is its own code, where it has one.
-        safe_call, cpp_call = struct.unpack("<QQ", cell.data)
-        library = reading.code.frame_at(cpp_call or safe_call).library
+        library = code.frame_at(own_code).library
         return Label("packed", _UNNAMED, {"library": library} if library else {})
 
     reader = argument(0).as_integer() + SAME.plus(OBJECT_HEADER).as_bytes(FUNCTION_CELL)
@@ -197,7 +197,8 @@ def _describe_vm_call(reading: Reading) -> Label | None:
 
 def _describe_closure(reading: Reading) -> Label | None:
     """`vm["main"]` is not registered, and shows its name only once it runs."""
-    name = reading.label.name == _UNNAMED and _text(reading.fields)
+    is_anonymous = reading.label.name.startswith((_UNNAMED, "closure of "))
+    name = is_anonymous and _text(reading.fields)
     return Label("packed", name, {"relax_function": True}) if name else None
 
 

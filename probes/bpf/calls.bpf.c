@@ -127,13 +127,13 @@ INLINE void stop_here(struct process *process, struct thread *thread, struct reg
 	struct member *member = current_member();
 	struct stop_event stop = {
 		.event = {now_ns(), EVENT_STOP, process->pid, process->kernel_pid},
-		.stack = thread->stack,
+		.stack = thread->stack == STACK_NONE ? innermost(thread)->span.link_stack : thread->stack,
 		.label = thread->label,
 		.tid = thread->tid,
 		.function = site->function,
 	};
 
-	if (!member || is_defined(thread->stack ^ PASSES) || is_defined(~thread->label ^ PASSES))
+	if (!member || is_defined(stop.stack ^ PASSES) || is_defined(~thread->label ^ PASSES))
 		return;
 	read_kernel(stop.registers, sizeof(stop.registers), (u64)regs);
 	hold(member);

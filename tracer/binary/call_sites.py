@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tracer.binary.eh_frame import UnwindTable
 from tracer.binary.elf import ElfFile
 from tracer.binary.site_types import FunctionSites, SiteKind, Uncertain
 from tracer.binary.sites import cached_sites
@@ -29,17 +30,26 @@ def calls_to(elf: ElfFile, name: str) -> list[FunctionSites]:
         # The bytes before a slot's displacement tell a call from the jump in the linker's stub.
         stubs = {
             start
-            for end in _references(elf, slots)
+            for end in references(elf, slots)
             for start in range(end - x86.MAX_STUB_SIZE, end)
             if elf.is_code(start) and code_map.linkage.stub_slot(start) in slots
         }
-        for end in sorted(_references(elf, slots | stubs))[:_MAX_CANDIDATES]:
+        for end in sorted(references(elf, slots | stubs))[:_MAX_CANDIDATES]:
             yield _call_ending_at(code_map, end, slots | stubs)
 
     return list(filter(None, cached_sites(elf, f"calls to {name}", find)))
 
 
-def _references(elf: ElfFile, targets: set[int]) -> set[int]:
+def functions_pointing_to(elf: ElfFile, target: int) -> set[int | None]:
+    """The starts of those whose code calls or takes this address; None for code of no known function."""
+    from tracer.binary import x86
+
+    table = UnwindTable(elf)
+    ends = (e for e in references(elf, {target}) if x86.takes_address(elf.read_up_to(e - 7, 3)))
+    return {fde.start if (fde := table.covering(end - 1)) else None for end in ends}
+
+
+def references(elf: ElfFile, targets: set[int]) -> set[int]:
     """The addresses just after each four bytes of code that, as a displacement, lead to one."""
     ends: set[int] = set()
     for segment in elf.segments:

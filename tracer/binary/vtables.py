@@ -69,4 +69,4 @@ def _slots(elf: ElfFile, mangled_class: str) -> Iterator[int]:
 
 
 def _indices(words: NDArray[np.uint64], value: int) -> list[int]:
-    return np.flatnonzero(words == value)[:_MAX_NAME_COPIES].tolist()
+    return [int(index) for index in np.flatnonzero(words == value)[:_MAX_NAME_COPIES]]

@@ -83,6 +83,11 @@ def opposite(condition: int) -> int:
     return condition ^ 1
 
 
+def takes_address(before: bytes) -> bool:
+    """Whether a displacement after these three bytes may be that of a lea, a call or a jump."""
+    return bool(re.fullmatch(rb"[\x48\x4c]\x8d.|..[\xe8\xe9]|.\x0f[\x80-\x8f]", before, re.DOTALL))
+
+
 def stub_slot(code: bytes, address: int) -> int | None:
     """The pointer that the linker's stub at the start of `code` jumps through."""
     match = _STUB.match(code)

@@ -107,6 +107,7 @@ def print_summary(path: Path) -> None:
             f"More:     tracer report {argument} --by {'|'.join(REPORTS)}",
             f"Tree:     tracer report {argument} -v 2",
             f"A line:   tracer explain {argument} FILE:LINE",
+            f"Findings: tracer diagnose {argument}",
             f"Timeline: tracer serve {argument}",
         ]
     )

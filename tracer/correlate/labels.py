@@ -68,6 +68,9 @@ class Labels:
             columns = columns._replace(origin=self._stacks.id_of_read(view, stack, modules))
         self._described.put(record.key, (label, columns), weight=1 + len(columns.attrs) // 500)
 
+    def described(self, key: int) -> Label | None:
+        return found[0] if (found := self._described.get(key)) else None
+
     def of(self, key: int, function: int, around: Surroundings | None) -> Columns:
         described = self._described.get(key) if key != function else None
         columns = described[1] if described else self._plain_columns(function)

@@ -3,11 +3,11 @@
 import dataclasses
 import functools
 import json
-import math
 import os
 import stat
 import types
 import typing
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def load_manifest(folder: Path) -> Manifest:
             f"{folder} has format version {version}; this tracer reads up to {FORMAT_VERSION}.",
             "Upgrade it: pip install --upgrade dispatch-tracer",
         )
-    manifest: Manifest = _checked(Manifest, document)
+    manifest: Manifest = _checker(Manifest)(document)
     return manifest
 
 
@@ -48,30 +48,52 @@ def _plain(value: Any) -> Any:
 
 
 @functools.cache
-def _field_types(record: type) -> dict[str, Any]:
-    return typing.get_type_hints(record)
-
-
-def _checked(expected: Any, value: Any) -> Any:
-    is_number = type(value) in (int, float) and abs(value) < 2**63 and math.isfinite(value)
-    if expected in (int, float) and is_number:
-        return expected(value)
-    if expected is str and isinstance(value, str):
-        return valid(value)
-    if expected is bool and isinstance(value, bool):
-        return value
+def _checker(expected: Any) -> Callable[[Any], Any]:
+    """Made once for each type, since a scrape reads the manifest of every live recording."""
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin is types.UnionType:
-        return None if value is None else _checked(arguments[0], value)
-    if origin is list and isinstance(value, list):
-        return [_checked(arguments[0], item) for item in value]
-    if origin is dict and isinstance(value, dict):
-        return {valid(key): _checked(arguments[1], item) for key, item in value.items()}
-    if isinstance(expected, type) and dataclasses.is_dataclass(expected) and type(value) is dict:
-        fields = _field_types(expected)
-        known = {name: _checked(fields[name], value[name]) for name in fields if name in value}
-        try:
-            return expected(**known)
-        except TypeError:
-            raise ValueError(f"{expected.__name__} lacks a field") from None
-    raise ValueError(f"unexpected {type(value).__name__}")
+        check = _checker(arguments[0])
+        return lambda value: None if value is None else check(value)
+    if origin is list:
+        check = _checker(arguments[0])
+        return lambda value: list(map(check, _of_type(list, value)))
+    if origin is dict:
+        check = _checker(arguments[1])
+        return lambda value: {valid(k): check(item) for k, item in _of_type(dict, value).items()}
+    if expected is str:
+        return _text
+    if expected is bool:
+        return functools.partial(_of_type, bool)
+    if expected in (int, float):
+        return _integer if expected is int else lambda value: float(_number(value))
+    fields = {name: _checker(hint) for name, hint in typing.get_type_hints(expected).items()}
+    return functools.partial(_record, expected, fields)
+
+
+def _of_type(expected: type, value: Any) -> Any:
+    if type(value) is not expected:
+        raise ValueError(f"unexpected {type(value).__name__}")
+    return value
+
+
+def _text(value: Any) -> str:
+    return value if type(value) is str and value.isascii() else valid(_of_type(str, value))
+
+
+def _integer(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < 2**63 else int(_number(value))
+
+
+def _number(value: Any) -> Any:
+    if type(value) not in (int, float) or not abs(value) < 2**63:  # also NaN
+        raise ValueError(f"unexpected {type(value).__name__}")
+    return value
+
+
+def _record(expected: type, fields: dict[str, Callable[[Any], Any]], value: Any) -> Any:
+    items = _of_type(dict, value).items()
+    known = {name: fields[name](item) for name, item in items if name in fields}
+    try:
+        return expected(**known)
+    except TypeError:
+        raise ValueError(f"{expected.__name__} lacks a field") from None
