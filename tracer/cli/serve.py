@@ -8,7 +8,7 @@ import click
 
 from tracer.api.access import TOKEN_VARIABLE, Access, is_loopback, read_token
 from tracer.api.launch import login_url, open_listener, parse_listen
-from tracer.cli.reading import recordings_argument, warn
+from tracer.cli.reading import keep_fresh, recordings_argument, warn
 from tracer.store.recording import open_recording
 
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -72,4 +72,5 @@ def command(
         if not (access.tls or is_loopback(listener.getsockname()[0])):
             warn(["Without --tls-cert, the token and the data cross the network in the clear."])
         click.echo(f"serving {login_url(listener, access.token, tls=bool(access.tls))}")
+        keep_fresh(recordings)
         create_server(recordings, listener, access).run()

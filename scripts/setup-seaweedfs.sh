@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Install into .pythons/ the S3 server against which the heavy tests upload recordings.
+source "$(dirname "$0")/common.sh"
+
+[[ -x .pythons/seaweedfs/bin/weed ]] && exit
+if ! has micromamba; then
+    echo "Tests against S3 will be skipped. With micromamba on PATH, SeaweedFS is installed." >&2
+    exit
+fi
+echo "Installing SeaweedFS into .pythons/" >&2
+# Copies, because hard links would share their owner with micromamba's cache.
+micromamba create --yes --always-copy --prefix "$PWD/.pythons/seaweedfs" \
+    --override-channels --channel conda-forge seaweedfs=4.18
