@@ -30,13 +30,13 @@ API(ncclCommUserRank, void *, int *rank) { *rank = 0; return 0; }
 API(ncclAllReduce, void *, void *, size_t count, int type, int, void *communicator, CUstream stream) {
     return enqueue("all_reduce", count, type, communicator, stream);
 }
-API(ncclBcast, void *, size_t count, int type, int, void *communicator, CUstream stream) {
-    return enqueue("broadcast", count, type, communicator, stream);
-}
 API(ncclBroadcast, void *, void *, size_t count, int type, int, void *communicator, CUstream stream) {
     return enqueue("broadcast", count, type, communicator, stream);
 }
-API(ncclAllGather, void *from, void *to, size_t count, int type, void *communicator, CUstream stream) {
+API(ncclBcast, void *buffer, size_t count, int type, int root, void *communicator, CUstream stream) {
+    return ncclBroadcast(buffer, buffer, count, type, root, communicator, stream);
+}
+API(ncclAllGather, void *, void *, size_t count, int type, void *communicator, CUstream stream) {
     return enqueue("all_gather", count, type, communicator, stream);
 }
 API(ncclReduceScatter, void *, void *, size_t count, int type, int, void *communicator, CUstream stream) {
