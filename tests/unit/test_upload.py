@@ -14,7 +14,7 @@ from tracer.fleet import bucket, sender
 from tracer.fleet.bucket import Bucket, connect
 from tracer.fleet.download import download
 from tracer.fleet.uploader import Uploader
-from tracer.store.manifest_file import load_manifest
+from tracer.store.manifest_file import dump_manifest, load_manifest
 
 URL = "s3://traces/fleet"
 DAY = 86400 * SECOND
@@ -158,18 +158,54 @@ def test_copies_and_repeats_send_nothing_and_an_emptied_bucket_is_refilled(tmp_p
     assert span_ids(storage) == ids
 
 
-def test_a_damaged_segment_is_named_and_never_causes_a_wrong_cut(tmp_path, storage, new_uploader):
+def test_a_damaged_segment_is_named(tmp_path, storage, new_uploader):
     builder = start(tmp_path / "recs/job")
     for _ in range(3):
         add_flush(builder)
     (builder.path / "spans/0000000002-0000000002.parquet").write_bytes(b"damaged")
     new_uploader().run_once()
     assert span_ids(storage) == [1, 2, 3, 7, 8, 9]
-    for _ in range(5):  # the merge brings the lost rows back, in the middle
-        add_flush(builder)
-    new_uploader().run_once()
-    assert span_ids(storage) == [1, 2, 3, 7, 8, 9]
-    assert "spans/0000000001-0000000008.parquet could not be uploaded." in stored_manifest().notes
+    assert stored_manifest().notes == ["spans/0000000002-0000000002.parquet could not be uploaded."]
+
+
+def test_rows_that_cannot_be_matched_with_the_bucket_are_not_sent_twice(tmp_path, storage):
+    first, second = start(tmp_path / "first"), start(tmp_path / "second")  # alike in their names
+    add_flush(first, 5)
+    for _ in range(8):
+        add_flush(second, 3)
+    run_tracer("upload", first.path, URL)
+    result = run_tracer("upload", second.path, URL)
+    assert "the bucket has other rows of the same time" in result.stderr
+    assert span_ids(storage) == [1, 2, 3, 4, 5]
+
+
+def keep_window(builder, path, flushes):
+    """As the daemon does: the last few flushes, and all stacks."""
+    shutil.copytree(builder.path, path)
+    manifest = load_manifest(path)
+    for table in ("spans", "samples"):
+        for segment in sorted((path / table).iterdir())[:-flushes]:
+            segment.unlink()
+    manifest.dropped_before_ns = manifest.processes[0].until_ns - flushes * 30 * MS
+    manifest.ended_ns, manifest.notes = manifest.processes[0].until_ns, ["A window."]
+    (path / "manifest.json").write_bytes(dump_manifest(manifest))
+
+
+@pytest.mark.parametrize(
+    "turns", [["."], ["kept/4", "."], ["kept/4 kept/14", "kept/7", "job"], ["job", "kept"]]
+)
+def test_kept_windows_are_part_of_their_recording(tmp_path, storage, turns):
+    builder = start(tmp_path / "recs/job")
+    for flush in range(1, 19):
+        count = add_flush(builder)
+        if flush in (4, 7, 14, 18):
+            keep_window(builder, tmp_path / f"recs/kept/{flush}", 2)
+    for turn in turns:
+        run_tracer("upload", *(tmp_path / "recs" / name for name in turn.split()), URL)
+    assert span_ids(storage) == list(range(1, count + 1))
+    assert report(URL, "--by=op")["rows"][0]["calls"] == count
+    assert len(set(globbed(storage.files, "traces", "samples", "time_ns"))) == count
+    assert stored_manifest() == builder.manifest
 
 
 def test_urls_choose_by_host_day_and_recording(tmp_path, storage):

@@ -29,6 +29,13 @@ def each_once(context: click.Context, _: click.Parameter, given: tuple[Path, ...
     return list({path.resolve(): path for path in paths}.values())
 
 
+def exactly_one(context: click.Context, parameter: click.Parameter, given: Path) -> Path:
+    first, *others = each_once(context, parameter, (given,))
+    if others:
+        raise click.BadParameter(f"it names {len(others) + 1} recordings; add /recording=ID.")
+    return first
+
+
 recordings_argument = click.argument(
     "recordings",
     metavar="REC...",

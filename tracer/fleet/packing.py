@@ -1,56 +1,55 @@
 """Segments to objects.
 
-The writer merges segments that may be partly uploaded already. A merge keeps the order of rows,
-so what is new is the tail. To tell where that begins, an object's footer lists its pieces.
+The writer merges segments that may be partly uploaded already. A merge keeps the order of rows, so
+what was uploaded is still a run of them. To find those runs again, an object's footer lists them.
 """
 
+import contextlib
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tracer.store.encoding import SegmentEncoder, without_unused_text
 from tracer.store.schema import TABLES
-from tracer.store.segment_file import SegmentFile
 
 _FOOTER_KEY = "tracer.pieces"
 
 
 class Piece(NamedTuple):
-    """The rows that an object took from one segment."""
+    """A run of rows that an object took from one segment."""
 
     first: int  # flush
     last: int
     rows: int
-    last_row: int  # a checksum
+    last_key: int  # of its last row: the id or time, ...
+    last_checksum: int  # ... and all of it
+
+
+class Run(NamedTuple):
+    first: int  # flush
+    last: int
+    rows: pa.Table
 
 
 class Mismatch(Exception):
-    """What is uploaded of a segment is not its beginning."""
+    """There is no telling which rows of a segment the bucket has."""
 
 
 class Packer(SegmentEncoder):
     def __init__(self, table: str) -> None:
         super().__init__(TABLES[table])
+        self.table = table
         self.pieces: list[Piece] = []
 
-    def take(self, segment: SegmentFile, first: int, last: int, sent: Sequence[Piece]) -> None:
-        """Add the rows that follow those in `sent`, the uploaded pieces of this segment."""
-        to_skip, rows_before, last_row = sum(piece.rows for piece in sent), self.rows, 0
-        if sent and (sent[0].first != first or to_skip >= segment.footer.rows):
-            raise Mismatch
-        for batch in segment.batches():
-            if 0 < to_skip <= len(batch) and _checksum(batch, to_skip - 1) != sent[-1].last_row:
-                raise Mismatch
-            if to_skip < len(batch):
-                self.add(without_unused_text(batch.slice(to_skip)))
-                last_row = _checksum(batch, len(batch) - 1)
-            to_skip = max(0, to_skip - len(batch))
-        first = sent[-1].last + 1 if sent else first
-        self.pieces.append(Piece(first, last, self.rows - rows_before, last_row))
+    def take(self, run: Run) -> None:
+        for batch in run.rows.to_batches():
+            self.add(without_unused_text(batch))
+        self.pieces.append(Piece(run.first, run.last, len(run.rows), *_mark(run.rows, -1)))
 
     def finish(self) -> bytes:
         self._writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(self.pieces)})
@@ -66,5 +65,40 @@ def read_pieces(file: pa.NativeFile) -> list[Piece]:
         raise Mismatch from error
 
 
-def _checksum(batch: pa.RecordBatch, row: int) -> int:
-    return zlib.crc32(json.dumps(batch.slice(row, 1).to_pylist()).encode())
+def missing_runs(segment: Run, stored: Sequence[Piece]) -> Iterator[Run]:
+    """What is left of `segment` without the rows of the `stored` pieces."""
+    flush, row = segment.first, 0
+    for piece in sorted(p for p in stored if p.last >= segment.first and p.first <= segment.last):
+        if piece.last > segment.last:  # from a later merge
+            if piece.first > flush:
+                raise Mismatch
+            return
+        end = _end_of(piece, segment.rows, row + (piece.rows if piece.first >= flush else 1))
+        if end - piece.rows > row:
+            if piece.first <= flush:
+                raise Mismatch
+            yield Run(flush, piece.first - 1, segment.rows.slice(row, end - piece.rows - row))
+        flush, row = piece.last + 1, end
+    if row < len(segment.rows):
+        if flush > segment.last:
+            raise Mismatch
+        yield Run(flush, segment.last, segment.rows.slice(row))
+
+
+def _end_of(piece: Piece, rows: pa.Table, earliest: int) -> int:
+    def ends_at(end: int) -> bool:
+        is_in_range = 0 < earliest <= end <= len(rows)
+        return is_in_range and _mark(rows, end - 1) == (piece.last_key, piece.last_checksum)
+
+    if ends_at(earliest):
+        return earliest
+    # As when a kept window was uploaded before the recording around it.
+    with contextlib.suppress(StopIteration):
+        candidates = np.flatnonzero(rows.column(0).to_numpy() == piece.last_key) + 1
+        return next(filter(ends_at, map(int, candidates)))
+    raise Mismatch
+
+
+def _mark(rows: pa.Table, index: int) -> tuple[int, int]:
+    values = [column[index].as_py() for column in rows.columns]
+    return values[0] if isinstance(values[0], int) else 0, zlib.crc32(json.dumps(values).encode())

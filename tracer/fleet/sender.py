@@ -3,23 +3,24 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable
 from dataclasses import replace
+
+import pyarrow as pa
 
 from tracer.fleet.bucket import Bucket
 from tracer.fleet.download import stored_manifest
 from tracer.fleet.files import publishing
 from tracer.fleet.layout import Stored, flushes_of, list_objects
-from tracer.fleet.packing import Mismatch, Packer, Piece, read_pieces
-from tracer.fleet.spool import Spool
+from tracer.fleet.packing import Mismatch, Packer, Piece, Run, missing_runs, read_pieces
+from tracer.fleet.spool import Spool, rank
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest
 from tracer.store.recording import Recording
+from tracer.store.schema import TABLES
 from tracer.store.segment_file import DamagedSegment, SegmentFile
 from tracer.store.segments import segment_name
 
 _OBJECT_BYTES = 8 << 20  # Arrow sends up to 10 MB in one request
-_OBJECT_SEGMENTS = 2000
 
 
 class Sender:
@@ -66,11 +67,11 @@ class Sender:
                         return
                     segments[name] = files.enter_context(contextlib.closing(segment))
             until_ns = Recording(spool.folder, manifest).until_ns if manifest else 0
-            for (_, day), run in itertools.groupby(
+            for (table, day), group in itertools.groupby(
                 segments.items(),
                 lambda item: (item[1].table, self._place.day_of(item[1].footer.end_ns or until_ns)),
             ):
-                if not self._send_segments(day, run):
+                if not self._send_segments(table, day, dict(group)):
                     return
         if manifest:
             self._send_manifest(manifest, self._place.day_of(until_ns))
@@ -85,44 +86,65 @@ class Sender:
         if self._has_checked_memory:
             return True
         self._has_checked_memory = True
-        if absent := {name for name in self.spool.sent if not self._is_stored(name)}:
+        if absent := {name for name in self.spool.sent if not self._has_both_ends(name)}:
             self.spool.mark_unsent(absent)
         return not absent
 
-    def _send_segments(self, day: str, segments: Iterable[tuple[str, SegmentFile]]) -> bool:
-        spool, waiting = self.spool, dict(segments)
-        while waiting:
-            table = _table(next(iter(waiting)))
-            packer, size = Packer(table), 0
-            taken: list[str] = []
-            for name, segment in list(waiting.items())[:_OBJECT_SEGMENTS]:
-                size += os.stat(segment.location).st_size
-                # An object's range of flushes must not enclose that of another.
-                if packer.pieces and (size > _OBJECT_BYTES or self._has_any(packer, name)):
-                    break
-                del waiting[name]
-                try:
-                    if not self._is_stored(name):
-                        packer.take(segment, *flushes_of(name), self._stored_pieces(name))
-                    taken.append(name)
-                except Mismatch:
-                    with spool.lock:
-                        spool.leave_out(name, "the bucket has other rows of the same time")
-                except DamagedSegment:
-                    with spool.lock:
-                        spool.mark_unsent([name])
-                    return False
+    def _send_segments(self, table: str, day: str, segments: dict[str, SegmentFile]) -> bool:
+        spool, packer, size = self.spool, Packer(table), 0
+        taken: list[str] = []
+
+        def post() -> None:
+            nonlocal packer, size
             if packer.pieces:
-                self._post(day, table, packer)
+                self._post(day, packer)
             with spool.lock:
                 spool.mark_sent(taken)
+            taken.clear()
+            packer, size = Packer(table), 0
+
+        for name, segment in segments.items():
+            segment_size = os.stat(segment.location).st_size
+            # An object's name claims every flush in its range, so the range has no holes.
+            if size + segment_size > _OBJECT_BYTES or spool.may_follow_a_hole(name):
+                post()
+            try:
+                runs = self._missing_runs(name, segment)
+            except Mismatch:
+                post()
+                with spool.lock:
+                    spool.leave_out(name, "the bucket has other rows of the same time")
+                continue
+            except DamagedSegment:
+                with spool.lock:
+                    spool.mark_unsent([name])
+                return False
+            for run in runs:
+                if packer.pieces and self._overlapping(table, packer.pieces[-1].last + 1, run.last):
+                    post()
+                packer.take(run)
+            size += segment_size
+            taken.append(name)
+        post()
         return True
 
-    def _post(self, day: str, table: str, packer: Packer) -> None:
+    def _missing_runs(self, name: str, segment: SegmentFile) -> list[Run]:
+        first, last = flushes_of(name)
+        pieces: list[Piece] = []
+        for stored in self._overlapping(segment.table, first, last):
+            if flushes_of(stored)[0] <= first and last <= flushes_of(stored)[1]:
+                return []
+            with self._bucket.open(self._place.key(self._objects[stored].day, stored)) as file:
+                pieces += read_pieces(file)
+        batches = list(segment.batches())
+        rows = pa.Table.from_batches(batches) if batches else TABLES[segment.table].empty_table()
+        return list(missing_runs(Run(first, last, rows), pieces))
+
+    def _post(self, day: str, packer: Packer) -> None:
         # A request that failed, or whose sender was killed, may still take effect later. So an
         # object is fixed on disk first, and sent unchanged until it is known to have arrived.
         name = segment_name(packer.pieces[0].first, packer.pieces[-1].last)
-        with publishing(self._outbox / f"{day} {table} {name}") as file:
+        with publishing(self._outbox / f"{day} {packer.table} {name}") as file:
             file.write(packer.finish())
             file.flush()
             os.fsync(file.fileno())
@@ -138,10 +160,13 @@ class Sender:
     def _send_manifest(self, manifest: Manifest, day: str) -> None:
         outgoing = replace(manifest)
         stored = stored_manifest(self._bucket, self._place, self._objects)
-        reached_ns = Recording(self.spool.folder, stored).until_ns if stored else 0
-        if stored and (manifest.dropped_before_ns or 0) <= reached_ns:
-            outgoing.dropped_before_ns = stored.dropped_before_ns  # those rows came earlier
-        if not stored or (stored.updated_ns <= outgoing.updated_ns and stored != outgoing):
+        missed_ns = manifest.dropped_before_ns
+        if stored and missed_ns and missed_ns <= Recording(self.spool.folder, stored).until_ns:
+            # An earlier uploader saw that time.
+            earlier_ns = stored.dropped_before_ns
+            outgoing.dropped_before_ns = earlier_ns and min(earlier_ns, missed_ns)
+        has_news = bool(stored and self.spool.left_out and stored.updated_ns == manifest.updated_ns)
+        if not stored or (stored != outgoing and (has_news or rank(manifest) >= rank(stored))):
             self._put(day, MANIFEST_NAME, dump_manifest(outgoing))
         self._manifest_sent = manifest
 
@@ -159,24 +184,8 @@ class Sender:
             if table < name < begins_by and name[-len(ends_from) :] >= ends_from
         ]
 
-    def _has_any(self, packer: Packer, name: str) -> bool:
-        return bool(
-            self._overlapping(_table(name), packer.pieces[-1].last + 1, flushes_of(name)[1])
-        )
-
-    def _is_stored(self, name: str) -> bool:
+    def _has_both_ends(self, name: str) -> bool:
         return all(self._overlapping(_table(name), flush, flush) for flush in flushes_of(name))
-
-    def _stored_pieces(self, name: str) -> list[Piece]:
-        first, last = flushes_of(name)
-        pieces = []
-        for stored in self._overlapping(_table(name), first, last):
-            with self._bucket.open(self._place.key(self._objects[stored].day, stored)) as file:
-                pieces += read_pieces(file)
-        within = sorted(piece for piece in pieces if piece.last >= first and piece.first <= last)
-        if pieces and not within:
-            raise Mismatch
-        return within
 
 
 def _table(name: str) -> str:

@@ -8,7 +8,7 @@ import dataclasses
 import json
 import shutil
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from tracer.fleet.files import publishing
@@ -30,6 +30,7 @@ _DROPPED_NOTE = "The oldest spans and samples were removed"
 class _Memory:
     sent: list[str] = dataclasses.field(default_factory=list)
     left_out: list[str] = dataclasses.field(default_factory=list)
+    after_hole: list[str] = dataclasses.field(default_factory=list)
     copied_until_ns: int = 0
     missed_before_ns: int | None = None
 
@@ -43,7 +44,6 @@ class Spool:
         self.lock = threading.Lock()
         self.wants_another_look = False
         self._warn = warn
-        self._listings: dict[Path, list[str]] = {}
         try:
             self._memory = _Memory(**json.loads((self.folder / _MEMORY_NAME).read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -53,28 +53,41 @@ class Spool:
     def sent(self) -> list[str]:
         return self._memory.sent
 
-    def copy_from(self, source: Path, manifest: Manifest, has_room: Callable[[int], bool]) -> bool:
-        """`manifest` was read just before. False if some segments have to wait for room."""
+    @property
+    def left_out(self) -> list[str]:
+        return self._memory.left_out
+
+    def may_follow_a_hole(self, name: str) -> bool:
+        return name in self._memory.after_hole
+
+    def copy_from(self, sources: Mapping[Path, Manifest], has_room: Callable[[int], bool]) -> bool:
+        """From a recording and its copies or kept windows, whose manifests were read just before.
+
+        False if some segments have to wait for room.
+        """
         memory = self._memory
-        # Listed in reverse, so that whatever a row names is there.
-        tables = [_segment_names(source, table) for table in reversed(TABLE_ORDER)]
-        self._listings[source] = names = [name for table in reversed(tables) for name in table]
-        dropped_ns = load_manifest(source).dropped_before_ns
+        origins, followers = _list_together(sources)
+        leader = max(sources, key=lambda source: rank(sources[source]))
+        dropped_ns = load_manifest(leader).dropped_before_ns
         if dropped_ns and dropped_ns > max(memory.copied_until_ns, memory.missed_before_ns or 0):
             memory.missed_before_ns = dropped_ns
-            self._warn(f"The oldest rows of {source} were removed before this uploader saw them.")
-        present = {name for listing in self._listings.values() for name in listing}
-        memory.sent = [name for name in memory.sent if name in present]
-        known = {*memory.sent, *memory.left_out, *self.waiting()}
+            self._warn(f"The oldest rows of {leader} were removed before this uploader saw them.")
+        memory.sent = [name for name in memory.sent if name in origins]
+        waiting = set(self.waiting())
+        memory.after_hole = [name for name in memory.after_hole if name in waiting]
+        known = {*memory.sent, *memory.left_out, *waiting}
         until_ns = memory.copied_until_ns
         try:
-            for name in names:
+            for name, source in origins.items():
                 if name not in known:
                     if not has_room((source / name).lstat().st_size):
                         return False
+                    memory.after_hole += [] if name in followers else [name]
                     until_ns = max(until_ns, self._copy(source, name))
             memory.copied_until_ns = until_ns
-            self._keep_manifest(manifest)
+            if (memory.missed_before_ns or 0) > (dropped_ns or 0):  # a fuller copy has turned up
+                memory.missed_before_ns = dropped_ns
+            self._keep_manifest(sources[leader])
             return True
         finally:
             self._save()
@@ -135,8 +148,8 @@ class Spool:
             return 0
 
     def _keep_manifest(self, manifest: Manifest) -> None:
-        if len(self._listings) > 1 and (held := self.manifest()):  # copies of one recording
-            manifest = max(manifest, held, key=lambda each: each.updated_ns)
+        with contextlib.suppress(OSError, ValueError):
+            manifest = max(manifest, load_manifest(self.folder), key=rank)
         with publishing(self.folder / MANIFEST_NAME) as file:
             file.write(dump_manifest(manifest))
 
@@ -145,8 +158,27 @@ class Spool:
             file.write(json.dumps(vars(self._memory)).encode())
 
 
+def rank(manifest: Manifest) -> tuple[int, int]:
+    """The later is the better. A copy or a kept window has one note more than its original."""
+    return manifest.updated_ns, -sum(not note.startswith(_DROPPED_NOTE) for note in manifest.notes)
+
+
+def _list_together(sources: Collection[Path]) -> tuple[dict[str, Path], set[str]]:
+    """Where each segment is, in the order to copy them, and those whose predecessor is there."""
+    origins: dict[str, Path] = {}
+    followers: set[str] = set()
+    for table in reversed(TABLE_ORDER):  # so that whatever a row names is there
+        found: dict[str, Path] = {}
+        for source in sources:
+            names = _segment_names(source, table)
+            found |= dict.fromkeys(names, source)
+            followers.update(f"{table}/{name}" for name in names[1:])
+        origins = {f"{table}/{name}": found[name] for name in current_names(found)} | origins
+    return origins, followers
+
+
 def _segment_names(recording: Path, table: str) -> list[str]:
     folder = recording / table
     if folder.is_symlink() or not folder.exists():
         return []
-    return [f"{table}/{path.name}" for path in list_segments(folder)]
+    return [path.name for path in list_segments(folder)]

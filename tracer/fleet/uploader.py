@@ -7,6 +7,7 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tracer.errors import TracerError
 from tracer.fleet.bucket import Bucket
@@ -14,6 +15,7 @@ from tracer.fleet.files import UNFINISHED, folder_for
 from tracer.fleet.layout import RECORDING_ID, Place
 from tracer.fleet.sender import Sender
 from tracer.fleet.spool import Spool
+from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, load_manifest
 from tracer.store.schema import TABLES
 from tracer.store.segment_file import allow_many_open_files
@@ -22,6 +24,12 @@ _DEEPEST = 4
 _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 10.0
 _LISTING_ATTEMPTS = 20
+
+
+class _Seen(NamedTuple):
+    signature: object
+    place: Place
+    manifest: Manifest
 
 
 class Uploader:
@@ -42,7 +50,8 @@ class Uploader:
         self._spool_bytes = spool_bytes
         self._used_bytes: int | None = None
         self._warn = warn
-        self._copied: dict[Path, tuple[Place, object]] = {}
+        self._seen: dict[Path, _Seen] = {}
+        self._copied: dict[Place, object] = {}  # what its folders looked like then
         self._lock = threading.Lock()  # held while collecting, so that no spool goes meanwhile
         allow_many_open_files()
         try:
@@ -62,7 +71,7 @@ class Uploader:
     @property
     def places(self) -> set[Place]:
         """Of the recordings that were found."""
-        return {place for place, _ in self._copied.values()}
+        return set(self._copied)
 
     def close(self) -> None:
         os.close(self._claim)
@@ -71,16 +80,19 @@ class Uploader:
         """True if all that is new has been copied. Needs no network."""
         with self._lock:
             self._used_bytes = None
+            groups: dict[Place, list[Path]] = {}
             found = [path for folder in self._folders for path in self._recordings_in(folder)]
-            self._copied = {path: self._copied[path] for path in found if path in self._copied}
-            for sender in self.senders.values():
-                if sender.spool.wants_another_look:
-                    sender.spool.wants_another_look = False
-                    self._copied = {path: (old[0], None) for path, old in self._copied.items()}
-            has_all = True
             for path in found:
-                with self._attempt(path, f"Cannot copy from {path} to {self._state}"):
-                    has_all &= self._collect(path)
+                may_be_gone = contextlib.suppress(FileNotFoundError)
+                with self._attempt(path, f"Cannot read {path}"), may_be_gone:
+                    place = self._see(path).place
+                    groups.setdefault(place, []).append(path)
+            self._seen = {path: self._seen[path] for group in groups.values() for path in group}
+            self._copied = {place: self._copied.get(place) for place in groups}
+            has_all = True
+            for place, paths in groups.items():
+                with self._attempt((place,), f"Cannot copy from {paths[-1]} to {self._state}"):
+                    has_all &= self._collect(place, paths)
             return has_all
 
     def send(self) -> bool:
@@ -88,6 +100,8 @@ class Uploader:
         for place, sender in list(self.senders.items()):
             with self._attempt(place, f"Cannot use {sender.spool.folder}"):
                 sender.send()
+                if not sender.is_done() and place not in self.places:  # nothing will look again
+                    sender.send()
                 self._forget_if_gone(place)
         return not any(place in self.problems for place in list(self.senders))
 
@@ -96,7 +110,7 @@ class Uploader:
             has_all = self.collect()
             if not self.send():
                 return
-            if has_all and not any(s.spool.wants_another_look for s in self.senders.values()):
+            if has_all and not any(self.senders[p].spool.wants_another_look for p in self.places):
                 return
 
     def watch(self, interval_s: float, stop: threading.Event, say: Callable[[str], None]) -> None:
@@ -132,31 +146,36 @@ class Uploader:
         self.problems.clear()
         self.run_once()
 
-    def _collect(self, path: Path) -> bool:
-        for attempts_left in reversed(range(_LISTING_ATTEMPTS)):
-            signature = _signature(path)
-            if path in self._copied and self._copied[path][1] == signature:
-                return True
+    def _see(self, path: Path) -> _Seen:
+        signature = _signature(path)
+        if path not in self._seen or self._seen[path].signature != signature:
             try:
                 manifest = load_manifest(path)
-                spool = self._sender(Place.of(manifest)).spool
-                self._copied[path] = spool.place, None
-                with spool.lock:
-                    if not spool.copy_from(path, manifest, self._has_room):
-                        return False
-            except FileNotFoundError:  # merged or dropped since the listing
-                if not (path / MANIFEST_NAME).exists():
-                    break
-                if not attempts_left:
-                    raise
             except ValueError as error:
                 raise TracerError(
                     f"{path / MANIFEST_NAME} is damaged ({error}), so the recording has no name.",
                     "`tracer export` can still get its spans out.",
                 ) from error
-            else:
-                self._copied[path] = spool.place, signature
-                break
+            self._seen[path] = _Seen(signature, Place.of(manifest), manifest)
+        return self._seen[path]
+
+    def _collect(self, place: Place, paths: list[Path]) -> bool:
+        spool = self._sender(place).spool
+        signatures = [self._seen[path].signature for path in paths]
+        with spool.lock:
+            if self._copied[place] == signatures and not spool.wants_another_look:
+                return True
+            self._copied[place], spool.wants_another_look = None, False
+            for attempts_left in reversed(range(_LISTING_ATTEMPTS)):
+                sources = {p: self._seen[p].manifest for p in paths if (p / MANIFEST_NAME).exists()}
+                try:
+                    if sources and not spool.copy_from(sources, self._has_room):
+                        return False
+                    break
+                except FileNotFoundError:  # merged or dropped since the listing
+                    if not attempts_left:
+                        raise
+        self._copied[place] = signatures
         return True
 
     def _has_room(self, size: int) -> bool:
