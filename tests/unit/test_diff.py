@@ -20,6 +20,7 @@ JOB = {
     "y = second(h)": ("aten::mm", 1, 8000),
     "order = y.sort()": ("aten::sort", 1, 5000),
     "loss = y.sum()": ("aten::sum", 1, 3000),
+    "reduce(loss)": ("all_reduce", 1, 2000),
 }
 
 
@@ -45,7 +46,10 @@ def simulate(
                         (now, int((now - window) * (1 / coverage - 1) * chance.uniform(0.5, 1.5)))
                     )
                     window = sum(gaps[-1])
-                if name and (now >= window):
+                if name == "all_reduce":  # gloo's probes stay in between windows
+                    gloo = {"kind": "collective", "attrs": {"backend": "gloo"}}
+                    builder.span(name, now, duration, stacks[source], **gloo)
+                elif name and now >= window:
                     builder.span(name, now, duration, stacks[source])
                 now += duration
                 count = (now - sampled) // (10 * MS)

@@ -4,10 +4,10 @@ import statistics
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
+from tracer.analysis.calls import ALWAYS_TRACED
 from tracer.analysis.diff_comparison import Comparison
 from tracer.analysis.diff_lines import Line, match_lines
 from tracer.analysis.diff_profile import (
-    BETWEEN_WINDOWS,
     LEAST_REPEATS,
     Calls,
     Profile,
@@ -115,7 +115,7 @@ def _find_step(*profiles: Profile) -> _Step | None:
         seen: Counter[Any] = Counter()
         estimated: defaultdict[Any, float] = defaultdict(float)
         for calls in profile.calls:
-            if calls.kind not in BETWEEN_WINDOWS:
+            if calls.kind not in ALWAYS_TRACED:
                 seen[calls[:3]] += calls.calls
                 estimated[calls[:3]] += calls.calls * calls.scale
         estimates.append({key: estimated[key] for key in seen if seen[key] >= LEAST_REPEATS})

@@ -13,12 +13,13 @@ from tracer.analysis.summary import summarize
 from tracer.store.reader import Reader
 
 LEAST_REPEATS = 5
-BETWEEN_WINDOWS = (*ALWAYS_TRACED, "compile")
 
 _LOOP_CANDIDATES = 200
 _IDLE_SHARE = 0.98
 _LEAST_OBSERVED_SHARE = 0.1  # of traced time, however dear the probes are thought to be
 _BUCKETS_PER_E_FOLD = 50  # medians come from a histogram, to bound memory
+# Traced between windows too, so not to be scaled up.
+_STAYS_IN = f"kind IN {ALWAYS_TRACED} OR (kind = 'collective' AND contains(attrs, '\"gloo\"'))"
 _SITED_SPANS = """(SELECT spans.*, site_id FROM spans LEFT JOIN sites
                    ON sites.stack_id = coalesce(spans.stack_id, link_stack_id))"""
 
@@ -63,7 +64,7 @@ def find_loop(reader: Reader) -> tuple[int, int] | None:
     _index_sites(reader)
     repeated = reader.rows(
         f"""SELECT min(start_ns), max(end_ns), sqrt(greatest(sum(self_ns), 0))
-            FROM {_SITED_SPANS} WHERE kind NOT IN {("gap", *BETWEEN_WINDOWS)} AND {HAS_DURATION}
+            FROM {_SITED_SPANS} WHERE kind NOT IN {("gap", *ALWAYS_TRACED)} AND {HAS_DURATION}
             GROUP BY site_id, kind, name HAVING count(*) >= {LEAST_REPEATS}
             ORDER BY 3 DESC, 1 LIMIT {_LOOP_CANDIDATES}"""
     )
@@ -120,7 +121,7 @@ def _read_calls(
             SELECT site_id, kind, name, pid, {_slice("start_ns", start_ns, end_ns)} AS slice,
                    stack_id, floor(ln(greatest(self_ns, 1)) * {_BUCKETS_PER_E_FOLD}) AS bucket,
                    count(*) AS calls, count(*) FILTER (first_on_stack) AS outermost,
-                   sum(self_ns)::DOUBLE AS ns
+                   sum(self_ns)::DOUBLE AS ns, bool_or({_STAYS_IN}) AS stays_in
             FROM {_SITED_SPANS}
             WHERE kind <> 'gap' AND name NOT NULL AND self_ns NOT NULL AND {HAS_DURATION}
                   AND start_ns BETWEEN {start_ns:d} AND {end_ns:d}
@@ -130,12 +131,12 @@ def _read_calls(
             FROM histogram WINDOW alike AS (PARTITION BY site_id, stack_id, kind, name, pid, slice)
         ), medians AS (
             SELECT site_id, kind, name, pid, slice, sum(calls) AS calls, sum(ns) AS ns,
-                   sum(outermost) AS outermost,
+                   sum(outermost) AS outermost, bool_or(stays_in) AS stays_in,
                    min(ns / calls) FILTER (reached >= 0.5) AS median_ns
             FROM ranked GROUP BY site_id, stack_id, kind, name, pid, slice
         )
         SELECT site_id, kind, name, pid, slice, sum(calls), sum(outermost), sum(ns),
-               sum(calls * median_ns)
+               sum(calls * median_ns), bool_or(stays_in)
         FROM medians GROUP BY ALL ORDER BY ALL
         """
     )
@@ -164,8 +165,8 @@ def _read_calls(
         profile.unprobed_ns[pid] = observed_ns + gaps_ns
         scales[pid] = 1 + gaps_ns / observed_ns
         costs_ns[pid] = (traced_ns - observed_ns) / count
-    for site_id, kind, name, pid, slice_, calls, outermost, time_ns, typical_ns in rows:
-        scale = 1.0 if kind in BETWEEN_WINDOWS else scales[pid]
+    for site_id, kind, name, pid, slice_, calls, outermost, time_ns, typical_ns, stays_in in rows:
+        scale = 1.0 if stays_in else scales[pid]
         figures = calls, outermost, time_ns, typical_ns, scale, calls * costs_ns[pid]
         profile.calls.append(Calls(lines.get(site_id), kind, name, pid, slice_, *figures))
 
@@ -187,7 +188,7 @@ def _read_samples(
     working |= {
         tid
         for (tid,) in reader.rows(
-            f"SELECT DISTINCT tid FROM spans WHERE kind NOT IN {('gap', *BETWEEN_WINDOWS)}"
+            f"SELECT DISTINCT tid FROM spans WHERE kind NOT IN {('gap', *ALWAYS_TRACED)}"
         )
     }
     working = working & states.keys() or set(states)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from tracer.analysis.diff_results import Change, Diff, LineChange, OperatorChange, Side
+from tracer.analysis.span_facts import HOST_TIME_KINDS
 from tracer.cli.layout import (
     MISSING,
     Column,
@@ -23,12 +24,18 @@ from tracer.cli.layout import (
 )
 
 _PER = {"step": "per step", "recording": "in all", "second": "per second"}
-_HOST_TIME_KINDS = ("launch", "memcpy", "alloc", "sync", "collective")
 _LEAST_ROOM = 24
 
 
 def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
-    text = [*_render_sides(diff, width), ""]
+    text = _render_sides(diff, width)
+    if diff.rest_ratio is not None:
+        text += paragraph(
+            f"The lines with no clear change of their own, together: {_ratio(diff.rest_ratio)}. "
+            "That is the machine's pace, or a change to all of them alike.",
+            width,
+        )
+    text.append("")
     for noun, rows in (("line", diff.lines), ("operator", diff.operators)):
         if rows:
             title = "Lines, time" if noun == "line" else "Operators, self time"
@@ -38,8 +45,7 @@ def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
         else:
             text.append(f"No {noun} changed clearly by more than {diff.threshold:.0%}.")
         text.append("")
-    for sentence in _explanations(diff):
-        text += paragraph(sentence, width)
+    text += paragraph(_explain(diff), width)
     own_notes = [
         f"{label}, {note[:1].lower()}{note[1:]}" if note not in other.summary.notes else note
         for label, side, other in (
@@ -98,7 +104,7 @@ def _room(columns: Sequence[Column], width: int | None) -> int | None:
 
 def _describe(row: Change, room: int | None) -> list[str]:
     if isinstance(row, OperatorChange):
-        name = row.name + (" (host time)" if row.kind in _HOST_TIME_KINDS else "")
+        name = row.name + (" (host time)" if row.kind in HOST_TIME_KINDS else "")
         where = [f"  most at {fit_path(row.place, room and room - 10)}"] if row.place else []
         return [fit(name, room), *where]
     assert isinstance(row, LineChange)
@@ -129,22 +135,12 @@ def _calls(row: Change) -> str:
     return old if old == new else f"{old} → {new}"
 
 
-def _explanations(diff: Diff) -> list[str]:
-    sentences = []
-    if diff.rest_ratio is not None:
-        sentences.append(
-            f"The lines with no clear change, together: {_ratio(diff.rest_ratio)}. What moves all "
-            "lines alike cannot be told from the machine's own pace."
-        )
+def _explain(diff: Diff) -> str:
     if diff.per == "step":
-        sentences.append(
-            f"All figures are estimates, for the main loop only. A step is one {diff.step}."
-        )
-    elif diff.per == "second":
-        sentences.append(
+        return f"All figures are estimates, for the main loop only. A step is one {diff.step}."
+    if diff.per == "second":
+        return (
             "No call repeats in both, so steps cannot be counted, and a change is only relative "
             "to the other lines. If both runs did the same work, give --whole."
         )
-    else:
-        sentences.append("Sampled times are estimates, as are calls where coverage is partial.")
-    return sentences
+    return "Sampled times are estimates, as are calls where coverage is partial."

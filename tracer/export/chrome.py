@@ -3,8 +3,9 @@
 import functools
 from collections.abc import Iterator
 
+from tracer.analysis.span_facts import HOST_TIME_KINDS
 from tracer.export.selection import Selection
-from tracer.export.spelling import HOST_TIME_KINDS, about, site_fields, to_json
+from tracer.export.spelling import about, site_fields, to_json
 from tracer.export.tracks import ID_LIMIT, Tracks
 from tracer.store.attrs import parse_attrs
 from tracer.store.stacks import read_stacks

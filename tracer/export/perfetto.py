@@ -1,5 +1,6 @@
 """Perfetto's own format: track events on one sequence, with interned names and stacks."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,10 +14,11 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (  # type: ignore[
     TrackEvent,
 )
 
+from tracer.analysis.span_facts import HOST_TIME_KINDS
 from tracer.export.selection import Selection, Span
-from tracer.export.spelling import HOST_TIME_KINDS, about, scalar, site_fields, stack_text
+from tracer.export.spelling import about, scalar, site_fields, stack_text
 from tracer.export.tracks import Track, Tracks
-from tracer.export.wire import fixed64, integer, nested
+from tracer.export.wire import fixed64, header, integer, varint
 from tracer.store.attrs import parse_attrs
 from tracer.store.frames import NO_STACK, Frame, Stack
 from tracer.store.stacks import read_stacks
@@ -188,11 +190,10 @@ class _Writer:
                 setattr(annotation, _VALUE_FIELDS[type(value)], value)
 
     def _intern_frame(self, frame: Frame) -> int:
-        path_ids = (self._intern("mapping_paths", str=b"python"),)
+        # With no mapping, Perfetto tells frames apart by file and line, not by address.
         return self._intern(
             "frames",
             function_name_id=self._intern("function_names", str=frame.function.encode()),
-            mapping_id=self._intern("mappings", path_string_ids=path_ids),
             source_path_iid=self._intern("source_paths", str=frame.file.encode()),
             line_number=frame.line and max(frame.line, 0),
         )
@@ -219,7 +220,17 @@ def _packet(**fields: Any) -> bytes:
 
 
 def _event(time_ns: int, track_uuid: int, fields: bytes) -> bytes:
-    event = fields + integer(TrackEvent.TRACK_UUID_FIELD_NUMBER, track_uuid)
-    packet = integer(TracePacket.TIMESTAMP_FIELD_NUMBER, time_ns) + _ON_SEQUENCE
-    packet += nested(TracePacket.TRACK_EVENT_FIELD_NUMBER, event)
-    return nested(Trace.PACKET_FIELD_NUMBER, packet)
+    time = varint(time_ns)
+    before, after = _around_time(len(time), track_uuid, len(fields))
+    return before + time + after + fields
+
+
+@functools.lru_cache(maxsize=4096)
+def _around_time(time_size: int, track_uuid: int, fields_size: int) -> tuple[bytes, bytes]:
+    """The rest of an event's packet, which depends only on its track and sizes."""
+    track = integer(TrackEvent.TRACK_UUID_FIELD_NUMBER, track_uuid)
+    after = _ON_SEQUENCE + header(TracePacket.TRACK_EVENT_FIELD_NUMBER, len(track) + fields_size)
+    after += track
+    time_tag = varint(TracePacket.TIMESTAMP_FIELD_NUMBER << 3)
+    size = len(time_tag) + time_size + len(after) + fields_size
+    return header(Trace.PACKET_FIELD_NUMBER, size) + time_tag, after

@@ -5,9 +5,10 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from tracer.analysis.span_facts import HOST_TIME_KINDS
 from tracer.analysis.threads import known_threads
 from tracer.export.selection import Selection
-from tracer.export.spelling import HOST_TIME_KINDS, about
+from tracer.export.spelling import about
 from tracer.export.wire import integer, nested, varint
 from tracer.store.frames import Stack
 from tracer.store.stacks import read_stacks

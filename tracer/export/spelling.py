@@ -8,9 +8,6 @@ from tracer.analysis.summary import summarize
 from tracer.store.frames import Stack, place
 from tracer.store.reader import Reader
 
-# Their calls only ask a device for work, or wait for it.
-HOST_TIME_KINDS = frozenset(("launch", "memcpy", "alloc", "sync", "collective"))
-
 _UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 

@@ -1,5 +1,7 @@
 """Protobuf's framing. Encoded fields join into messages, so repeated parts are encoded once."""
 
+import functools
+
 _SMALL = [bytes([number]) for number in range(128)]
 
 
@@ -25,4 +27,9 @@ def fixed64(field: int, number: int) -> bytes:
 
 def nested(field: int, content: bytes) -> bytes:
     """A message, a string or packed numbers."""
-    return varint(field << 3 | 2) + varint(len(content)) + content
+    return header(field, len(content)) + content
+
+
+@functools.lru_cache(maxsize=4096)
+def header(field: int, size: int) -> bytes:
+    return varint(field << 3 | 2) + varint(size)
