@@ -38,6 +38,7 @@ want_for_tests() {
     want_program setpriv util-linux
     want_program mount mount
     want_program pgrep procps
+    want_program openssl openssl
     want_program systemd-analyze systemd
     if ! has chromium && ! has chromium-browser; then
         if grep -qs '^ID=ubuntu' /etc/os-release; then want chromium-browser; else want chromium; fi

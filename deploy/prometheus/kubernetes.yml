@@ -1,4 +1,5 @@
 # For a Prometheus inside the cluster, whose service account may list and watch pods in `tracer`.
+# Debian's build lacks Kubernetes discovery: use the official one.
 rule_files: [alerts.yml]
 
 scrape_configs:

@@ -156,6 +156,6 @@ def _device_meaning(label: Columns) -> _Meaning:
     size = attrs.get("bytes")
     return _Meaning(
         name,
-        (kind, shorten(str(variety or "unknown")), shorten(str(attrs.get("backend", "")))),
+        (kind, shorten(str(variety or "unknown")), shorten(str(attrs.get("backend") or ""))),
         size if isinstance(size, int) and 0 <= size < _MOST_BYTES else 0,
     )

@@ -141,7 +141,8 @@ class SampledTotals:
         self._homes = homes
 
     def _leaders(self) -> set[int]:
-        """The Python processes that are not workers of another with the same rank."""
+        """The Python processes that are neither a launcher of ranks nor another's worker."""
         pythons = [info for info in self._manifest.processes if info.python and not info.exited]
+        pythons = [info for info in pythons if info.rank is not None] or pythons
         known = {(info.pid, info.rank) for info in pythons}
         return {info.pid for info in pythons if (info.parent, info.rank) not in known}
