@@ -17,10 +17,10 @@ from tracer.analysis.cells import (
 )
 from tracer.analysis.implied_gaps import traced_windows
 from tracer.analysis.pictures import DEEPEST_LANE, Overview, Stream, Track
+from tracer.analysis.results import ThreadRow
 from tracer.analysis.span_filter import EVERYTHING, SpanFilter
 from tracer.analysis.span_index import IndexedRecording, Located
 from tracer.analysis.summary import summarize
-from tracer.analysis.results import ThreadRow
 from tracer.analysis.threads import ThreadKey, known_threads
 from tracer.store.reader import Reader
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from tracer.analysis.failures import count_errors, list_errors
+from tracer.analysis.kernels import report_kernels
 from tracer.analysis.lines import report_lines
 from tracer.analysis.modules import report_modules
 from tracer.analysis.operators import report_operator_totals, report_operators
-from tracer.analysis.results import Errors, LineReport, OperatorReport, Report
+from tracer.analysis.ranks import report_ranks
+from tracer.analysis.results import Errors, LineReport, OperatorReport, Report, SyncRow
 from tracer.analysis.threads import report_threads
+from tracer.analysis.transfers import list_syncs
 from tracer.store.reader import Reader
 
 # Up to these sizes, reading the spans takes a few tenths of a second.
@@ -19,6 +22,8 @@ REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "line": report_lines,
     "op": report_operators,
     "module": report_modules,
+    "kernel": report_kernels,
+    "rank": report_ranks,
     "thread": report_threads,
 }
 
@@ -32,6 +37,12 @@ def make_report(reader: Reader, by: str, limit: int | None) -> Report:
 def quick_errors(reader: Reader, limit: int) -> Errors:
     counted = count_errors(reader)
     return list_errors(reader, limit) if counted.count and _is_small(reader) else counted
+
+
+def quick_syncs(reader: Reader, limit: int) -> list[SyncRow]:
+    totals = (total for recording in reader.recordings for total in recording.manifest.totals)
+    has_any = any(total.kind in ("sync", "memcpy") for total in totals)
+    return list_syncs(reader, limit) if has_any and _is_small(reader) else []
 
 
 def quick_lines(reader: Reader, limit: int) -> LineReport:

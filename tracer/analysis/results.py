@@ -191,7 +191,98 @@ class ThreadReport:
     by: str = "thread"
 
 
-Report = LineReport | OperatorReport | ModuleReport | ThreadReport
+@dataclass
+class Launches:
+    """Of one kernel from one line."""
+
+    kernel: str  # its short name
+    captured: bool
+    place: str | None
+    source: str | None
+    backward: bool  # in the backward pass of that line
+    calls: int
+    total_ns: int | None
+
+
+@dataclass(kw_only=True)
+class KernelRow(Calls):
+    kind: str  # `launch`, whose times are those of queueing it, or `kernel` for host code
+    name: str
+    short_name: str
+    captured: bool  # recorded into a graph, not run
+    lines: list[Launches] = field(default_factory=list)
+
+
+@dataclass
+class LaunchingLine:
+    place: str | None
+    source: str | None
+    calls: int
+    kernels: list[Launches]
+
+
+@dataclass
+class SyncRow:
+    place: str | None
+    source: str | None
+    operator: str | None  # that hides it; null if the line asks for it, or no operator was seen
+    syncs: int
+    waited_ns: int
+    cut_short: int  # waits whose end was not seen, so that `waited_ns` is a lower bound
+
+
+@dataclass
+class CopyRow:
+    direction: str
+    copies: int
+    bytes: int | None
+    total_ns: int | None
+
+
+@dataclass
+class KernelReport:
+    summary: Summary
+    rows: list[KernelRow]
+    rows_left_out: int
+    lines: list[LaunchingLine]
+    lines_left_out: int
+    syncs: list[SyncRow]
+    copies: list[CopyRow]
+    errors: Errors = field(default_factory=Errors)
+    by: str = "kernel"
+
+
+@dataclass
+class RankRow:
+    rank: int
+    recording: int
+    host: str
+    pid: int
+    coverage: float | None
+    other_processes: int = 0  # of that rank, such as DataLoader workers; they are in no figure
+    states_ns: dict[str, int] = field(default_factory=dict)  # of the main thread
+    place: str | None = None
+    source: str | None = None
+    operator_calls: int = 0
+    operator_ns: int | None = None
+    collectives: int | None = None  # see `RankCollectives` for these
+    collective_bytes: int | None = None
+    waited_ns: int | None = None
+    matched: int = 0
+    last: int = 0
+    late_ns: int = 0
+
+
+@dataclass
+class RankReport:
+    summary: Summary
+    rows: list[RankRow]
+    rows_left_out: int
+    errors: Errors = field(default_factory=Errors)
+    by: str = "rank"
+
+
+Report = LineReport | OperatorReport | ModuleReport | KernelReport | RankReport | ThreadReport
 
 
 @dataclass

@@ -41,7 +41,7 @@ def calls_to(elf: ElfFile, name: str) -> list[FunctionSites]:
 
 
 def functions_pointing_to(elf: ElfFile, target: int) -> set[int | None]:
-    """The starts of those whose code calls or takes this address; None for code of no known function."""
+    """The starts of those that call or take this address; None for code of no known function."""
     from tracer.binary import x86
 
     table = UnwindTable(elf)

@@ -24,6 +24,12 @@ def parse_line(_context: click.Context, _argument: click.Parameter, text: str) -
     return WantedLine(match[1], int(match[2]))
 
 
+def parse_optional_line(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> WantedLine | None:
+    return None if text is None else parse_line(context, option, text)
+
+
 def _seconds(_context: click.Context, _option: click.Parameter, value: float) -> float:
     if not 0 < value < 1e9:
         raise click.BadParameter("give a number of seconds above 0.")

@@ -52,6 +52,15 @@ def estimate(number: int | None) -> str:
     return f"~{rounded:g}"
 
 
+def size(number: int | None) -> str:
+    if number is None:
+        return MISSING
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if (value := number / scale) >= 0.9995:
+            return f"{value:,.{1 if value < 99.95 else 0}f} {unit}"
+    return f"{number} B"
+
+
 def percent(ratio: float | None) -> str:
     if ratio is None:
         return MISSING
@@ -77,6 +86,14 @@ def fit_path(path: str, width: int | None) -> str:
     if cell_len(path) <= width:
         return path
     return "…" + set_cell_size(path[::-1], max(width - 1, 0)).rstrip()[::-1]
+
+
+def place_and_source(place: str, source: str | None, room: int | None) -> str:
+    if room is None:
+        return f"{place}  {fit(source or '', 200)}"
+    # The source may take up to half of the room from a long path.
+    path = fit_path(place, room - min(room // 2, cell_len(source or "") + 2))
+    return fit(f"{path}  {source or ''}".rstrip(), room)
 
 
 def paragraph(text: str, width: int | None, label: str = "") -> list[str]:

@@ -9,11 +9,22 @@ from typing import Any
 import click
 
 from tracer.analysis.call_tree import report_tree
-from tracer.analysis.reports import REPORTS, make_report, quick_errors, quick_lines, quick_operators
+from tracer.analysis.kernels import report_kernels
+from tracer.analysis.places import WantedLine
+from tracer.analysis.reports import (
+    REPORTS,
+    make_report,
+    quick_errors,
+    quick_lines,
+    quick_operators,
+    quick_syncs,
+)
 from tracer.analysis.results import Report, TreeReport
+from tracer.cli.explain import parse_optional_line
 from tracer.cli.layout import output_width, show
 from tracer.cli.reading import recordings_argument, warn
 from tracer.cli.report_errors import render_errors
+from tracer.cli.report_kernels import render_syncs
 from tracer.cli.report_text import (
     explain_estimates,
     render,
@@ -37,6 +48,10 @@ _SUMMARY_ERRORS = 3
 @click.command("report")
 @recordings_argument
 @click.option("--by", type=click.Choice(list(REPORTS)), help="The table.  [default: line]")
+@click.option("--kernel", metavar="GLOB", help="Which lines launch these kernels?")
+@click.option(
+    "--at", callback=parse_optional_line, metavar="FILE:LINE", help="Which kernels does it launch?"
+)
 @verbosity_options
 @click.option(
     "--limit",
@@ -47,11 +62,21 @@ _SUMMARY_ERRORS = 3
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
 def command(
-    recordings: list[Path], by: str | None, limit: int | None, as_json: bool, **given: Any
+    recordings: list[Path],
+    by: str | None,
+    kernel: str | None,
+    at: WantedLine | None,
+    limit: int | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
-    """Show where the time went: by line, operator, module or thread, or as a call tree."""
+    """Show where the time went: by line, operator, module, kernel, rank or thread, or as a tree."""
     verbosity = verbosity_from(given)
     is_tree = given["verbosity"] is not None
+    if is_narrowed := kernel is not None or at is not None:
+        if by not in (None, "kernel"):
+            raise click.UsageError("--kernel and --at go with --by kernel.")
+        by = "kernel"
     if by and is_tree:
         raise click.UsageError("Give either --by, for a table, or -v, for the call tree.")
     if by is None and replace(verbosity, ranks=None) != Verbosity():
@@ -65,6 +90,8 @@ def command(
             reader.keep_ranks(verbosity.ranks)
         if is_tree:
             return report_tree(reader, verbosity, most)
+        if is_narrowed:
+            return report_kernels(reader, most, kernel, at)
         return make_report(reader, by or "line", most)
 
     with Database() as database:
@@ -75,18 +102,19 @@ def command(
     elif isinstance(report, TreeReport):
         show(render_tree(report, output_width()))
     else:
-        show(render(report, output_width()))
+        show(render(report, output_width(), is_whole=is_narrowed or most is None))
 
 
 def print_summary(path: Path) -> None:
     """Takes well under a second, however many spans there are."""
     with Database(memory_mb=80, threads=2) as database:
-        lines, operators, errors = read(
+        lines, operators, syncs, errors = read(
             [path],
             database,
             lambda r: (
                 quick_lines(r, _SUMMARY_ROWS),
                 quick_operators(r, _SUMMARY_ROWS),
+                quick_syncs(r, _SUMMARY_ERRORS),
                 quick_errors(r, _SUMMARY_ERRORS),
             ),
         )
@@ -102,6 +130,8 @@ def print_summary(path: Path) -> None:
             "",
             *render_operators(operators, width),
             *explain_estimates([*lines.rows, *operators.rows], width),
+            *[""] * bool(syncs),
+            *render_syncs(syncs, width),
             *render_errors(errors, width),
             "",
             f"More:     tracer report {argument} --by {'|'.join(REPORTS)}",

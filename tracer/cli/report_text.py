@@ -8,11 +8,13 @@ from rich.cells import cell_len
 from tracer.analysis.results import (
     STATES,
     Calls,
+    KernelReport,
     LineReport,
     LineRow,
     ModuleReport,
     ModuleRow,
     OperatorReport,
+    RankReport,
     Report,
     Summary,
     ThreadReport,
@@ -30,15 +32,17 @@ from tracer.cli.layout import (
     estimate,
     filled,
     fit,
-    fit_path,
     indent_after,
     paragraph,
     percent,
+    place_and_source,
     plural,
     room_after,
     table,
 )
 from tracer.cli.report_errors import render_errors
+from tracer.cli.report_kernels import render_kernels
+from tracer.cli.report_ranks import render_ranks
 from tracer.cli.tree_text import TreeText, explain_tree
 
 _LISTED_PROCESSES = 8
@@ -47,7 +51,7 @@ _STATE_WORDS = {"running": "run", "gil": "GIL", "runnable": "no CPU", "blocked":
 _STATE_TITLES = {"running": "Running", "gil": "GIL", "runnable": "No CPU", "blocked": "Blocked"}
 
 
-def render(report: Report, width: int | None) -> list[str]:
+def render(report: Report, width: int | None, is_whole: bool = False) -> list[str]:
     match report:
         case LineReport():
             body = render_lines(report, width)
@@ -58,7 +62,12 @@ def render(report: Report, width: int | None) -> list[str]:
             body, after = _render_modules(report, width), explain_estimates(report.rows, width)
         case ThreadReport():
             body, after = _render_threads(report, width), []
-    if report.rows_left_out:
+        case KernelReport():
+            body = render_kernels(report, width, is_whole)
+            after = explain_estimates(report.rows, width)
+        case RankReport():
+            body, after = render_ranks(report, width), []
+    if report.rows_left_out and not isinstance(report, KernelReport):
         body.append(dim(f"{report.rows_left_out:,} more; --limit 0 shows all."))
     errors = render_errors(report.errors, width)
     return [*render_head(report.summary, width), "", *body, *after, *errors]
@@ -218,7 +227,7 @@ def render_idle(report: LineReport, width: int | None) -> list[str]:
         Column("Threads", [count(line.threads) for line in report.idle]),
     ]
     room = room_after(columns, width)
-    places = [_place_and_source(line.place, line.source, room) for line in report.idle]
+    places = [place_and_source(line.place, line.source, room) for line in report.idle]
     heading, rows = table([*columns, Column("Line", places, left=True)])
     return ["", bold("Idle threads, left out of the shares"), heading, *rows]
 
@@ -300,15 +309,7 @@ def _call_columns(rows: Sequence[Calls]) -> list[Column]:
 def _line_title(row: LineRow, room: int | None) -> str:
     if row.place is None:
         return "(stack unreadable)" if row.stack_doubt else "(no Python frame)"
-    return _place_and_source(row.place, row.source, room)
-
-
-def _place_and_source(place: str, source: str | None, room: int | None) -> str:
-    if room is None:
-        return f"{place}  {fit(source or '', 200)}"
-    # The source may take up to half of the room from a long path.
-    path = fit_path(place, room - min(room // 2, cell_len(source or "") + 2))
-    return fit(f"{path}  {source or ''}".rstrip(), room)
+    return place_and_source(row.place, row.source, room)
 
 
 def _states(states_ns: dict[str, int]) -> str:

@@ -1,7 +1,5 @@
 """What may be asked of the daemon, and by whom."""
 
-
-
 import contextlib
 import dataclasses
 import math

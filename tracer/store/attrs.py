@@ -25,3 +25,8 @@ def _strict(value: Any) -> Any:
     if isinstance(value, dict):
         return {valid(key): _strict(item) for key, item in value.items()}
     return value
+
+
+def attribute(name: str) -> str:
+    """SQL for the text of one of a span's attributes; null if it is absent or unreadable."""
+    return f"(CASE WHEN json_valid(attrs) THEN attrs ->> '{name}' END)"
