@@ -13,6 +13,7 @@ from tracer.probes._torch_build import TensorLayout
 from tracer.spec import (
     SAME,
     Call,
+    Code,
     Context,
     Describe,
     Field,
@@ -33,6 +34,9 @@ _OPERATIONS = """
 """.split()  # noqa: SIM905
 _GLOO_WORK = re.compile(r"N4c10d(12_GLOBAL__N_1)?\d+Async\w+Work\w*")
 _MOST_RANKS = 1 << 20
+_ANY_WAIT = Label("collective", "c10d wait", {"phase": "wait"})
+# DDP waits for futures, in inlined code that serves every back end, and then copies the gradients.
+_DDP_WAIT = Label("collective", "DDP gradients wait", {"operation": "all_reduce", "phase": "wait"})
 
 _Fields = dict[str, Field | None]
 
@@ -65,10 +69,6 @@ def probes(context: Context) -> Iterator[Probe]:
         return
     symbols = context.elf.symbols
 
-    def call(label: Label, name: str, reader: Reader = (), how: Describe | None = None) -> Call:
-        functions = symbols.functions(b"^%b[^.]*$" % name.encode())
-        return Call(label, [Place(function, reader) for function in functions], how, rare=True)
-
     if not symbols.functions(f"^{GROUP}7enqueueE".encode()):
         return  # built without gloo
     layout = GlooLayout.of(context.elf)
@@ -77,23 +77,22 @@ def probes(context: Context) -> Iterator[Probe]:
             f"gloo's collectives cannot be matched across ranks: {context.name} has an unknown "
             "layout."
         )
+
+    def call(label: Label, name: str, reader: Reader = (), how: Describe | None = None) -> Call:
+        functions = symbols.functions(b"^%b[^.]*$" % name.encode())
+        return Call(label, [Place(function, reader) for function in functions], how, rare=True)
+
+    tensors = TensorLayout.of(context.elf)
+    enqueue = call(_label("enqueue"), f"{GROUP}7enqueueE", *_enqueue(layout, tensors))
+    run = call(_label("run"), f"{GROUP}9AsyncWork7executeE", *_run(layout))
+    wait = call(_ANY_WAIT, "_ZN4c10d4Work4waitE", *_wait(layout))
     calls = [
-        call(
-            _label("enqueue"), f"{GROUP}7enqueueE", *_enqueue(layout, TensorLayout.of(context.elf))
-        ),
-        call(_label("run"), f"{GROUP}9AsyncWork7executeE", *_run(layout)),
-        call(
-            Label("collective", "c10d wait", {"phase": "wait"}),
-            "_ZN4c10d4Work4waitE",
-            *_wait(layout),
-        ),
+        replace(enqueue, is_origin=True),
+        replace(run, linked=True),
+        replace(wait, linked=True),
         call(_label("wait", "send"), f"{GROUP}8SendWork4waitE"),
         call(_label("wait", "recv"), f"{GROUP}8RecvWork4waitE"),
-        # It waits for futures, in code that is inlined, and serves every back end.
-        call(
-            Label("collective", "DDP gradients wait", {"operation": "all_reduce", "phase": "wait"}),
-            "_ZN4c10d7Reducer17finalize_backwardE",
-        ),
+        call(_DDP_WAIT, "_ZN4c10d7Reducer17finalize_backwardE"),
     ]
     yield from (each for each in calls if each.copies)
 
@@ -107,7 +106,9 @@ def _label(phase: str, operation: str | None = None) -> Label:
 
 def _work_readers(layout: GlooLayout, work: Value) -> _Readers:
     readers = _Readers()
-    readers.add(work.as_integer(), "work")
+    readers.add(work.as_key())
+    if layout.number:  # addresses are reused
+        readers.add(work.load(layout.number).as_key())
     readers.number("operation", work, layout.operation, 1)
     return readers
 
@@ -115,8 +116,7 @@ def _work_readers(layout: GlooLayout, work: Value) -> _Readers:
 def _work_label(phase: str, fields: _Fields) -> Label:
     code = _integer(fields, "operation")
     is_known = code is not None and 0 <= code < len(_OPERATIONS)
-    label = _label(phase, _OPERATIONS[code or 0] if is_known else None)
-    return _with(label, {"work": _integer(fields, "work")})
+    return _label(phase, _OPERATIONS[code or 0] if is_known else None)
 
 
 def _enqueue(layout: GlooLayout, tensors: TensorLayout | None) -> tuple[Reader, Describe]:
@@ -134,7 +134,7 @@ def _enqueue(layout: GlooLayout, tensors: TensorLayout | None) -> tuple[Reader, 
 
     def describe(reading: Reading) -> Label:
         fields = readers.of(reading)
-        label = _with(_work_label("enqueue", fields), _membership(fields))
+        label = _with(_work_label("enqueue", fields), _membership(fields, reading.code))
         return _with(label, _payload(label, fields, tensors)) if tensors else label
 
     return readers.steps, describe
@@ -159,7 +159,7 @@ def _wait(layout: GlooLayout) -> tuple[Reader, Describe]:
     return readers.steps, describe
 
 
-def _membership(fields: _Fields) -> dict[str, object]:
+def _membership(fields: _Fields, code: Code) -> dict[str, object]:
     rank, size = _integer(fields, "group_rank"), _integer(fields, "group_size")
     if rank is None or size is None or not 0 <= rank < size <= _MOST_RANKS:
         return {}
@@ -167,6 +167,8 @@ def _membership(fields: _Fields) -> dict[str, object]:
         field and field.text() for field in map(fields.get, ("communicator", "description"))
     )
     sequence = _integer(fields, "sequence")
+    if description == "default_pg":  # under mp.spawn, nothing else tells the rank
+        code.learn_rank(rank, size)
     return {
         "communicator": name or None,
         "sequence": sequence and sequence % 2**32,

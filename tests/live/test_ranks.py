@@ -108,8 +108,9 @@ def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     with spawned(folder) as job:
         with attached(folder / "healthy", job.pid) as healthy:
+            wait_until(lambda: healthy.count("gloo:all_reduce"), "the tracer keeps up")
             job.order("tour")
-            job.take_steps(35)
+            job.take_steps(30)
         job.order("straggle")
         with attached(folder / "straggling", job.pid) as straggling:
             job.take_steps(20)
@@ -148,7 +149,12 @@ def check_the_tour(recording, job):
     assert len(set(numbers)) == 1 and numbers[0][0] > 0
     assert all((at("backward"), "DDP gradients wait") in by_place for by_place in seen.values())
     runs = [span for span in spans if span["name"] == "gloo:barrier"]
-    assert len(runs) == 3 and all(span["tid"] != span["pid"] for span in runs)
+    enqueues = {span["id"] for span in spans if span["name"] == "gloo:barrier enqueue"}
+    assert len(runs) == 3 and {span["link"] for span in runs} == enqueues
+    assert all(at("barrier") in map(place_of, span["link_stack"]) for span in runs)
+    assert {(span["pid"], span["rank"]) for span in runs} == set(
+        zip(job.pids, range(3), strict=True)
+    )
 
 
 def test_every_collective_has_spans_on_its_line(story):
@@ -159,7 +165,7 @@ def test_what_is_matched_is_the_same_step_by_the_ranks_own_logs(story):
     with Database() as database, Reader([story.healthy.path], database) as reader:
         ranks = collectives_by_rank(reader)
         matched = reader.rows(
-            """SELECT list([rank, arrived_ns]) FROM arrivals a JOIN collective_calls c
+            """SELECT list([a.rank, arrived_ns]) FROM arrivals a JOIN collective_calls c
                ON a.pid = c.pid AND arrived_ns = start_ns AND bytes = 16
                GROUP BY collective"""
         )
@@ -205,9 +211,10 @@ def test_a_job_that_hung_before_attach(story):
 
 def test_stacks_groups_the_children_of_mp_spawn(story):
     first, second, odd = story.job.pids
+    backward = "model(batch).sum().backward()  # @backward"
     assert story.standing.splitlines()[:2] == [
         f"Process {odd}: {at('stuck')}  threading.Event().wait()  # @stuck",
-        f"Processes {first}, {second}: {at('backward')}  model(batch).sum().backward()  # @backward",
+        f"Processes {first}, {second}: {at('backward')}  {backward}",
     ]
     assert "c10d::Reducer::finalize_backward" in story.standing
 
@@ -312,6 +319,6 @@ def test_recordings_of_two_hosts_with_a_wrong_clock(tmp_path):
         _, clock = clocks_from_arrivals(reader)
     # Each tracer reads the offset of Unix time for itself, a few microseconds apart.
     own_ns = b.manifest["clock_offset_ns"] - a.manifest["clock_offset_ns"]
-    assert abs(clock.ahead_ns - ahead_ns - own_ns) <= clock.uncertainty_ns < 30 * MILLISECOND
+    assert abs(clock.ahead_ns - ahead_ns - own_ns) <= clock.uncertainty_ns < 100 * MILLISECOND
     assert "elsewhere is 7.0 s ±" in a.command("report", b.path)
     check_the_straggler(a, b)

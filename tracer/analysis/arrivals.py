@@ -11,37 +11,30 @@ def _attribute(name: str, kind: str = "VARCHAR") -> str:
 
 
 _CALLS = f"""
-    SELECT recording, pid, tid, rank, start_ns, end_ns, self_ns, status, name,
+    SELECT recording, id, link, pid, tid, rank, start_ns, end_ns, self_ns, status, name,
            coalesce(stack_id, link_stack_id) AS stack_id, {_attribute("backend")},
            {_attribute("operation")}, {_attribute("communicator")}, {_attribute("phase")},
-           {_attribute("bytes", "BIGINT")}, {_attribute("work", "BIGINT")},
+           {_attribute("bytes", "BIGINT")},
            {_attribute("sequence", "BIGINT")}, {_attribute("group_rank", "INTEGER")},
            {_attribute("group_size", "INTEGER")}, {_attribute("default_group", "BOOLEAN")}
     FROM (SELECT * REPLACE (if(json_valid(attrs), attrs, NULL) AS attrs)
           FROM spans WHERE kind = 'collective')
 """
 
-# A work's address is reused, so its run is the first with that address after the enqueue.
 # A number comes round again when the job restarts, or in the recording of another job: `round`
 # tells those apart, provided that each member was seen equally often.
 _BY_SEQUENCE = """
-    WITH enqueues AS (
-        SELECT *, lead(start_ns) OVER (PARTITION BY recording, pid, work ORDER BY start_ns)
-                      AS reused_ns,
-               row_number() OVER (member ORDER BY start_ns) AS round,
-               count(*) OVER member AS rounds
-        FROM collective_calls
-        WHERE sequence NOT NULL AND communicator NOT NULL AND group_rank NOT NULL
-              AND group_size > 1
-        WINDOW member AS (PARTITION BY backend, communicator, group_size, sequence, group_rank)
-    ), runs AS (FROM collective_calls WHERE phase = 'run')
-    SELECT e.recording, e.pid, e.tid, e.stack_id, e.backend, e.operation, 'sequence' AS matched_by,
-           e.communicator, e.group_size, e.group_rank, e.sequence, round, rounds,
-           e.start_ns AS arrived_ns,
-           CASE WHEN r.status = 'ok' AND r.end_ns <= coalesce(reused_ns, r.end_ns)
-                THEN r.end_ns END AS finished_ns
-    FROM enqueues e ASOF LEFT JOIN runs r
-    ON e.recording = r.recording AND e.pid = r.pid AND e.work = r.work AND e.start_ns <= r.start_ns
+    WITH runs AS (
+        SELECT recording, link AS id, max(end_ns) AS finished_ns FROM collective_calls
+        WHERE phase = 'run' AND status = 'ok' GROUP BY ALL
+    )
+    SELECT recording, pid, tid, stack_id, backend, operation, 'sequence' AS matched_by,
+           communicator, group_size, group_rank, sequence,
+           row_number() OVER (member ORDER BY start_ns) AS round, count(*) OVER member AS rounds,
+           start_ns AS arrived_ns, finished_ns
+    FROM collective_calls LEFT JOIN runs USING (recording, id)
+    WHERE sequence NOT NULL AND communicator NOT NULL AND group_rank NOT NULL AND group_size > 1
+    WINDOW member AS (PARTITION BY backend, communicator, group_size, sequence, group_rank)
 """
 
 # NCCL's calls carry no number, and a communicator is only an address. Counting is sound only if no

@@ -13,51 +13,59 @@ from tracer.text import valid
 class Clock:
     """A recording's clock, against that of the first recording."""
 
-    ahead_ns: int  # take this from its times to compare them
-    uncertainty_ns: int | None  # either way; None if nothing bounds it
     basis: Literal["same host", "collectives", "time service", "unknown"]
+    ahead_ns: int = 0  # take this from its times to compare them
+    uncertainty_ns: int | None = None  # a bound, either way
+    # The same if a collective ends everywhere within the time that its quickest rank spent in it.
+    # A straggler leaves the bound as wide as its delay, but not this.
+    likely_error_ns: int | None = None
 
 
 def clocks_from_arrivals(reader: Reader) -> list[Clock]:
     """By recording. `match_arrivals` must have run.
 
     No rank leaves an all_reduce before another has entered it, which bounds the difference from
-    both sides. If the clocks drift the bounds cross, and their distance is the drift.
+    both sides. Between the bounds, the estimate is what makes collectives end together.
     """
-    bounds = {
-        recording: (low, high)
-        for recording, low, high in reader.rows(
+    measured = {
+        recording: figures
+        for recording, *figures in reader.rows(
             f"""
             WITH extents AS (
-                SELECT recording, collective, max(arrived_ns) AS arrived, min(finished_ns) AS done
-                FROM arrivals WHERE operation IN {SYNCHRONISING} GROUP BY ALL
+                SELECT recording, collective, max(arrived_ns) AS came, min(finished_ns) AS done
+                FROM arrivals WHERE operation IN {SYNCHRONISING} GROUP BY ALL HAVING done NOT NULL
             )
-            SELECT other.recording, max(other.arrived - own.done), min(other.done - own.arrived)
+            SELECT other.recording, max(other.came - own.done), min(other.done - own.came),
+                   quantile_disc(other.done - own.done, 0.5),
+                   quantile_disc(least(own.done - own.came, other.done - other.came), 0.5)
             FROM extents own JOIN extents other USING (collective)
-            WHERE own.recording = 0 AND other.recording > 0
-                  AND own.done NOT NULL AND other.done NOT NULL
-            GROUP BY ALL
+            WHERE own.recording = 0 AND other.recording > 0 GROUP BY ALL
             """
         )
     }
     first, clocks = reader.recordings[0].manifest, []
     for index, recording in enumerate(reader.recordings):
-        manifest = recording.manifest
-        if index == 0 or manifest.host == first.host:
-            clocks.append(Clock(0, 0, "same host"))
-            continue
-        known = []
-        if manifest.clock_error_ns is not None and first.clock_error_ns is not None:
-            known.append(Clock(0, manifest.clock_error_ns + first.clock_error_ns, "time service"))
-        if index in bounds:
-            low, high = bounds[index]
-            measured = Clock((low + high) // 2, (abs(high - low) + 1) // 2, "collectives")
-            # What was measured wins where it contradicts the time service.
-            is_contradicted = known and max(low, -high) > (known[0].uncertainty_ns or 0)
-            known = [measured] if is_contradicted else [*known, measured]
-        unknown = Clock(0, None, "unknown")
-        clocks.append(min(known, key=lambda clock: clock.uncertainty_ns or 0, default=unknown))
+        errors = (first.clock_error_ns, recording.manifest.clock_error_ns)
+        vouched_ns = None if None in errors else sum(error or 0 for error in errors)
+        if recording.manifest.host == first.host:
+            clocks.append(Clock("same host", 0, 0, 0))
+        elif index in measured:
+            clocks.append(_measured_clock(vouched_ns, *measured[index]))
+        elif vouched_ns is not None:
+            clocks.append(Clock("time service", 0, vouched_ns, vouched_ns))
+        else:
+            clocks.append(Clock("unknown"))
     return clocks
+
+
+def _measured_clock(vouched_ns: int | None, low: int, high: int, ends: int, quickest: int) -> Clock:
+    if low > high:  # the clocks drifted by this much
+        return Clock("collectives", (low + high) // 2, low - high, low - high)
+    if vouched_ns is not None and max(low, -high) <= vouched_ns:  # else the time service is wrong
+        low, high = max(low, -vouched_ns), min(high, vouched_ns)
+    ahead = min(max(ends, low), high)
+    bound = max(ahead - low, high - ahead)
+    return Clock("collectives", ahead, bound, min(bound, quickest))
 
 
 def clock_notes(reader: Reader) -> list[str]:

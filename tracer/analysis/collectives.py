@@ -24,7 +24,7 @@ class RankCollectives:
     bytes: int | None  # of the calls whose size is known
     waited_ns: int | None  # blocked in gloo; None where that cannot be seen, as with NCCL
     matched: int  # calls that could be compared with those of the other ranks
-    last: int  # of the matched, those that it entered last, by more than the clocks' uncertainty
+    last: int  # of the matched, those that it entered last, by more than the clocks' likely error
     late_ns: int  # time for which half the group had arrived and it had not
 
 
@@ -59,7 +59,7 @@ def collectives_by_rank(reader: Reader) -> list[RankCollectives]:
 def compare_arrivals(reader: Reader) -> None:
     """Makes the temporary table `lateness`: the rows of `arrivals` whose clocks can be compared.
 
-    It adds `is_last`; `late_ns`, after the middle rank and less the clocks' uncertainty; and
+    It adds `is_last`; `late_ns`, after the middle rank and less the clocks' likely error; and
     `added_ns`, the part of that which no earlier collective of the process has counted, as DDP's
     buckets would.
     """
@@ -92,5 +92,5 @@ def compare_arrivals(reader: Reader) -> None:
         """,
         recordings=list(range(len(clocks))),
         ahead=[clock.ahead_ns for clock in clocks],
-        doubts=[clock.uncertainty_ns for clock in clocks],
+        doubts=[clock.likely_error_ns for clock in clocks],
     )

@@ -32,8 +32,10 @@ def find(job: Job) -> Iterator[Finding]:
         )
         details = [
             f"On {recording.manifest.host}, the traced threads wanted {ready:.1f} CPUs on average "
-            f"and got {running:.1f}. The line is where this one waited most, and not the cause."
+            f"and got {running:.1f}."
         ]
+        if site := hottest_line(waiting)[0]:
+            details.append("The line is where this thread waited most, and not the cause.")
         if others := len(starved) - 1:
             details.append(
                 f"{others:,} more {'thread is' if others == 1 else 'threads are'} starved."
@@ -44,7 +46,7 @@ def find(job: Job) -> Iterator[Finding]:
         yield finding(
             "cpu-starved",
             process,
-            hottest_line(waiting)[0],
+            site,
             job.longest_stretch(process, waiting),
             waited_ns,
             f"In {process.name}, {'the main thread' if tid == process.pid else f'thread {tid}'} "

@@ -1,5 +1,6 @@
 """Native errors after which the thread went on."""
 
+import functools
 from collections.abc import Iterator
 
 from tracer.analysis.attributes import native_function_of, text_of
@@ -19,10 +20,12 @@ from tracer.store.attrs import parse_attrs
 
 _MOST_GROUPS = 200
 _MOST_MESSAGE = 200
+_UNWINDING_NS = SECOND // 4
 
 
 def find(job: Job) -> Iterator[Finding]:
     found: dict[object, Finding] = {}
+    last_at_work = functools.cache(_last_at_work)
     messages: dict[object, str] = {}
     for recording, pid, stack_id, text, errors, lost_ns, first, last_ns in job.reader.rows(
         f"""
@@ -49,7 +52,7 @@ def find(job: Job) -> Iterator[Finding]:
         if process is None or not stack.frames or is_start_up(stack):
             continue  # torch tries things out as it loads and compiles
         instance, attrs = Instance(*first), parse_attrs(text)
-        caught = errors - 1 + _went_on(job, process, instance.tid, last_ns)
+        caught = errors - 1 + (last_at_work(job, process, instance.tid) > last_ns)
         if not caught:
             continue
         thrown_at = native_function_of(attrs).place
@@ -78,17 +81,15 @@ def find(job: Job) -> Iterator[Finding]:
     yield from found.values()
 
 
-def _went_on(job: Job, process: Process, tid: int, after_ns: int) -> bool:
+def _last_at_work(job: Job, process: Process, tid: int) -> int:
     """An error that nothing catches is followed only by a traceback and the interpreter's exit."""
-    stack_ids = job.reader.rows(
-        f"""SELECT stack_id FROM spans
-            WHERE {OWN} AND tid = $tid AND kind = 'op' AND first_on_stack AND start_ns > $after
-            UNION SELECT stack_id FROM samples
-            WHERE {OWN} AND tid = $tid AND state <> 'runnable'
-                  AND time_ns > $after + {SECOND // 4}""",
+    rows = job.reader.rows(
+        f"""SELECT stack_id, max(start_ns) FROM spans
+            WHERE {OWN} AND tid = $tid AND kind = 'op' AND first_on_stack GROUP BY ALL
+            UNION ALL SELECT stack_id, max(time_ns) - {_UNWINDING_NS} FROM samples
+            WHERE {OWN} AND tid = $tid AND state <> 'runnable' GROUP BY ALL""",
         tid=tid,
-        after=after_ns,
         **process.key,
     )
-    stacks = (job.stack(process.recording, stack_id) for (stack_id,) in stack_ids)
-    return any(stack.site and stack.site.user for stack in stacks)
+    sites = ((job.stack(process.recording, stack_id).site, ns) for stack_id, ns in rows)
+    return max((ns for site, ns in sites if site and site.user), default=0)

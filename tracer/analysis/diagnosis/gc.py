@@ -1,45 +1,83 @@
 """Pauses of Python's cycle collector."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 
 from tracer.analysis.diagnosis.finding import Finding
-from tracer.analysis.diagnosis.job import LEAST_LOSS_NS, Job, finding, place_of, spans_by_line
+from tracer.analysis.diagnosis.job import (
+    LEAST_LOSS_NS,
+    Job,
+    Process,
+    Sampled,
+    SpanGroup,
+    finding,
+    hottest_line,
+    is_start_up,
+    spans_by_line,
+    time_in,
+)
 from tracer.analysis.wording import share_text, time_text, times_text
 
 _LEAST_SHARE = 0.05
+# The collector's own functions in CPython 3.9 to 3.14, and the tp_traverse slots that it calls.
+_COLLECTOR = (
+    "^(collect|gc_collect_(main|region)|_PyGC_Collect|visit_(decref|reachable)|update_refs"
+    "|(deduce|move)_unreachable|subtract_refs|untrack_(tuples|dicts)|[a-z_]+traverse)($|[. ])"
+)
 
 
 def find(job: Job) -> Iterator[Finding]:
     notes = (note for recording in job.reader.recordings for note in recording.manifest.notes)
     if any(note.startswith("No gc ") for note in notes):
         job.unchecked.append("gc: this interpreter's collections could not be probed.")
-    groups = spans_by_line(job, "kind = 'gc'", at_start_up=False)
-    groups.sort(key=lambda group: (group.process.recording, group.process.pid))
-    for process, own in groupby(groups, lambda group: group.process):
-        lines = list(own)
-        worst, paused_ns = lines[0], sum(line.ns for line in lines)
-        pauses = sum(line.spans for line in lines)
-        longest_ns = max(line.longest.end_ns - line.longest.start_ns for line in lines)
-        # One full collection now and then is normal, however short the recording.
-        if paused_ns - longest_ns < max(LEAST_LOSS_NS, _LEAST_SHARE * process.duration_ns):
-            continue
-        is_asked_for = worst.site and "collect(" in (worst.site.source or "")
-        yield finding(
-            "gc",
-            process,
-            worst.site,
-            worst.longest,
-            paused_ns,
-            f"Garbage collection paused {process.name} {times_text(pauses)}, for "
-            f"{share_text(paused_ns, process.duration_ns)} of the time.",
-            "Call gc.collect() less often."
-            if is_asked_for
-            else "Call gc.freeze() once the model and data are built, or raise gc.set_threshold().",
-            [
-                f"The longest pause was {time_text(longest_ns)}. {place_of(worst.site)} set off "
-                f"{share_text(worst.ns, paused_ns)} of the paused time."
-            ],
-            pauses=pauses,
-            longest_ns=longest_ns,
-        )
+    spans: dict[Process, list[SpanGroup]] = defaultdict(list)
+    for group in spans_by_line(job, "kind = 'gc'", at_start_up=False):
+        spans[group.process].append(group)
+    samples = _sampled_collections(job)
+    for process, lines in spans.items():
+        yield from _judge(process, lines, samples[process])
+
+
+def _sampled_collections(job: Job) -> dict[Process, list[Sampled]]:
+    samples: dict[Process, list[Sampled]] = defaultdict(list)
+    for recording, pid, tid, stack_id, ns in job.reader.rows(
+        """SELECT recording, pid, tid, stack_id, sum(weight_ns) FROM samples
+           WHERE state = 'running' AND library LIKE '%python%' AND regexp_matches(function, $names)
+           GROUP BY ALL ORDER BY ALL""",
+        names=_COLLECTOR,
+    ):
+        stack = job.stack(recording, stack_id)
+        if (process := job.process(recording, pid)) and stack.frames and not is_start_up(stack):
+            samples[process].append(Sampled(tid, stack_id, stack, "running", ns))
+    return samples
+
+
+def _judge(process: Process, lines: list[SpanGroup], samples: list[Sampled]) -> Iterator[Finding]:
+    pauses, traced_ns = sum(line.spans for line in lines), sum(line.ns for line in lines)
+    longest_ns = max(line.longest.end_ns - line.longest.start_ns for line in lines)
+    site, at_site_ns, paused_ns = lines[0].site, lines[0].ns, traced_ns
+    # The budget takes the probes out of a collector that runs very often. Samples still see it.
+    if is_sampled := time_in(samples) > 1.5 * traced_ns:
+        site, at_site = hottest_line(samples)
+        at_site_ns, paused_ns = time_in(at_site), time_in(samples)
+    # One full collection now and then is normal, however short the recording.
+    if paused_ns - longest_ns < max(LEAST_LOSS_NS, _LEAST_SHARE * process.duration_ns):
+        return
+    yield finding(
+        "gc",
+        process,
+        site,
+        lines[0].longest,
+        paused_ns,
+        f"Garbage collection paused {process.name} {'at least ' * is_sampled}{times_text(pauses)}, "
+        f"for {share_text(paused_ns, process.duration_ns)} of the time.",
+        "Call gc.collect() less often."
+        if site and "collect(" in (site.source or "")
+        else "Call gc.freeze() once the model and data are built, or raise gc.set_threshold().",
+        [
+            f"The longest pause seen was {time_text(longest_ns)}. This line set off "
+            f"{share_text(at_site_ns, paused_ns)} of the paused time."
+        ],
+        pauses=pauses,
+        longest_ns=longest_ns,
+    )

@@ -182,9 +182,10 @@ def _sampled_wait(job: Job, process: Process) -> _Wait | None:
         FROM own, last
         WHERE stack_id = id
               AND time_ns > (SELECT coalesce(max(time_ns), 0) FROM own, last WHERE stack_id <> id)
-              -- Any call that began meanwhile shows that it has come round again.
-              AND time_ns > (SELECT coalesce(max(start_ns), 0) FROM spans
-                             WHERE {OWN} AND tid = pid AND kind <> 'gap')
+              -- An interpreter that goes on to shut down had not hung.
+              AND (SELECT count(*) FROM own
+                   WHERE library LIKE '%python%' AND state = 'running'
+                         AND time_ns > (SELECT max(time_ns) FROM own WHERE stack_id NOT NULL)) < 3
         HAVING max(time_ns) - min(time_ns) >= {_LEAST_WAIT_NS}
         """,
         **process.key,
@@ -192,12 +193,6 @@ def _sampled_wait(job: Job, process: Process) -> _Wait | None:
     if not rows:
         return None
     start_ns, end_ns, stack_id, blocked, in_driver = rows[0]
-    ((usual_ns,),) = job.reader.rows(
-        f"""SELECT coalesce(max(end_ns - start_ns), 0) FROM collective_calls
-            WHERE {OWN} AND status = 'ok' AND stack_id = $stack""",
-        stack=stack_id,
-        **process.key,
-    )
     stack = job.stack(process.recording, stack_id)
     call = _c10d_call(stack)
     if call is None and blocked >= _STILL_SHARE:
@@ -207,7 +202,19 @@ def _sampled_wait(job: Job, process: Process) -> _Wait | None:
             call = "a work's wait()"
     if call is None and in_driver >= 0.5:
         call = "the CUDA driver"
-    if call is None or end_ns - start_ns < _BEYOND_USUAL * usual_ns:
+    if call is None:
+        return None
+    # A call that began meanwhile shows that the thread has come round to the same line again.
+    ((latest_ns, usual_ns),) = job.reader.rows(
+        f"""SELECT max(start_ns) FILTER (start_ns < $end), max(end_ns - start_ns) FILTER (
+                       kind IN ('collective', 'sync') AND status = 'ok' AND stack_id = $stack)
+            FROM spans WHERE {OWN} AND tid = pid AND kind <> 'gap'""",
+        stack=stack_id,
+        end=end_ns,
+        **process.key,
+    )
+    start_ns = max(start_ns, latest_ns or 0)
+    if end_ns - start_ns < max(_LEAST_WAIT_NS, _BEYOND_USUAL * (usual_ns or 0)):
         return None
     return _Wait(process, call, stack.site, Instance(start_ns, end_ns, process.pid), True)
 
@@ -248,9 +255,8 @@ def _names(processes: Iterable[Process]) -> str:
     listed = list(processes)
     if all(process.rank is not None for process in listed):
         return ranks_text(process.rank or 0 for process in listed)
-    return ", ".join(process.name for process in listed[:_MOST_PLACES]) + ", …" * (
-        len(listed) > _MOST_PLACES
-    )
+    pids = ", ".join(str(process.pid) for process in listed[:_MOST_PLACES])
+    return f"process{'es' * (len(listed) > 1)} {pids}{', …' * (len(listed) > _MOST_PLACES)}"
 
 
 def _who(processes: Iterable[Process]) -> str:

@@ -51,6 +51,8 @@ def find(job: Job) -> Iterator[Finding]:
             line.spans += spans
             line.calls += calls
             line.small_calls += small_calls
+    if not lines:
+        job.unchecked.append("small-ops and sync: no call from a Python line was recorded.")
     # A host that has time to wait for its device is not what holds the job up.
     waited_ns: dict[Process, float] = defaultdict(float)
     for group in spans_by_line(job, WAITS_FOR_DEVICE):
@@ -83,13 +85,15 @@ def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[F
         return
     worst, *others = bound
     details = [
-        f"This line has {share_text(worst.ns, lost_ns)} of that. It made {worst.calls:,} calls"
+        f"This line made {worst.calls:,} calls"
         f"{' while probes were in' * (scale > 1)}, {share_text(worst.small_calls, worst.calls)} of "
         f"them under {time_text(_SMALL_NS)}."
     ]
     places = [place_of(line.samples[0].stack.site) for line in others[:_OTHER_LINES]]
     if places:
-        details.append(f"Next come {', '.join(places)}.")
+        details.append(
+            f"It has {share_text(worst.ns, lost_ns)} of that time; next come {', '.join(places)}."
+        )
     yield finding(
         "small-ops",
         process,
