@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from tracer.api.metrics_source import LABEL_LENGTH, Growth, Numbers, add
 from tracer.api.metrics_text import Family, Labels, Sample
-from tracer.store.activity import OTHER, RankTotal
+from tracer.store.activity import OTHER
 from tracer.store.busiest import Busiest
-from tracer.store.manifest import Manifest
 from tracer.store.recording import Recording
 
 MOST_OPERATORS = 20
@@ -157,7 +156,7 @@ class Target:
         budgets = [manifest.budget_percent for manifest in live]
         if None not in budgets:
             yield _BUDGET, (), max(budget or 0 for budget in budgets) / 100
-        ranks = [rank for manifest in live for rank in _running_ranks(manifest)]
+        ranks = [rank for manifest in live for rank in manifest.activity.judged(manifest.processes)]
         ranks.sort(key=lambda rank: rank.stalled_ns or 0)
         labels = [rank.rank if (rank.rank,) in self._ranks else OTHER for rank in ranks]
         for label, rank in dict(zip(labels, ranks, strict=True)).items():  # the worst of each
@@ -166,15 +165,6 @@ class Target:
             yield _STALLED, (label,), stalled_ns
             if stalled_ns >= _PLACE_SHOWN_AFTER_NS:
                 yield _STALLED_AT, (label, (rank.place or "")[:LABEL_LENGTH]), 1
-
-
-def _running_ranks(manifest: Manifest) -> list[RankTotal]:
-    """A launcher, which has no rank, only waits for those that have."""
-    running = {info.rank for info in manifest.processes if not info.exited}
-    labels = {str(rank) for rank in running if rank is not None}
-    if not any(info.rank is not None for info in manifest.processes):
-        labels = {""} if running else set()
-    return [r for r in manifest.activity.ranks if r.rank in labels and r.stalled_ns is not None]
 
 
 def _add_to(series: dict[Labels, list[int]], key: Labels, numbers: Numbers) -> None:

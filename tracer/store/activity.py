@@ -3,7 +3,12 @@
 Every list is bounded, and every count only grows. docs/metrics.md has the definitions.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracer.store.manifest import ProcessInfo
 
 OTHER = "(other)"
 
@@ -61,3 +66,13 @@ class Activity:
     device: list[DeviceTotal] = field(default_factory=list)
     ranks: list[RankTotal] = field(default_factory=list)
     capture: Usage | None = None
+
+    def judged(self, processes: Sequence["ProcessInfo"]) -> list[RankTotal]:
+        """The ranks that can stall: not those that have exited, nor a launcher, which has no rank
+        and only waits for those that have."""
+        running = {
+            "" if info.rank is None else str(info.rank) for info in processes if not info.exited
+        }
+        if any(info.rank is not None for info in processes):
+            running.discard("")
+        return [rank for rank in self.ranks if rank.rank in running and rank.stalled_ns is not None]
