@@ -9,6 +9,8 @@ from fastapi import HTTPException
 
 from tracer.analysis import pictures
 from tracer.analysis.details import span_details, stack_details
+from tracer.analysis.diagnosis import examine
+from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.flame import flame
 from tracer.analysis.matches import Position, search
 from tracer.analysis.overview import overview
@@ -71,6 +73,13 @@ class Engine:
 
     def hottest_lines(self, paths: list[Path], limit: int) -> LineReport:
         return self._read(paths, lambda reader: quick_lines(reader, limit))
+
+    def findings(self, paths: list[Path]) -> Diagnosis:
+        diagnosis = self._read(paths, examine)
+        for finding in diagnosis.findings:
+            for name in {"start_ns", "end_ns"} & finding.evidence.keys():
+                finding.evidence[name] = str(finding.evidence[name])  # too large for a double
+        return diagnosis
 
     def source_files(self, paths: list[Path]) -> list[pictures.SourceFile]:
         return self._read(paths, source_files)

@@ -10,6 +10,7 @@ from fastapi import Path as InPath
 from fastapi.security import HTTPBearer
 
 from tracer.analysis import pictures
+from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.results import LineReport, Report
 from tracer.analysis.span_filter import SpanFilter
 from tracer.api.queries import Queries
@@ -174,6 +175,11 @@ def create_router(visible: Visible) -> APIRouter:
             lambda engine: engine.flame(selection, range_, basis, frames), is_slow=True
         )
 
+    @router.get("/findings", response_model=Diagnosis)
+    async def findings(selection: Chosen) -> Response:
+        """What `tracer diagnose` finds, and what it could not check."""
+        return await queries.answer(lambda engine: engine.findings(selection), is_slow=True)
+
     @router.get("/sources", response_model=list[pictures.SourceFile])
     async def sources(selection: Chosen) -> Response:
         """The files that frames name."""
@@ -189,7 +195,9 @@ def create_router(visible: Visible) -> APIRouter:
     @router.get("/hottest-lines", response_model=LineReport)
     async def hottest_lines(selection: Chosen, limit: _Limit = 10) -> Response:
         """The report by line; for a large recording from its samples alone, to be quick."""
-        return await queries.answer(lambda engine: engine.hottest_lines(selection, limit))
+        return await queries.answer(
+            lambda engine: engine.hottest_lines(selection, limit), is_slow=True
+        )
 
     @router.get("/recordings/{recording}/spans/{span_id}", response_model=pictures.SpanDetails)
     async def span(path: One, span_id: _Id) -> Response:

@@ -136,14 +136,12 @@ class _Server:
 def _first_picture(browser, server):
     """From asking for the page of a server that has read nothing yet, until spans are drawn."""
     with open_timeline("about:blank", browser) as timeline:
-
-        def load():
-            timeline.page.goto(server.url, wait_until="commit")
-            timeline.page.wait_for_function("performance.getEntriesByName('first picture').length")
-
-        seconds = server.timed(load)
+        _, cpu_s = server.timed(lambda: (timeline.page.goto(server.url), timeline.settle()))
         assert timeline.boxes()
-        return seconds
+        drawn_ms = timeline.page.evaluate(
+            "performance.getEntriesByName('first picture')[0].startTime"
+        )
+        return drawn_ms / 1000, cpu_s
 
 
 def _views(server):

@@ -15,21 +15,38 @@ _BOXES = """async () => {
     const { scene } = await import("/static/main.js");
     const { left, top } = document.getElementById("timeline").getBoundingClientRect();
     return scene.boxes.map(({ item, x, y, width, height }) => ({
-        ...item, name: item.label?.name, width, height,
+        ...item, first: null, path: null, name: item.label?.name, width, height,
         x: left + x + width / 2, y: top + y + height / 2,
     }));
 }"""
 
 
 class Timeline:
-    """Boxes are dicts: `type` (span, sample, line or gap), `name`, `count`, `x`, `y`, ..."""
+    """Boxes are dicts: `type` (span, sample, frame or gap), `name`, `count`, `x`, `y`, ..."""
 
     def __init__(self, page):
         self.page = page
         self.errors = []
         page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        page.on("console", self._note)
         page.on("dialog", lambda dialog: self.errors.append(f"dialog: {dialog.message}"))
+
+    def _note(self, line):
+        # Only a daemon has targets, and the page finds out by asking.
+        if line.type == "error" and "api/v1/targets" not in line.location["url"]:
+            self.errors.append(line.text)
+
+    def pane(self, name=None):
+        """The text of the tab that is open, or of this one, once it has loaded."""
+        if name:
+            self.page.click(f"#{name}-tab")
+        return self.page.inner_text(".pane:not([hidden])[aria-busy=false]")
+
+    def drag(self, from_x, to_x, y):
+        self.page.mouse.move(from_x, y)
+        self.page.mouse.down()
+        self.page.mouse.move(to_x, y, steps=2)
+        self.page.mouse.up()
 
     def settle(self):
         """Wait until the picture for the current view is drawn."""
@@ -66,9 +83,8 @@ class Timeline:
     def click(self, box):
         """The text of the details that it opens."""
         title = "not traced|lost" if box["type"] == "gap" else "Python stack"
-        self.press("Escape")
         self.page.mouse.click(box["x"], box["y"])
-        self.page.wait_for_selector(f"#details h2:text-matches('{title}')")
+        self.page.wait_for_selector(f"#details[aria-busy=false] h2:text-matches('{title}')")
         return self.text("#details")
 
     def press(self, key):

@@ -1,10 +1,22 @@
 // A span's attributes in words. Any may be absent, and those not known here are shown as they are.
 
 import { element } from "./dom.js";
+import { bytes, streamName } from "./format.js";
 
 const list = (value) => (Array.isArray(value) ? value : []);
 const joined = (separator, ...parts) => parts.filter(Boolean).join(separator);
 const placeOf = ({ file, line }) => file && `${file}:${line ?? "?"}`;
+const times = (value) => (Array.isArray(value) ? value.map(spell).join(" × ") : value);
+const size = (value) => (typeof value === "number" ? bytes(value) : value);
+
+const GRAPHS = new Map([
+  ["captured", "captured into a graph, not run"],
+  ["replay", "a graph's replay"],
+]);
+const ANSWERS = new Map([
+  [true, "yes"],
+  [false, "no"],
+]);
 
 // The title, the attributes that it covers, and the words for them.
 const FACTS = [
@@ -18,6 +30,20 @@ const FACTS = [
   ["Signature", ["signature"], (a) => a.signature],
   ["Symbol", ["kernel_symbol", "symbol"], (a) => a.kernel_symbol ?? a.symbol],
   ["Library", ["library"], (a) => a.library],
+  ["Short name", ["short_name"], (a) => a.short_name],
+  ["Operation", ["operation", "backend"], (a) => joined(" through ", a.operation, a.backend)],
+  ["Graph", ["graph"], (a) => GRAPHS.get(a.graph) ?? a.graph],
+  ["Grid", ["grid"], (a) => times(a.grid)],
+  ["Block", ["block"], (a) => times(a.block)],
+  ["Shared memory", ["shared_bytes"], (a) => size(a.shared_bytes)],
+  ["Size", ["bytes", "dtype"], (a) => joined(" of ", size(a.bytes), a.dtype)],
+  ["Direction", ["direction"], (a) => a.direction && spell(a.direction).replaceAll("_", " ")],
+  ["Blocks the host", ["blocking"], (a) => ANSWERS.get(a.blocking) ?? a.blocking],
+  ["Frees", ["frees"], (a) => ANSWERS.get(a.frees) ?? a.frees],
+  ["Waits for", ["waits_for"], (a) => a.waits_for],
+  ["Stream", ["stream"], (a) => (Number.isSafeInteger(a.stream) ? streamName(a.stream) : a.stream)],
+  ["Communicator", ["communicator"], (a) => a.communicator],
+  ["API", ["api"], (a) => a.api],
   ["C++ place", ["file", "line", "function"], (a) => joined(" in ", placeOf(a), a.function)],
 ];
 const COVERED = new Set(["native_frames", ...FACTS.flatMap(([, names]) => names)]);

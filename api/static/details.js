@@ -1,8 +1,8 @@
-// The panel below the timeline: the selection in full, or else the hottest lines.
+// The first tab: the selection in full, or else the hottest lines.
 
 import { attributeFacts, nativeFrames } from "./attributes.js";
 import { get } from "./client.js";
-import { byId, element, fill } from "./dom.js";
+import { button, element, facts, heading, titled } from "./dom.js";
 import {
   STATE_NAMES,
   STATUS_MEANINGS,
@@ -11,107 +11,121 @@ import {
   gapMeaning,
   gapTitle,
   instant,
+  isHostCall,
   percent,
   plural,
+  shortPath,
 } from "./format.js";
+import { placeOf, queryFor } from "./model.js";
+import { frameLength } from "./tooltip.js";
 
 const DOUBTS = new Map([
   ["cut", "The stack was deeper: its outer frames are missing."],
   ["unreadable", "Some or all of the frames could not be read."],
 ]);
-const PANELS = { span: spanPanel, gap: gapPanel, sample: samplePanel, line: samplePanel };
+const PANELS = { span: spanPanel, gap: gapPanel, sample: samplePanel, frame: framePanel };
+const fetched = new WeakMap();
 
-export async function showDetails(state) {
-  const { selected } = state;
-  const content = selected
-    ? await PANELS[selected.type](selected, state).catch((error) =>
-        element("p.doubt", error.message),
-      )
-    : hottestPanel(state.hottest);
-  if (selected === state.selected) fill(byId("details"), content);
+export const details = {
+  name: "details",
+  title: "Details",
+  fields: ["selected", "hottest"],
+  render: async (state) =>
+    state.selected ? PANELS[state.selected.type](state.selected, state) : hottestPanel(state),
+};
+
+function spanOf(item, state) {
+  if (!fetched.has(item)) {
+    fetched.set(item, get(`recordings/${state.recordingOf(item)}/spans/${item.id}`));
+  }
+  return fetched.get(item);
+}
+
+// For the arrows, whichever tab is open.
+export async function loadLinks(state) {
+  const of = state.selected;
+  const span = of?.type === "span" && (await spanOf(of, state).catch(() => null));
+  if (!span || of !== state.selected) return;
+  const locate = (place) => ({ ...state.located(place), recording: of.recording });
+  const [causes, effects] = [[span.cause].filter(Boolean), span.effects].map((s) => s.map(locate));
+  state.set({ links: { of, here: locate(span), causes, effects } });
 }
 
 async function spanPanel(item, state) {
-  const span = await get(`recordings/${state.recordingOf(item)}/spans/${item.id}`);
+  const span = await spanOf(item, state);
   const timed = span.status === "ok" || span.status === "raised";
   const length = duration(item.end - item.start);
-  const [line, forwardLine] = [span.stack, span.link_stack].map(ownLine);
-  const status = element(
-    span.status === "ok" ? "span" : "span.doubt",
-    span.status,
-    STATUS_MEANINGS.has(span.status) && `: ${STATUS_MEANINGS.get(span.status)}`,
-  );
+  const [line, causingLine] = [span.stack, span.link_stack].map((stack) => ownLine(stack, state));
+  const status = element("span.doubt", `${span.status}: ${STATUS_MEANINGS.get(span.status)}`);
   const took = timed
     ? `${length}, of which self ${duration(span.self_ns)}`
     : `unknown; drawn as ${length}`;
-  const forward = [forwardLine, span.link !== null && linkButton(span.link, item, state)];
-  const lasts = span.kind !== "error";
+  const goTo = (place) =>
+    button(".link.span", place.name, () => state.goTo({ ...place, recording: item.recording }));
+  const cause = [span.cause && goTo(span.cause), causingLine].filter(Boolean);
+  const causeTitle = span.kind === "backward" ? "Forward" : "Caused by";
+  const rank = span.rank === null ? "" : `, rank ${span.rank},`;
   const about = facts([
     line && ["Line", line],
-    span.kind === "backward" && ["Forward", forward.some(Boolean) ? forward : "not known"],
+    span.kind !== "error" && [isHostCall(span.kind) ? "Host time" : "Duration", took],
+    span.kind !== "error" && span.status !== "ok" && ["Status", status],
+    cause.length > 0 ? [causeTitle, cause] : span.kind === "backward" && [causeTitle, "not known"],
+    span.effects.length > 0 && ["Leads to", span.effects.map(goTo)],
     ...attributeFacts(span),
-    lasts && ["Status", status],
-    lasts && ["Duration", took],
     ["Start", instant(item.start, 1)],
-    ["Thread", `${span.tid} of process ${span.pid} on ${span.host}`],
+    ["Thread", `${span.tid} of process ${span.pid}${rank} on ${span.host}`],
   ]);
   return [
-    element("section", heading(span.name, span.kind), about),
+    element("section", titleWithSearch(span, span.kind, state), about),
     element(
-      "section.stack",
+      "section.stacks",
       nativeSection(nativeFrames(span)),
-      stackSection(span.stack, "Python stack"),
-      span.link_stack && stackSection(span.link_stack, "Forward stack"),
+      stackSection(span.stack, "Python stack", state),
+      span.link_stack &&
+        stackSection(span.link_stack, span.kind === "backward" ? "Forward stack" : causeTitle, state),
     ),
   ];
 }
 
-function ownLine(stack) {
-  const own = stack?.frames.find((frame) => frame.user);
-  const source = own?.source ? ` · ${own.source.trim()}` : "";
-  return own && element("code", `${baseName(own.file)}:${own.line ?? "?"}${source}`);
+function titleWithSearch(label, remark, state) {
+  const title = heading(label.kind === "line" ? baseName(label.name) : label.name, remark);
+  const query = queryFor(label);
+  if (query) title.append(button(".link", "Find all", () => state.set({ query })));
+  return title;
 }
 
-function linkButton(id, { recording }, state) {
-  const button = element("button.link", "Go to its operator");
-  button.onclick = async () => {
-    try {
-      const span = await get(`recordings/${state.recordingOf({ recording })}/spans/${id}`);
-      const [start, end] = [span.start_ns, span.end_ns].map((time) =>
-        Number(BigInt(time) - state.overview.origin),
-      );
-      const selected = { type: "span", recording, tid: span.tid, count: 1, id, start, end };
-      state.frame(selected, 2);
-      state.set({ selected });
-    } catch {
-      button.replaceWith(element("span.doubt", " Its operator is not in the recording."));
-    }
-  };
-  return button;
+export const sourceLink = ({ file, line }, text, state) =>
+  titled(
+    button(".link.place", `${text}:${line ?? "?"}`, () => state.showSource(file, line)),
+    file,
+  );
+
+function ownLine(stack, state) {
+  const own = stack?.frames.find((frame) => frame.user);
+  return own && [sourceLink(own, baseName(own.file), state), element("code", own.source?.trim())];
 }
 
 function nativeSection(frames) {
   const rows = frames.map(({ name, library, place }) =>
     element(
       "tr.native",
-      titled(element("td.source", element("code", name)), name),
-      element("td.function", library),
-      titled(element("td.place", place && baseName(place)), place),
+      titled(element("td", element("code", name)), name),
+      element("td", library),
+      titled(element("td.rest", element("code", place && baseName(place))), place),
     ),
   );
-  return (
-    rows.length > 0 &&
-    element("section", heading("Native frames", "innermost first"), element("table", rows))
-  );
+  return rows.length > 0 && [heading("Native frames", "innermost first"), element("table", rows)];
 }
 
+const sampledStack = async (item, state) =>
+  item.stackId === null
+    ? { frames: [], doubt: null }
+    : get(`recordings/${state.recordingOf(item)}/stacks/${item.stackId}`);
+
 async function samplePanel(item, state) {
-  const stack =
-    item.stackId === null
-      ? { frames: [], doubt: null }
-      : await get(`recordings/${state.recordingOf(item)}/stacks/${item.stackId}`);
+  const stack = await sampledStack(item, state);
   const about = facts([
-    ...(item.type === "sample" ? [["State", STATE_NAMES.get(item.state) ?? item.state]] : []),
+    ["State", STATE_NAMES.get(item.state) ?? item.state],
     ["Duration", `about ${duration(item.end - item.start)}`],
     ["Start", `about ${instant(item.start, 1e6)}`],
     ["Thread", String(item.tid)],
@@ -119,7 +133,25 @@ async function samplePanel(item, state) {
   const title = heading(item.label ? baseName(item.label.name) : "No Python line", "sampled");
   return [
     element("section", title, about),
-    stackSection(stack, "Python stack at the first sample"),
+    element("section.stacks", stackSection(stack, "Python stack at the first sample", state)),
+  ];
+}
+
+async function framePanel(item, state) {
+  const { label, first, sampled } = item;
+  const stack = sampled ? await sampledStack(first, state) : (await spanOf(first, state)).stack;
+  const place = label.kind === "line" && placeOf(label);
+  const about = facts([
+    place && ["Line", [sourceLink(place, baseName(place.file), state), element("code", label.source)]],
+    place && ["Function", element("code", label.function)],
+    label.kind === "module" && ["Class", element("code", label.source ?? "not known")],
+    ["Extent", frameLength(item)],
+    ["Thread", String(item.tid)],
+  ]);
+  const title = `Python stack at the first ${sampled ? "sample" : "span"}`;
+  return [
+    element("section", titleWithSearch(label, label.kind, state), about),
+    element("section.stacks", stackSection(stack, title, state)),
   ];
 }
 
@@ -136,32 +168,26 @@ async function gapPanel(gap) {
   );
 }
 
-function hottestPanel(report) {
+function hottestPanel(state) {
+  const report = state.hottest;
   if (!report) return [];
   const basis = report.ranked_by === "samples" ? "by sampled time" : "by time in operators";
+  const nowhere = (row) => (row.stack_doubt ? "(stack unreadable)" : "(no Python frame)");
   const rows = report.rows.map((row) =>
     element(
       "tr",
       element("td.number", row.share !== null && percent(row.share)),
       element("td", shareBar(row, report.rows[0].share)),
-      titled(element("td.place", placeOf(row)), row.place),
-      element("td.source", element("code", row.source)),
-      element("td.operators", row.operators.map(({ name }) => name).join(", ")),
+      element("td", row.file ? sourceLink(row, baseName(row.file), state) : nowhere(row)),
+      element("td.code", element("code", row.source)),
+      element("td.rest.faint", row.operators.map(({ name }) => name).join(", ")),
     ),
   );
-  const body = rows.length
-    ? element("table", rows)
-    : element("p", "No Python line was seen at work.");
   return element(
-    "section.whole",
+    "section",
     heading("Hottest lines", `${basis}, in the whole recording`),
-    body,
+    rows.length ? element("table", rows) : element("p", "No Python line was seen at work."),
   );
-}
-
-function placeOf({ place, stack_doubt: doubt }) {
-  if (place) return baseName(place);
-  return doubt ? "(stack unreadable)" : "(no Python frame)";
 }
 
 function shareBar(row, largest) {
@@ -178,33 +204,20 @@ function shareBar(row, largest) {
   return bar;
 }
 
-function stackSection({ frames, doubt }, title) {
+function stackSection({ frames, doubt }, title, state) {
   const rows = frames.map((frame) =>
     element(
       frame.user ? "tr.own" : "tr.library",
-      titled(element("td.place", `${shortPath(frame.file)}:${frame.line ?? "?"}`), frame.file),
-      element("td.function", frame.function),
-      element("td.source", element("code", frame.source?.trim())),
+      element("td", sourceLink(frame, (frame.user ? baseName : shortPath)(frame.file), state)),
+      element("td", frame.function),
+      element("td.rest", element("code", frame.source?.trim())),
     ),
   );
-  return element(
-    "section.stack",
+  return [
     heading(title, "innermost first"),
     doubt && element("p.doubt", DOUBTS.get(doubt) ?? doubt),
     rows.length
       ? element("table", rows)
       : !doubt && element("p", "The thread had no Python frames."),
-  );
+  ];
 }
-
-const heading = (title, remark) => element("h2", title, element("small", remark));
-
-const facts = (pairs) =>
-  element(
-    "dl",
-    pairs.filter(Boolean).map(([name, value]) => [element("dt", name), element("dd", value)]),
-  );
-
-const titled = (node, title) => Object.assign(node, { title: title ?? "" });
-
-const shortPath = (file) => file.replace(/^.*\/(site|dist)-packages\//, "");

@@ -14,7 +14,7 @@ export function element(selector, ...children) {
 }
 
 export function fill(node, ...children) {
-  const present = children.flat(2).filter(Boolean);
+  const present = children.flat(Infinity).filter(Boolean);
   node.replaceChildren(
     ...present.map((child) => (child instanceof Node ? child : printable(child))),
   );
@@ -32,3 +32,28 @@ export function prepare(canvas, width, height) {
   context.clearRect(0, 0, width, height);
   return context;
 }
+
+export const titled = (node, title) => Object.assign(node, { title: printable(title ?? "") });
+
+export const heading = (title, remark) => element("h2", title, element("small", remark));
+
+export const facts = (pairs) =>
+  element(
+    "dl.facts",
+    pairs.filter(Boolean).map(([name, value]) => [element("dt", name), element("dd", value)]),
+  );
+
+export const button = (selector, content, onclick) =>
+  Object.assign(element(`button${selector}`, content), { type: "button", onclick });
+
+// A row of buttons, of which one is pressed. `options` are pairs of value and words.
+export const choices = (options, chosen, choose) =>
+  element(
+    "span.choices",
+    options.map(([value, words]) =>
+      Object.assign(
+        button("", words, () => choose(value)),
+        { ariaPressed: value === chosen },
+      ),
+    ),
+  );

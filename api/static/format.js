@@ -68,3 +68,33 @@ export const printable = (text) =>
     const hex = mark.charCodeAt(0).toString(16);
     return mark === "\n" ? "\\n" : hex.length > 2 ? `\\u${hex}` : `\\x${hex.padStart(2, "0")}`;
   });
+
+export const shortPath = (file) =>
+  file.replace(/^.*\/((site|dist)-packages|lib\/python3[.\dt]*)\//, "");
+
+export function bytes(number) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(number, 1)) / 10));
+  const unit = ["bytes", "KiB", "MiB", "GiB", "TiB"][power];
+  return `${Number((number / 1024 ** power).toFixed(2))} ${unit}`;
+}
+
+// These are calls on the host. When and how long the device worked is not known.
+export const isHostCall = (kind) =>
+  ["launch", "memcpy", "alloc", "sync", "collective"].includes(kind);
+
+export const streamName = (handle) =>
+  String(handle) === "0" ? "default stream" : `stream 0x${BigInt(handle).toString(16)}`;
+
+// A field that the page has no words for, by its name and type.
+export const fieldTitle = (name) =>
+  name.replace(/_ns$/, "").replaceAll("_", " ").replace(/^./, (letter) => letter.toUpperCase());
+
+export function fieldValue(name, value) {
+  if (value === null || value === undefined) return "";
+  if (typeof value === "object") return JSON.stringify(value);
+  if (typeof value !== "number") return String(value);
+  if (name.endsWith("_ns")) return duration(value);
+  if (/(share|ratio|coverage)$/.test(name)) return percent(value);
+  if (name.endsWith("bytes")) return bytes(value);
+  return /^(pid|tid|rank|line)$/.test(name) ? String(value) : count(value);
+}

@@ -1,7 +1,7 @@
 // The bar above the timeline: what this is, how far to trust it, and the buttons.
 
 import { byId, element, fill } from "./dom.js";
-import { baseName, count, percent, plural } from "./format.js";
+import { count, duration, percent, plural, printable } from "./format.js";
 
 export function connectHeader(state, toggleTheme) {
   const whenLoaded = (action) => () => state.overview && action();
@@ -11,10 +11,18 @@ export function connectHeader(state, toggleTheme) {
   byId("fit").onclick = whenLoaded(() => state.showAll());
   byId("theme").onclick = toggleTheme;
   byId("recordings").onchange = ({ target }) => {
-    state.choose(target.value === "" ? null : Number(target.value));
+    state.choose(target.value.split(",").map(Number));
     target.blur();
   };
-  state.on(["recordings"], () => showRecordings(state.recordings));
+  state.on(["recordings", "shown"], () => state.shown && showRecordings(state));
+  state.on(["shown", "loggedIn", "hasTargets"], () => {
+    const isEmpty = state.shown?.length === 0;
+    byId("login").hidden = state.loggedIn;
+    byId("empty").hidden = !state.loggedIn || !isEmpty;
+    document.body.classList.toggle("vacant", !state.loggedIn || isEmpty);
+    document.body.classList.toggle("daemon", state.loggedIn && state.hasTargets);
+    if (isEmpty && state.hasTargets) state.set({ tab: "targets" });
+  });
   state.on(
     ["overview"],
     whenLoaded(() => showFigures(state.overview.summary)),
@@ -33,17 +41,31 @@ export function connectHeader(state, toggleTheme) {
   });
 }
 
-function showRecordings(recordings) {
+function showRecordings({ recordings, shown, hasTargets }) {
+  const picker = byId("recordings");
   const several = recordings.length > 1;
-  const option = (value, text) => Object.assign(element("option", text), { value });
-  fill(
-    byId("recordings"),
-    option("", "All recordings"),
-    recordings.map((r) => option(r.id, r.name)),
-  );
-  byId("recordings").hidden = !several;
-  fill(byId("title"), !several && baseName(recordings[0].name));
-  document.title = several ? "tracer" : `${byId("title").textContent} · tracer`;
+  const entries = recordings.map(({ id, name, state }) => [
+    String(id),
+    state === "finished" ? name : `${name} (${state})`,
+  ]);
+  const readable = recordings.filter(({ state }) => state !== "unreadable").map(({ id }) => id);
+  if (hasTargets) entries.reverse();
+  if (readable.length > 1) entries.unshift([String(readable), "All recordings"]);
+  if (!entries.some(([ids]) => ids === String(shown))) {
+    entries.unshift([String(shown), plural(shown.length, "recording")]);
+  }
+  // Filling it anew would close it under the pointer.
+  if (picker.dataset.entries !== JSON.stringify(entries)) {
+    picker.dataset.entries = JSON.stringify(entries);
+    fill(
+      picker,
+      entries.map(([value, text]) => Object.assign(element("option", text), { value })),
+    );
+  }
+  Object.assign(picker, { value: String(shown), hidden: !several });
+  const name = shown.length === 1 && recordings.find(({ id }) => id === shown[0])?.name;
+  fill(byId("title"), !several && name);
+  document.title = name ? `${printable(name)} · tracer` : "tracer";
 }
 
 function showFigures(summary) {
@@ -90,14 +112,19 @@ function showNotes({ overview: { summary }, picture }) {
 
 function showControls(state) {
   const { windows, summary, mostlyGaps } = state.overview;
+  const { duration: whole, readShare } = state.overview;
   const index = state.windowIndex;
+  const inView = `${duration(Math.min(state.length, whole))} of ${duration(whole)}`;
+  fill(byId("in-view"), inView, readShare < 1 && element("div", `reading… ${percent(readShare)}`));
   // Even a single window needs a way back to it.
-  byId("windows").hidden = !windows.length || (windows.length < 2 && !mostlyGaps && index >= 0);
+  byId("windows").hidden =
+    readShare < 1 || !windows.length || (windows.length < 2 && !mostlyGaps && index >= 0);
   const total = count(windows.length);
   fill(
     byId("window-number"),
     index < 0 ? plural(windows.length, "traced window") : `window ${count(index + 1)} of ${total}`,
   );
   byId("follow").hidden = !summary.live;
+  fill(byId("follow"), state.following ? "Pause" : "Follow");
   byId("follow").setAttribute("aria-pressed", state.following);
 }

@@ -1,15 +1,14 @@
-// Pointer and keyboard on the timeline.
+// The pointer on the timeline.
 
-import { hideTooltip, showTooltip } from "./tooltip.js";
-import { GUTTER, itemAt } from "./scene.js";
+import { AXIS, GUTTER, headerAt, itemAt } from "./scene.js";
+import { describeItem, hideTooltip, showTooltip } from "./tooltip.js";
 
 const DRAG_THRESHOLD = 4;
-const KEY_ZOOM = 1.35;
-const KEY_PAN = 0.12;
 const LINE_PIXELS = 16;
 
-export function listenToTimeline({ canvas, scroller, state, scene, toggleTheme }) {
-  let anchor = 0.5; // keys zoom where the pointer is
+// Returns a function that tells where the pointer is, as a share of the width.
+export function listenToPointer(canvas, scroller, state, scene) {
+  let anchor = 0.5;
   let press = null;
   const plotWidth = () => scene().width - GUTTER;
   const pointedAt = (event) => itemAt(scene(), event.offsetX, event.offsetY);
@@ -29,10 +28,8 @@ export function listenToTimeline({ canvas, scroller, state, scene, toggleTheme }
       if (event.shiftKey || Math.abs(across) > Math.abs(down)) {
         state.pan(((across || down) / plotWidth()) * state.length);
       } else {
-        state.zoom(
-          Math.exp(down * (event.ctrlKey ? 0.01 : 0.003)),
-          (event.offsetX - GUTTER) / plotWidth(),
-        );
+        const factor = Math.exp(down * (event.ctrlKey ? 0.01 : 0.003));
+        state.zoom(factor, (event.offsetX - GUTTER) / plotWidth());
       }
     },
     { passive: false },
@@ -40,65 +37,61 @@ export function listenToTimeline({ canvas, scroller, state, scene, toggleTheme }
 
   canvas.addEventListener("pointerdown", (event) => {
     if (!state.overview || event.button !== 0) return;
-    press = { x: event.clientX, y: event.clientY, dragging: false };
+    const marks = event.offsetX >= GUTTER && (event.shiftKey || event.offsetY < AXIS);
+    const from = marks ? scene().timeAt(event.offsetX) : null;
+    press = { x: event.clientX, y: event.clientY, from, dragging: false };
     canvas.setPointerCapture(event.pointerId);
   });
 
   canvas.addEventListener("pointermove", (event) => {
     anchor = Math.min(1, Math.max(0, (event.offsetX - GUTTER) / plotWidth()));
-    if (!press) {
-      const hovered = pointedAt(event);
-      state.set({ hovered });
-      canvas.classList.toggle("pointing", hovered !== null);
-      if (hovered) showTooltip(hovered, event.clientX, event.clientY);
-      else hideTooltip();
-      return;
-    }
+    if (!press) return hover(event);
     const [across, down] = [press.x - event.clientX, press.y - event.clientY];
     if (!press.dragging && Math.hypot(across, down) < DRAG_THRESHOLD) return;
-    press = { x: event.clientX, y: event.clientY, dragging: true };
-    state.pan((across / plotWidth()) * state.length);
-    scroller.scrollTop += down;
+    Object.assign(press, { x: event.clientX, y: event.clientY, dragging: true });
+    if (press.from === null) {
+      state.pan((across / plotWidth()) * state.length);
+      scroller.scrollTop += down;
+    } else {
+      const to = scene().timeAt(Math.max(GUTTER, event.offsetX));
+      const [start, end] = [press.from, to].map(Math.round).sort((a, b) => a - b);
+      clearHover();
+      state.set({ range: { start, end: Math.max(end, start + 1), isGrowing: true } });
+    }
   });
 
-  canvas.addEventListener("pointerup", (event) => {
-    if (press && !press.dragging) {
-      const item = pointedAt(event);
-      if (item?.type === "span" && item.count > 1) state.frame(item, 2);
-      else state.set({ selected: item, following: state.following && !item });
-    }
+  function hover(event) {
+    const hovered = pointedAt(event);
+    state.set({ hovered });
+    const isName = event.offsetX < GUTTER && headerAt(scene(), event.offsetY);
+    const isRuler = event.offsetX >= GUTTER && event.offsetY < AXIS;
+    canvas.style.cursor = isRuler ? "col-resize" : hovered || isName ? "pointer" : "";
+    if (hovered) showTooltip(describeItem(hovered), event);
+    else hideTooltip();
+  }
+
+  function click(event) {
+    const item = pointedAt(event);
+    const header = event.offsetX < GUTTER && headerAt(scene(), event.offsetY);
+    if (header) state.toggleFolded(header.key);
+    else if (event.offsetY < AXIS) state.set({ range: null });
+    else if (item?.type === "span" && item.count > 1) state.frame(item, 8);
+    else state.select(item);
+  }
+
+  const release = (event) => {
+    if (state.range?.isGrowing) state.selectRange({ ...state.range, isGrowing: false });
+    else if (press && !press.dragging && event.type === "pointerup") click(event);
     press = null;
-  });
-  canvas.addEventListener("pointercancel", () => (press = null));
+  };
+  canvas.addEventListener("pointerup", release);
+  canvas.addEventListener("pointercancel", release);
   canvas.addEventListener("pointerleave", () => {
     anchor = 0.5;
     clearHover();
   });
-  canvas.addEventListener("dblclick", () => state.selected && state.frame(state.selected));
-
-  // By position, so that WASD works with every keyboard layout.
-  const actions = {
-    KeyW: () => state.zoom(1 / KEY_ZOOM, anchor),
-    KeyS: () => state.zoom(KEY_ZOOM, anchor),
-    KeyA: () => state.pan(-KEY_PAN * state.length),
-    KeyD: () => state.pan(KEY_PAN * state.length),
-    ArrowLeft: () => actions.KeyA(),
-    ArrowRight: () => actions.KeyD(),
-    ArrowUp: () => scroller.scrollBy(0, -60),
-    ArrowDown: () => scroller.scrollBy(0, 60),
-    KeyN: () => state.stepWindow(1),
-    KeyP: () => state.stepWindow(-1),
-    KeyF: () => state.selected && state.frame(state.selected),
-    KeyL: () => state.toggleFollowing(),
-    KeyT: toggleTheme,
-    Digit0: () => state.showAll(),
-    Escape: () => state.set({ selected: null }),
-  };
-  addEventListener("keydown", (event) => {
-    const modified = event.ctrlKey || event.metaKey || event.altKey;
-    if (!state.overview || modified || event.target.matches("select") || !actions[event.code])
-      return;
-    event.preventDefault();
-    actions[event.code]();
+  canvas.addEventListener("dblclick", (event) => {
+    if (state.selected && event.offsetX >= GUTTER) state.frame(state.selected);
   });
+  return () => anchor;
 }

@@ -1,88 +1,123 @@
 // Keeps the state supplied from the server.
 
-import { get } from "./client.js";
+import { get, oneAtATime } from "./client.js";
 import { readOverview, readPicture } from "./model.js";
 
 const POLL_MS = 1500;
+const LIST_EVERY_MS = 4000;
 const HOTTEST_EVERY_MS = 5000;
+const [FIRST_PATIENCE_MS, PATIENCE_MS] = [60, 400];
 const MARGIN = 0.25; // of the view, fetched on each side so that a pan has something to show
 
 export class Loader {
   #state;
   #width;
-  #poll = null;
+  #timers = {};
   #hottestAt = -Infinity;
-  #wanted = false;
-  busy = false;
+  loadPicture = oneAtATime(() => this.#reporting(() => this.#fetchPicture()));
+  #loadOverview = oneAtATime(() => this.#reporting(() => this.#fetchOverview()));
 
   // `width()` gives the view's width in pixels.
   constructor(state, width) {
     this.#state = state;
     this.#width = width;
-    state.on(["view", "overview"], () => this.loadPicture());
-    state.on(["recording"], () => this.#loadOverview());
+    state.on(["view", "filters", "query"], this.loadPicture);
+    state.on(["shown"], this.#loadOverview);
   }
 
-  async start() {
-    await this.#reporting(async () => {
-      this.#state.set({ recordings: await get("recordings") });
-      await this.#loadOverview();
+  // `wanted` are the ids to show, if they exist.
+  start(wanted) {
+    return this.#reporting(async () => {
+      const daemon = get("targets").then(Boolean, () => false);
+      const recordings = await get("recordings");
+      this.#state.set({ hasTargets: await daemon, loggedIn: true });
+      this.#receiveList(recordings, wanted);
     });
   }
 
-  // One request at a time: while it is out, only the latest wish is kept.
-  async loadPicture() {
-    this.#wanted = true;
-    if (this.busy) return;
-    this.busy = true;
-    await null; // let the change that woke us finish
-    while (this.#wanted && this.#state.overview) {
-      this.#wanted = false;
-      await this.#reporting(() => this.#fetchPicture());
-    }
-    this.busy = false;
+  async open(id) {
+    await this.#reporting(async () => this.#receiveList(await get("recordings"), [id]));
+    this.#state.set({ tab: "details" });
+  }
+
+  #receiveList(recordings, wanted) {
+    const state = this.#state;
+    if (JSON.stringify(recordings) !== JSON.stringify(state.recordings)) state.set({ recordings });
+    const readable = recordings.filter((entry) => entry.state !== "unreadable");
+    const ids = (readable.length ? readable : recordings).map(({ id }) => id);
+    const kept = (wanted ?? []).filter((id) => recordings.some((entry) => entry.id === id));
+    // What `tracer serve` was given belongs together. A daemon's recordings do not.
+    const shown = kept.length ? kept : state.hasTargets ? ids.slice(-1) : ids;
+    if (String(shown) !== String(state.shown) || !state.shown) state.choose(shown);
+    else if (!state.overview) this.#loadOverview();
+    if (!state.hasTargets && recordings.length) return;
+    const again = async () => this.#receiveList(await get("recordings"), state.shown);
+    const keepAsking = () => {
+      this.#later("list", LIST_EVERY_MS, keepAsking); // even if this fails: a daemon comes back
+      this.#reporting(again);
+    };
+    this.#later("list", LIST_EVERY_MS, keepAsking);
   }
 
   async #fetchPicture() {
-    const { overview, view, length, recording } = this.#state;
-    const unix = (time) => {
-      const ns = overview.origin + BigInt(Math.round(time));
-      return ns < 0n ? 0n : ns;
-    };
-    const answer = await get("timeline", {
-      recording,
-      start_ns: unix(view.start - MARGIN * length),
-      end_ns: unix(view.end + MARGIN * length),
+    const state = this.#state;
+    const { overview, view, length, shown, filters, query } = state;
+    if (!overview) return;
+    const common = {
+      ...state.scope({ start: view.start - MARGIN * length, end: view.end + MARGIN * length }),
       buckets: Math.min(8192, Math.max(100, Math.round(this.#width()))),
-    });
-    if (recording !== this.#state.recording) return;
-    this.#state.set({ picture: readPicture(answer, overview.origin), problem: null });
+      hide: filters.hidden.join(),
+      shortest_ns: filters.shortest || null,
+    };
+    const [answer, found] = await Promise.all([
+      get("timeline", { ...common, frames: filters.frames, match: filters.onlyMatches ? query : "" }),
+      query && !filters.onlyMatches ? get("timeline", { ...common, match: query }) : null,
+    ]);
+    if (shown !== state.shown) return;
+    state.set({ picture: readPicture(answer, found, overview.origin), problem: null });
   }
 
-  async #loadOverview() {
+  async #fetchOverview() {
     const state = this.#state;
-    const { recording } = state;
-    await this.#reporting(async () => {
-      const overview = readOverview(await get("overview", { recording }));
-      if (recording !== state.recording) return;
-      state.receive(overview);
-      const due = performance.now() - this.#hottestAt > HOTTEST_EVERY_MS;
-      if (due || !state.hottest?.rows.length || !overview.summary.live) {
-        this.#hottestAt = performance.now();
-        const hottest = await get("hottest-lines", { recording });
-        if (recording === state.recording) state.set({ hottest });
+    const { shown, overview: before } = state;
+    if (!shown.length) return;
+    if (before?.summary.live) this.#later("overview", POLL_MS, this.#loadOverview); // if this fails
+    const patience = before ? PATIENCE_MS : FIRST_PATIENCE_MS;
+    const overview = readOverview(await get("overview", { recording: shown, patience_ms: patience }));
+    if (shown !== state.shown) return;
+    state.receive(overview);
+    const { live } = overview.summary;
+    if (!before || before.summary.live) this.loadPicture();
+    // The first picture goes before the rest of a large recording is read.
+    if (!before) await this.#pictureLoaded();
+    if (overview.readShare < 1) return void this.#loadOverview();
+    if (live) this.#later("overview", POLL_MS, this.#loadOverview);
+    else clearTimeout(this.#timers.overview);
+    const due = performance.now() - this.#hottestAt > HOTTEST_EVERY_MS;
+    if (due || !state.hottest?.rows.length || !live) this.#reporting(() => this.#fetchHottest());
+  }
+
+  async #fetchHottest() {
+    const { shown } = this.#state;
+    this.#hottestAt = performance.now();
+    const hottest = await get("hottest-lines", { recording: shown, limit: 25 });
+    if (shown === this.#state.shown) this.#state.set({ hottest });
+  }
+
+  #pictureLoaded() {
+    return new Promise((resolve) => {
+      for (const field of ["picture", "problem", "shown"]) {
+        this.#state.addEventListener(field, resolve, { once: true });
       }
     });
-    this.#pollLater();
   }
 
-  #pollLater() {
-    clearTimeout(this.#poll);
-    if (!this.#state.overview?.summary.live) return;
-    // Queries take CPU from the traced job, so a tab that nobody sees makes none.
-    this.#poll = setTimeout(
-      () => (document.hidden ? this.#pollLater() : this.#loadOverview()),
-      POLL_MS,
+  // Queries take CPU from the traced job, so a tab that nobody sees makes none.
+  #later(name, delay, work) {
+    clearTimeout(this.#timers[name]);
+    this.#timers[name] = setTimeout(
+      () => (document.hidden ? this.#later(name, delay, work) : work()),
+      delay,
     );
   }
 
@@ -90,7 +125,7 @@ export class Loader {
     try {
       await work();
     } catch (error) {
-      this.#state.set({ problem: error.message });
+      this.#state.set(error.status === 401 ? { loggedIn: false } : { problem: error.message });
     }
   }
 }

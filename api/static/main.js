@@ -1,13 +1,18 @@
 // Wires the page together: server → state → scene → canvas, and input → state.
 
-import { showDetails } from "./details.js";
+import { connectAddress } from "./address.js";
+import { logIn, takeTokenFromAddress } from "./client.js";
 import { byId } from "./dom.js";
 import { drawTimeline } from "./draw.js";
+import { connectFilters } from "./filters.js";
 import { connectHeader } from "./header.js";
-import { listenToTimeline } from "./input.js";
+import { listenToPointer } from "./input.js";
+import { listenToKeys } from "./keys.js";
 import { Loader } from "./loader.js";
 import { drawOverview, listenToOverview } from "./overview.js";
-import { buildScene } from "./scene.js";
+import { connectPanel } from "./panel.js";
+import { AXIS, LANE, buildScene, heightOf } from "./scene.js";
+import { connectSearch } from "./search.js";
 import { State } from "./state.js";
 import { startTheme } from "./theme.js";
 
@@ -19,7 +24,9 @@ const layOut = () =>
 export const state = new State();
 export let scene = layOut();
 const loader = new Loader(state, () => scroller.clientWidth);
+const readAddress = connectAddress(state);
 let frame = null;
+let hasDrawn = false;
 
 function redraw() {
   canvas.ariaBusy = true;
@@ -27,23 +34,51 @@ function redraw() {
     frame = null;
     scene = layOut();
     byId("spacer").style.height = `${Math.max(0, scene.fullHeight - scene.height)}px`;
+    const isSettled = state.picture && !loader.loadPicture.busy;
+    if (isSettled && state.revealed) reveal();
     drawTimeline(canvas, scene, state);
     drawOverview(byId("overview"), state, scene.width);
-    canvas.ariaBusy = loader.busy || !state.picture;
+    canvas.ariaBusy = !isSettled;
+    if (state.picture && !hasDrawn) hasDrawn = Boolean(performance.mark("first picture"));
   });
 }
 
-const toggleTheme = startTheme(redraw);
-connectHeader(state, toggleTheme);
-listenToTimeline({ canvas, scroller, state, scene: () => scene, toggleTheme });
+function reveal() {
+  const y = heightOf(scene, state.revealed);
+  state.revealed = null;
+  if (y < AXIS + LANE || y > scene.height - 3 * LANE) scroller.scrollTop += y - scene.height / 3;
+  scene = layOut();
+}
+
+function start() {
+  takeTokenFromAddress();
+  const wanted = readAddress();
+  state.set({ overview: null, picture: null });
+  loader.start(wanted);
+}
+
+connectHeader(state, startTheme(redraw));
+connectSearch(state);
+connectFilters(state);
+connectPanel(state, (id) => loader.open(id));
+const anchor = listenToPointer(canvas, scroller, state, () => scene);
+listenToKeys(state, scroller, anchor);
 listenToOverview(byId("overview"), state);
-state.on(["overview", "picture", "view", "hovered", "selected"], redraw);
-state.on(["selected"], () => showDetails(state));
-state.on(["hottest"], () => state.selected || showDetails(state));
+state.on(["overview", "picture", "view", "hovered", "selected", "links", "range"], redraw);
+state.on(["matches", "query", "filters", "folded", "revealed"], redraw);
 scroller.addEventListener("scroll", redraw);
+let loadedWidth = 0;
 new ResizeObserver(() => {
+  if (loadedWidth !== scroller.clientWidth) loader.loadPicture();
+  loadedWidth = scroller.clientWidth;
   redraw();
-  loader.loadPicture();
 }).observe(scroller);
-addEventListener("hashchange", () => loader.start()); // the URL with its token, pasted later
-loader.start();
+byId("login").onsubmit = (event) => {
+  event.preventDefault();
+  const pasted = byId("token").value.trim();
+  logIn(new URLSearchParams(pasted.split("#")[1]).get("token") ?? pasted);
+  byId("token").value = "";
+  start();
+};
+addEventListener("hashchange", start); // another URL, pasted into this tab
+start();

@@ -2,100 +2,163 @@
 // Unix nanoseconds do not fit a double, so every time here counts from the recording's `origin`.
 
 import { baseName, printable } from "./format.js";
+import { firstEndingAfter, nest } from "./nest.js";
 
 const STATUS_FLAGS = [
   [4, "open"],
   [2, "inferred"],
   [1, "raised"],
 ];
+const IDLE_SHARE = 0.98; // of its time blocked, from which a thread without spans is idle
 
 export const processKey = ({ recording, pid }) => `${recording}/${pid}`;
-export const trackKey = ({ recording, pid, tid }) => `${recording}/${pid}/${tid}`;
+export const trackKey = (track) =>
+  `${processKey(track)}/${track.stream === undefined ? track.tid : `s${track.stream}`}`;
 export const isError = (item) => item.label?.kind === "error";
 
 export function readOverview(answer) {
   const processes = new Map(
     answer.summary.processes.map((p) => [processKey(p), { ...p, tracks: [] }]),
   );
-  for (const track of answer.tracks) {
+  for (const track of [...answer.tracks, ...answer.streams]) {
     const key = processKey(track);
     if (!processes.has(key)) {
       processes.set(key, { recording: track.recording, pid: track.pid, rank: null, tracks: [] });
     }
-    processes.get(key).tracks.push(track);
+    const states = track.states_ns ?? {};
+    const sampled = Object.values(states).reduce((sum, ns) => sum + ns, 0);
+    const isQuiet = (states.blocked ?? 0) >= IDLE_SHARE * sampled;
+    const isIdle = track.lanes === 0 && track.tid !== track.pid && isQuiet;
+    const ran = sampled ? (states.running ?? 0) / sampled : null;
+    // Streams come right after the threads that call them.
+    const order = track.stream !== undefined ? 1 : track.lanes || track.tid === track.pid ? 0 : 2;
+    processes.get(key).tracks.push({ ...track, isIdle, ran, order });
   }
+  for (const { tracks } of processes.values()) tracks.sort((a, b) => a.order - b.order);
   const { coverage } = answer.summary;
+  const asRange = ([start, end]) => ({ start, end });
   return {
     origin: BigInt(answer.origin_ns),
     duration: Math.max(answer.duration_ns, 1e3),
     summary: answer.summary,
-    processes: [...processes.values()],
-    windows: answer.windows.map(([start, end]) => ({ start, end })),
+    processes: [...processes.values()].sort((a, b) => (a.rank ?? 1e9) - (b.rank ?? 1e9)),
+    windows: answer.windows.map(asRange),
     mostlyGaps: coverage !== null && coverage < 0.5 && answer.windows.length > 0,
+    typical: answer.typical && asRange(answer.typical),
+    kinds: answer.kinds,
+    density: answer.density,
+    readShare: answer.read_share,
   };
 }
 
-export function readPicture(answer, origin) {
+// `found` is the same view with only what the search finds, or null.
+export function readPicture(answer, found, origin) {
   const base = Number(BigInt(answer.start_ns) - origin);
   const labels = answer.labels.map(readLabel);
+  const paths = [];
+  for (const [parent, label] of answer.steps) paths.push([...(paths[parent] ?? []), labels[label]]);
+  const matching = new Map(
+    [...(found?.tracks ?? []), ...(found?.streams ?? [])].map((t) => [trackKey(t), t.spans]),
+  );
   const tracks = new Map();
-  for (const track of answer.tracks) {
-    const { recording, tid } = track;
-    const spans = track.spans.map(([depth, start, end, count, busy, flags, id, label]) => ({
-      type: "span",
-      recording,
-      tid,
-      depth,
-      count,
-      busy,
-      id,
-      start: base + start,
-      end: base + end,
-      label: labels[label],
-      status: STATUS_FLAGS.find(([flag]) => flags & flag)?.[1] ?? "ok",
-    }));
-    const samples = track.samples.map(([start, end, state, label, stackId]) => ({
-      type: "sample",
-      recording,
-      tid,
-      state,
-      stackId,
-      start: base + start,
-      end: base + end,
-      label: labels[label] ?? null,
-    }));
-    tracks.set(trackKey(track), { spans, samples, lines: joinByLine(samples) });
+  for (const track of [...answer.tracks, ...answer.streams]) {
+    const spans = readSpans(track, base, labels, paths);
+    if (found) markMatches(spans, matching.get(trackKey(track)) ?? [], base);
+    const samples = readSamples(track, base, labels, paths);
+    tracks.set(trackKey(track), { samples, ...nest(spans, samples, answer.resolution_ns) });
   }
-  const gaps = new Map();
-  for (const gap of answer.gaps) {
-    if (!gaps.has(processKey(gap))) gaps.set(processKey(gap), []);
-    gaps
-      .get(processKey(gap))
-      .push({ ...gap, type: "gap", start: base + gap.start, end: base + gap.end });
-  }
-  return { tracks, gaps, complete: answer.complete };
+  const gaps = Map.groupBy(
+    answer.gaps.map((gap) => ({ ...gap, type: "gap", start: base + gap.start, end: base + gap.end })),
+    processKey,
+  );
+  return { tracks, gaps, complete: answer.complete, isSearched: Boolean(found) };
 }
 
-function readLabel({ kind, name, source }) {
-  const text = printable(kind === "line" ? `${baseName(name)}  ${source ?? ""}` : name);
-  // For narrow boxes: without the file, or without the namespace.
-  const shortText = text.replace(kind === "line" ? /^.*?(?=:\d+ )/ : /^(\w+::)+/, "");
-  return { kind, name, source, text, shortText };
+function readSpans(track, base, labels, paths) {
+  const { recording, pid, tid, stream } = track;
+  const links = new Map(track.links);
+  return track.spans.map(([depth, start, end, count, busy, flags, id, label], at) => ({
+    type: "span",
+    recording,
+    pid,
+    tid,
+    stream,
+    depth,
+    count,
+    busy,
+    id,
+    link: links.get(id),
+    start: base + start,
+    end: base + end,
+    label: labels[label],
+    path: paths[track.span_steps?.[at]] ?? [],
+    status: STATUS_FLAGS.find(([flag]) => flags & flag)?.[1] ?? "ok",
+    matches: false,
+    row: 0,
+  }));
 }
 
-// Runs of samples on one line, whatever their state.
-function joinByLine(samples) {
-  const lines = [];
-  for (const sample of samples.filter(({ label }) => label)) {
-    const last = lines.at(-1);
-    if (last?.label === sample.label && sample.start <= last.end) last.end = sample.end;
-    else lines.push({ ...sample, type: "line" });
+function readSamples({ recording, pid, tid, samples = [], sample_steps: steps }, base, labels, paths) {
+  return samples.map(([start, end, state, label, stackId], at) => ({
+    type: "sample",
+    recording,
+    pid,
+    tid,
+    state,
+    stackId,
+    start: base + start,
+    end: base + end,
+    label: labels[label] ?? null,
+    path: paths[steps[at]] ?? [],
+  }));
+}
+
+function markMatches(spans, rows, base) {
+  const found = rows.map(([depth, start, end, , , , id]) => ({
+    depth,
+    id,
+    start: base + start,
+    end: base + end,
+  }));
+  const ids = new Set(found.map(({ id }) => id));
+  const byDepth = Map.groupBy(
+    found.sort((a, b) => a.start - b.start),
+    ({ depth }) => depth,
+  );
+  for (const span of spans) {
+    const lane = span.count > 1 ? (byDepth.get(span.depth) ?? []) : [];
+    span.matches = ids.has(span.id) || lane[firstEndingAfter(lane, span.start)]?.start < span.end;
   }
-  return lines;
+}
+
+// `texts` are ever shorter ways to put it, for ever narrower boxes.
+export function readLabel(label) {
+  const { kind, name, source, short } = label;
+  let texts = [name, short ?? name.replace(/^(\w+::)+/, "")];
+  if (kind === "line") {
+    const [place, code] = [baseName(name), source || label.function];
+    texts = [`${place}  ${code}`, `${place.replace(/^.*:/, "")}  ${code}`];
+  } else if (kind === "module") {
+    const leaf = name.match(/[^.]*(\.\d+)*$/)[0];
+    texts = source && source !== name ? [`${name}  ${source}`, `${leaf}  ${source}`, leaf] : [name];
+  }
+  return { ...label, texts: texts.map(printable) };
+}
+
+// What to search for, to find the spans of a label.
+export function queryFor({ kind, name, source }) {
+  if (kind === "doubt" || kind === "state" || name.endsWith(":?")) return null;
+  if (kind === "module") return `module:${name === "?" ? source : name}`;
+  return kind === "line" ? name : `"${name}"`;
+}
+
+export function placeOf({ name }) {
+  const [, file, line] = name.match(/^(.*):(\d+|\?)$/s);
+  return { file, line: Number(line) || null };
 }
 
 export function isSame(a, b) {
   if (!a || !b || a.type !== b.type || a.recording !== b.recording) return false;
   if (a.type === "span") return a.id === b.id && a.count === b.count;
-  return a.start === b.start && a.tid === b.tid && a.pid === b.pid;
+  return a.start === b.start && a.tid === b.tid && a.pid === b.pid && a.row === b.row;
 }

@@ -1,64 +1,79 @@
-// The strip that shows the whole recording, its traced windows and the part in view.
+// The strip that shows the whole recording: where its spans and matches lie, and the part in view.
 
+import { hatching } from "./brush.js";
 import { prepare } from "./dom.js";
-import { hatching } from "./draw.js";
-import { duration } from "./format.js";
 import { GUTTER } from "./scene.js";
 import { colours } from "./theme.js";
 
-const HEIGHT = 34;
+const HEIGHT = 44;
+const [TOP, FLOOR] = [7, 33]; // of the bars; the traced windows lie below them
 const INSET = 8;
+const DRAG_THRESHOLD = 4;
 
-const timeAt = (canvas, state, x) =>
-  ((x - GUTTER) / (canvas.clientWidth - GUTTER - INSET)) * state.overview.duration;
+const timeAt = (canvas, state, x) => (x / (canvas.clientWidth - INSET)) * state.overview.duration;
 
-export function drawOverview(canvas, state, width) {
-  const context = prepare(canvas, width, HEIGHT);
+export function drawOverview(canvas, state, pageWidth) {
+  const context = prepare(canvas, Math.max(pageWidth - GUTTER, 0), HEIGHT);
   if (!state.overview) return;
-  const { accent, faint, hatch, text, font } = colours();
-  const whole = state.overview.duration;
-  const x = (time) =>
-    GUTTER + (Math.min(Math.max(time, 0), whole) / whole) * (width - GUTTER - INSET);
+  const { accent, found, hatch, text, page } = colours();
+  const { duration, density, windows, readShare } = state.overview;
+  const width = pageWidth - GUTTER - INSET;
+  const x = (time) => (Math.min(Math.max(time, 0), duration) / duration) * width;
   const extent = ({ start, end }, least) => [x(start), Math.max(x(end) - x(start), least)];
+  const paintBars = (counts, colour, opacity) => {
+    const [most, step] = [Math.max(...counts), width / counts.length];
+    const bars = new Path2D();
+    counts.forEach((count, at) => {
+      const height = count && Math.max(2, ((FLOOR - TOP) * count) / most);
+      bars.rect(at * step, FLOOR - height, step, height);
+    });
+    Object.assign(context, { fillStyle: colour, globalAlpha: opacity }).fill(bars);
+    context.globalAlpha = 1;
+  };
 
-  context.fillStyle = state.overview.mostlyGaps ? hatching(context, hatch) : hatch;
-  context.fillRect(GUTTER, 10, width - GUTTER - INSET, HEIGHT - 20);
+  paintBars(density, accent, state.matches ? 0.2 : 0.5);
+  if (state.matches) paintBars(state.matches.density, found, 1);
+  context.fillStyle = hatching(context, hatch);
+  context.fillRect(0, FLOOR + 1, width, 4);
   context.fillStyle = accent;
-  for (const traced of state.overview.windows) {
+  for (const traced of readShare < 1 ? [] : windows) {
     const [left, length] = extent(traced, 1.5);
-    context.fillRect(left, 10, length, HEIGHT - 20);
+    context.fillRect(left, FLOOR + 1, length, 4);
+  }
+  if (state.range) {
+    const [left, length] = extent(state.range, 2);
+    context.fillRect(left, 0, length, 3);
   }
   const [left, length] = extent(state.view, 4);
-  context.strokeStyle = text;
-  context.lineWidth = 1.5;
+  Object.assign(context, { fillStyle: page, globalAlpha: 0.35 });
+  context.fillRect(0, 3, left, HEIGHT);
+  context.fillRect(left + length, 3, width, HEIGHT);
+  Object.assign(context, { strokeStyle: text, lineWidth: 1.5, globalAlpha: 1 });
   context.beginPath();
-  context.roundRect(left - 1, 5, length + 2, HEIGHT - 10, 3);
+  context.roundRect(left + 0.75, 4, length, HEIGHT - 7, 3);
   context.stroke();
-
-  context.font = `11px ${font}`;
-  context.textBaseline = "middle";
-  context.fillStyle = faint;
-  context.fillText(
-    `${duration(Math.min(state.length, whole))} of ${duration(whole)} in view`,
-    12,
-    HEIGHT / 2,
-  );
 }
 
-// A drag selects a range. A click goes to the window there, or else moves the view.
+// A drag moves the view if it starts on it, and else draws a new one.
+// A click goes to the window there, or else moves the view.
 export function listenToOverview(canvas, state) {
-  let from = null;
-  canvas.addEventListener("pointerdown", (event) => {
-    if (!state.overview || event.offsetX < GUTTER) return;
-    from = event.offsetX;
-    canvas.setPointerCapture(event.pointerId);
+  let press = null;
+  canvas.addEventListener("pointerdown", ({ offsetX, pointerId }) => {
+    if (!state.overview) return;
+    const [time, { view, length, overview }] = [timeAt(canvas, state, offsetX), state];
+    const grabs = view.start <= time && time <= view.end && length < overview.duration / 2;
+    press = { x: offsetX, time, view: grabs && view, dragging: false };
+    canvas.setPointerCapture(pointerId);
   });
   canvas.addEventListener("pointermove", ({ offsetX }) => {
-    if (from === null || Math.abs(offsetX - from) < 4) return;
-    state.show(...[from, offsetX].sort((a, b) => a - b).map((x) => timeAt(canvas, state, x)));
+    if (!press || !(press.dragging ||= Math.abs(offsetX - press.x) >= DRAG_THRESHOLD)) return;
+    const time = timeAt(canvas, state, offsetX);
+    const moved = time - press.time;
+    if (press.view) state.show(press.view.start + moved, press.view.end + moved);
+    else state.show(Math.min(time, press.time), Math.max(time, press.time));
   });
   canvas.addEventListener("pointerup", ({ offsetX }) => {
-    if (from !== null && Math.abs(offsetX - from) < 4) {
+    if (press && !press.dragging) {
       const [before, at, after] = [-5, 0, 5].map((by) => timeAt(canvas, state, offsetX + by));
       const { windows, mostlyGaps } = state.overview;
       const traced =
@@ -66,7 +81,7 @@ export function listenToOverview(canvas, state) {
       if (traced) state.frame(traced);
       else state.show(at - state.length / 2, at + state.length / 2);
     }
-    from = null;
+    press = null;
   });
-  canvas.addEventListener("pointercancel", () => (from = null));
+  canvas.addEventListener("pointercancel", () => (press = null));
 }

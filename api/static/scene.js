@@ -5,58 +5,89 @@ import { isError, processKey, trackKey } from "./model.js";
 export const GUTTER = 184;
 export const AXIS = 24;
 export const PROCESS = 24;
-const STRIP = 7;
-const LANE = 19;
-const PADDING = 5;
+export const LANE = 18;
+const STRIP = 6;
+const PADDING = 4;
 const MARKER = 11; // the width of an error, which has no length
 const REACH = 3; // how far a pointer may miss a thin box
+const SPARE_ROWS = 3; // a track keeps so many empty rows, or it would jump at every move
+
+const heights = new Map(); // in rows, by track
 
 export function buildScene(state, width, height, scrollTop) {
   const scale = (width - GUTTER) / state.length;
   const x = (time) => GUTTER + (time - state.view.start) * scale;
-  const scene = { width, height, x, processes: [], tracks: [], boxes: [], fullHeight: AXIS };
+  const timeAt = (pixel) => state.view.start + (pixel - GUTTER) / scale;
+  const scene = { width, height, x, timeAt, processes: [], tracks: [], boxes: [] };
   const inView = (top, bottom) => bottom > AXIS && top < height;
   const place = (item, top, boxHeight) => {
     const [left, right] = [Math.max(x(item.start), GUTTER), Math.min(x(item.end), width)];
     if (right < left || !inView(top, top + boxHeight)) return;
     const margin = isError(item) ? MARKER / 2 : 0;
-    scene.boxes.push({
-      item,
-      x: left - margin,
-      y: top,
-      width: Math.max(right - left + 2 * margin, 1),
-      height: boxHeight,
-    });
+    const across = Math.max(right - left + 2 * margin, 1);
+    scene.boxes.push({ item, x: left - margin, y: top, width: across, height: boxHeight });
   };
 
   let y = AXIS - scrollTop;
   for (const process of state.overview?.processes ?? []) {
-    const heights = process.tracks.map(({ lanes }) => 2 * PADDING + STRIP + LANE * (1 + lanes));
-    const processHeight = heights.reduce((sum, next) => sum + next, PROCESS);
-    if (inView(y, y + processHeight)) scene.processes.push({ process, y });
-    for (const gap of state.picture?.gaps.get(processKey(process)) ?? [])
-      place(gap, y, processHeight);
+    const key = processKey(process);
+    const isFolded = state.folded.has(key);
+    const shown = process.tracks.filter((track) => isShown(track, state));
+    const tracks = isFolded ? [] : shown.map((track) => measure(track, state));
+    const processHeight = tracks.reduce((sum, track) => sum + track.height, PROCESS);
+    scene.processes.push({ process, key, y, height: processHeight, isFolded });
+    for (const gap of state.picture?.gaps.get(key) ?? []) place(gap, y, processHeight);
     y += PROCESS;
-    process.tracks.forEach((track, index) => {
-      if (inView(y, y + heights[index])) {
-        scene.tracks.push({ track, y, height: heights[index] });
-        const content = state.picture?.tracks.get(trackKey(track));
-        if (content) placeTrack(content, track.lanes, y + PADDING, place);
-      }
-      y += heights[index];
-    });
+    for (const row of tracks) {
+      const top = y + PADDING + (row.track.stream === undefined ? STRIP : PADDING);
+      scene.tracks.push({ ...row, y, top });
+      if (row.content && inView(y, y + row.height)) placeTrack(row, y + PADDING, top, place);
+      y += row.height;
+    }
   }
   scene.fullHeight = y + scrollTop;
   return scene;
 }
 
-function placeTrack({ samples, lines, spans }, lanes, top, place) {
-  for (const sample of samples) place(sample, top, STRIP - 1);
-  for (const line of lines) place(line, top + STRIP, LANE - 1);
+// A thread with neither spans nor samples in the picture does not exist at that time.
+function isShown(track, { filters, picture }) {
+  if (track.tid === track.pid || track.stream !== undefined) return true;
+  return (filters.idle || !track.isIdle) && picture?.tracks.has(trackKey(track));
+}
+
+function measure(track, state) {
+  const key = trackKey(track);
+  const [content, isFolded] = [state.picture?.tracks.get(key), state.folded.has(key)];
+  const [needed, before] = [content?.rows ?? 0, heights.get(key) ?? 0];
+  if (needed > before || needed < before - SPARE_ROWS) heights.set(key, needed);
+  const rows = isFolded ? 1 : Math.max(1, heights.get(key) ?? 0);
+  return { track, key, content, isFolded, height: 2 * PADDING + STRIP + 2 + LANE * rows };
+}
+
+function placeTrack({ content: { samples, items }, isFolded }, stripTop, top, place) {
+  for (const sample of samples) place(sample, stripTop, STRIP - 2);
+  const shown = isFolded ? items.filter((item) => item.depth === 0) : items;
   // Errors last, so that they lie on top.
-  for (const span of [...spans.filter((span) => !isError(span)), ...spans.filter(isError)]) {
-    if (span.depth < lanes) place(span, top + STRIP + LANE * (1 + span.depth), LANE - 1);
+  for (const errors of [false, true]) {
+    for (const item of shown) {
+      if (isError(item) === errors) place(item, top + (isFolded ? 0 : LANE * item.row), LANE - 1);
+    }
   }
+}
+
+// The height of a span's middle, or of its track's first row if the picture does not have it.
+export function heightOf(scene, { recording, pid, tid, id }) {
+  const track = scene.tracks.find(({ key }) => key === trackKey({ recording, pid, tid }));
+  if (!track) return scene.processes.find(({ key }) => key === processKey({ recording, pid }))?.y;
+  const span = !track.isFolded && track.content?.items.find((item) => id && item.id === id);
+  return track.top + LANE * ((span ? span.row : 0) + 0.5);
+}
+
+// The process or track whose name is at this height.
+export function headerAt(scene, y) {
+  if (y < AXIS) return undefined;
+  const process = scene.processes.find((row) => row.y <= y && y < row.y + PROCESS);
+  return process ?? scene.tracks.find((row) => row.y <= y && y < row.y + row.height);
 }
 
 export function itemAt(scene, x, y) {

@@ -4,10 +4,24 @@ const SHORTEST_VIEW = 200;
 const LIVE_VIEW = 5e9;
 const LONGEST_WINDOW_VIEW = 2e9;
 const LEAST_VISIBLE = 0.02; // of a view, below which a stretch of spans is easily missed
+const LEAST_SHOWN = 0.01; // of a view, below which a span that we go to gets a closer one
+
+export const NO_FILTERS = {
+  frames: "own",
+  hidden: [], // kinds
+  shortest: 0,
+  onlyMatches: false,
+  arrows: true,
+  idle: false,
+};
+
+const longestOf = (ranges) => ranges.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
 
 export class State extends EventTarget {
   recordings = [];
-  recording = null; // the id of the one shown, or null for all together
+  hasTargets = false; // whether a daemon serves us
+  loggedIn = true;
+  shown = null; // the ids of the recordings that are shown together
   overview = null;
   picture = null;
   hottest = null;
@@ -15,6 +29,17 @@ export class State extends EventTarget {
   following = false;
   hovered = null;
   selected = null;
+  links = null; // of the selected span
+  range = null;
+  query = "";
+  matches = null;
+  filters = NO_FILTERS;
+  folded = new Set(); // keys of processes and tracks
+  revealed = null; // the track or span to scroll to, once it is laid out
+  tab = "details";
+  tableBy = "op";
+  basis = null; // of the flame graph; null leaves it to the coverage
+  place = null; // the file and line of the source view
   problem = null;
   #followedLength = LIVE_VIEW;
   #hasMoved = false; // by the user's own hand
@@ -45,18 +70,75 @@ export class State extends EventTarget {
 
   // The server's id for an item's recording, which is numbered among those shown.
   recordingOf(item) {
-    return this.recording ?? item.recording;
+    return this.shown[item.recording];
   }
 
-  choose(recording) {
-    this.set({
-      overview: null,
-      picture: null,
-      hottest: null,
-      selected: null,
-      hovered: null,
-      recording,
-    });
+  // The parameters that ask the server about what is shown, in `range` if there is one.
+  scope(range) {
+    const unix = (time) => {
+      const ns = this.overview.origin + BigInt(time);
+      return ns < 0n ? 0n : ns;
+    };
+    return {
+      recording: this.shown,
+      start_ns: range && unix(Math.floor(range.start)),
+      end_ns: range && unix(Math.ceil(range.end)),
+    };
+  }
+
+  // Anything with the server's `start_ns` and `end_ns`, with the page's `start` and `end`.
+  located(place) {
+    const [start, end] = [place.start_ns, place.end_ns].map((time) =>
+      Number(BigInt(time) - this.overview.origin),
+    );
+    return { ...place, start, end };
+  }
+
+  choose(shown) {
+    const forgotten = ["overview", "picture", "hottest", "selected", "hovered", "range", "matches"];
+    this.set({ ...Object.fromEntries(forgotten.map((name) => [name, null])), place: null, shown });
+  }
+
+  filter(changes) {
+    this.set({ filters: { ...this.filters, ...changes } });
+  }
+
+  toggleFolded(key) {
+    const folded = new Set(this.folded);
+    if (!folded.delete(key)) folded.add(key);
+    this.set({ folded });
+  }
+
+  select(item) {
+    this.set({ selected: item, following: this.following && !item });
+    if (item && !["source", "flame"].includes(this.tab)) this.set({ tab: "details" });
+  }
+
+  selectRange(range) {
+    this.set({ range, following: false });
+    if (this.tab === "details") this.set({ tab: "table" });
+  }
+
+  // Selects a span that the server has named, and moves no more than it takes to see it.
+  goTo(place) {
+    const selected = { ...this.located(place), type: "span", count: 1 };
+    const [length, middle] = [selected.end - selected.start, (selected.start + selected.end) / 2];
+    if (length > this.length || (length && length < LEAST_SHOWN * this.length)) {
+      this.frame(selected, 4);
+    } else if (selected.start < this.view.start || selected.end > this.view.end) {
+      this.show(middle - this.length / 2, middle + this.length / 2);
+    }
+    this.set({ selected, following: false, revealed: selected });
+  }
+
+  showSource(file, line) {
+    this.set({ place: { file, line }, tab: "source" });
+  }
+
+  // Searches, and goes to the first match from the view on; or to the next, if it is the same.
+  find(query) {
+    if (query !== this.query) this.set({ query, selected: null });
+    this.dispatchEvent(new Event("find"));
   }
 
   receive(overview) {
@@ -113,10 +195,15 @@ export class State extends EventTarget {
   }
 
   #showFirstView() {
-    const { windows, duration, mostlyGaps, summary } = this.overview;
-    if (mostlyGaps) {
-      const longest = windows.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
-      this.#frame(summary.live ? windows.at(-1) : longest, 0.1);
+    const { windows, duration, mostlyGaps, summary, typical } = this.overview;
+    if (typical) {
+      const parts = (mostlyGaps ? windows : [typical]).map(({ start, end }) => ({
+        start: Math.max(start, typical.start),
+        end: Math.min(end, typical.end),
+      }));
+      this.#frame(longestOf(parts), 0.02);
+    } else if (mostlyGaps) {
+      this.#frame(summary.live ? windows.at(-1) : longestOf(windows), 0.1);
     } else {
       const usual = { start: summary.live ? Math.max(0, duration - LIVE_VIEW) : 0, end: duration };
       const missed = this.#spansMissedBy(usual);

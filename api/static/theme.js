@@ -11,18 +11,32 @@ const NAMES = [
   "danger",
   "warning",
   "ink",
+  "found",
   "running",
   "gil",
   "runnable",
   "blocked",
 ];
-// No reds: those mean an error.
-const HUES = [212, 168, 42, 96, 192, 140, 230, 62];
-// These kinds have a hue each, which no name gets.
-const KIND_HUES = new Map([
-  ["backward", 272],
-  ["compile", 26],
-  ["kernel", 308],
+// Operators vary by name, from green to blue. No reds: those mean an error.
+const HUES = [164, 190, 150, 202, 136, 177];
+// The other kinds have a hue each, and a tone from the stylesheet.
+export const KINDS = new Map([
+  ["line", [218, "line", "Python line"]],
+  ["module", [240, "module", "module"]],
+  ["op", [null, "span", "operator"]],
+  ["range", [48, "quiet", "range"]],
+  ["backward", [276, "span", "backward node"]],
+  ["launch", [322, "span", "kernel launch"]],
+  ["kernel", [300, "span", "host kernel"]],
+  ["memcpy", [58, "span", "copy"]],
+  ["alloc", [76, "quiet", "allocation"]],
+  ["sync", [16, "span", "sync"]],
+  ["collective", [34, "span", "collective"]],
+  ["compile", [24, "quiet", "compilation"]],
+  ["pass", [24, "quiet", "compiler pass"]],
+  ["python", [212, "span", "Python call"]],
+  ["import", [200, "quiet", "import"]],
+  ["gc", [340, "quiet", "garbage collection"]],
 ]);
 
 const system = matchMedia("(prefers-color-scheme: dark)");
@@ -51,17 +65,32 @@ export function startTheme(changed) {
 function readPalette() {
   const style = getComputedStyle(document.documentElement);
   const read = (name) => style.getPropertyValue(`--${name}`).trim();
-  const [spanTone, lineTone] = [read("span-tone"), read("line-tone")];
+  const tones = Object.fromEntries(
+    ["span", "quiet", "line", "module", "library"].map((tone) => [tone, read(`${tone}-tone`)]),
+  );
+  const known = new WeakMap();
   return {
     ...Object.fromEntries(NAMES.map((name) => [name, read(name)])),
     font: style.fontFamily,
-    of: (label) => `hsl(${hueOf(label)} ${label.kind === "line" ? lineTone : spanTone})`,
+    of(label) {
+      if (!known.has(label)) {
+        const [hue, tone] = shadeOf(label);
+        known.set(label, `hsl(${hue} ${tones[tone]})`);
+      }
+      return known.get(label);
+    },
   };
 }
 
-function hueOf(label) {
-  label.hue ??=
-    KIND_HUES.get(label.kind) ??
-    HUES[[...label.name].reduce((h, c) => (h * 31 + c.codePointAt(0)) % 65521, 7) % HUES.length];
-  return label.hue;
+// For elements, which then follow the theme by themselves.
+export function cssColour(label) {
+  const [hue, tone] = shadeOf(label);
+  return `hsl(${hue} var(--${tone}-tone))`;
+}
+
+function shadeOf({ kind, name, user }) {
+  if (kind === "doubt" || kind === "state" || (kind === "line" && !user)) return [218, "library"];
+  const [hue, tone = "span"] = KINDS.get(kind) ?? [];
+  const hash = () => [...name].reduce((sum, c) => (sum * 31 + c.codePointAt(0)) % 65521, 7);
+  return [hue ?? HUES[hash() % HUES.length], tone];
 }

@@ -1,14 +1,22 @@
 // A few words on what is under the pointer.
 
 import { byId, element, fill } from "./dom.js";
-import { STATE_NAMES, STATUS_MEANINGS, duration, gapMeaning, gapTitle, plural } from "./format.js";
+import {
+  STATE_NAMES,
+  STATUS_MEANINGS,
+  duration,
+  gapMeaning,
+  gapTitle,
+  isHostCall,
+  plural,
+  shortPath,
+} from "./format.js";
 import { isError } from "./model.js";
 
 const OFFSET = 14;
 
-export function showTooltip(item, x, y) {
+export function showTooltip([title, ...rest], { clientX: x, clientY: y }) {
   const tooltip = byId("tooltip");
-  const [title, ...rest] = describe(item);
   fill(
     tooltip,
     element("strong", title),
@@ -24,41 +32,45 @@ export function hideTooltip() {
   byId("tooltip").hidden = true;
 }
 
-function describe(item) {
+export function describeLabel(label) {
+  if (label.kind !== "line") return [label.name, label.source];
+  return [`${shortPath(label.name)} in ${label.function}`, element("code", label.source)];
+}
+
+export const frameLength = ({ start, end, sampled }) =>
+  sampled
+    ? `about ${duration(end - start)}, sampled`
+    : `${duration(end - start)} from its first span here to its last`;
+
+export function describeItem(item) {
   const length = duration(item.end - item.start);
   if (item.type === "gap") {
-    return [
-      gapTitle(item),
-      gapMeaning(item.reason),
-      item.count > 1 ? `${item.count} gaps in ${length}` : length,
-    ];
+    const extent = item.count > 1 ? `${item.count} gaps in ${length}` : length;
+    return [gapTitle(item), gapMeaning(item.reason), extent];
   }
   if (item.type === "sample") {
-    return [
-      STATE_NAMES.get(item.state) ?? item.state,
-      item.label?.text,
-      `about ${length}, sampled`,
-    ];
+    const state = STATE_NAMES.get(item.state) ?? item.state;
+    return [state, item.label?.texts[0], `about ${length}, sampled`];
   }
-  if (item.type === "line") return [item.label.name, item.label.source, `about ${length}, sampled`];
+  if (item.type === "frame") return [...describeLabel(item.label), frameLength(item)];
   if (isError(item)) {
     return item.count > 1
       ? [plural(item.count, "native error"), "Click to zoom in."]
       : [item.label.name, "A native error. Click for its message."];
   }
   if (item.count > 1) {
-    const status = item.status !== "ok" && `At least one is ${item.status}.`;
     return [
       plural(item.count, "span"),
       `The longest is ${item.label.name}.`,
-      status,
+      item.status !== "ok" && `At least one is ${item.status}.`,
       "Click to zoom in.",
     ];
   }
+  const { name, kind } = item.label;
   const timed = item.status === "ok" || item.status === "raised";
   return [
-    item.label.name,
-    timed && `${length} · ${item.label.kind}`,
+    name,
+    timed && `${length}${isHostCall(kind) ? " of host time" : ""} · ${kind}`,
     STATUS_MEANINGS.get(item.status),
   ];
 }

@@ -1,10 +1,8 @@
-import contextlib
-import threading
 import time
 
 import pytest
 
-from tests.browser import chromium, open_timeline
+from tests.browser import open_timeline
 from tests.recordings import (
     HOSTILE,
     MS,
@@ -18,55 +16,10 @@ from tests.recordings import (
     start,
     training,
 )
-from tracer.api.launch import login_url, open_listener
-from tracer.api.server import create_server
+from tests.unit.page_support import colour_at, serving
 from tracer.text import printable
 
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@contextlib.contextmanager
-def serving(*paths):
-    with open_listener("127.0.0.1:0") as listener:
-        url = login_url(listener, "secret")
-        server = create_server(list(paths), listener, "secret")
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join()
-
-
-@pytest.fixture
-def show(browser):
-    with contextlib.ExitStack() as stack:
-
-        def show(*paths, **context):
-            url = stack.enter_context(serving(*paths))
-            timeline = stack.enter_context(open_timeline(url, browser, **context))
-            timeline.settle()
-            return timeline
-
-        yield show
-
-
-def colour_at(timeline, box):
-    return tuple(
-        timeline.page.evaluate(
-            """({ x, y }) => {
-                const canvas = document.getElementById("timeline");
-                const top = canvas.getBoundingClientRect().top;
-                return [...canvas.getContext("2d").getImageData(x, y - top, 1, 1).data];
-            }""",
-            {"x": box["x"] + box["width"] / 4, "y": box["y"]},
-        )
-    )
+pytest_plugins = ["tests.unit.page_support"]
 
 
 def test_a_budgeted_recording_opens_on_spans_that_explain_themselves(show, tmp_path):
@@ -84,7 +37,12 @@ def test_a_budgeted_recording_opens_on_spans_that_explain_themselves(show, tmp_p
     ):
         assert expected in details
     assert "aten::linear" in timeline.text("#tooltip")
-    waiting = next(box for box in timeline.boxes("line") if "watchdog" in box["name"])
+    assert not any("watchdog" in box["name"] for box in timeline.boxes("frame"))
+    timeline.page.click("#open-filters")
+    timeline.page.get_by_label("1 idle thread").check()
+    timeline.page.click("#open-filters")
+    waiting = next(box for box in timeline.boxes("frame") if "watchdog" in box["name"])
+    assert waiting["sampled"]
     assert "stop.wait()" in timeline.click(waiting)
 
 
@@ -134,7 +92,7 @@ def test_nanoseconds_survive(show, tmp_path):
 
 def test_doubt_is_drawn(show, tmp_path):
     builder = start(tmp_path, lost_events=12)
-    builder.thread(1, "helper")
+    builder.samples(100, None, tid=1)
     for index, status in enumerate(("ok", "raised", "inferred", "open")):
         builder.span("x", index * 200 * MS, 150 * MS, status=status)
     builder.gap(800 * MS, 100 * MS, "lost", lost=12)
@@ -143,7 +101,7 @@ def test_doubt_is_drawn(show, tmp_path):
     assert len({colour_at(timeline, box) for box in spans}) == 4
     assert "unknown" in timeline.click(spans[2])
     (gap,) = timeline.boxes("gap")
-    assert gap["height"] > 100  # across both threads
+    assert gap["height"] > 80  # across both threads
     assert "12 events lost" in timeline.click(gap)
 
 
@@ -197,8 +155,10 @@ def test_the_token_leaves_the_address_bar_and_is_needed(browser, tmp_path):
             timeline.page.reload()
             assert timeline.boxes()
         with open_timeline(url.split("#")[0], browser) as timeline:
-            timeline.wait_for_text("#problem", "Not logged in")
+            timeline.page.fill("#token", url)
             assert "401" in timeline.errors.pop()
+            timeline.page.click("#login button")
+            assert timeline.boxes() and "secret" not in timeline.page.url
 
 
 def test_details_tell_the_way_to_the_kernel_and_back_to_the_forward_operator(show, tmp_path):
@@ -207,7 +167,7 @@ def test_details_tell_the_way_to_the_kernel_and_back_to_the_forward_operator(sho
     for expected in ("AutogradCPU → CPU", "wrapper_CPU_addmm in libtorch_cpu.so", "Blas.cpp:9"):
         assert expected in details
     assert "model.py:12" in timeline.click(timeline.wait_for_span("AddmmBackward0"))
-    timeline.page.click("#details button")
+    timeline.page.click("#details button.span")
     timeline.wait_for_text("#details h2 >> nth=0", "aten::linear")
     assert "fc (Linear)" in timeline.text("#details")
 

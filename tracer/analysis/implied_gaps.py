@@ -47,7 +47,8 @@ def traced_windows(indexed: IndexedRecording) -> Iterator[tuple[int, int]]:
         for pid, stretches in part.active.items():
             active[pid].append(stretches)
     for pid, found in active.items():
-        starts, ends = union(*map(np.concatenate, zip(*found, strict=True)))
+        starts, ends = map(np.concatenate, zip(*found, strict=True))
+        starts, ends = union(starts, ends)
         closes, opens = union(gaps.start[pids == pid], gaps.end[pids == pid])
         opens, closes = np.append(np.int64(0), opens), np.append(closes, _FOREVER_NS)
         first, last = np.searchsorted(ends, opens, "right"), np.searchsorted(starts, closes) - 1

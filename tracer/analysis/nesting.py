@@ -9,7 +9,7 @@ from tracer.store.frames import Frame, Stack, StackTable, place
 from tracer.store.reader import Reader
 from tracer.store.segment_file import DamagedSegment, Identity
 
-_MODULE_CALL = "_wrapped_call_impl"  # the frame through which a module is entered
+_MODULE_CALLS = ("_wrapped_call_impl", "__call__", "_call_impl")  # frames that enter a module
 _DEEPEST = 96
 _REMEMBERED = 100_000
 
@@ -59,7 +59,8 @@ class Nesting:
                     step = self._root
                     for label in self._enclosing(stack, frames):
                         step = step.child(label)
-                    self._found[stack_id, frames] = step, stack.site and self._line(stack.site)
+                    site = self._line(stack.site) if stack.site else None
+                    self._found[stack_id, frames] = step, site
                 found[stack_id] = self._found[stack_id, frames]
             return found
 
@@ -86,10 +87,12 @@ class Nesting:
             Label("module", (path or name or "?")[-LABEL_LENGTH:], name and name[:LABEL_LENGTH])
             for path, name in stack.modules
         ]
-        entries = [frame.function.rpartition(".")[2] == _MODULE_CALL for frame in stack.frames]
-        is_matched = sum(entries) == len(modules)
-        for frame, is_entry in zip(stack.frames[::-1], entries[::-1], strict=True):
-            if is_entry and is_matched:
+        # A stack does not say which frames entered its modules. Where as many frames as modules
+        # have one of these names, they did; otherwise the modules come after all the lines.
+        methods = [frame.function.rpartition(".")[2] for frame in stack.frames]
+        entry = next((m for m in _MODULE_CALLS if methods.count(m) == len(modules)), None)
+        for frame, method in zip(stack.frames[::-1], methods[::-1], strict=True):
+            if method == entry:
                 labels.append(modules.pop(0))
             elif frames == "all" or frame.user or frame == stack.site:
                 labels.append(self._line(frame))

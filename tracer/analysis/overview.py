@@ -27,7 +27,7 @@ from tracer.store.reader import Reader
 _MOST_TRACKS = 2_000
 _MOST_WINDOWS = 5_000
 _DENSITY_BUCKETS = 256
-_LEGIBLE_SPANS = 1_000  # of one process, across a screen
+_LEGIBLE_SPANS = 600  # of one process, across a screen
 _NO_KINDS = {"state", "gap", ""}
 
 

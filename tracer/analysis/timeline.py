@@ -135,8 +135,8 @@ class _Assembly:
             short = names.short_names.get(label, "")[:LABEL_LENGTH] or None
             labels[label] = self._labels.of(Label(kind, name[:LABEL_LENGTH], short=short))
         tracks: dict[tuple[int, int], TrackPicture] = {}
-        for key, own in _by_track(recording, spans):
-            track = tracks[key] = TrackPicture(number, *key, self._rows(own, labels))
+        for (pid, tid), own in _by_track(recording, spans):
+            track = tracks[pid, tid] = TrackPicture(number, pid, tid, self._rows(own, labels))
             if frames != "none":
                 track.span_steps = [steps[stack_id] for stack_id in own.stack.tolist()]
             linked = own.pick((own.link != 0) & (own.number == 1))
@@ -150,8 +150,8 @@ class _Assembly:
                 track.samples.append((start, end, names.labels.keys[state][1], line, stack))
                 track.sample_steps.append(steps[stack_id])
         self.picture.tracks += tracks.values()
-        for key, own in _by_track(recording, cells.with_role(STREAM)):
-            self.picture.streams.append(StreamPicture(number, *key, self._rows(own, labels)))
+        for (pid, stream), own in _by_track(recording, cells.with_role(STREAM)):
+            self.picture.streams.append(StreamPicture(number, pid, stream, self._rows(own, labels)))
         for (pid, reason), own in _by_track(recording, cells.with_role(GAP)):
             self.picture.gaps += [
                 Gap(number, pid, start, end, reason[:LABEL_LENGTH], lost or None, count)

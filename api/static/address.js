@@ -1,0 +1,87 @@
+// The view as the fragment of the URL, so that a reload or a colleague gets the same picture.
+
+import { get } from "./client.js";
+import { NO_FILTERS } from "./state.js";
+
+const SETTLE_MS = 250; // browsers limit how often the address may change
+const WORDS = { query: "", tab: "details", tableBy: "op", basis: null }; // and their defaults
+const KEPT = [...Object.keys(WORDS), "shown", "view", "following", "range", "selected", "filters"];
+
+const numbers = (text) => (text ? text.split("_").map(Number).filter(Number.isSafeInteger) : []);
+const spellRange = ({ start, end }) => `${Math.round(start)}_${Math.round(end)}`;
+
+function rangeIn(text) {
+  const [start, end] = numbers(text);
+  return start < end ? { start, end } : null;
+}
+
+// Returns the recordings that the address names. The rest applies once they are loaded.
+export function connectAddress(state) {
+  let waiting = null;
+  let timer = null;
+  state.on(["view"], () => {
+    if (!waiting) return;
+    const fields = waiting;
+    waiting = null;
+    queueMicrotask(() => restore(state, fields)); // after the first view has been chosen
+  });
+  state.on([...KEPT, "folded", "place"], () => {
+    timer ??= setTimeout(() => {
+      timer = null;
+      if (state.overview && !waiting) history.replaceState(null, "", `#${describe(state)}`);
+    }, SETTLE_MS);
+  });
+  return function read() {
+    waiting = new URLSearchParams(location.hash.slice(1));
+    return numbers(waiting.get("recordings"));
+  };
+}
+
+function describe(state) {
+  const { selected, range, place, filters } = state;
+  const isSpan = selected?.type === "span";
+  const fields = {
+    recordings: state.shown.join("_"),
+    view: !state.following && spellRange(state.view),
+    range: range && spellRange(range),
+    span: isSpan && `${selected.recording}_${selected.id}`,
+    file: place?.file,
+    line: place?.line,
+    folded: [...state.folded].join("_"),
+  };
+  for (const [name, usual] of Object.entries(WORDS)) {
+    fields[name] = state[name] !== usual && state[name];
+  }
+  for (const [name, usual] of Object.entries(NO_FILTERS)) {
+    fields[name] = String(filters[name]) !== String(usual) && String(filters[name]);
+  }
+  return new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+}
+
+async function restore(state, fields) {
+  const view = rangeIn(fields.get("view"));
+  if (view) state.show(view.start, view.end);
+  const flag = (name) => (fields.has(name) ? fields.get(name) === "true" : NO_FILTERS[name]);
+  const [file, line] = [fields.get("file"), numbers(fields.get("line"))[0] ?? null];
+  state.set({
+    ...Object.fromEntries(Object.entries(WORDS).map(([k, usual]) => [k, fields.get(k) ?? usual])),
+    range: rangeIn(fields.get("range")),
+    place: file && { file, line },
+    folded: new Set(fields.get("folded")?.split("_")),
+    filters: {
+      frames: ["none", "all"].find((mode) => mode === fields.get("frames")) ?? NO_FILTERS.frames,
+      hidden: fields.get("hidden")?.split(",") ?? [],
+      shortest: Math.max(0, numbers(fields.get("shortest"))[0] ?? 0),
+      onlyMatches: flag("onlyMatches"),
+      arrows: flag("arrows"),
+      idle: flag("idle"),
+    },
+  });
+  const [recording, id] = numbers(fields.get("span"));
+  const { shown } = state;
+  if (!id || !(recording in shown)) return;
+  const span = await get(`recordings/${shown[recording]}/spans/${id}`).catch(() => null);
+  if (!span || shown !== state.shown) return;
+  const selected = { ...state.located(span), recording, type: "span", count: 1 };
+  state.set({ selected, revealed: selected });
+}

@@ -1,0 +1,69 @@
+// Links, as arrows from the span that caused another to that one.
+
+import { isSame } from "./model.js";
+import { GUTTER, heightOf } from "./scene.js";
+import { colours } from "./theme.js";
+
+const MOST_ARROWS = 120; // more would hide the picture
+const LEAST_WIDTH = 3; // of a box whose arrow is worth drawing
+const OVERSHOOT = 200; // how far beyond the canvas an arrow may end
+
+export function paintArrows(context, scene, state) {
+  context.save();
+  context.beginPath();
+  context.rect(GUTTER, 0, scene.width, scene.height);
+  context.clip();
+  scene.arrows = [...linksInView(scene, state), ...linksOfSelection(scene, state)];
+  for (const arrow of scene.arrows) paintArrow(context, arrow);
+  context.restore();
+}
+
+const middleOf = ({ x, y, width, height }) => ({ x: x + width / 2, y: y + height / 2 });
+
+function linksInView(scene, { filters, hovered }) {
+  const spans = scene.boxes.filter(({ item }) => item.count === 1 && item.tid && item.id);
+  const linked = spans.filter(({ item }) => item.link);
+  if (!linked.length) return [];
+  const byId = new Map(spans.map((box) => [`${box.item.recording}/${box.item.id}`, box]));
+  const pairs = linked
+    .map((box) => [byId.get(`${box.item.recording}/${box.item.link}`), box])
+    .filter(([cause]) => cause);
+  const isPointedAt = (pair) => pair.some(({ item }) => isSame(item, hovered));
+  const wide = pairs.filter(([, effect]) => effect.width >= LEAST_WIDTH);
+  const shown = filters.arrows && wide.length <= MOST_ARROWS ? wide : [];
+  return [...new Set([...shown, ...pairs.filter(isPointedAt)])].map((pair) => ({
+    from: middleOf(pair[0]),
+    to: middleOf(pair[1]),
+    isStrong: isPointedAt(pair),
+  }));
+}
+
+// These come with the span's details, so they also lead out of the view.
+function linksOfSelection(scene, { selected, links }) {
+  if (!links || !isSame(links.of, selected)) return [];
+  const pointOf = (span) => {
+    const x = scene.x((span.start + span.end) / 2);
+    const reachable = Math.min(Math.max(x, GUTTER - OVERSHOOT), scene.width + OVERSHOOT);
+    return { x: reachable, y: heightOf(scene, span) };
+  };
+  const here = pointOf(links.here);
+  const onStream = scene.boxes.filter(({ item }) => item.stream && isSame(item, selected));
+  return [
+    ...links.causes.map((cause) => ({ from: pointOf(cause), to: here })),
+    ...[...links.effects.map(pointOf), ...onStream.map(middleOf)].map((to) => ({ from: here, to })),
+  ].map((arrow) => ({ ...arrow, isStrong: true }));
+}
+
+function paintArrow(context, { from, to, isStrong }) {
+  const sag = Math.min(70, Math.abs(to.x - from.x) / 5);
+  const bend = { x: (from.x + to.x) / 2, y: Math.max(from.y, to.y - 20) + sag };
+  context.strokeStyle = context.fillStyle = colours().text;
+  context.globalAlpha = isStrong ? 0.9 : 0.2;
+  context.lineWidth = isStrong ? 1.5 : 1;
+  context.stroke(new Path2D(`M${from.x} ${from.y}Q${bend.x} ${bend.y} ${to.x} ${to.y}`));
+  const angle = Math.atan2(to.y - bend.y, to.x - bend.x);
+  const size = isStrong ? 8 : 6;
+  const barb = (turn) =>
+    `${to.x - size * Math.cos(angle + turn)} ${to.y - size * Math.sin(angle + turn)}`;
+  context.fill(new Path2D(`M${to.x} ${to.y}L${barb(0.4)}L${barb(-0.4)}Z`));
+}

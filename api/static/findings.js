@@ -1,0 +1,84 @@
+// What `tracer diagnose` finds, each with the way to its evidence.
+
+import { get } from "./client.js";
+import { sourceLink } from "./details.js";
+import { button, byId, element, fill } from "./dom.js";
+import { baseName, duration, fieldTitle, fieldValue } from "./format.js";
+import { processKey, trackKey } from "./model.js";
+
+const QUICK_SPANS = 500_000; // up to which the findings are counted unasked
+const AROUND_A_MOMENT = 1e5;
+const WHERE = new Set(["start_ns", "end_ns", "pid", "tid", "recording", "source", "details"]);
+
+let asked = null;
+
+function load(state) {
+  if (asked?.overview !== state.overview) {
+    const { overview, shown } = state;
+    asked = { overview, answer: get("findings", state.scope()) };
+    asked.answer.then(
+      ({ findings: all }) => shown === state.shown && showCount(all.length),
+      () => (asked = null),
+    );
+  }
+  return asked.answer;
+}
+
+const showCount = (number) =>
+  fill(byId("findings-tab"), "Findings", number > 0 && element("span.badge", String(number)));
+
+export const findings = {
+  name: "findings",
+  title: "Findings",
+  fields: [],
+  prefetch(state) {
+    const summary = state.overview?.summary;
+    if (!summary) showCount(0);
+    else if (!summary.live && summary.spans + summary.samples <= QUICK_SPANS) load(state);
+  },
+  async render(state) {
+    const { findings: found, unchecked } = await load(state);
+    const none = "None. Nothing that `tracer diagnose` looks for stands out in this recording.";
+    return element(
+      "div.scrolls",
+      found.length ? found.map((finding) => card(finding, state)) : element("p", none),
+      unchecked.map((words) => element("p.faint", `Not checked: ${words}`)),
+    );
+  },
+};
+
+function card(finding, state) {
+  const { kind, summary, file, rank, evidence, lost_ns: lost, next_step: nextStep } = finding;
+  const figures = Object.entries(evidence)
+    .filter(([name, value]) => !WHERE.has(name) && typeof value !== "object")
+    .map(([name, value]) => `${fieldTitle(name)}: ${fieldValue(name, value)}`);
+  return element(
+    "article",
+    element("div.cost", element("span.kind", kind), lost > 0 && `${duration(lost)} lost`, rank !== null && element("span.faint", `rank ${rank}`)),
+    element(
+      "div.words",
+      element("strong", summary),
+      file && element("div", sourceLink(finding, baseName(file), state), " ", element("code", evidence.source)),
+      (evidence.details ?? []).map((sentence) => element("div", sentence)),
+      element("div", element("b", "Next: "), nextStep),
+      element("div.faint", figures.join(" · ")),
+    ),
+    button("", "Show evidence", () => show(finding, state)),
+  );
+}
+
+function show({ evidence }, state) {
+  const { start, end, recording, pid, tid } = state.located(evidence);
+  const revealed = { recording, pid, tid: tid ?? pid };
+  const keys = [processKey(revealed), trackKey(revealed)];
+  const tracks = state.overview.processes.flatMap((process) => process.tracks);
+  if (tracks.find((track) => trackKey(track) === keys[1])?.isIdle) state.filter({ idle: true });
+  const margin = end > start ? 0.75 * (end - start) : AROUND_A_MOMENT;
+  state.show(start - margin, end + margin);
+  state.set({
+    range: { start, end: Math.max(end, start + 1) },
+    selected: null,
+    folded: new Set([...state.folded].filter((key) => !keys.includes(key))),
+    revealed,
+  });
+}

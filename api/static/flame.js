@@ -1,0 +1,113 @@
+// The flame graph: where the time goes, by path of lines and modules. Widest first.
+
+import { get } from "./client.js";
+import { sourceLink } from "./details.js";
+import { button, choices, element, fill } from "./dom.js";
+import { STATE_NAMES, baseName, duration, percent } from "./format.js";
+import { placeOf, queryFor, readLabel } from "./model.js";
+import { cssColour } from "./theme.js";
+import { describeLabel, hideTooltip, showTooltip } from "./tooltip.js";
+
+const ROW = 19;
+const NARROWEST = 0.001; // of the width
+const BASES = [
+  ["spans", "Traced spans"],
+  ["running", "On a CPU, sampled"],
+  ["wall", "Wall clock, sampled"],
+];
+
+export const flame = {
+  name: "flame",
+  title: "Flame graph",
+  fields: ["range", "basis", "filters"],
+  async render(state) {
+    const { mostlyGaps, summary } = state.overview;
+    const usual = mostlyGaps || !summary.spans ? "running" : "spans";
+    const basis = BASES.find(([name]) => name === state.basis)?.[0] ?? usual;
+    const { frames } = state.filters;
+    const answer = await get("flame", { ...state.scope(state.range), basis, frames });
+    const [graph, about] = [element("div.graph"), element("span.faint")];
+    const focus = (node) => {
+      hideTooltip();
+      draw(graph, node, answer, focus);
+      fill(about, describeFocus(node, answer, state));
+    };
+    focus(treeOf(answer));
+    return [
+      element(
+        "div.tools",
+        choices(BASES, basis, (chosen) => state.set({ basis: chosen })),
+        about,
+      ),
+      element("div.scrolls", answer.total_ns ? graph : element("p", "Nothing was recorded here.")),
+    ];
+  },
+};
+
+function treeOf({ nodes, labels, total_ns: time }) {
+  const root = { label: readLabel({ kind: "doubt", name: "all" }), time, children: [] };
+  const read = labels.map((label) =>
+    readLabel(label.kind === "state" ? { ...label, name: STATE_NAMES.get(label.name) ?? "?" } : label),
+  );
+  const made = [];
+  for (const [above, label, ns] of nodes) {
+    const parent = made[above] ?? root;
+    made.push({ label: read[label], time: ns, parent, children: [] });
+    parent.children.push(made.at(-1));
+  }
+  return root;
+}
+
+function describeFocus({ label, time, parent }, { basis, complete }, state) {
+  if (!parent) {
+    const scope = state.range ? "in the range" : "in the whole recording";
+    const cut = complete ? "" : " The narrowest boxes are left out.";
+    const leaves = basis === "spans" ? " A span's box is its self time." : "";
+    return `${duration(time)} ${scope}, summed over threads.${leaves}${cut} Click to zoom.`;
+  }
+  // A sample's native function is no span.
+  const query = (basis === "spans" || label.kind !== "native") && queryFor(label);
+  const place = label.kind === "line" && placeOf(label);
+  return [
+    place ? sourceLink(place, baseName(place.file), state) : element("code", label.name),
+    ` ${duration(time)} `,
+    query && button(".link", "Show its spans", () => state.find(query)),
+  ];
+}
+
+function draw(graph, focused, { total_ns: total, basis }, focus) {
+  const boxes = [];
+  let rows = 0;
+  function add(node, row, left, width) {
+    const box = element(basis === "spans" ? "div" : "div.sampled");
+    if (width > 0.012) fill(box, node.label.texts.at(width > 0.15 ? 0 : -1));
+    Object.assign(box.style, {
+      top: `${row * ROW}px`,
+      left: `${100 * left}%`,
+      width: `${100 * width}%`,
+      background: cssColour(node.label),
+    });
+    const time = `${basis === "spans" ? "" : "about "}${duration(node.time)}`;
+    const share = `${time} · ${percent(node.time / total)}`;
+    box.onpointermove = (event) => showTooltip([...describeLabel(node.label), share], event);
+    box.onpointerleave = hideTooltip;
+    box.onclick = () => focus(node);
+    boxes.push(box);
+    rows = Math.max(rows, row + 1);
+  }
+  function addWithChildren(node, row, left) {
+    if (node.time < NARROWEST * focused.time) return;
+    add(node, row, left, node.time / focused.time);
+    for (const child of node.children) {
+      addWithChildren(child, row + 1, left);
+      left += child.time / focused.time;
+    }
+  }
+  const above = [];
+  for (let node = focused.parent; node; node = node.parent) above.unshift(node);
+  above.forEach((node, row) => add(node, row, 0, 1));
+  for (const box of boxes) box.classList.add("above");
+  addWithChildren(focused, above.length, 0);
+  fill(graph, boxes);
+  graph.style.height = `${rows * ROW}px`;
+}

@@ -1,0 +1,111 @@
+// One thread as one picture: each span under the Python lines and modules of its stack.
+//
+// Nothing records when a line begins or ends. Its box reaches from the first span on it to the
+// last of a run of such spans. Where there is no span for a while, samples stand in.
+
+const LONG_HOLE = 15e6; // more than the time between two samples
+const CONTAINERS = new Set(["range", "python", "import", "compile", "pass"]);
+
+// Gives every span a `row`, and adds the boxes of type "frame".
+export function nest(spans, samples, resolution) {
+  const longHole = Math.max(LONG_HOLE, 2 * resolution);
+  const children = Map.groupBy(spans, parentFinder(spans));
+  const items = [];
+  let rows = 0;
+
+  // Returns whether the search finds anything among them.
+  function place(parent, top) {
+    const own = (children.get(parent) ?? []).sort((a, b) => a.start - b.start);
+    const hasHoles = !parent || (parent.count === 1 && CONTAINERS.has(parent.label.kind));
+    const open = [];
+    let anyMatches = false;
+    for (const leaf of hasHoles ? withSamples(own, parent, samples, longHole) : own) {
+      const sampled = leaf.type === "sample";
+      // The spans in a merged box may belong to any of those merged above it.
+      const steps = parent?.count > 1 ? [] : beyond(parent?.path ?? [], leaf.path);
+      let kept = 0;
+      while (kept < steps.length && goesOn(open[kept], steps[kept], leaf, longHole)) kept++;
+      open.length = kept;
+      for (const label of steps.slice(kept)) {
+        const { recording, pid, tid, start, end } = leaf;
+        const frame = { type: "frame", recording, pid, tid, start, end, label, sampled };
+        open.push(Object.assign(frame, { row: top + open.length, first: leaf, matches: false }));
+        items.push(frame);
+      }
+      let matches = false;
+      if (!sampled) {
+        leaf.row = top + steps.length;
+        items.push(leaf);
+        matches = (children.has(leaf) || CONTAINERS.has(leaf.label.kind)) && place(leaf, leaf.row + 1);
+        matches ||= leaf.matches;
+      }
+      for (const frame of open) {
+        frame.end = Math.max(frame.end, leaf.end);
+        frame.matches ||= matches;
+      }
+      anyMatches ||= matches;
+      rows = Math.max(rows, top + steps.length + (sampled ? 0 : 1));
+    }
+    return anyMatches;
+  }
+
+  place(null, 0);
+  return { items, rows };
+}
+
+const goesOn = (frame, label, leaf, longHole) =>
+  frame?.label === label &&
+  frame.sampled === (leaf.type === "sample") &&
+  leaf.start - frame.end <= (frame.sampled ? 0 : longHole);
+
+function beyond(outer, inner) {
+  let shared = 0;
+  while (shared < outer.length && outer[shared] === inner[shared]) shared++;
+  return inner.slice(shared);
+}
+
+// By time, since a parent may be merged, filtered out or lost.
+function parentFinder(spans) {
+  const lanes = [];
+  for (const span of spans) {
+    if (span.label.kind !== "error") (lanes[span.depth] ??= []).push(span);
+  }
+  lanes.forEach((lane) => lane.sort((a, b) => a.start - b.start));
+  return (span) => {
+    const middle = (span.start + span.end) / 2;
+    for (let depth = span.depth - 1; depth >= 0; depth--) {
+      const lane = lanes[depth] ?? [];
+      const at = firstEndingAfter(lane, middle);
+      if (lane[at]?.start <= middle) return lane[at];
+      if (lane[at - 1]?.end >= span.start) return lane[at - 1];
+      if (lane[at]?.start <= span.end) return lane[at];
+    }
+    return null;
+  };
+}
+
+function* withSamples(spans, parent, samples, longHole) {
+  let from = parent?.start ?? -Infinity;
+  for (const span of [...spans, null]) {
+    const until = span?.start ?? parent?.end ?? Infinity;
+    if (until - from > longHole) {
+      for (let at = firstEndingAfter(samples, from); samples[at]?.start < until; at++) {
+        const { start, end } = samples[at];
+        yield { ...samples[at], start: Math.max(start, from), end: Math.min(end, until) };
+      }
+    }
+    if (span) yield span;
+    from = Math.max(from, span?.end);
+  }
+}
+
+// Among ranges that are in order and do not overlap.
+export function firstEndingAfter(ranges, time) {
+  let [low, high] = [0, ranges.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (ranges[middle].end > time) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}

@@ -1,0 +1,102 @@
+// The tabs below the timeline. Each is loaded when it is shown, and again when its inputs change.
+
+import { oneAtATime, request } from "./client.js";
+import { details, loadLinks } from "./details.js";
+import { button, byId, element, fill } from "./dom.js";
+import { findings } from "./findings.js";
+import { flame } from "./flame.js";
+import { duration } from "./format.js";
+import { source } from "./source.js";
+import { table } from "./table.js";
+
+const LEAST_HEIGHT = 34; // the tabs alone
+
+// A tab has a `name`, a `title`, the `fields` of the state that it shows, and `render(state)`,
+// which gives its content. It may have `shown(pane, state)`, and `prefetch(state)` for a badge.
+const TABS = [details, table, flame, source, findings];
+
+export function connectPanel(state, openRecording) {
+  const panes = new Map();
+  function add(name, title) {
+    const tab = Object.assign(
+      button("", title, () => state.set({ tab: name })),
+      { role: "tab", id: `${name}-tab` },
+    );
+    const pane = Object.assign(element("div.pane"), { id: name, role: "tabpanel" });
+    byId("tabs").append(tab);
+    byId("panel").append(pane);
+    panes.set(name, [tab, pane]);
+    showTab();
+    return pane;
+  }
+  function showTab() {
+    const chosen = panes.has(state.tab) ? state.tab : "details";
+    for (const [name, [tab, pane]] of panes) {
+      tab.ariaSelected = name === chosen;
+      pane.hidden = name !== chosen;
+    }
+    byId("refresh").hidden = !state.overview?.summary.live || chosen === "details";
+  }
+  state.on(["tab", "overview"], showTab);
+  for (const tab of TABS) keepLoaded(tab, add(tab.name, tab.title), state);
+  state.on(["hasTargets"], async () => {
+    if (panes.has("targets")) return;
+    const pane = add("targets", "Targets");
+    const { mountTargets } = await import("./targets.js");
+    mountTargets(pane, { request, openRecording });
+  });
+  state.on(["selected"], () => loadLinks(state));
+  byId("refresh").onclick = () => state.dispatchEvent(new Event("refresh"));
+  connectRange(state);
+  connectSplitter();
+}
+
+function keepLoaded(tab, pane, state) {
+  let isStale = true;
+  let wasLive = false;
+  const load = oneAtATime(async () => {
+    if (pane.hidden || !state.overview || state.range?.isGrowing) return;
+    if (!isStale) return tab.shown?.(pane, state);
+    isStale = false;
+    pane.ariaBusy = true;
+    const content = await tab.render(state).catch((error) => element("p.doubt", error.message));
+    if (isStale || !state.overview) return;
+    fill(pane, content);
+    pane.ariaBusy = false;
+    tab.shown?.(pane, state);
+  });
+  const outdate = () => {
+    isStale = true;
+    load();
+  };
+  state.on([...tab.fields, "shown", "refresh"], outdate);
+  state.on(["tab"], () => (wasLive ? outdate() : load()));
+  state.on(["overview"], () => {
+    const isLive = Boolean(state.overview?.summary.live);
+    if (isStale || !state.overview || wasLive !== isLive) outdate();
+    wasLive = isLive;
+  });
+  if (tab.prefetch) state.on(["hottest"], () => tab.prefetch(state));
+}
+
+function connectRange(state) {
+  state.on(["range"], () => {
+    const { range } = state;
+    byId("range").hidden = !range;
+    fill(byId("fit-range"), range && `Range: ${duration(range.end - range.start)}`);
+  });
+  byId("fit-range").onclick = () => state.frame(state.range);
+  byId("clear-range").onclick = () => state.set({ range: null });
+}
+
+function connectSplitter() {
+  const splitter = byId("splitter");
+  const resize = (height) => (byId("panel").style.height = height);
+  resize(localStorage.getItem("panel") ?? "");
+  splitter.onpointerdown = ({ pointerId }) => splitter.setPointerCapture(pointerId);
+  splitter.onpointermove = ({ pointerId, clientY }) => {
+    if (!splitter.hasPointerCapture(pointerId)) return;
+    const height = Math.max(LEAST_HEIGHT, innerHeight - clientY);
+    localStorage.setItem("panel", resize(`${(100 * height) / innerHeight}vh`));
+  };
+}

@@ -1,0 +1,106 @@
+// A source file with the time of each line. A line leads back to its spans.
+
+import { get } from "./client.js";
+import { button, element, titled } from "./dom.js";
+import { baseName, fieldValue, shortPath } from "./format.js";
+import { highlighter } from "./syntax.js";
+
+const COLUMNS = [
+  ["sampled_ns", "Sampled", "Wall-clock time of samples with this line on the stack"],
+  ["span_ns", "In spans", "Traced time of the calls that this line made, directly or not"],
+  ["caused_ns", "Caused", "Traced time of its backward nodes, and of its work on other threads"],
+  ["calls", "Calls", "Outermost traced calls"],
+];
+const NOT_KEPT =
+  "The recording has only these lines: the file was unreadable, too large, " +
+  "changed after the process started, or is not the same in all recordings.";
+
+let files = null; // with the overview that they belong to
+let scrolled = { file: null, top: 0 };
+
+export const source = {
+  name: "source",
+  title: "Source",
+  fields: ["range", "place"],
+  async render(state) {
+    const { overview, place, range } = state;
+    if (files?.overview !== overview) files = { overview, list: await get("sources", state.scope()) };
+    const file = place?.file ?? files.list[0]?.file;
+    if (file === undefined) return element("p", "No Python frame was recorded.");
+    const answer = await get("source", { ...state.scope(range), file }).catch((error) => error);
+    const text = answer instanceof Error ? element("p.doubt", answer.message) : listing(answer, state);
+    return [element("div.files", fileList(files.list, file, state)), text];
+  },
+  shown(pane, { place }) {
+    const listing = pane.querySelector(".listing");
+    if (!listing) return;
+    const target = listing.querySelector(".chosen") ?? listing.querySelector(".hottest");
+    const { file } = listing.dataset;
+    if (scrolled.file === file && scrolled.place === place) listing.scrollTop = scrolled.top;
+    else if (target) listing.scrollTop = target.offsetTop - listing.clientHeight / 2;
+    listing.onscroll = () => (scrolled = { file, place, top: listing.scrollTop });
+    pane.querySelector(".files [aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
+  },
+};
+
+function fileList(list, chosen, state) {
+  const entry = ({ file, user, sampled_ns: ns }) => {
+    const name = element("span", user ? baseName(file) : shortPath(file));
+    const open = button("", [name, element("small", ns > 0 && fieldValue("_ns", ns))], () =>
+      state.showSource(file, null),
+    );
+    return Object.assign(titled(open, file), { ariaPressed: file === chosen });
+  };
+  const group = (title, members) => members.length > 0 && [element("h3", title), members.map(entry)];
+  return [
+    group("Your code", list.filter(({ user }) => user)),
+    group("Libraries", list.filter(({ user }) => !user)),
+  ];
+}
+
+function listing({ file, text, lines }, state) {
+  const timed = new Map(lines.map((line) => [line.line, line]));
+  const numbered =
+    text === null
+      ? lines.map(({ line, source: code }) => [line, code ?? ""])
+      : text.split("\n").map((code, at) => [at + 1, code]);
+  const most = Object.fromEntries(
+    COLUMNS.map(([name]) => [name, lines.reduce((top, line) => Math.max(top, line[name]), 0)]),
+  );
+  const columns = COLUMNS.filter(([name]) => most[name]);
+  const ranked = most.span_ns ? "span_ns" : "sampled_ns";
+  const highlight = highlighter();
+  const row = ([number, code]) => {
+    const figures = timed.get(number);
+    const cells = columns.map(([name]) => {
+      const cell = element("span.number", figures?.[name] > 0 && fieldValue(name, figures[name]));
+      if (figures && name !== "calls") cell.style.setProperty("--share", figures[name] / most[name]);
+      return cell;
+    });
+    const node = element("div.line", cells, element("span.at", String(number ?? "?")));
+    node.append(element("code", (text === null ? highlighter() : highlight)(code)));
+    node.classList.toggle("chosen", number === state.place?.line);
+    node.classList.toggle("hottest", figures?.[ranked] === most[ranked]);
+    if (number && (figures?.calls || figures?.span_ns || figures?.caused_ns)) {
+      node.classList.add("leads");
+      node.title = "Click for its spans, and again for the next";
+      node.onclick = () => {
+        if (!getSelection().isCollapsed) return; // the click ended a selection of text
+        node.parentNode.querySelector(".chosen")?.classList.remove("chosen");
+        node.classList.add("chosen");
+        state.find(`${file}:${number}`);
+      };
+    }
+    return node;
+  };
+  const head = element(
+    "div.line.head",
+    columns.map(([, title, meaning]) => titled(element("span.number", title), meaning)),
+    element("span.at"),
+    element("code", file, state.range && " · in the range"),
+  );
+  const node = element("div.listing", head, text === null && element("p.doubt", NOT_KEPT));
+  for (const entry of numbered) node.append(row(entry));
+  node.dataset.file = file;
+  return node;
+}

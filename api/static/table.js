@@ -1,0 +1,104 @@
+// The reports as a sortable table, for the whole recording or the selected range.
+
+import { get } from "./client.js";
+import { sourceLink } from "./details.js";
+import { button, choices, element, fill, titled } from "./dom.js";
+import { baseName, count, fieldTitle, fieldValue, isHostCall, percent } from "./format.js";
+
+const MOST_ROWS = 500;
+const GROUPS = { op: "Operator", line: "Line" };
+// Fields that another column shows, or that say nothing in a table.
+const UNSHOWN = new Set(["recording", "file", "line", "stack_doubt", "forward_ns", "short_name"]);
+const FIRST = ["name", "place", "module", "module_class", "source", "kind"];
+const TITLES = { p50_ns: "Median", p99_ns: "p99", estimated_calls: "Calls, estimated" };
+
+let names = null;
+const orders = new Map(); // by report: the field, and 1 or -1
+
+export const table = {
+  name: "table",
+  title: "Table",
+  fields: ["range", "tableBy"],
+  async render(state) {
+    names ??= await get("reports");
+    const by = names.includes(state.tableBy) ? state.tableBy : names[0];
+    const groups = names.map((name) => [name, GROUPS[name] ?? fieldTitle(name)]);
+    const picker = choices(groups, by, (tableBy) => state.set({ tableBy }));
+    const report = await get("report", { ...state.scope(state.range), by, limit: MOST_ROWS }).catch(
+      (error) => ({ error }),
+    );
+    if (report.error) return [element("div.tools", picker), element("p.doubt", report.error.message)];
+    const grid = element("table.grid");
+    fillGrid(grid, by, report.rows, state);
+    return [
+      element("div.tools", picker, element("span.faint", remarks(report, by, state))),
+      element("div.scrolls", report.rows.length ? grid : element("p", "Nothing was recorded here.")),
+    ];
+  },
+};
+
+function remarks({ summary, rows, rows_left_out: leftOut }, by, { range }) {
+  const spans = `${count(summary.spans)} spans and ${count(summary.samples)} samples`;
+  return [
+    `${spans} ${range ? "lie wholly within the range" : "in all; Shift+drag to select a range"}.`,
+    summary.coverage < 0.98 && `Spans cover ${percent(summary.coverage)} of the recording.`,
+    (by === "kernel" || rows.some(({ kind }) => isHostCall(kind))) && "All times are host time.",
+    leftOut > 0 && `${count(leftOut)} smaller rows are left out.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+// Whatever the report has, so that a new one needs no change here.
+function columnsOf(rows) {
+  const says = (name, value) => typeof value !== "object" && (value || (value === 0 && name === "rank"));
+  const fields = Object.keys(rows[0] ?? {}).filter(
+    (name) => !UNSHOWN.has(name) && rows.some((row) => says(name, row[name])),
+  );
+  return [...new Set([...FIRST.filter((name) => fields.includes(name)), ...fields])];
+}
+
+function fillGrid(grid, by, rows, state) {
+  const columns = columnsOf(rows);
+  const [sortedBy, direction] = orders.get(by) ?? [];
+  const isNumber = (name) => rows.some((row) => typeof row[name] === "number");
+  const numbers = new Set(columns.filter(isNumber));
+  const compare = (a, b) =>
+    numbers.has(sortedBy)
+      ? (a[sortedBy] ?? -1) - (b[sortedBy] ?? -1)
+      : String(a[sortedBy] ?? "").localeCompare(b[sortedBy] ?? "", "en", { numeric: true });
+  const sorted = sortedBy ? rows.toSorted((a, b) => direction * compare(a, b)) : rows;
+  const head = (name) => {
+    const sort = () => {
+      orders.set(by, [name, name === sortedBy ? -direction : numbers.has(name) ? -1 : 1]);
+      fillGrid(grid, by, rows, state);
+    };
+    const title = button("", TITLES[name] ?? fieldTitle(name), sort);
+    const ariaSort = name === sortedBy ? (direction > 0 ? "ascending" : "descending") : null;
+    return Object.assign(element(numbers.has(name) ? "th.number" : "th", title), { ariaSort });
+  };
+  const barred = ["share", "total_ns", "sampled_ns"].find((name) => numbers.has(name));
+  const most = Math.max(...rows.map((row) => row[barred] ?? 0));
+  const cell = (row, name) => {
+    if (!numbers.has(name)) return titled(element("td", words(row, name, by, state)), row[name]);
+    const node = element("td.number", fieldValue(name, row[name]));
+    if (name === barred) node.style.setProperty("--share", (row[name] ?? 0) / most);
+    return node;
+  };
+  const line = (row) => element("tr", columns.map((name) => cell(row, name)));
+  fill(grid, element("thead", element("tr", columns.map(head))), element("tbody", sorted.map(line)));
+}
+
+function words(row, name, by, state) {
+  const find = (text, query) => button(".link", text, () => state.find(query));
+  if (name === "place" && row.file) return sourceLink(row, baseName(row.file), state);
+  if (name === "place") return row.place ?? (row.stack_doubt ? "(unreadable)" : "(no Python frame)");
+  if (name === "source") return element("code", row.source);
+  if (name === "module" && row.module !== null) {
+    return find(row.module || "(outermost)", `module:${row.module || row.module_class}`);
+  }
+  if (name === "name" && ["op", "kernel"].includes(by)) {
+    return find(row.short_name ?? row.name, `"${row.name}"`);
+  }
+  return fieldValue(name, row[name]);
+}
