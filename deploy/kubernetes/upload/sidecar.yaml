@@ -13,8 +13,7 @@ spec:
             - upload
             - --watch
             - --state=/spool/upload
-            - /var/lib/tracer/recordings
-            - /var/lib/tracer/kept
+            - /var/lib/tracer
             - $(BUCKET_URL)
           envFrom:
             - secretRef: { name: tracer-upload }
