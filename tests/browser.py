@@ -6,9 +6,13 @@ with open_timeline(url) as timeline:
 
 import contextlib
 import shutil
+import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tracer.api.launch import login_url, open_listener
+from tracer.api.server import create_server
 
 _PATIENCE_MS = 30_000
 _BOXES = """async () => {
@@ -123,3 +127,30 @@ def open_timeline(url, browser=None, **context):
         page.goto(url)
         yield timeline
         assert not timeline.errors
+
+
+@contextlib.contextmanager
+def serving(*paths, service=None):
+    with open_listener("127.0.0.1:0") as listener:
+        url = login_url(listener, "secret")
+        server = create_server(service or list(paths), listener, "secret")
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def colour_at(timeline, box):
+    return tuple(
+        timeline.page.evaluate(
+            """({ x, y }) => {
+                const canvas = document.getElementById("timeline");
+                const top = canvas.getBoundingClientRect().top;
+                return [...canvas.getContext("2d").getImageData(x, y - top, 1, 1).data];
+            }""",
+            {"x": box["x"] + box["width"] / 4, "y": box["y"]},
+        )
+    )

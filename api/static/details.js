@@ -82,7 +82,11 @@ async function spanPanel(item, state) {
       nativeSection(nativeFrames(span)),
       stackSection(span.stack, "Python stack", state),
       span.link_stack &&
-        stackSection(span.link_stack, span.kind === "backward" ? "Forward stack" : causeTitle, state),
+        stackSection(
+          span.link_stack,
+          span.kind === "backward" ? "Forward stack" : causeTitle,
+          state,
+        ),
     ),
   ];
 }
@@ -142,7 +146,10 @@ async function framePanel(item, state) {
   const stack = sampled ? await sampledStack(first, state) : (await spanOf(first, state)).stack;
   const place = label.kind === "line" && placeOf(label);
   const about = facts([
-    place && ["Line", [sourceLink(place, baseName(place.file), state), element("code", label.source)]],
+    place && [
+      "Line",
+      [sourceLink(place, baseName(place.file), state), element("code", label.source)],
+    ],
     place && ["Function", element("code", label.function)],
     label.kind === "module" && ["Class", element("code", label.source ?? "not known")],
     ["Extent", frameLength(item)],

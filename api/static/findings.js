@@ -54,11 +54,22 @@ function card(finding, state) {
     .map(([name, value]) => `${fieldTitle(name)}: ${fieldValue(name, value)}`);
   return element(
     "article",
-    element("div.cost", element("span.kind", kind), lost > 0 && `${duration(lost)} lost`, rank !== null && element("span.faint", `rank ${rank}`)),
+    element(
+      "div.cost",
+      element("span.kind", kind),
+      lost > 0 && `${duration(lost)} lost`,
+      rank !== null && element("span.faint", `rank ${rank}`),
+    ),
     element(
       "div.words",
       element("strong", summary),
-      file && element("div", sourceLink(finding, baseName(file), state), " ", element("code", evidence.source)),
+      file &&
+        element(
+          "div",
+          sourceLink(finding, baseName(file), state),
+          " ",
+          element("code", evidence.source),
+        ),
       (evidence.details ?? []).map((sentence) => element("div", sentence)),
       element("div", element("b", "Next: "), nextStep),
       element("div.faint", figures.join(" · ")),

@@ -47,7 +47,9 @@ export const flame = {
 function treeOf({ nodes, labels, total_ns: time }) {
   const root = { label: readLabel({ kind: "doubt", name: "all" }), time, children: [] };
   const read = labels.map((label) =>
-    readLabel(label.kind === "state" ? { ...label, name: STATE_NAMES.get(label.name) ?? "?" } : label),
+    readLabel(
+      label.kind === "state" ? { ...label, name: STATE_NAMES.get(label.name) ?? "?" } : label,
+    ),
   );
   const made = [];
   for (const [above, label, ns] of nodes) {

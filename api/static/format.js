@@ -87,7 +87,10 @@ export const streamName = (handle) =>
 
 // A field that the page has no words for, by its name and type.
 export const fieldTitle = (name) =>
-  name.replace(/_ns$/, "").replaceAll("_", " ").replace(/^./, (letter) => letter.toUpperCase());
+  name
+    .replace(/_ns$/, "")
+    .replaceAll("_", " ")
+    .replace(/^./, (letter) => letter.toUpperCase());
 
 export function fieldValue(name, value) {
   if (value === null || value === undefined) return "";

@@ -70,7 +70,11 @@ export class Loader {
       shortest_ns: filters.shortest || null,
     };
     const [answer, found] = await Promise.all([
-      get("timeline", { ...common, frames: filters.frames, match: filters.onlyMatches ? query : "" }),
+      get("timeline", {
+        ...common,
+        frames: filters.frames,
+        match: filters.onlyMatches ? query : "",
+      }),
       query && !filters.onlyMatches ? get("timeline", { ...common, match: query }) : null,
     ]);
     if (shown !== state.shown) return;
@@ -83,7 +87,9 @@ export class Loader {
     if (!shown.length) return;
     if (before?.summary.live) this.#later("overview", POLL_MS, this.#loadOverview); // if this fails
     const patience = before ? PATIENCE_MS : FIRST_PATIENCE_MS;
-    const overview = readOverview(await get("overview", { recording: shown, patience_ms: patience }));
+    const overview = readOverview(
+      await get("overview", { recording: shown, patience_ms: patience }),
+    );
     if (shown !== state.shown) return;
     state.receive(overview);
     const { live } = overview.summary;
@@ -93,8 +99,10 @@ export class Loader {
     if (overview.readShare < 1) return void this.#loadOverview();
     if (live) this.#later("overview", POLL_MS, this.#loadOverview);
     else clearTimeout(this.#timers.overview);
-    const due = performance.now() - this.#hottestAt > HOTTEST_EVERY_MS;
-    if (due || !state.hottest?.rows.length || !live) this.#reporting(() => this.#fetchHottest());
+    const due =
+      performance.now() - this.#hottestAt > HOTTEST_EVERY_MS || !state.hottest?.rows.length;
+    if (!live || (due && !state.selected && state.tab === "details"))
+      this.#reporting(() => this.#fetchHottest());
   }
 
   async #fetchHottest() {

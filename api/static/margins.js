@@ -57,7 +57,14 @@ export function paintGutter(context, scene, { processes }) {
     context.font = `600 12px ${font}`;
     const left = 30 + write(context, title, 22, middle, GUTTER - 90, text);
     context.font = `11px ${font}`;
-    write(context, host ? host + process.pid : `pid ${process.pid}`, left, middle, GUTTER - left - 6, faint);
+    write(
+      context,
+      host ? host + process.pid : `pid ${process.pid}`,
+      left,
+      middle,
+      GUTTER - left - 6,
+      faint,
+    );
   }
   for (const { track, y, height, isFolded } of visible(scene, scene.tracks)) {
     // The name stays in sight while a tall track scrolls.
@@ -80,7 +87,9 @@ function describeTrack({ pid, tid, name, stream, ran }) {
 function paintChevron(context, x, y, isFolded) {
   context.strokeStyle = colours().faint;
   context.lineWidth = 1.25;
-  context.stroke(new Path2D(isFolded ? `M${x - 1.5} ${y - 3}l3 3l-3 3` : `M${x - 3} ${y - 1.5}l3 3l3 -3`));
+  context.stroke(
+    new Path2D(isFolded ? `M${x - 1.5} ${y - 3}l3 3l-3 3` : `M${x - 3} ${y - 1.5}l3 3l3 -3`),
+  );
 }
 
 export function paintRange(context, scene, { start, end }) {
@@ -91,7 +100,8 @@ export function paintRange(context, scene, { start, end }) {
   context.globalAlpha = 0.1;
   context.fillRect(left, AXIS, right - left, scene.height);
   context.globalAlpha = 1;
-  for (const x of [start, end].map(scene.x)) if (x >= GUTTER) context.fillRect(x, 3, 1, scene.height);
+  for (const x of [start, end].map(scene.x))
+    if (x >= GUTTER) context.fillRect(x, 3, 1, scene.height);
   context.font = `600 11px ${font}`;
   const text = duration(end - start);
   const width = context.measureText(text).width;

@@ -68,7 +68,12 @@ export function readPicture(answer, found, origin) {
     tracks.set(trackKey(track), { samples, ...nest(spans, samples, answer.resolution_ns) });
   }
   const gaps = Map.groupBy(
-    answer.gaps.map((gap) => ({ ...gap, type: "gap", start: base + gap.start, end: base + gap.end })),
+    answer.gaps.map((gap) => ({
+      ...gap,
+      type: "gap",
+      start: base + gap.start,
+      end: base + gap.end,
+    })),
     processKey,
   );
   return { tracks, gaps, complete: answer.complete, isSearched: Boolean(found) };
@@ -98,7 +103,12 @@ function readSpans(track, base, labels, paths) {
   }));
 }
 
-function readSamples({ recording, pid, tid, samples = [], sample_steps: steps }, base, labels, paths) {
+function readSamples(
+  { recording, pid, tid, samples = [], sample_steps: steps },
+  base,
+  labels,
+  paths,
+) {
   return samples.map(([start, end, state, label, stackId], at) => ({
     type: "sample",
     recording,

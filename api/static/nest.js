@@ -36,7 +36,8 @@ export function nest(spans, samples, resolution) {
       if (!sampled) {
         leaf.row = top + steps.length;
         items.push(leaf);
-        matches = (children.has(leaf) || CONTAINERS.has(leaf.label.kind)) && place(leaf, leaf.row + 1);
+        matches =
+          (children.has(leaf) || CONTAINERS.has(leaf.label.kind)) && place(leaf, leaf.row + 1);
         matches ||= leaf.matches;
       }
       for (const frame of open) {

@@ -35,7 +35,8 @@ export function connectPanel(state, openRecording) {
       tab.ariaSelected = name === chosen;
       pane.hidden = name !== chosen;
     }
-    byId("refresh").hidden = !state.overview?.summary.live || chosen === "details";
+    byId("refresh").hidden =
+      !state.overview?.summary.live || ["details", "targets"].includes(chosen);
   }
   state.on(["tab", "overview"], showTab);
   for (const tab of TABS) keepLoaded(tab, add(tab.name, tab.title), state);

@@ -24,11 +24,13 @@ export const source = {
   fields: ["range", "place"],
   async render(state) {
     const { overview, place, range } = state;
-    if (files?.overview !== overview) files = { overview, list: await get("sources", state.scope()) };
+    if (files?.overview !== overview)
+      files = { overview, list: await get("sources", state.scope()) };
     const file = place?.file ?? files.list[0]?.file;
     if (file === undefined) return element("p", "No Python frame was recorded.");
     const answer = await get("source", { ...state.scope(range), file }).catch((error) => error);
-    const text = answer instanceof Error ? element("p.doubt", answer.message) : listing(answer, state);
+    const text =
+      answer instanceof Error ? element("p.doubt", answer.message) : listing(answer, state);
     return [element("div.files", fileList(files.list, file, state)), text];
   },
   shown(pane, { place }) {
@@ -51,10 +53,17 @@ function fileList(list, chosen, state) {
     );
     return Object.assign(titled(open, file), { ariaPressed: file === chosen });
   };
-  const group = (title, members) => members.length > 0 && [element("h3", title), members.map(entry)];
+  const group = (title, members) =>
+    members.length > 0 && [element("h3", title), members.map(entry)];
   return [
-    group("Your code", list.filter(({ user }) => user)),
-    group("Libraries", list.filter(({ user }) => !user)),
+    group(
+      "Your code",
+      list.filter(({ user }) => user),
+    ),
+    group(
+      "Libraries",
+      list.filter(({ user }) => !user),
+    ),
   ];
 }
 
@@ -74,7 +83,8 @@ function listing({ file, text, lines }, state) {
     const figures = timed.get(number);
     const cells = columns.map(([name]) => {
       const cell = element("span.number", figures?.[name] > 0 && fieldValue(name, figures[name]));
-      if (figures && name !== "calls") cell.style.setProperty("--share", figures[name] / most[name]);
+      if (figures && name !== "calls")
+        cell.style.setProperty("--share", figures[name] / most[name]);
       return cell;
     });
     const node = element("div.line", cells, element("span.at", String(number ?? "?")));

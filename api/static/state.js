@@ -216,7 +216,10 @@ export class State extends EventTarget {
   // The latest spans, if a view would show next to none: the target worked briefly, or is idle.
   #spansMissedBy({ start, end }) {
     const { windows } = this.overview;
-    const shown = windows.reduce((sum, w) => sum + Math.max(0, w.end - Math.max(w.start, start)), 0);
+    const shown = windows.reduce(
+      (sum, w) => sum + Math.max(0, w.end - Math.max(w.start, start)),
+      0,
+    );
     if (!windows.length || shown >= LEAST_VISIBLE * (end - start)) return null;
     const last = windows.at(-1);
     return { start: Math.max(last.start, last.end - LIVE_VIEW), end: last.end };

@@ -27,12 +27,16 @@ export const table = {
     const report = await get("report", { ...state.scope(state.range), by, limit: MOST_ROWS }).catch(
       (error) => ({ error }),
     );
-    if (report.error) return [element("div.tools", picker), element("p.doubt", report.error.message)];
+    if (report.error)
+      return [element("div.tools", picker), element("p.doubt", report.error.message)];
     const grid = element("table.grid");
     fillGrid(grid, by, report.rows, state);
     return [
       element("div.tools", picker, element("span.faint", remarks(report, by, state))),
-      element("div.scrolls", report.rows.length ? grid : element("p", "Nothing was recorded here.")),
+      element(
+        "div.scrolls",
+        report.rows.length ? grid : element("p", "Nothing was recorded here."),
+      ),
     ];
   },
 };
@@ -51,7 +55,8 @@ function remarks({ summary, rows, rows_left_out: leftOut }, by, { range }) {
 
 // Whatever the report has, so that a new one needs no change here.
 function columnsOf(rows) {
-  const says = (name, value) => typeof value !== "object" && (value || (value === 0 && name === "rank"));
+  const says = (name, value) =>
+    typeof value !== "object" && (value || (value === 0 && name === "rank"));
   const fields = Object.keys(rows[0] ?? {}).filter(
     (name) => !UNSHOWN.has(name) && rows.some((row) => says(name, row[name])),
   );
@@ -85,14 +90,23 @@ function fillGrid(grid, by, rows, state) {
     if (name === barred) node.style.setProperty("--share", (row[name] ?? 0) / most);
     return node;
   };
-  const line = (row) => element("tr", columns.map((name) => cell(row, name)));
-  fill(grid, element("thead", element("tr", columns.map(head))), element("tbody", sorted.map(line)));
+  const line = (row) =>
+    element(
+      "tr",
+      columns.map((name) => cell(row, name)),
+    );
+  fill(
+    grid,
+    element("thead", element("tr", columns.map(head))),
+    element("tbody", sorted.map(line)),
+  );
 }
 
 function words(row, name, by, state) {
   const find = (text, query) => button(".link", text, () => state.find(query));
   if (name === "place" && row.file) return sourceLink(row, baseName(row.file), state);
-  if (name === "place") return row.place ?? (row.stack_doubt ? "(unreadable)" : "(no Python frame)");
+  if (name === "place")
+    return row.place ?? (row.stack_doubt ? "(unreadable)" : "(no Python frame)");
   if (name === "source") return element("code", row.source);
   if (name === "module" && row.module !== null) {
     return find(row.module || "(outermost)", `module:${row.module || row.module_class}`);

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tests.browser import open_timeline
+from tests.browser import colour_at, open_timeline, serving
 from tests.recordings import (
     HOSTILE,
     MS,
@@ -16,7 +16,6 @@ from tests.recordings import (
     start,
     training,
 )
-from tests.unit.page_support import colour_at, serving
 from tracer.text import printable
 
 pytest_plugins = ["tests.unit.page_support"]
