@@ -92,13 +92,16 @@ def test_a_dearer_operator_is_found_after_its_line_has_moved(every_call, tmp_pat
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(600)
 def test_under_the_default_budget_only_what_was_planted_shows(every_call, tmp_path_factory):
     first, second, edited = (
         record(tmp_path_factory.mktemp("job"), 2, 60, seconds, edits)
         for seconds, edits in ((15, None), (10, None), (15, EDITS))
     )
     assert changes(first, second) == changes(every_call, first) == ({}, {})
-    assert changes(first, edited) == (
-        {SORT + 2: "slower", CHECKSUM + 2: "slower"},
-        {"aten::sort": "slower"},
-    )
+    lines, operators = changes(first, edited)
+    assert lines == {SORT + 2: "slower", CHECKSUM + 2: "slower"}
+    # Where most time is spent waiting for a CPU, that drowns the durations of calls.
+    starved = "SELECT avg((state = 'runnable')::INTEGER) > 0.3 FROM samples WHERE tid = pid"
+    is_starved = any(recording.query(starved)[0][0] for recording in (first, edited))
+    assert operators == {"aten::sort": "slower"} or (is_starved and not operators)

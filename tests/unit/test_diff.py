@@ -140,6 +140,23 @@ def test_new_gone_and_edited_lines(before, tmp_path):
     assert "y = second(h)" in run_tracer("diff", before, after, "--all").stdout
 
 
+def test_interruptions_do_not_hide_an_operator_that_calls_its_namesake(tmp_path):
+    chance = random.Random(2)
+    for name, sort_ns in (("a", MS), ("b", 3 * MS)):
+        builder, now = Builder(tmp_path / name), 0
+        stack = builder.line(1, "f(x).sort()")
+        for _ in range(200):
+            for operator, duration in (("aten::mm", 4 * MS), ("aten::sort", sort_ns)):
+                duration += 500 * MS * (chance.random() < 0.02)
+                outer = builder.span(operator, now, duration + US, stack)
+                builder.span(operator, now, duration, inside=outer)
+                now += duration + US
+        builder.process(duration=now)
+        builder.finish()
+    (row,) = diff(tmp_path / "a", tmp_path / "b")["operators"]
+    assert (row["name"], row["verdict"], row["basis"]) == ("aten::sort", "slower", "median calls")
+
+
 def test_whole_compares_set_up_too(before, tmp_path):
     result = diff(before, simulate(tmp_path, set_up=5000 * MS), "--whole")
     assert verdicts(result) == {"import torch": "slower"}

@@ -119,7 +119,9 @@ def _read_calls(
         f"""
         WITH histogram AS (
             SELECT site_id, kind, name, pid, {_slice("start_ns", start_ns, end_ns)} AS slice,
-                   stack_id, floor(ln(greatest(self_ns, 1)) * {_BUCKETS_PER_E_FOLD}) AS bucket,
+                   -- An operator that calls its namesake has two very different self times.
+                   hash(stack_id, depth) AS caller,
+                   floor(ln(greatest(self_ns, 1)) * {_BUCKETS_PER_E_FOLD}) AS bucket,
                    count(*) AS calls, count(*) FILTER (first_on_stack) AS outermost,
                    sum(self_ns)::DOUBLE AS ns, bool_or({_STAYS_IN}) AS stays_in
             FROM {_SITED_SPANS}
@@ -128,12 +130,12 @@ def _read_calls(
             GROUP BY ALL
         ), ranked AS (
             SELECT *, sum(calls) OVER (alike ORDER BY bucket) / sum(calls) OVER alike AS reached
-            FROM histogram WINDOW alike AS (PARTITION BY site_id, stack_id, kind, name, pid, slice)
+            FROM histogram WINDOW alike AS (PARTITION BY site_id, caller, kind, name, pid, slice)
         ), medians AS (
             SELECT site_id, kind, name, pid, slice, sum(calls) AS calls, sum(ns) AS ns,
                    sum(outermost) AS outermost, bool_or(stays_in) AS stays_in,
                    min(ns / calls) FILTER (reached >= 0.5) AS median_ns
-            FROM ranked GROUP BY site_id, stack_id, kind, name, pid, slice
+            FROM ranked GROUP BY site_id, caller, kind, name, pid, slice
         )
         SELECT site_id, kind, name, pid, slice, sum(calls), sum(outermost), sum(ns),
                sum(calls * median_ns), bool_or(stays_in)
