@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import costs, slowdown
+from benchmarks import costs, page, slowdown
 
 PARTS = {
     "budget": slowdown.budget,
@@ -9,6 +9,7 @@ PARTS = {
     "throughput": costs.throughput,
     "latency": costs.latency,
     "footprint": costs.footprint,
+    "page": page.page,
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description="Run it as root, alone.")

@@ -18,12 +18,14 @@ bench)
 test)
     scripts/setup-system.sh test
     scripts/setup-venv.sh test
-    scripts/setup-system.sh promtool
+    scripts/setup-system.sh deploy
     scripts/setup-pythons.sh
     ;;
 heavy)
     scripts/setup-system.sh heavy
     scripts/setup-newer-torch.sh
+    scripts/setup-cuda.sh
+    scripts/setup-seaweedfs.sh
     ;;
 gpu)
     scripts/setup-system.sh trace

@@ -169,9 +169,6 @@ class Code(Protocol):
 
     def read(self, address: int, size: int) -> bytes | None: ...
 
-    def heap(self) -> Sequence[range]:
-        """The addresses of the memory that has no file behind it."""
-
     def memo(self, make: Callable[[], State]) -> State:
         """The process's one result of `make`, such as a class that holds names learnt so far.
 

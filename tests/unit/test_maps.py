@@ -58,8 +58,8 @@ def test_parse_maps():
     )
     assert parse_maps(text) == [
         Mapping(0x1000, 0x3000, True, 0x2000, b"fe:01", 77, b"/a b/\xff\nc.so", True),
-        Mapping(0x4000, 0x5000, False, 0, b"00:00", 0, b"", False, True),
-        Mapping(0x5000, 0x6000, False, 0, b"00:00", 0, b"[stack]", False, True),
+        Mapping(0x4000, 0x5000, False, 0, b"00:00", 0, b"", False),
+        Mapping(0x5000, 0x6000, False, 0, b"00:00", 0, b"[stack]", False),
     ]
 
 

@@ -67,12 +67,6 @@ class LineTable:
         return self._lines[bisect_right(self._ends, offset)]
 
 
-def line_of(
-    version: tuple[int, int], line_table: bytes, first_line: int, instruction: int
-) -> int | None:
-    return LineTable(version, line_table, first_line).line_at(instruction)
-
-
 # Each of the three formats gives stretches of bytecode, as (where it ends, its line).
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tracer.cpython.code import decode_text, is_trampoline, line_of
+from tracer.cpython.code import LineTable, decode_text, is_trampoline
 from tracer.cpython.interpreter import Interpreter
 from tracer.target.process import Process, Unreadable
 
@@ -179,7 +179,8 @@ class _Reader:
             instruction = _word(raw, layout.frame_instruction) - address - layout.code_instructions
         else:
             instruction = _int32(raw, layout.frame_instruction)
-        line = line_of(self._interpreter.version, code.line_table, code.first_line, instruction)
+        lines = LineTable(self._interpreter.version, code.line_table, code.first_line)
+        line = lines.line_at(instruction)
         return Frame(code.file, line, code.function)
 
     def _code(self, address: int) -> _Code:

@@ -12,7 +12,6 @@ from tracer.binary.symbols import Symbol, short_name
 from tracer.cpython.interpreter import Interpreter
 from tracer.spec import NativeFrame, State
 from tracer.target.libraries import Libraries, Library
-from tracer.target.maps import read_maps
 
 _MOST_FRAMES = 64
 _LONGEST_NAME = 300
@@ -49,10 +48,6 @@ class NativeCode:
 
     def libraries_mapped(self) -> list[Library]:
         return list(self.libraries)
-
-    def heap(self) -> list[range]:
-        maps = read_maps(self.libraries.process)
-        return [range(each.start, each.end) for each in maps if each.is_heap]
 
     def file_named(self, prefix: str) -> ElfFile | None:
         return next((each.elf for each in self.libraries if each.name.startswith(prefix)), None)

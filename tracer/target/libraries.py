@@ -60,7 +60,7 @@ class Libraries:
     """Empty until the first `refresh`. Iterates in order of address."""
 
     def __init__(self, process: Process) -> None:
-        self.process = process
+        self._process = process
         self._files: dict[_FileId, _OpenFile] = {}
         self._loaded: dict[tuple[_OpenFile, int], Library] = {}
         self._sorted: list[Library] = []
@@ -132,10 +132,10 @@ class Libraries:
     def _read_maps(self) -> dict[_FileId, list[Mapping]]:
         """All mappings of the files that have an executable one."""
         by_file = defaultdict(list)
-        for mapping in read_maps(self.process):
+        for mapping in read_maps(self._process):
             if mapping.inode:
                 by_file[mapping.device, mapping.inode].append(mapping)
-        if not self.process.alive():  # the list may have been cut short
+        if not self._process.alive():  # the list may have been cut short
             return {}
         return {key: maps for key, maps in by_file.items() if any(m.executable for m in maps)}
 
@@ -163,12 +163,12 @@ class Libraries:
     def _locate(self, mapping: Mapping) -> int:
         try:
             name = f"map_files/{mapping.start:x}-{mapping.end:x}"
-            return self.process.open_entry(name, os.O_PATH)
+            return self._process.open_entry(name, os.O_PATH)
         except PermissionError:
             if mapping.deleted:
                 raise
             # map_files needs CAP_SYS_ADMIN. The path will do if it still leads to that inode.
-            handle = self.process.open_entry(f"root{os.fsdecode(mapping.path)}", os.O_PATH)
+            handle = self._process.open_entry(f"root{os.fsdecode(mapping.path)}", os.O_PATH)
             if os.fstat(handle).st_ino != mapping.inode:
                 os.close(handle)
                 raise

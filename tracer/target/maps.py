@@ -8,8 +8,7 @@ from tracer.target.process import Process
 _MAX_MAPS = 64 << 20
 _DELETED = b" (deleted)"
 _LINE = re.compile(
-    rb"^([0-9a-f]+)-([0-9a-f]+) .(.)(.). ([0-9a-f]+) ([0-9a-f]+:[0-9a-f]+) (\d+) *(.*)$",
-    re.MULTILINE,
+    rb"^([0-9a-f]+)-([0-9a-f]+) ..(.). ([0-9a-f]+) ([0-9a-f]+:[0-9a-f]+) (\d+) *(.*)$", re.MULTILINE
 )
 
 
@@ -22,11 +21,6 @@ class Mapping(NamedTuple):
     inode: int  # 0 if no file is behind it
     path: bytes  # or a label such as [stack]
     deleted: bool
-    writable: bool = False
-
-    @property
-    def is_heap(self) -> bool:
-        return self.writable and not self.inode and self.path in (b"", b"[heap]")
 
 
 def read_maps(process: Process) -> list[Mapping]:
@@ -45,7 +39,6 @@ def parse_maps(text: bytes) -> list[Mapping]:
             int(inode),
             path.removesuffix(_DELETED).replace(rb"\012", b"\n"),
             path.endswith(_DELETED),
-            write == b"w",
         )
-        for start, end, write, execute, offset, device, inode, path in _LINE.findall(text)
+        for start, end, execute, offset, device, inode, path in _LINE.findall(text)
     ]
