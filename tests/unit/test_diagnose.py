@@ -141,11 +141,14 @@ def test_a_time_service_that_collectives_contradict_is_not_believed(tmp_path):
     assert clock == Clock("collectives", SECOND, MS, MS)
 
 
-def nccl_job(path, traced_ns=20 * STEP, sizes=(8, 8), waits=True):
+def nccl_job(path, gap=0, imports=True, sizes=(8, 8), waits=True):
     builder = Builder(path)
     for rank, size in enumerate(sizes):
         own = {"pid": 100 + rank, "rank": rank}
-        builder.process(duration=20 * STEP, traced_ns=traced_ns, **own)
+        builder.process(duration=20 * STEP, **own)
+        builder.gap(gap, MS, pid=100 + rank)
+        importing = builder.stack(("/venv/site-packages/torch/__init__.py", 1, "<module>", None))
+        builder.samples(int(imports), importing, **own)
         slow, meet = builder.line(11, "…"), builder.line(12, "…")
         attrs = {"backend": "nccl", "operation": "all_reduce", "bytes": size, "communicator": rank}
         for at in range(0, 20 * STEP, STEP):
@@ -169,7 +172,7 @@ def test_a_late_nccl_enqueue_that_no_host_waits_for_is_no_finding(tmp_path):
     assert findings(nccl_job(tmp_path / "r", waits=False)) == []
 
 
-@pytest.mark.parametrize("doubt", [{"traced_ns": 19 * STEP}, {"sizes": (8, 16)}])
+@pytest.mark.parametrize("doubt", [{"gap": 5 * STEP}, {"imports": False}, {"sizes": (8, 16)}])
 def test_nccl_is_not_matched_where_counting_is_unsound(tmp_path, doubt):
     path = nccl_job(tmp_path / "r", **doubt)
     assert by_rank(path) == [(0, 0, 0, 0), (1, 0, 0, 0)]
@@ -247,6 +250,14 @@ def test_ranks_with_the_same_finding_share_one(tmp_path):
         builder.span("torch.compile", 0, (300 + rank) * MS, line, kind="compile", pid=100 + rank)
     (found,) = findings(builder.finish())
     assert (found["rank"], found["evidence"]["other_ranks"]) == (3, [0, 1, 2])
+
+
+def test_importing_the_loaders_code_makes_no_process_a_worker(tmp_path):
+    builder = recordings.start(tmp_path / "r")
+    worker = "/venv/site-packages/torch/utils/data/_utils/worker.py"
+    builder.samples(90, builder.stack((worker, 1, "<module>", None)), "runnable")
+    (found,) = findings(builder.finish())
+    assert found["summary"].startswith("In process ")
 
 
 def test_a_healthy_recording_and_an_empty_one(tmp_path):

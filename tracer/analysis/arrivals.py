@@ -41,7 +41,8 @@ _BY_SEQUENCE = """
 # call can have been missed, each rank has one communicator, and all made the same calls.
 _BY_ORDER = """
     WITH calls AS (
-        SELECT c.*, m.rank AS member, is_whole,
+        SELECT c.*, m.rank AS member,
+               list_contains($whole::BIGINT[], (recording::BIGINT << 32) + pid) AS is_whole,
                row_number() OVER (PARTITION BY recording, pid ORDER BY start_ns) AS position
         FROM collective_calls c JOIN members m USING (recording, pid)
         WHERE backend = 'nccl' AND operation NOT IN ('send', 'recv')
@@ -67,32 +68,46 @@ def read_collective_calls(reader: Reader) -> None:
         for index, recording in enumerate(reader.recordings)
         for process in recording.manifest.processes
     ]
-    is_kept = [
-        each.manifest.dropped_before_ns is None
-        and "rare_probe_pauses" not in each.manifest.counters
-        for each in reader.recordings
-    ]
     reader.rows(
         """
         CREATE OR REPLACE TEMP TABLE members AS
         WITH listed AS (
             SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::INTEGER[]) AS pid,
-                   unnest($ranks::INTEGER[]) AS listed_rank, unnest($whole::BOOLEAN[]) AS is_whole
+                   unnest($ranks::INTEGER[]) AS listed_rank
         )
         SELECT recording, pid,
-               coalesce(max(group_rank) FILTER (default_group), max(rank), max(listed_rank))
-                   AS rank,
-               coalesce(bool_and(is_whole), false) AS is_whole
+               coalesce(max(group_rank) FILTER (default_group), max(rank), max(listed_rank)) AS rank
         FROM collective_calls LEFT JOIN listed USING (recording, pid) GROUP BY ALL
         """,
         recordings=[index for index, _ in listed],
         pids=[process.pid for _, process in listed],
         ranks=[process.rank for _, process in listed],
-        whole=[
-            is_kept[index] and not p.lost_events and p.traced_ns >= p.until_ns - p.started_ns
-            for index, p in listed
-        ],
     )
+
+
+def _seen_whole(reader: Reader) -> list[int]:
+    """The processes that have no gap once torch is imported, as `recording << 32 | pid`."""
+    if not reader.rows("SELECT 1 FROM collective_calls WHERE backend = 'nccl' LIMIT 1"):
+        return []
+    rows = reader.rows(
+        """
+        WITH importing AS (
+            SELECT recording, stack_id
+            FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)
+            JOIN frames USING (recording, frame_id)
+            WHERE file LIKE '%/torch/__init__.py' AND function = '<module>'
+        ), imports AS (
+            SELECT recording, pid, max(time_ns) AS imported_ns
+            FROM samples SEMI JOIN importing USING (recording, stack_id) GROUP BY ALL
+        ), gaps AS (
+            SELECT recording, pid, max(end_ns) AS gap_ns FROM spans WHERE kind = 'gap' GROUP BY ALL
+        )
+        SELECT recording, pid FROM imports LEFT JOIN gaps USING (recording, pid)
+        WHERE coalesce(gap_ns, 0) <= imported_ns
+        """
+    )
+    kept = [each.manifest.dropped_before_ns is None for each in reader.recordings]
+    return [recording << 32 | pid for recording, pid in rows if kept[recording]]
 
 
 def match_arrivals(reader: Reader) -> None:
@@ -122,8 +137,9 @@ def match_arrivals(reader: Reader) -> None:
                    same_clock AS (PARTITION BY backend, communicator, group_size, sequence, round,
                                                recording)
         )
-        SELECT * EXCLUDE (round, rounds, is_complete, is_impossible, is_whole)
+        SELECT * EXCLUDE (round, rounds, is_complete, is_impossible)
         FROM judged JOIN members USING (recording, pid) WHERE is_complete
         QUALIFY NOT coalesce(bool_or(is_impossible) OVER (PARTITION BY collective), false)
-        """
+        """,
+        whole=_seen_whole(reader),
     )

@@ -18,6 +18,7 @@ from tracer.analysis.wording import capital, share_text
 from tracer.store.frames import Frame
 
 _LOADER = "utils/data/dataloader.py"
+_FETCHER = "utils/data/_utils/fetch.py"
 _LEAST_SHARE = 0.15
 
 
@@ -37,8 +38,8 @@ def _least_ns(process: Process) -> float:
 
 def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Finding]:
     workers = [each for each in _descendants(job, process) if each.is_loader_worker]
-    is_inline = any(passes(each.stack, "_utils/fetch.py") for each in waiting)
-    in_workers = [s for w in workers for s in w.samples if passes(s.stack, "_utils/fetch.py")]
+    is_inline = any(passes(each.stack, _FETCHER, "fetch") for each in waiting)
+    in_workers = [s for w in workers for s in w.samples if passes(s.stack, _FETCHER, "fetch")]
     fetching = waiting if is_inline else in_workers
     # Loading that only lacks a CPU is another finding, and workers take a while to start.
     fetching = [each for each in fetching if each.state != "runnable"]

@@ -64,7 +64,9 @@ class Process:
 
     @functools.cached_property
     def is_loader_worker(self) -> bool:
-        return any(passes(each.stack, "data/_utils/worker.py") for each in self.samples)
+        return any(
+            passes(each.stack, "data/_utils/worker.py", "_worker_loop") for each in self.samples
+        )
 
     @functools.cached_property
     def threads(self) -> dict[int, list[Sampled]]:
