@@ -8,16 +8,14 @@ from hypothesis import strategies as st
 
 from tests.pythons import PYTHONS
 from tracer.cpython.code import LineTable, decode_text
-
-
-def line_of(version, table, first_line, instruction):
-    return LineTable(version, table, first_line).line_at(instruction)
-
-
 from tracer.cpython.layouts import LAYOUTS
 
 PROGRAM = Path(__file__).parent.parent / "programs/stacks_linetables.py"
 versions = st.sampled_from(sorted(LAYOUTS))
+
+
+def line_of(version, table, first_line, instruction):
+    return LineTable(version, table, first_line).line_at(instruction)
 
 
 @pytest.mark.parametrize("python", PYTHONS)

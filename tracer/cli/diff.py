@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from tracer.cli.reading import warn
+from tracer.cli.reading import exactly_one, warn
 
 _RECORDING = click.Path(path_type=Path, readable=False)
 
 
 @click.command("diff")
-@click.argument("before", type=_RECORDING)
-@click.argument("after", type=_RECORDING)
+@click.argument("before", type=_RECORDING, callback=exactly_one)
+@click.argument("after", type=_RECORDING, callback=exactly_one)
 @click.option(
     "--threshold",
     type=click.IntRange(1, 10_000),
