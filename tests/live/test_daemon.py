@@ -82,11 +82,17 @@ def test_targets_share_a_library_and_nothing_else(daemon, start_marked):
         assert recording.query(named) == [(own,)]
 
 
-def test_rules_by_user_and_by_cgroup(daemon, start_target, request):
+@pytest.fixture
+def group():
     mounts = re.findall(r"^\S+ (\S+) cgroup2 ", Path("/proc/mounts").read_text(), re.MULTILINE)
-    uid, group = made_up_user(), Path(mounts[0], marker())
-    (group / "inner").mkdir(parents=True)
-    request.addfinalizer(lambda: [folder.rmdir() for folder in (group / "inner", group)])
+    (inner := Path(mounts[0], marker(), "inner")).mkdir(parents=True)
+    yield inner.parent
+    inner.rmdir()
+    inner.parent.rmdir()
+
+
+def test_rules_by_user_and_by_cgroup(daemon, group, start_target):
+    uid = made_up_user()
     daemon.reload(
         rule("both", user=uid, command=marker())
         + rule("user", user=uid)

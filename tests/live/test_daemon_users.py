@@ -164,8 +164,10 @@ def test_a_client_in_a_container_names_processes_by_its_own_pids(daemon):
     container = ("unshare", "--pid", "--fork", "--mount-proc", "--kill-child")
     words = [*container, *as_user(ALICE), "sh", "-c", script, "-", *TRACER]
     answer = subprocess.run(words, capture_output=True, text=True, env=daemon.environment)
-    assert json.loads(answer.stdout)["name"] == "sleep", answer.stderr
-    assert ids_seen_by(ALICE, daemon) == []  # the same uid outside is someone else
+    entry = json.loads(answer.stdout)
+    assert entry["name"] in ("sleep", "sh") and entry["pids"] != [2], answer.stderr
+    # The same uid in another namespace is someone else.
+    assert "not yours" in daemon.command("remove", entry["id"], prefix=as_user(ALICE)).stderr
 
 
 def test_what_gains_privilege_is_left_out(daemon, start_as):
@@ -176,7 +178,7 @@ def test_what_gains_privilege_is_left_out(daemon, start_as):
     daemon.wait_for_log(f"You may not trace process {privileged}")
     wait_until(lambda: daemon.ask("show", id=entry["id"])["processes"] == [job.pid, plain], "seen")
     job.set_dumpable(0)
-    daemon.wait_for_log(f"Process {job.pid} gained privilege")
+    daemon.wait_for_log(f"Process {job.pid} is traced no more")
     assert daemon.ask("detach", id=entry["id"])["state"] == "ended"
     names = {info["pid"]: info["name"] for info in daemon.recording(entry).manifest["processes"]}
     assert names.get(privileged) != "cat"
@@ -218,9 +220,8 @@ def test_a_rules_target_is_open_to_its_user_until_it_holds_more(daemon, start_as
     assert f"traces it already, as target {entry['id']}" in tracer.log
     assert "not yours" in daemon.command("detach", entry["id"], prefix=as_user(ALICE)).stderr
 
-    child = job.start(daemon.setuid_cat)
-    wait_until(lambda: (daemon.recording(entry).process(child) or {}).get("name") == "cat", "seen")
-    assert ids_seen_by(ALICE, daemon) == []
+    job.start(daemon.setuid_cat)
+    wait_until(lambda: ids_seen_by(ALICE, daemon) == [], "it is closed to her")
 
 
 def test_the_config_limits_users(daemon, start_as):

@@ -2,19 +2,16 @@
 
 import contextlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tracer.capture import host
-from tracer.cli.tracing import MOST_SHOWN_PROCESSES, Tracing
+from tracer.cli.tracing import Tracing
 from tracer.cli.tracing_options import settings_from, tracing_options
 from tracer.daemon.protocol import Client, NoDaemon
 from tracer.errors import TracerError
 from tracer.target.process import Process
-
-if TYPE_CHECKING:
-    from tracer.session.session import Session
 
 _NICENESS = 10
 
@@ -50,7 +47,7 @@ def command(pids: tuple[int, ...], listen: str | None, **given: Any) -> None:
             is_over=lambda: (
                 bool(tracing.signals.take()) or session.roster.by_pid.keys().isdisjoint(pids)
             ),
-            when_live=lambda: _show_stacks(session, pids, tracing),
+            when_live=lambda: tracing.show_stacks(pids),
         )
 
 
@@ -61,11 +58,3 @@ def _daemon_if_needed() -> Client | None:
         with contextlib.suppress(NoDaemon):
             return Client.connect()
     return None
-
-
-def _show_stacks(session: "Session", pids: tuple[int, ...], tracing: Tracing) -> None:
-    for pid in pids[:MOST_SHOWN_PROCESSES]:
-        if followed := session.roster.by_pid.get(pid):
-            tracing.show_stacks(
-                followed.process, followed.view.libraries, followed.view.interpreter
-            )

@@ -7,14 +7,13 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from tracer.cli.tracing import MOST_SHOWN_PROCESSES, Tracing
+from tracer.cli.tracing import Tracing
 from tracer.daemon.mirror import Mirror, NewRows
 from tracer.daemon.protocol import Client
 from tracer.errors import TracerError
 from tracer.session.settings import Settings
 from tracer.spec import Options
 from tracer.store.manifest_file import load_manifest
-from tracer.target.process import Process
 
 _FIRST_LOOKS_S, _LOOK_S = 0.02, 0.4
 
@@ -68,7 +67,7 @@ class _Attendance:
             mirror.update()
             tracing.announce(self._progress["description"], mirror.path)
             until_s = time.monotonic() + (duration_s or math.inf)
-            self._show_stacks()
+            tracing.show_stacks(self._pids)
             while (left_s := until_s - time.monotonic()) > 0 and self._look(min(left_s, _LOOK_S)):
                 mirror.update()
                 if tracing.follower:
@@ -98,16 +97,3 @@ class _Attendance:
             if message not in self._said:
                 self._said.add(message)
                 self._tracing.console.say(message)
-
-    def _show_stacks(self) -> None:
-        """With our own rights, as far as they reach."""
-        from tracer.cpython.interpreter import UnsupportedPython, find_interpreter
-        from tracer.target.libraries import Libraries
-
-        for pid in self._pids[:MOST_SHOWN_PROCESSES]:
-            with contextlib.suppress(TracerError), Process(pid) as process:
-                libraries, python = Libraries(process), None
-                libraries.refresh()
-                with contextlib.suppress(UnsupportedPython):
-                    python = find_interpreter(process, libraries)
-                self._tracing.show_stacks(process, libraries, python)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,12 +16,7 @@ from tracer.store.manifest import Manifest
 
 if TYPE_CHECKING:
     from tracer.cli.follow import Follower
-    from tracer.cpython.interpreter import Interpreter
     from tracer.session.session import Session
-    from tracer.target.libraries import Libraries
-    from tracer.target.process import Process
-
-MOST_SHOWN_PROCESSES = 4
 
 
 class Tracing:
@@ -82,7 +77,8 @@ class Tracing:
         duration_s = self._settings.duration_s
         until_ns = None if duration_s is None else time.monotonic_ns() + int(duration_s * 1e9)
         if when_live:
-            when_live()
+            with session.kernel.busy():
+                when_live()
         while not is_over() and (until_ns is None or time.monotonic_ns() < until_ns):
             session.turn(self.signals.fd, until_ns)
             if self.follower:
@@ -104,14 +100,11 @@ class Tracing:
             line += f", timeline at {self._server.url}"
         self.console.say(line)
 
-    def show_stacks(
-        self, process: "Process", libraries: "Libraries", python: "Interpreter | None"
-    ) -> None:
-        """A job that has hung fires no probe, and this is all that there is to see of it."""
-        from tracer.threadstacks import render, snapshot
+    def show_stacks(self, pids: Sequence[int]) -> None:
+        from tracer.cli.attach_stacks import stacks_now
 
-        stacks = snapshot(process, libraries, python, native_lines=False)
-        self.console.show(f"\nProcess {process.pid} now:\n{render(stacks, brief=True)}\n")
+        for block in stacks_now(pids, with_ranks=self._settings.follow_children):
+            self.console.show(block)
 
     def show_status(self, spans_per_second: float, manifest: Manifest) -> None:
         lost = sum(info.lost_events for info in manifest.processes)

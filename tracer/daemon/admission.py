@@ -85,6 +85,9 @@ class TargetGate(Gate):
             raise Refused(f"You may not trace process {pid}: {process.refusal}.", "Use sudo.")
         raise TracerError(f"Process {pid} has exited.")
 
+    def objection(self, process: Process) -> str | None:
+        return process.refusal if isinstance(process, Guarded) and not process.check() else None
+
     def required_owner(self, process: Process) -> tuple[int, int] | None:
         return process.owner if self._user and isinstance(process, Guarded) else None
 

@@ -73,10 +73,7 @@ class Target:
 
     def tend(self, limits: Recorder, disk_bytes: int) -> None:
         """About once a second."""
-        for followed in self.session.roster:
-            process = followed.process
-            if isinstance(process, Guarded) and not process.check() and process.refusal:
-                self.session.roster.expel(followed)
+        self.session.roster.expel_refused()
         if writer := self.session.writer:
             writer.max_bytes = min(disk_bytes, self.max_disk or disk_bytes)
             writer.max_age_s = None if self.connection else limits.max_age_s

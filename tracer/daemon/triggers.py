@@ -21,7 +21,8 @@ class Triggers:
         has_failed, self._errors = errors > self._errors, errors
         if has_failed and limits.keep_errors and self._may_keep("error", now_s):
             return "A native error was raised.", 0
-        worst = max(manifest.activity.ranks, key=lambda rank: rank.stalled_ns or 0, default=None)
+        ranks = manifest.activity.judged(manifest.processes)
+        worst = max(ranks, key=lambda rank: rank.stalled_ns or 0, default=None)
         stalled_s = (worst.stalled_ns or 0) / 1e9 if worst else 0
         if worst is None or stalled_s < (limits.stall_s or math.inf):
             self._was_stalled = False

@@ -14,6 +14,10 @@ class Gate:
     def open(self, pid: int) -> Process:
         return Process(pid)
 
+    def objection(self, process: Process) -> str | None:
+        """Why a process that was admitted would not be now."""
+        return None
+
     def required_owner(self, process: Process) -> tuple[int, int] | None:
         """See `messages.Watch`."""
         return None

@@ -126,7 +126,7 @@ class Roster:
             case messages.Note(text=text):
                 self._note(text)
             case messages.Refused():
-                self.expel(followed)
+                self._expel(followed)
             case messages.Fault(error=error):
                 raise error
 
@@ -151,9 +151,14 @@ class Roster:
             followed.view.close()
             followed.process.close()
 
-    def expel(self, followed: Followed) -> None:
-        if followed.process.alive():
-            self._note(f"Process {followed.process.pid} gained privilege, and is traced no more.")
+    def expel_refused(self) -> None:
+        for followed in self:
+            if self._gate.objection(followed.process):
+                self._expel(followed)
+
+    def _expel(self, followed: Followed) -> None:
+        if objection := self._gate.objection(followed.process):  # or else it is just exiting
+            self._note(f"Process {followed.process.pid} is traced no more: {objection}.")
         self.retire(followed, time.monotonic_ns(), disown=True)
 
     def _on_fork(self, event: Any) -> None:
