@@ -28,6 +28,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The token is missing or wrong"},
     404: {"description": "No such recording, span or file"},
     409: {"description": "The recording cannot be read; `detail` says why"},
+    422: {"description": "A parameter is wrong; `detail` is text, or a list of problems"},
     429: {"description": "Too many queries are waiting"},
 }
 

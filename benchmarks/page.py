@@ -167,6 +167,8 @@ def measure(browser, path):
         flame = server.timed(lambda: server.get("flame"))
         source = server.timed(lambda: server.get("source", file="/job/model.py"))
         totals = server.timed(lambda: server.get("report", by="op"))
+        lines = server.timed(lambda: server.get("report", by="line"))
+        findings = server.timed(lambda: server.get("findings"))
         peak_mb = server.peak_mb()
 
     def percentile(number):
@@ -183,6 +185,8 @@ def measure(browser, path):
         "Flame graph": flame,
         "Source view": source,
         "Table by operator": totals,
+        "Table by line": lines,
+        "Findings": findings,
     }
     return {
         **{name: f"{1000 * s:,.0f} ms ({1000 * cpu_s:,.0f})" for name, (s, cpu_s) in times.items()},

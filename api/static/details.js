@@ -177,7 +177,7 @@ async function gapPanel(gap) {
 
 function hottestPanel(state) {
   const report = state.hottest;
-  if (!report) return [];
+  if (!report) return element("p.faint", "Working out the hottest lines…");
   const basis = report.ranked_by === "samples" ? "by sampled time" : "by time in operators";
   const nowhere = (row) => (row.stack_doubt ? "(stack unreadable)" : "(no Python frame)");
   const rows = report.rows.map((row) =>

@@ -6,6 +6,7 @@ import { prepare } from "./dom.js";
 import { STATE_NAMES, gapTitle } from "./format.js";
 import { paintAxis, paintGrid, paintGutter, paintRange, ticksOf } from "./margins.js";
 import { isError, isSame } from "./model.js";
+import { isRough } from "./nest.js";
 import { PROCESS } from "./scene.js";
 import { colours } from "./theme.js";
 
@@ -91,26 +92,27 @@ function paintSample(context, { item, x, y, width, height }) {
   context.fillRect(x, y, width, height);
 }
 
-// From samples it is pale, dotted and in italics: its edges are only as exact as the sampling.
+// A rough one is pale, dotted and in italics.
 function paintFrame(context, box) {
   const { item, x, y, width, height } = box;
   const { ink, faint, page, font } = colours();
+  const rough = isRough(item);
   const opacity = context.globalAlpha;
-  if (item.sampled) {
+  if (rough) {
     context.fillStyle = page; // over the hatching of a gap
     fillBox(context, box, true);
     context.globalAlpha *= 0.45;
   }
   context.fillStyle = colours().of(item.label);
   fillBox(context, box, true);
-  if (item.sampled && width > 8) outline(context, { ...box, width: width - 1 }, faint, 1, [1, 2]);
+  if (rough && width > 8) outline(context, { ...box, width: width - 1 }, faint, 1, [1, 2]);
   context.globalAlpha = opacity;
   if (width < LEAST_LABELLED) return;
-  if (item.sampled) context.font = `italic 11px ${font}`;
+  if (rough) context.font = `italic 11px ${font}`;
   const { texts } = item.label;
   const worthCutting = width > 240 ? texts.slice(0, 1) : texts;
-  write(context, worthCutting, x + 4, y + height / 2, width - 7, item.sampled ? faint : ink);
-  if (item.sampled) context.font = `11px ${font}`;
+  write(context, worthCutting, x + 4, y + height / 2, width - 7, rough ? faint : ink);
+  if (rough) context.font = `11px ${font}`;
 }
 
 function paintGap(context, { item, x, y, width, height }) {

@@ -3,12 +3,11 @@
 import { get } from "./client.js";
 import { sourceLink } from "./details.js";
 import { button, byId, element, fill } from "./dom.js";
-import { baseName, duration, fieldTitle, fieldValue } from "./format.js";
+import { baseName, duration } from "./format.js";
 import { processKey, trackKey } from "./model.js";
 
 const QUICK_SPANS = 500_000; // up to which the findings are counted unasked
 const AROUND_A_MOMENT = 1e5;
-const WHERE = new Set(["start_ns", "end_ns", "pid", "tid", "recording", "source", "details"]);
 
 let asked = null;
 
@@ -49,9 +48,6 @@ export const findings = {
 
 function card(finding, state) {
   const { kind, summary, file, rank, evidence, lost_ns: lost, next_step: nextStep } = finding;
-  const figures = Object.entries(evidence)
-    .filter(([name, value]) => !WHERE.has(name) && typeof value !== "object")
-    .map(([name, value]) => `${fieldTitle(name)}: ${fieldValue(name, value)}`);
   return element(
     "article",
     element(
@@ -67,12 +63,10 @@ function card(finding, state) {
         element(
           "div",
           sourceLink(finding, baseName(file), state),
-          " ",
           element("code", evidence.source),
         ),
-      (evidence.details ?? []).map((sentence) => element("div", sentence)),
+      element("div.faint", evidence.details?.join(" ")),
       element("div", element("b", "Next: "), nextStep),
-      element("div.faint", figures.join(" · ")),
     ),
     button("", "Show evidence", () => show(finding, state)),
   );

@@ -64,7 +64,9 @@ function describeFocus({ label, time, parent }, { basis, complete }, state) {
   if (!parent) {
     const scope = state.range ? "in the range" : "in the whole recording";
     const cut = complete ? "" : " The narrowest boxes are left out.";
-    const leaves = basis === "spans" ? " A span's box is its self time." : "";
+    const { coverage } = state.overview.summary;
+    const part = coverage !== null && coverage < 0.98 ? ` Spans cover ${percent(coverage)}.` : "";
+    const leaves = basis === "spans" ? `${part} A span's box is its self time.` : "";
     return `${duration(time)} ${scope}, summed over threads.${leaves}${cut} Click to zoom.`;
   }
   // A sample's native function is no span.

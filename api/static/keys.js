@@ -1,6 +1,7 @@
 // The keyboard. Keys go by position, so that WASD works with every layout.
 
 import { byId } from "./dom.js";
+import { trackKey } from "./model.js";
 
 const ZOOM_A_SECOND = 25;
 const PAN_A_SECOND = 1.4; // views
@@ -27,6 +28,10 @@ export function listenToKeys(state, scroller, anchor) {
     KeyT: press("theme"),
     Digit0: press("fit"),
     KeyF: () => (state.selected ?? state.range) && state.frame(state.selected ?? state.range),
+    KeyC: () => {
+      const tracks = state.overview.processes.flatMap((process) => process.tracks);
+      state.set({ folded: new Set(state.folded.size ? [] : tracks.map(trackKey)) });
+    },
     KeyM: () => {
       const { start, end } = state.selected ?? {};
       if (end > start) state.selectRange({ start, end });

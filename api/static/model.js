@@ -9,7 +9,7 @@ const STATUS_FLAGS = [
   [2, "inferred"],
   [1, "raised"],
 ];
-const IDLE_SHARE = 0.98; // of its time blocked, from which a thread without spans is idle
+const IDLE_SHARE = 0.02; // of its time at work, up to which a thread without spans is idle
 
 export const processKey = ({ recording, pid }) => `${recording}/${pid}`;
 export const trackKey = (track) =>
@@ -27,7 +27,7 @@ export function readOverview(answer) {
     }
     const states = track.states_ns ?? {};
     const sampled = Object.values(states).reduce((sum, ns) => sum + ns, 0);
-    const isQuiet = (states.blocked ?? 0) >= IDLE_SHARE * sampled;
+    const isQuiet = (states.running ?? 0) + (states.gil ?? 0) <= IDLE_SHARE * sampled;
     const isIdle = track.lanes === 0 && track.tid !== track.pid && isQuiet;
     const ran = sampled ? (states.running ?? 0) / sampled : null;
     // Streams come right after the threads that call them.

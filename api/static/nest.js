@@ -6,6 +6,9 @@
 const LONG_HOLE = 15e6; // more than the time between two samples
 const CONTAINERS = new Set(["range", "python", "import", "compile", "pass"]);
 
+// Mostly from samples, or from merged spans, of which only the longest gave its stack.
+export const isRough = (frame) => frame.sampled || frame.surety < 0;
+
 // Gives every span a `row`, and adds the boxes of type "frame".
 export function nest(spans, samples, resolution) {
   const longHole = Math.max(LONG_HOLE, 2 * resolution);
@@ -29,7 +32,8 @@ export function nest(spans, samples, resolution) {
       for (const label of steps.slice(kept)) {
         const { recording, pid, tid, start, end } = leaf;
         const frame = { type: "frame", recording, pid, tid, start, end, label, sampled };
-        open.push(Object.assign(frame, { row: top + open.length, first: leaf, matches: false }));
+        const row = top + open.length;
+        open.push(Object.assign(frame, { row, first: leaf, matches: false, surety: 0 }));
         items.push(frame);
       }
       let matches = false;
@@ -43,6 +47,7 @@ export function nest(spans, samples, resolution) {
       for (const frame of open) {
         frame.end = Math.max(frame.end, leaf.end);
         frame.matches ||= matches;
+        frame.surety += (leaf.count === 1 ? 1 : -1) * (leaf.end - leaf.start);
       }
       anyMatches ||= matches;
       rows = Math.max(rows, top + steps.length + (sampled ? 0 : 1));

@@ -1,6 +1,9 @@
 // What is shown and chosen, and every way to change it. It knows nothing of pixels or requests.
 
+import { placeOf } from "./model.js";
+
 const SHORTEST_VIEW = 200;
+const OVERHANG = 0.1; // of a view, by which it may pass either end of the recording
 const LIVE_VIEW = 5e9;
 const LONGEST_WINDOW_VIEW = 2e9;
 const LEAST_VISIBLE = 0.02; // of a view, below which a stretch of spans is easily missed
@@ -111,7 +114,9 @@ export class State extends EventTarget {
 
   select(item) {
     this.set({ selected: item, following: this.following && !item });
-    if (item && !["source", "flame"].includes(this.tab)) this.set({ tab: "details" });
+    const line = item && [...(item.path ?? []), item.label].findLast((l) => l?.kind === "line");
+    if (line && this.tab === "source") this.set({ place: placeOf(line) });
+    else if (item) this.set({ tab: "details" });
   }
 
   selectRange(range) {
@@ -241,12 +246,13 @@ export class State extends EventTarget {
 
   #move(start, end) {
     const length = this.#allowedLength(end - start);
-    const centre = Math.min(Math.max((start + end) / 2, 0), this.overview.duration);
+    const reach = (0.5 - OVERHANG) * length;
+    const centre = Math.min(Math.max((start + end) / 2, reach), this.overview.duration - reach);
     if (!this.following) [this.#followedLength, this.#hasMoved] = [length, true];
     this.set({ view: { start: centre - length / 2, end: centre + length / 2 } });
   }
 
   #allowedLength(length) {
-    return Math.min(Math.max(length, SHORTEST_VIEW), 1.25 * this.overview.duration);
+    return Math.min(Math.max(length, SHORTEST_VIEW), 1.02 * this.overview.duration);
   }
 }

@@ -3,14 +3,30 @@
 import { get } from "./client.js";
 import { sourceLink } from "./details.js";
 import { button, choices, element, fill, titled } from "./dom.js";
-import { baseName, count, fieldTitle, fieldValue, isHostCall, percent } from "./format.js";
+import {
+  STATE_NAMES,
+  baseName,
+  count,
+  fieldTitle,
+  fieldValue,
+  isHostCall,
+  percent,
+} from "./format.js";
 
 const MOST_ROWS = 500;
 const GROUPS = { op: "Operator", line: "Line" };
 // Fields that another column shows, or that say nothing in a table.
 const UNSHOWN = new Set(["recording", "file", "line", "stack_doubt", "forward_ns", "short_name"]);
-const FIRST = ["name", "place", "module", "module_class", "source", "kind"];
-const TITLES = { p50_ns: "Median", p99_ns: "p99", estimated_calls: "Calls, estimated" };
+const FIRST = ["rank", "name", "place", "module", "module_class", "source", "kind"];
+const TITLES = {
+  gil_ns: "GIL wait",
+  runnable_ns: "CPU wait",
+  cpu_delay_ns: "CPU delay",
+  io_delay_ns: "I/O delay",
+  p50_ns: "Median",
+  p99_ns: "p99",
+  estimated_calls: "Calls, estimated",
+};
 
 let names = null;
 const orders = new Map(); // by report: the field, and 1 or -1
@@ -30,7 +46,7 @@ export const table = {
     if (report.error)
       return [element("div.tools", picker), element("p.doubt", report.error.message)];
     const grid = element("table.grid");
-    fillGrid(grid, by, report.rows, state);
+    fillGrid(grid, by, report.rows.map(withStates), state);
     return [
       element("div.tools", picker, element("span.faint", remarks(report, by, state))),
       element(
@@ -45,13 +61,18 @@ function remarks({ summary, rows, rows_left_out: leftOut }, by, { range }) {
   const spans = `${count(summary.spans)} spans and ${count(summary.samples)} samples`;
   return [
     `${spans} ${range ? "lie wholly within the range" : "in all; Shift+drag to select a range"}.`,
-    summary.coverage < 0.98 && `Spans cover ${percent(summary.coverage)} of the recording.`,
+    (summary.coverage ?? 1) < 0.98 && `Spans cover ${percent(summary.coverage)} of the recording.`,
     (by === "kernel" || rows.some(({ kind }) => isHostCall(kind))) && "All times are host time.",
     leftOut > 0 && `${count(leftOut)} smaller rows are left out.`,
   ]
     .filter(Boolean)
     .join(" ");
 }
+
+const withStates = (row) => ({
+  ...row,
+  ...Object.fromEntries([...STATE_NAMES.keys()].map((s) => [`${s}_ns`, row.states_ns?.[s]])),
+});
 
 // Whatever the report has, so that a new one needs no change here.
 function columnsOf(rows) {

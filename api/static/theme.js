@@ -26,12 +26,12 @@ export const KINDS = new Map([
   ["op", [null, "span", "operator"]],
   ["range", [48, "quiet", "range"]],
   ["backward", [276, "span", "backward node"]],
-  ["launch", [322, "span", "kernel launch"]],
+  ["launch", [322, "vivid", "kernel launch"]],
   ["kernel", [300, "span", "host kernel"]],
   ["memcpy", [58, "span", "copy"]],
   ["alloc", [76, "quiet", "allocation"]],
-  ["sync", [16, "span", "sync"]],
-  ["collective", [34, "span", "collective"]],
+  ["sync", [12, "vivid", "sync"]],
+  ["collective", [28, "vivid", "collective"]],
   ["compile", [24, "quiet", "compilation"]],
   ["pass", [24, "quiet", "compiler pass"]],
   ["python", [212, "span", "Python call"]],
@@ -66,7 +66,10 @@ function readPalette() {
   const style = getComputedStyle(document.documentElement);
   const read = (name) => style.getPropertyValue(`--${name}`).trim();
   const tones = Object.fromEntries(
-    ["span", "quiet", "line", "module", "library"].map((tone) => [tone, read(`${tone}-tone`)]),
+    ["span", "vivid", "quiet", "line", "module", "library"].map((tone) => [
+      tone,
+      read(`${tone}-tone`),
+    ]),
   );
   const known = new WeakMap();
   return {

@@ -12,6 +12,7 @@ import {
   shortPath,
 } from "./format.js";
 import { isError } from "./model.js";
+import { isRough } from "./nest.js";
 
 const OFFSET = 14;
 
@@ -37,10 +38,12 @@ export function describeLabel(label) {
   return [`${shortPath(label.name)} in ${label.function}`, element("code", label.source)];
 }
 
-export const frameLength = ({ start, end, sampled }) =>
-  sampled
-    ? `about ${duration(end - start)}, sampled`
-    : `${duration(end - start)} from its first span here to its last`;
+export function frameLength(frame) {
+  const length = duration(frame.end - frame.start);
+  if (frame.sampled) return `about ${length}, sampled`;
+  if (isRough(frame)) return `${length} of merged spans, some perhaps on other lines. Zoom in.`;
+  return `${length} from its first span here to its last`;
+}
 
 export function describeItem(item) {
   const length = duration(item.end - item.start);

@@ -224,7 +224,10 @@ def _filled(column: Any, dtype: type[np.integer[Any]], null: int) -> Array:
 
 
 def _distinct(values: Array, bound: int) -> tuple[list[int], Array]:
-    """Like `np.unique`, without sorting."""
+    """Like `np.unique`, without sorting where the values have few bits."""
+    if bound > 16 * len(values):
+        found, picks = np.unique(values, return_inverse=True)
+        return found.tolist(), picks
     is_used = np.zeros(bound, bool)
     is_used[values] = True
     return np.flatnonzero(is_used).tolist(), (np.cumsum(is_used) - 1).take(values)

@@ -159,7 +159,7 @@ class IndexedRecording:
             for resolution_ns in part.resolutions if level or is_new else ():
                 levels.append(coarser(levels[-1], resolution_ns))
             for number, cells in enumerate(levels):
-                if number or not level:
+                if number >= level or (is_new and number):
                     self._cache.pools[number].put(part, wanted, cells)
             if is_new:
                 self._summarize(part, segment.table, levels)

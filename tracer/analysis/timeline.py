@@ -44,16 +44,17 @@ class Indexes:
 
     def __init__(self) -> None:
         self._cache = CellCache()
-        self._indexes: OrderedDict[Path, SpanIndex] = OrderedDict()
+        self._indexes: OrderedDict[tuple[Path, int], SpanIndex] = OrderedDict()
 
     def open(self, reader: Reader) -> list[IndexedRecording]:
         indexes = []
         with self._cache.lock:
             for recording in reader.recordings:
-                index = self._indexes.pop(recording.path, None)
+                key = recording.path, recording.manifest.started_ns  # a folder may be used again
+                index = self._indexes.pop(key, None)
                 if index is None or len(index.names.labels.keys) > _MOST_NAMES:
                     index = SpanIndex()
-                self._indexes[recording.path] = index
+                self._indexes[key] = index
                 indexes.append(index)
             while len(self._indexes) > len(indexes) + _REMEMBERED_RECORDINGS:
                 self._indexes.popitem(last=False)
