@@ -73,8 +73,8 @@ def as_json(*arguments):
 
 
 @contextlib.contextmanager
-def started(*arguments, **streams):
-    with subprocess.Popen([sys.executable, "-m", "tracer", *arguments], **streams) as process:
+def started(*arguments, program=("-m", "tracer"), **streams):
+    with subprocess.Popen([sys.executable, *program, *arguments], **streams) as process:
         try:
             yield process
         finally:
@@ -94,12 +94,22 @@ def test_readers_see_in_the_bucket_what_they_see_on_disk(fleet):
     assert exported[0].stdout == exported[1].stdout
 
 
-def test_serve_reads_the_bucket(fleet):
-    with started("serve", FLEET, "--listen=127.0.0.1:0", stdout=subprocess.PIPE) as serve:
+def test_serve_reads_the_bucket_and_finds_what_comes_later(fleet):
+    url = "s3://traces/growing"
+    run_tracer("upload", fleet[1], url)
+    impatient = "from tracer.cli import main, reading; reading._REFRESH_SECONDS = 0.2; main()"
+    arguments = ["serve", url, "--listen=127.0.0.1:0"]
+    with started(*arguments, program=("-c", impatient), stdout=subprocess.PIPE) as serve:
         base, token = serve.stdout.readline().decode().split()[-1].split("#token=")
-        headers = {"Authorization": f"Bearer {token}"}
-        answer = httpx.get(f"{base}api/v1/recordings", headers=headers, timeout=60)
-    assert [each["host"] for each in answer.json()] == ["node-a", "node-b", "node-c"]
+
+        def hosts():
+            headers = {"Authorization": f"Bearer {token}"}
+            answer = httpx.get(f"{base}api/v1/recordings", headers=headers, timeout=60)
+            return [each["host"] for each in answer.json()]
+
+        assert hosts() == ["node-b"]
+        run_tracer("upload", fleet[0], url)
+        wait_for(lambda: hosts() == ["node-b", "node-a"])
 
 
 def test_the_documented_queries_agree_with_report(weed, fleet):

@@ -31,7 +31,6 @@ def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     "folders",
     metavar="FOLDER...",
     nargs=-1,
-    required=True,
     type=click.Path(path_type=Path, readable=False),
 )
 @click.argument("url", metavar="s3://BUCKET/PREFIX")
@@ -74,6 +73,8 @@ def command(
     from tracer.fleet.layout import split_url
     from tracer.fleet.uploader import Uploader
 
+    if not folders:
+        raise click.UsageError("Give a folder, and then where it goes: s3://BUCKET/PREFIX.")
     root, partitions = split_url(url)
     if partitions:
         raise click.UsageError(f"Upload to {printable(root)}: the parts after that are added.")

@@ -63,7 +63,9 @@ class Stored:
 
 def split_url(url: str) -> tuple[str, dict[str, str]]:
     """The URL that uploads went to, and the patterns that follow it, by `host` and so on."""
-    parts = url.rstrip("/").split("/")
+    parts = url.split("/")
+    if len(parts) > 3 and not parts[-1]:
+        parts.pop()
     patterns: dict[str, str] = {}
     while len(parts) > 3 and (field := parts[-1].partition("="))[1] and field[0] in _PARTS:
         if field[0] in patterns:

@@ -75,6 +75,7 @@ class Sender:
                     return
         if manifest:
             self._send_manifest(manifest, self._place.day_of(until_ns))
+        self._manifest_sent = manifest
 
     def _look(self) -> None:
         """Each time, since somebody may have uploaded the same recording by hand."""
@@ -168,7 +169,6 @@ class Sender:
         has_news = bool(stored and self.spool.left_out and stored.updated_ns == manifest.updated_ns)
         if not stored or (stored != outgoing and (has_news or rank(manifest) >= rank(stored))):
             self._put(day, MANIFEST_NAME, dump_manifest(outgoing))
-        self._manifest_sent = manifest
 
     def _put(self, day: str, name: str, content: bytes) -> None:
         self._bucket.put(self._place.key(day, name), content)

@@ -82,7 +82,7 @@ class Uploader:
             self._used_bytes = None
             groups: dict[Place, list[Path]] = {}
             found = [path for folder in self._folders for path in self._recordings_in(folder)]
-            for path in found:
+            for path in sorted(found):  # `kept` before `recordings`, whose manifests are no older
                 may_be_gone = contextlib.suppress(FileNotFoundError)
                 with self._attempt(path, f"Cannot read {path}"), may_be_gone:
                     place = self._see(path).place
@@ -100,8 +100,6 @@ class Uploader:
         for place, sender in list(self.senders.items()):
             with self._attempt(place, f"Cannot use {sender.spool.folder}"):
                 sender.send()
-                if not sender.is_done() and place not in self.places:  # nothing will look again
-                    sender.send()
                 self._forget_if_gone(place)
         return not any(place in self.problems for place in list(self.senders))
 
@@ -110,7 +108,7 @@ class Uploader:
             has_all = self.collect()
             if not self.send():
                 return
-            if has_all and not any(self.senders[p].spool.wants_another_look for p in self.places):
+            if has_all and not any(self._has_more(place) for place in self.senders):
                 return
 
     def watch(self, interval_s: float, stop: threading.Event, say: Callable[[str], None]) -> None:
@@ -145,6 +143,10 @@ class Uploader:
         collector.join()
         self.problems.clear()
         self.run_once()
+
+    def _has_more(self, place: Place) -> bool:
+        sender = self.senders[place]
+        return not sender.is_done() or (place in self.places and sender.spool.wants_another_look)
 
     def _see(self, path: Path) -> _Seen:
         signature = _signature(path)
