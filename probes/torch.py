@@ -20,6 +20,7 @@ from tracer.spec import (
     IndirectCalls,
     Interval,
     Label,
+    Method,
     Moment,
     Origin,
     Place,
@@ -61,7 +62,7 @@ _dispatch_keys: "weakref.WeakKeyDictionary[ElfFile, build.DispatchKeys]" = (
 
 def probes(context: Context) -> Iterator[Probe]:
     if context.name.startswith("libtorch_cpu"):
-        yield Scope("_wrapped_call_impl", children="_modules")
+        yield Scope([Method("torch/nn/modules/module.py", "_wrapped_call_impl", "_modules")])
         yield from _operators(context)
         yield from _boxed_calls_and_ranges(context)
         yield from _backward(context)

@@ -327,12 +327,20 @@ class Tally:
     library: str
 
 
+class Method(NamedTuple):
+    """One whose `self` no inner function uses, for that would move it into a cell."""
+
+    file: str  # the last 16 characters of its path are compared
+    name: str  # of at least 8 characters
+    children: str  # the attribute of `self` that holds a dict of such objects
+    stands_for: str | None = None  # of a proxy: the attribute whose class is the one to show
+
+
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """Python objects that form a tree and are called through one method, as layers are."""
+    """Python objects that form a tree and are called through these methods, as layers are."""
 
-    method: str  # the last 16 characters of its name are compared
-    children: str  # the attribute that holds a dict of them
+    methods: Sequence[Method]
 
 
 Probe = Call | Interval | Hook | Moment | Annotation | Origin | Tally | Scope

@@ -112,8 +112,11 @@ INLINE void forget_code(struct process *process, u64 code)
 {
 	u64 key = mix(code_salt(process), code);
 
-	if (code == process->python.scope_code)
-		process->python.scope_code = 0;
+#pragma unroll
+	for (u32 i = 0; i < SCOPE_CODES; i++) {
+		if (code == process->python.scope_codes[i])
+			process->python.scope_codes[i] = 0;
+	}
 	/* The map evicts, so it cannot tell whether a known stack still names this address. */
 	if (*described_flag(code)) {
 		map_delete(MAP(CODES), &key);
@@ -143,13 +146,36 @@ INLINE void locate_text(struct python *python, struct part *part, u64 text)
 	part->address = text + python->compact_data + is_ascii * (python->ascii_data - python->compact_data);
 }
 
-INLINE void recognise_scope(struct python *python, struct part *name, u64 code)
+/* A product, because the verifier would walk a branch for each comparison. */
+INLINE int is_among(u64 *words, const u32 count, u64 word)
+{
+	u64 differences = 1;
+
+#pragma unroll
+	for (u32 i = 0; i < count; i++)
+		differences *= words[i] ^ word;
+	OPAQUE(differences);
+	return !differences;
+}
+
+INLINE int is_scope(struct python *python, u64 code)
+{
+	return is_among(python->scope_codes, SCOPE_CODES, code);
+}
+
+/* `scope_mark` in view.py makes the same hash. */
+INLINE void recognise_scope(struct python *python, struct code_record *record, u64 code)
 {
 	u64 end[2];
+	s64 is_long = sizeof(end) - 1 - record->name.size;
 
-	read_user(end, sizeof(end), name->address + name->size - sizeof(end));
-	if (python->scope_name[0] && !((end[0] ^ python->scope_name[0]) | (end[1] ^ python->scope_name[1])))
-		python->scope_code = code;
+	OPAQUE(is_long);
+	read_user(end, sizeof(end), record->name.address + record->name.size - sizeof(end));
+	u64 mark = mix(mix(0, end[0] & is_long >> 63), end[1]);
+
+	read_user(end, sizeof(end), record->file.address + record->file.size - sizeof(end));
+	if (is_among(python->scope_marks, SCOPE_MARKS, mix(mix(mark, end[0]), end[1])) && !is_scope(python, code))
+		python->scope_codes[masked(python->scopes_found++, SCOPE_CODES - 1)] = code;
 }
 
 INLINE void describe_self(struct process *process, struct scratch *scratch, struct frame *out, u64 frame)
@@ -157,7 +183,7 @@ INLINE void describe_self(struct process *process, struct scratch *scratch, stru
 	struct python *python = &process->python;
 
 	out->self = out->self_type = 0;
-	if (out->address != python->scope_code)
+	if (!is_scope(python, out->address))
 		return;
 	out->self = user_word(frame + python->frame_locals) & ~7ULL;
 	out->self_type = user_word(out->self + python->object_type);
@@ -185,7 +211,7 @@ INLINE u64 describe_code(struct process *process, struct scratch *scratch, u64 c
 	record->lines.address = table + python->bytes_data;
 	record->lines.size = user_word(table + python->bytes_size);
 	record->lines.width = 1;
-	recognise_scope(python, &record->name, code);
+	recognise_scope(python, record, code);
 
 	u64 size = copy_part(scratch, &record->name, 0, MAX_CODE_TEXT);
 
@@ -296,7 +322,7 @@ INLINE u64 stack_from(struct process *process, u64 frame)
 			break;
 		/* A shim's instruction field may be uninitialised. */
 		hash = mix(mix(hash, view.code), (u32)view.instruction * view.code);
-		if (view.code == process->python.scope_code && view.code) {
+		if (is_scope(&process->python, view.code) && view.code) {
 			u64 self = user_word(next + process->python.frame_locals) & ~7ULL;
 
 			hash = mix(mix(hash, self), user_word(self + process->python.object_type));

@@ -12,6 +12,8 @@
 /* Intervals nest less deep than calls, so that Python recursion leaves room for operators. */
 #define MAX_INTERVAL_DEPTH 96
 #define MAX_FRAMES 256
+#define SCOPE_MARKS 15
+#define SCOPE_CODES 4
 #define MAX_WALK 320 /* frames, and the shims between them */
 #define MAX_SAMPLED_THREADS 512
 #define MAX_FIELD 512
@@ -95,8 +97,9 @@ struct python {
 	u64 runtime_start; /* 0: there is no interpreter that we can read */
 	u64 runtime_end;
 	/* The end of the name of a method whose `self` tells stacks apart, and its code once seen. */
-	u64 scope_name[2];
-	u64 scope_code;
+	u64 scope_marks[SCOPE_MARKS]; /* hashes of the ends of their methods' names and files */
+	u64 scope_codes[SCOPE_CODES]; /* the code objects last found to have those */
+	u64 scopes_found;
 	s32 thread_id;
 	s32 thread_frame;
 	s32 cframe_frame;

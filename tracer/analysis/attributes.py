@@ -56,7 +56,8 @@ def arguments_of(attrs: Attrs) -> Arguments:
 def route_of(kind: str, name: str, attrs: Attrs) -> Route:
     kernel = [text_of(attrs, key) for key in ("kernel", "kernel_symbol", "kernel_library")]
     return Route(
-        symbol=_operator_symbol(name, attrs) if kind == "op" else text_of(attrs, "symbol"),
+        symbol=(_operator_symbol(name, attrs) if kind == "op" else None)
+        or text_of(attrs, "symbol"),
         library=text_of(attrs, "library"),
         place=_place(attrs),
         overload=text_of(attrs, "overload"),

@@ -109,13 +109,13 @@ class _Tree:
 
 
 class ObjectPaths:
-    """For objects that keep their children by name in a dict, their `children_attribute`."""
+    """For objects that keep their children by name in a dict, under one of `attributes`."""
 
-    def __init__(self, process: Process, interpreter: Interpreter, children_attribute: str) -> None:
+    def __init__(self, process: Process, interpreter: Interpreter, *attributes: str) -> None:
         self._process = process
         self._always_mapped = interpreter.code_type
         self._reader = ObjectReader(process, interpreter)
-        self._children_attribute = children_attribute
+        self._attributes = attributes
         self._trees: OrderedDict[_Object, _Tree] = OrderedDict()
         # Apart, so that a stream of temporary objects cannot keep a new root from being read.
         self._first_scans = _Allowance(2 * _MAX_SCAN_EFFORT)
@@ -136,6 +136,14 @@ class ObjectPaths:
         return [
             None if route is None else ".".join([link.name for link in route]) for route in routes
         ]
+
+    def type_behind(self, proxy: int, attribute: str) -> int | None:
+        """The type of what an object holds under that name, if it does."""
+        try:
+            held = self._reader.attribute(proxy, attribute)
+        except Unreadable:
+            return None
+        return self._reader.types([held.address])[0] if held else None
 
     def _current_routes(self, chain: Sequence[_Object]) -> list[_Route | None]:
         types = self._reader.types([address for address, _ in chain])
@@ -228,7 +236,8 @@ class ObjectPaths:
         reader = self._reader
         for _ in range(2):  # a torn read seldom happens twice
             try:
-                if (children := reader.attribute(parent, self._children_attribute)) is None:
+                found = (reader.attribute(parent, name) for name in self._attributes)
+                if (children := next(filter(None, found), None)) is None:
                     return []
                 items = reader.items(children.address)
             except Unreadable:

@@ -11,13 +11,14 @@ from tracer.correlate.views import Module, Waiting
 from tracer.cpython.frames import PythonStack, read_stack
 from tracer.cpython.object_paths import ObjectPaths
 from tracer.session.native_code import NativeCode
-from tracer.spec import Scope
+from tracer.spec import Method, Scope
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process, Unreadable
 from tracer.target.source import SourceFiles
 
 _REMEMBERED_WINDOWS = _REMEMBERED_CLASSES = 4096
 _LONGEST_CLASS_NAME = 128
+_CODINGS = ("latin-1", "utf-16-le", "utf-32-le")  # a str is as wide as its widest character
 
 
 class LiveView(NativeCode):
@@ -30,6 +31,7 @@ class LiveView(NativeCode):
         self._disarmed_ns: dict[int, deque[int]] = defaultdict(
             lambda: deque(maxlen=_REMEMBERED_WINDOWS)
         )
+        self._methods: dict[Method, None] = {}
         self._paths: ObjectPaths | None = None
         self._class_names: dict[int, str] = {}
 
@@ -56,13 +58,24 @@ class LiveView(NativeCode):
         return self._sources.line(_as_path(file) or b"", line, is_generated=True)
 
     def watch_scope(self, scope: Scope) -> None:
-        if self.interpreter:
-            self._paths = ObjectPaths(self._process, self.interpreter, scope.children)
-            self._slot.python.scope_name[:] = struct.unpack("QQ", scope.method.encode()[-16:])
+        if not self.interpreter:
+            return
+        self._methods |= dict.fromkeys(scope.methods)
+        children = dict.fromkeys(method.children for method in self._methods)
+        self._paths = ObjectPaths(self._process, self.interpreter, *children)
+        marks = [scope_mark(method, coding) for method in self._methods for coding in _CODINGS]
+        slots = self._slot.python.scope_marks
+        slots[:] = (marks + [0] * len(slots))[: len(slots)]
 
     def modules(self, chain: Sequence[tuple[int, int]]) -> list[Module]:
         paths = self._paths.paths(chain) if self._paths else [None] * len(chain)
-        return list(map(Module, paths, (self._class_name(type_) for _, type_ in chain)))
+        return list(map(Module, paths, (self._class_name(self._shown_type(*one)) for one in chain)))
+
+    def _shown_type(self, instance: int, its_type: int) -> int:
+        for method in self._methods:
+            if self._paths and method.stands_for:
+                its_type = self._paths.type_behind(instance, method.stands_for) or its_type
+        return its_type
 
     def _class_name(self, address: int) -> str | None:
         """What was read before serves only once the process is gone: a class may be freed."""
@@ -104,6 +117,17 @@ class LiveView(NativeCode):
         self._sources.close()
         self._paths = None
         super().close()
+
+
+def scope_mark(method: Method, coding: str) -> int:
+    """As `recognise_scope` in python.h makes it."""
+    name = method.name.encode()
+    name = name[-16:] if len(name) >= 16 else name[-8:].rjust(16, b"\0")
+    mark = 0
+    for word in struct.unpack("4Q", name + method.file.encode(coding)[-16:]):
+        mark = (mark ^ word) * 0x9E3779B97F4A7C15 % 2**64
+        mark ^= mark >> 29
+    return mark
 
 
 def _as_path(file: str) -> bytes | None:

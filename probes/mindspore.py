@@ -1,0 +1,191 @@
+"""MindSpore: PyNative operators through their queues to the kernel, grad, cells and errors."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from tracer.binary.symbols import Symbol, demangle
+from tracer.binary.vtables import virtual_functions
+from tracer.probes._checked import Survey, next_name, read_string
+from tracer.spec import (
+    Annotation,
+    Call,
+    Context,
+    Describe,
+    Label,
+    Method,
+    Moment,
+    Origin,
+    Place,
+    Probe,
+    Reading,
+    Scope,
+    Value,
+    argument,
+)
+
+# Offsets in 2.10. What is read there counts only if it is a whole std::string and a name.
+_PRIMITIVE_NAME = 0x30
+_TASK_INFO, _INFO_PRIMITIVE, _INFO_NAME = 0x60, 0x18, 0x28
+_TASK_CONTEXT, _CONTEXT_INFO, _BACKEND_INFO_NAME = 0x40, 0x18, 0x18
+_NODE_NAME = 0x48
+_WORK = 2  # the place of `Run` and `CallBackward` in their vtables, after the destructors
+_EXECUTOR = rb"^_ZNK9mindspore8pynative16PyNativeExecutor"
+_DEVICE_TASK = "PyBoostDeviceTask"
+
+
+def probes(context: Context) -> Iterator[Probe]:
+    survey = Survey(context, "MindSpore 2.10.0")
+    for part in _PARTS.get(context.name, ()):
+        yield from part(survey)
+    survey.report()
+
+
+def _naming(pattern: str = "{}") -> Describe:
+    def describe(reading: Reading) -> Label | None:
+        name = next_name(iter(reading.fields))
+        return replace(reading.label, name=pattern.format(name)) if name else None
+
+    return describe
+
+
+def _call(kind: str, name: str, function: Symbol, **attrs: object) -> Call:
+    label = Label(kind, name, {"symbol": function.name, **attrs})
+    return Call(label, [Place(function)], rare=kind == "compile")
+
+
+def _operators(survey: Survey) -> Iterator[Probe]:
+    yield Scope([Method("mindspore/nn/cell.py", "__call__", children="_cells")])
+    generated = rb"^_ZN9mindspore8pynative\d+Pyboost(\w+?)OpERKSt10shared_ptrINS_9PrimitiveEE\w*$"
+    for function in survey.functions(generated, "most operators"):
+        if match := re.match(generated.decode(), function.name):
+            yield _call("op", match[1], function)
+    # The others share one function.
+    name = read_string(argument(3).load().plus(_INFO_NAME))
+    for function in survey.functions(_EXECUTOR + rb"13RunOpDispatchE\w+$", "the other operators"):
+        call = _call("op", "(unnamed operator)", function)
+        yield replace(call, copies=[Place(function, name)], describe=_naming())
+    for function in survey.functions(_EXECUTOR + rb"14RunSliceOpStubE\w+$", "indexing"):
+        yield _call("op", "RunSliceOpStub", function)
+    for function in survey.functions(_EXECUTOR + rb"7RunGradE\w+$", "grad"):
+        yield _call("op", "RunGrad", function, stage="backward")
+
+
+def _workers(survey: Survey, classes: bytes, known: dict[int, Symbol]) -> dict[str, Symbol]:
+    """By class, the function that does its work. Most of them have no symbol."""
+    found = {}
+    for mangled, table in virtual_functions(survey.elf, classes, _WORK + 2).items():
+        if address := table[_WORK]:
+            name = demangle(f"_ZTS{mangled}").rpartition("::")[2]
+            found[name] = known.get(address) or Symbol(name, address, 0)
+    return found
+
+
+def _tasks(survey: Survey) -> Iterator[Probe]:
+    """A task is linked to where it was pushed, whichever queue runs it."""
+    runs = survey.functions(rb"^_ZN9mindspore(8pynative|7runtime)\d+\w+Task3RunEv$", "tasks")
+    by_address = {function.address: function for function in runs}
+    unnamed = _workers(survey, rb"N9mindspore8pynative\d+\w+TaskE", by_address)
+    tasks = {demangle(function.name).split("::")[-2]: function for function in runs}
+    if any(unnamed.get(name) is function for name, function in tasks.items()):
+        tasks |= {name: f for name, f in unnamed.items() if f.address not in by_address}
+    this = argument(0)
+    info = this.load(_TASK_INFO)
+    context = this.load(_TASK_CONTEXT).load(_CONTEXT_INFO)
+    names: dict[str, tuple[Value, set[int], str]] = {
+        "PyboostTask": (
+            info.load(_INFO_PRIMITIVE).plus(_PRIMITIVE_NAME),
+            {_TASK_INFO, _INFO_PRIMITIVE},
+            "{} (frontend)",
+        ),
+        "FrontendTask": (info.plus(_INFO_NAME), {_TASK_INFO}, "{} (frontend)"),
+        "DeviceOpRunTask": (context.plus(_BACKEND_INFO_NAME), {_TASK_CONTEXT, _CONTEXT_INFO}, "{}"),
+    }
+    for task, function in tasks.items():
+        reader, describe = this.as_key(), None
+        if task in names:
+            name, offsets, pattern = names[task]
+            if survey.uses(b"^%b$" % function.name.encode(), offsets, "names of tasks"):
+                reader, describe = reader + read_string(name), _naming(pattern)
+        attrs = {"symbol": function.name} if function.address in by_address else {}
+        yield Call(Label("kernel", task, attrs), [Place(function, reader)], describe, linked=True)
+
+
+def _queues(survey: Survey) -> Iterator[Probe]:
+    pushes = survey.functions(rb"^_ZN9mindspore7runtime11AsyncRQueue4PushE\w+$", "lines of tasks")
+    yield Origin([Place(function, argument(1).load().as_key()) for function in pushes])
+
+
+def _kernels(survey: Survey) -> Iterator[Probe]:
+    """A device task is only a closure. It gets the name of the kernel that it launches."""
+    launches = survey.functions(
+        rb"^_ZN9mindspore6kernel7pyboost12PyBoostUtils12LaunchKernelERKSt10shared_ptrINS_9Prim\w+$",
+        "names of kernels",
+    )
+
+    def describe(reading: Reading) -> Label | None:
+        label, name = reading.label, next_name(iter(reading.fields))
+        if name is None or label.kind != "kernel" or label.name != _DEVICE_TASK:
+            return None
+        return replace(label, name=name)
+
+    name = read_string(argument(0).load().plus(_PRIMITIVE_NAME))
+    yield Annotation([Place(function, name) for function in launches], describe)
+
+
+def _backward_nodes(survey: Survey) -> Iterator[Probe]:
+    classes = rb"N9mindspore8pynative8autograd\d+\w+NodeE"
+    tables = virtual_functions(survey.elf, classes, _WORK + 2).values()
+    is_leaf = survey.elf.symbols.find("_ZN9mindspore8pynative8autograd12BackwardNode6IsLeafEv")
+    is_as_known = bool(is_leaf) and any(table[_WORK + 1] == is_leaf.address for table in tables)
+    if not survey.require(is_as_known, "backward nodes"):
+        return
+    reader = argument(1).as_key() + read_string(argument(1).plus(_NODE_NAME))
+    functions = {f.address: f for f in _workers(survey, classes, {}).values()}
+    places = [Place(function, reader) for function in functions.values()]
+    yield Call(Label("backward", "(unnamed node)"), places, _naming(), linked=True)
+
+
+def _new_nodes(survey: Survey) -> Iterator[Probe]:
+    pattern = rb"^_ZN9mindspore8pynative8autograd12BackwardNodeC[12]E\w+$"
+    made = survey.functions(pattern, "lines of backward nodes")
+    yield Origin([Place(function, argument(0).as_key()) for function in made])
+
+
+def _graphs(survey: Survey) -> Iterator[Probe]:
+    executor = rb"^_ZN9mindspore8pipeline10ExecutorPy"
+    for function in survey.functions(executor + rb"7CompileE\w+$", "graph compilation"):
+        yield _call("compile", "ExecutorPy::Compile", function)
+    for function in survey.functions(executor + rb"3RunE\w+$", "graph runs"):
+        yield _call("op", "ExecutorPy::Run", function, stage="graph run")
+
+
+def _errors(survey: Survey) -> Iterator[Probe]:
+    """Every MS_EXCEPTION is `LogWriter({file, line, function}, …) ^ LogStream() << message`."""
+    throws = survey.functions(rb"^_ZNK9mindspore9LogWritereoERKNS_9LogStreamE$", "errors")
+    writer, stream = argument(0), argument(1).load()
+    reader = writer.load().as_string() + writer.load(8).as_integer(4) + writer.load(16).as_string()
+    # What has been written to a std::stringstream lies between these two pointers.
+    reader += stream.load(64).keep() + stream.load(56).as_bytes_until_kept()
+    yield Moment(Label("error", "MS_EXCEPTION"), [Place(f, reader) for f in throws], _error)
+
+
+def _error(reading: Reading) -> Label:
+    file, line, function, message = (*reading.fields, *[None] * 4)[:4]
+    attrs: dict[str, object] = {"native_frames": [f.as_attrs() for f in reading.backtrace]}
+    if file and line and re.fullmatch(r"[\w./+\-]+\.(cc|cpp|cu|h)", file.text()):
+        attrs |= {"file": file.text(), "line": line.integer()}
+        attrs |= {"function": function.text()} if function else {}
+        attrs |= {"message": message.text().strip()} if message else {}
+    return replace(reading.label, attrs=attrs)
+
+
+_PARTS: dict[str, tuple[Callable[[Survey], Iterator[Probe]], ...]] = {
+    "libmindspore_pynative.so": (_operators, _tasks, _backward_nodes),
+    "libmindspore_pynative_utils.so": (_tasks,),
+    "libmindspore_runtime_pipeline.so": (_queues, _tasks),
+    "libmindspore_pyboost.so": (_kernels,),
+    "libmindspore_common.so": (_new_nodes,),
+    "libmindspore_frontend.so": (_graphs,),
+    "libmindspore_core.so": (_errors,),
+}
