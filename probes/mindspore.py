@@ -29,6 +29,7 @@ _PRIMITIVE_NAME = 0x30
 _TASK_INFO, _INFO_PRIMITIVE, _INFO_NAME = 0x60, 0x18, 0x28
 _TASK_CONTEXT, _CONTEXT_INFO, _BACKEND_INFO_NAME = 0x40, 0x18, 0x18
 _NODE_NAME = 0x48
+_SECOND_ITEM, _STR_LENGTH, _STR_TEXT = 32, 16, (40, 48)  # CPython's; text from 3.12, and before
 _WORK = 2  # the place of `Run` and `CallBackward` in their vtables, after the destructors
 _EXECUTOR = rb"^_ZNK9mindspore8pynative16PyNativeExecutor"
 _DEVICE_TASK = "PyBoostDeviceTask"
@@ -60,15 +61,27 @@ def _operators(survey: Survey) -> Iterator[Probe]:
     for function in survey.functions(generated, "most operators"):
         if match := re.match(generated.decode(), function.name):
             yield _call("op", match[1], function)
-    # The others share one function.
-    name = read_string(argument(3).load().plus(_INFO_NAME))
-    for function in survey.functions(_EXECUTOR + rb"13RunOpDispatchE\w+$", "the other operators"):
+    # The others share these functions, which take the Python tuple (primitive, name, inputs).
+    name = argument(2).load().load(_SECOND_ITEM)
+    reader = name.load(_STR_LENGTH).as_integer()
+    reader += tuple(step for offset in _STR_TEXT for step in name.plus(offset).as_string())
+    shared = _EXECUTOR + rb"(9RunOpStub|9RealRunOp)ERKN8pybind114argsE$"
+    for function in survey.functions(shared, "the other operators"):
         call = _call("op", "(unnamed operator)", function)
-        yield replace(call, copies=[Place(function, name)], describe=_naming())
+        yield replace(call, copies=[Place(function, reader)], describe=_describe_primitive)
     for function in survey.functions(_EXECUTOR + rb"14RunSliceOpStubE\w+$", "indexing"):
         yield _call("op", "RunSliceOpStub", function)
     for function in survey.functions(_EXECUTOR + rb"7RunGradE\w+$", "grad"):
         yield _call("op", "RunGrad", function, stage="backward")
+
+
+def _describe_primitive(reading: Reading) -> Label | None:
+    length, *texts = reading.fields
+    whole = (
+        text.text() for text in texts if text and length and len(text.data) == length.integer()
+    )
+    name = next((text for text in whole if text.isascii() and text.isidentifier()), None)
+    return replace(reading.label, name=name) if name else None
 
 
 def _workers(survey: Survey, classes: bytes, known: dict[int, Symbol]) -> dict[str, Symbol]:
@@ -107,8 +120,7 @@ def _tasks(survey: Survey) -> Iterator[Probe]:
             name, offsets, pattern = names[task]
             if survey.uses(b"^%b$" % function.name.encode(), offsets, "names of tasks"):
                 reader, describe = reader + read_string(name), _naming(pattern)
-        attrs = {"symbol": function.name} if function.address in by_address else {}
-        yield Call(Label("kernel", task, attrs), [Place(function, reader)], describe, linked=True)
+        yield Call(Label("kernel", task), [Place(function, reader)], describe, linked=True)
 
 
 def _queues(survey: Survey) -> Iterator[Probe]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from tracer.binary.symbols import Symbol, demangle, short_name
 from tracer.probes._checked import Fields, Survey, next_name, next_text, read_string
 from tracer.spec import (
-
     Annotation,
     Call,
     Context,
@@ -76,7 +75,8 @@ def _operators(survey: Survey) -> Iterator[Probe]:
         label = _named("op", "(unnamed operator)", apply)
         yield (call := Call(label, [Place(apply, reader)], _describe_operator))
         lazy = survey.functions(rb"^_ZNK7oneflow3one15LazyInterpreter5ApplyE\w+$", "graph building")
-        places = [Place(function, within=call) for function in lazy]
+        # Only a reading is described, so it reads something that never varies.
+        places = [Place(function, argument(1).load().as_integer(), call) for function in lazy]
         yield Annotation(places, lambda reading: _with(reading.label, stage="graph build"))
 
 
@@ -112,7 +112,7 @@ def _eager_kernels(survey: Survey) -> Iterator[Probe]:
         return _with(reading.label, _next_type(iter(reading.fields)))
 
     for compute in survey.functions(policy + rb"7ComputeE\w+$", what):
-        label = _named("kernel", "(unnamed kernel)", compute)
+        label = Label("kernel", "(unnamed kernel)")
         yield Call(label, [Place(compute, reader)], describe, linked=True)
     made = survey.functions(policy + rb"4InitEv$", f"lines of {what}")
     yield Origin([Place(function, argument(1).as_key()) for function in made])
@@ -122,7 +122,9 @@ def _backward(survey: Survey) -> Iterator[Probe]:
     reader = argument(1).as_key() + read_string(argument(1).plus(_NODE_NAME))
 
     def describe(reading: Reading) -> Label:
-        return _with(reading.label, next_name(iter(reading.fields)))
+        label = _with(reading.label, next_name(iter(reading.fields)))
+        is_lazy = label.name.startswith(("feed_", "fetch_"))
+        return _with(label, stage="graph build") if is_lazy else label
 
     for apply in survey.functions(rb"^_ZN7oneflow3one12FunctionNode5ApplyEb$", "backward nodes"):
         label = Label("backward", "(unnamed node)")
@@ -161,7 +163,7 @@ def _graph_kernels(survey: Survey) -> Iterator[Probe]:
         reader = _read_type(conf) + read_string(conf.load(_CONF_NAME))
         reader += read_string(location) + location.load().as_integer()
     for forward in survey.functions(kernel + rb"18ForwardDataContentE\w+$", what):
-        label = _named("kernel", "(unnamed kernel)", forward, stage="graph run")
+        label = Label("kernel", "(unnamed kernel)", {"stage": "graph run"})
         yield Call(label, [Place(forward, reader)], _describe_graph_kernel)
 
 
@@ -180,7 +182,7 @@ def _describe_graph_kernel(reading: Reading) -> Label | None:
     modules = [(".".join(parts[: depth + 1]), None) for depth in range(len(parts))]
     if inside:
         label = _with(label, module=inside[1])
-    return replace(label, origin=frames[::-1], origin_modules=modules)
+    return replace(label, origin=frames[::-1], origin_modules=[("", "nn.Graph"), *modules])
 
 
 def _whole(reading: Reading, start: bytes, address: Field | None) -> str:

@@ -146,16 +146,19 @@ INLINE void locate_text(struct python *python, struct part *part, u64 text)
 	part->address = text + python->compact_data + is_ascii * (python->ascii_data - python->compact_data);
 }
 
-/* A product, because the verifier would walk a branch for each comparison. */
+/* Free of branches: the top bit of `x | -x` is set unless x is 0. */
 INLINE int is_among(u64 *words, const u32 count, u64 word)
 {
-	u64 differences = 1;
+	s64 differs = -1;
 
 #pragma unroll
-	for (u32 i = 0; i < count; i++)
-		differences *= words[i] ^ word;
-	OPAQUE(differences);
-	return !differences;
+	for (u32 i = 0; i < count; i++) {
+		u64 difference = words[i] ^ word, negated = -difference;
+
+		OPAQUE(negated);
+		differs &= difference | negated;
+	}
+	return differs >= 0;
 }
 
 INLINE int is_scope(struct python *python, u64 code)

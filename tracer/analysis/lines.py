@@ -75,6 +75,8 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     for key in shown:
         row = rows[key]
         vars(row).update(vars(calls.get(key, no_calls)))
+        if row.self_ns and row.total_ns is not None:  # passes inside a compilation are in neither
+            row.self_ns = min(row.self_ns, row.total_ns)
         # Samples without a Python frame belong to no line, so they give that row no share.
         if whole_ns and (key != _NO_LINE or not by_samples):
             row.share = first.get(key, 0) / whole_ns

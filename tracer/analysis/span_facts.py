@@ -4,7 +4,7 @@ from tracer.analysis.attributes import Attrs, text_of
 
 # Their durations are the host's time in the call, and say nothing about the GPU's.
 HOST_TIME_KINDS = ("launch", "memcpy", "alloc", "sync", "collective")
-_WORDS = ("direction", "operation", "dtype", "backend", "api", "operator", "task")
+_WORDS = ("direction", "operation", "dtype", "backend", "api", "operator")
 _GRAPHS = {"captured": "captured into a graph, not run", "replay": "a graph's replay"}
 
 

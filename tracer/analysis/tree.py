@@ -27,6 +27,7 @@ class _Context:
     modules: tuple[Module, ...] = ()
     ranges: tuple[str, ...] = ()  # passed through, and not shown yet
     site: Frame | None = None
+    around: tuple[Module, ...] = ()  # those that the call above was made in, shown or not
 
 
 def shown_frames(frames: list[Frame], verbosity: Verbosity) -> list[Frame]:
@@ -103,15 +104,17 @@ class TreeBuilder:
         # Backward work belongs where its forward operator ran.
         origin = folded.link_stack if folded.kind == "backward" else folded.origin
         modules = context.modules
-        if level >= MODULES and origin.modules:
+        is_part = nested and folded.kind != "backward" and origin.modules == context.around
+        if level >= MODULES and origin.modules and not is_part:
             above, modules = self._modules(above, folded, origin, modules), origin.modules
         is_aside = stage == "compile" and folded.kind not in _COMPILER_KINDS
         if level >= (SYMBOLS if is_aside else OPERATORS):
             if not nested and not origin.modules and origin.site not in (None, context.site):
                 above = self._line(above, folded, origin)
             above = self._span(above, folded, origin)
+        inside = _Context(stage, modules, around=folded.origin.modules)
         for child in folded.children:
-            self._add(above, child, _Context(stage, modules), nested=True)
+            self._add(above, child, inside, nested=True)
 
     def _modules(
         self, above: Branch, folded: Folded, origin: Stack, entered: tuple[Module, ...]
@@ -119,7 +122,7 @@ class TreeBuilder:
         is_inside = origin.modules[: len(entered)] == entered
         for path, class_name in origin.modules[len(entered) if is_inside else 0 :]:
             name = "(path unreadable)" if path is None else path
-            above = above.child("module", name, class_name).enclose(folded, origin.frames)
+            above = above.child("module", name, class_name).enclose(folded, origin.frames or None)
         return above
 
     def _line(self, above: Branch, folded: Folded, stack: Stack) -> Branch:
@@ -158,7 +161,9 @@ def _say_places_once(node: Node, above: list[str]) -> None:
 def _stage_begun_by(folded: Folded) -> str | None:
     if folded.kind == "range" and folded.name.startswith("Optimizer."):
         return "optimizer"
-    stage = text_of(folded.attrs, "stage")  # for a framework that has stages of its own
+    # A framework may have stages of its own, such as one that only builds the backward pass.
+    parts = [folded, *folded.children[:1]] if folded.kind == "backward" else [folded]
+    stage = next(filter(None, (text_of(part.attrs, "stage") for part in parts)), None)
     return stage or (folded.kind if folded.kind in ("backward", "compile") else None)
 
 

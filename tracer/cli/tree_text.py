@@ -1,6 +1,7 @@
 """Call trees as lines of text, for `report -v`, `explain` and `--follow`."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -81,6 +82,8 @@ class TreeText:
                 title = f"{node.name}  in {node.detail}" if node.detail else node.name
             case "error":
                 title = f"{node.name}: {first_line(node.detail)}" if node.detail else node.name
+            case "backward" if not re.search("backward|grad", node.name, re.IGNORECASE):
+                title = f"[backward] {node.name}"  # it has the name of its operator
             case "launch":
                 title = f"[launch] {node.detail or node.name}"
             case "range" | "kernel" | "pass" | "memcpy" | "alloc" | "sync" | "collective":

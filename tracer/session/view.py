@@ -69,6 +69,7 @@ class LiveView(NativeCode):
 
     def modules(self, chain: Sequence[tuple[int, int]]) -> list[Module]:
         paths = self._paths.paths(chain) if self._paths else [None] * len(chain)
+        paths = ["", *paths[1:]]  # even if it was made for one call, and is gone
         return list(map(Module, paths, (self._class_name(self._shown_type(*one)) for one in chain)))
 
     def _shown_type(self, instance: int, its_type: int) -> int:
