@@ -149,7 +149,7 @@ def _backward_nodes(survey: Survey) -> Iterator[Probe]:
     classes = rb"N9mindspore8pynative8autograd\d+\w+NodeE"
     tables = virtual_functions(survey.elf, classes, _WORK + 2).values()
     is_leaf = survey.elf.symbols.find("_ZN9mindspore8pynative8autograd12BackwardNode6IsLeafEv")
-    is_as_known = bool(is_leaf) and any(table[_WORK + 1] == is_leaf.address for table in tables)
+    is_as_known = is_leaf is not None and is_leaf.address in (each[_WORK + 1] for each in tables)
     if not survey.require(is_as_known, "backward nodes"):
         return
     reader = argument(1).as_key() + read_string(argument(1).plus(_NODE_NAME))

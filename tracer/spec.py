@@ -280,6 +280,7 @@ class Interval:
     namespace: str | None = None  # as for a call
     # Both places are reached through this call, which is no work of its own and is left out.
     carrier: Call | None = None
+    stops: bool = False  # at its beginning
 
 
 @dataclass(frozen=True, eq=False)
@@ -298,6 +299,7 @@ class Moment:
     places: Sequence[Place]
     describe: Describe
     silent: bool = False
+    stops: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,13 @@ def _at(context: click.Context, option: click.Parameter, text: str | None) -> Wa
 @click.option(
     "--at", callback=_at, metavar="FILE:LINE", help="Only calls from this line, at any depth."
 )
-@click.option("--op", multiple=True, metavar="NAME", help="aten::mm, mm or a glob. Repeatable.")
+@click.option(
+    "--op",
+    multiple=True,
+    metavar="NAME",
+    help="An operator, packed function, pass or kernel: aten::mm, mm or a glob. Repeatable.",
+)
+@click.option("--error", is_flag=True, help="Stop where a native error is thrown.")
 @click.option(
     "--probe",
     multiple=True,
@@ -36,8 +42,8 @@ def command(pid: int | None, words: tuple[str, ...], **given: Any) -> None:
 
     The whole process stands still meanwhile. It goes on if the tracer dies.
     """
-    if not (given["at"] or given["op"] or given["probe"]):
-        raise click.UsageError("Say where to stop, with --at, --op or --probe.")
+    if not (given["at"] or given["op"] or given["probe"] or given["error"]):
+        raise click.UsageError("Say where to stop, with --at, --op, --probe or --error.")
     if sum(bool(given[name]) for name in ("count", "gdb", "vscode")) > 1:
         raise click.UsageError("Give only one of --count, --gdb and --vscode.")
     subject = Subject(pid, words)
@@ -48,7 +54,7 @@ def command(pid: int | None, words: tuple[str, ...], **given: Any) -> None:
 
     if given["gdb"]:
         find_gdb()
-    breakpoints = Breakpoints(given["op"], given["at"], bool(given["probe"]))
+    breakpoints = Breakpoints(given["op"], given["at"], bool(given["probe"]), given["error"])
     options = Options(
         "all", given["probe"], hold_at_load=subject.process is None, choose=breakpoints.choose
     )

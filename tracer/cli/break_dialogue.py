@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from tracer.cli.break_text import render_stop
 from tracer.cli.layout import plural, show
 from tracer.cli.subject import Subject
+from tracer.errors import TracerError
 from tracer.inquiry import debuggers
 from tracer.inquiry.breakpoints import Breakpoints
 from tracer.inquiry.sitting import Sitting
@@ -70,9 +71,11 @@ class Dialogue:
     def _hits(self) -> Iterator[Stop]:
         """Each has been shown."""
         subject, session, breakpoints = self._subject, self._session, self._breakpoints
-        breakpoints.require_any()
+        self._require_any()
         if subject.await_probes(session):
             subject.announce(session, f"{plural(breakpoints.chosen, 'function')} so far to stop at")
+        if breakpoints.reads_names:
+            self._say("Some names are known only at run time: each new one stops it for a moment.")
         hits = 0
         while not subject.is_over(session):
             if stop := self._stops.next_hit():
@@ -81,10 +84,19 @@ class Dialogue:
                 yield stop
             else:
                 session.turn(subject.signals.fd)
-                breakpoints.require_any()
+                self._require_any()
         if not hits:
             breakpoints.require_any(has_ended=not subject.was_interrupted())
             self._say("No call fitted, so there was no stop.")
+
+    def _require_any(self) -> None:
+        """A command may yet import a second framework, so it only gets a note."""
+        try:
+            self._breakpoints.require_any()
+        except TracerError as error:
+            if self._subject.process is not None:
+                raise
+            self._session.note(f"{error.cause} Waiting for a library that loads later.")
 
     def _wants_more(self, stop: Stop) -> bool:
         while not self._subject.is_over(self._session) and stop.followed.process.alive():

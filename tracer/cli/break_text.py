@@ -2,6 +2,7 @@
 
 import math
 
+from tracer.analysis.attributes import Attrs, native_function_of, text_of
 from tracer.cli.layout import bold
 from tracer.inquiry.breakpoints import name_of
 from tracer.session.inquiries import Stop
@@ -13,16 +14,29 @@ from tracer.threadstacks import render, snapshot
 
 def render_stop(stop: Stop, stack: Stack) -> list[str]:
     process, view = stop.followed.process, stop.followed.view
-    title = f"Process {process.pid} stopped in {name_of(stop.call)}"
+    is_error = stop.label.kind == "error"
+    title = f"Process {process.pid} stopped {'at' if is_error else 'in'} {name_of(stop.label)}"
     if stack.site:
         title += f", from {place(stack.site.file, stack.site.line)}"
     threads = snapshot(process, view.libraries, view.interpreter)
     lines = [bold(printable(title)), "", render([t for t in threads if t.tid == stop.tid]), ""]
+    if is_error:
+        return lines + _error(dict(stop.label.attrs))
     if arguments := stop.arguments():
         width = max(len(argument.name) for argument in arguments)
         rows = (f"  {argument.name:{width}}  {_tensor(argument)}" for argument in arguments)
         return [*lines, bold("Tensor arguments"), *map(printable, rows), ""]
     return [*lines, "No tensor arguments are known for this call.", ""]
+
+
+def _error(attrs: Attrs) -> list[str]:
+    thrower = native_function_of(attrs)
+    texts = (text_of(attrs, "message") or "").splitlines()
+    if thrower.place:
+        texts.append(
+            f"thrown at {thrower.place}" + f" in {thrower.function}" * bool(thrower.function)
+        )
+    return [bold("Error"), *(printable(f"  {text}") for text in texts), ""] if texts else []
 
 
 def _tensor(argument: Argument) -> str:

@@ -7,7 +7,8 @@ from tracer.capture.abi import struct
 from tracer.inquiry.breakpoints import Breakpoints, name_of
 from tracer.inquiry.sitting import Sitting
 from tracer.session.inquiries import Stop
-from tracer.store.frames import Stack
+from tracer.store.frames import Frame, Stack
+from tracer.target.source import is_user_code
 
 _SETTLING_S = 2
 _LOOK_S = 0.0002
@@ -21,6 +22,9 @@ class Stops:
         self._wake_fd = wake_fd
 
     def stack_of(self, stop: Stop) -> Stack:
+        if origin := stop.label.origin:
+            frames = [Frame(*frame, is_user_code(frame[0]), None) for frame in origin]
+            return Stack(frames, next((f for f in frames if f.user), frames[0]), None)
         return self._sitting.stacks.find(0, stop.stack_id or None)
 
     def next_hit(self) -> Stop | None:
@@ -31,7 +35,13 @@ class Stops:
             # Other threads may have hit meanwhile, and resuming would undo their stops.
             self._session.turn(self._wake_fd, until_ns=0)
             stack = self.stack_of(stop)
-            if not self._breakpoints.fits(stack):
+            self._breakpoints.note_seen(stop.label)
+            is_elsewhere = not self._breakpoints.fits(stack)
+            # Without a Python stack of its own, it is the label that tells its line.
+            is_by_label = not stop.stack_id and stop.label.kind != "error"
+            if not self._breakpoints.fits_name(stop.label) or (is_elsewhere and is_by_label):
+                stop.let_label_pass()
+            elif is_elsewhere:
                 stop.let_stack_pass()
                 if stack.doubt:
                     self._session.note(
@@ -42,7 +52,7 @@ class Stops:
                 return stop
             elif stop.followed.process.alive():
                 self._session.note(
-                    f"A call of {name_of(stop.call)} was missed: the process had been resumed."
+                    f"A call of {name_of(stop.label)} was missed: the process had been resumed."
                 )
             self.finish(stop)
         return None

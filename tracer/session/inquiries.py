@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tracer.capture.abi import const
 from tracer.capture.kernel import Kernel
 from tracer.session.followed import Followed
-from tracer.spec import Argument, Call, Probe, Tally, Value
+from tracer.spec import Argument, Call, Interval, Label, Moment, Probe, Tally, Value
 
 
 class Count(NamedTuple):
@@ -39,13 +39,20 @@ def counts_of(
 
 
 class Stop:
-    """A thread has entered a `Call` with `stops`, and its process is stopping or has stopped."""
+    """A thread has come to a probe with `stops`, and its process is stopping or has stopped."""
 
     def __init__(
-        self, kernel: Kernel, followed: Followed, event: Any, probe: Probe | None, stack_id: int
+        self,
+        kernel: Kernel,
+        followed: Followed,
+        event: Any,
+        probe: Probe | None,
+        stack_id: int,
+        described: Label | None = None,
     ) -> None:
-        assert isinstance(probe, Call)
-        self.call = probe
+        assert isinstance(probe, Call | Interval | Moment)
+        self.label = described or probe.label
+        self._inspect = probe.inspect if isinstance(probe, Call) else None
         self.followed = followed
         self.tid: int = event.tid
         self.stack_id = stack_id
@@ -53,7 +60,7 @@ class Stop:
         self._event = event
 
     def arguments(self) -> Sequence[Argument]:
-        return self.call.inspect(self) if self.call.inspect else []
+        return self._inspect(self) if self._inspect else []
 
     def read(self, address: int, size: int) -> bytes | None:
         return self.followed.view.read(address, size)
@@ -77,6 +84,10 @@ class Stop:
     def let_stack_pass(self) -> None:
         """Calls from this Python stack will not stop the process again."""
         self._kernel.let_pass(self._event.stack)
+
+    def let_label_pass(self) -> None:
+        """Nor will those with this reading."""
+        self._kernel.let_pass(~self._event.label % 2**64)
 
     def resume(self) -> None:
         self._kernel.release(self._event.event.kernel_pid)
