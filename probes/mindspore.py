@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from tracer.binary.subclasses import vtable_starts
 from tracer.binary.symbols import Symbol, demangle
-from tracer.binary.vtables import virtual_functions
 from tracer.probes._checked import Survey, next_name, read_string
 from tracer.spec import (
     Annotation,
@@ -87,7 +87,7 @@ def _describe_primitive(reading: Reading) -> Label | None:
 def _workers(survey: Survey, classes: bytes, known: dict[int, Symbol]) -> dict[str, Symbol]:
     """By class, the function that does its work. Most of them have no symbol."""
     found = {}
-    for mangled, table in virtual_functions(survey.elf, classes, _WORK + 2).items():
+    for mangled, table in vtable_starts(survey.elf, classes, _WORK + 2).items():
         if address := table[_WORK]:
             name = demangle(f"_ZTS{mangled}").rpartition("::")[2]
             found[name] = known.get(address) or Symbol(name, address, 0)
@@ -146,8 +146,8 @@ def _kernels(survey: Survey) -> Iterator[Probe]:
 
 
 def _backward_nodes(survey: Survey) -> Iterator[Probe]:
-    classes = rb"N9mindspore8pynative8autograd\d+\w+NodeE"
-    tables = virtual_functions(survey.elf, classes, _WORK + 2).values()
+    classes = rb"N9mindspore8pynative\d+\w+NodeE"
+    tables = vtable_starts(survey.elf, classes, _WORK + 2).values()
     is_leaf = survey.elf.symbols.find("_ZN9mindspore8pynative8autograd12BackwardNode6IsLeafEv")
     is_as_known = is_leaf is not None and is_leaf.address in (each[_WORK + 1] for each in tables)
     if not survey.require(is_as_known, "backward nodes"):

@@ -217,6 +217,18 @@ def test_hostile_and_mistyped_attributes_of_device_calls_are_harmless(tmp_path):
         assert all(line == printable(line) for line in run_tracer(*arguments).stdout.split("\n"))
 
 
+def test_errors_that_a_library_raises_while_it_is_imported_come_last(tmp_path):
+    builder = start(tmp_path)
+    importing = builder.stack(
+        ("<frozen importlib._bootstrap>", 241, "_load", None),
+        ("/job/train.py", 1, "main", "import"),
+    )
+    for stack, message in [(importing, "its own")] * 3 + [(builder.line(5, "run()"), "yours")]:
+        builder.span("Error", 0, 0, stack, kind="error", attrs={"message": message})
+    rows = view("report", builder.finish())["errors"]["rows"]
+    assert [(row["message"], row["count"]) for row in rows] == [("yours", 1), ("its own", 3)]
+
+
 def test_a_live_explain_waits_for_a_queue_that_lags(tmp_path):
     builder, watch = start(tmp_path), LineWatch(WantedLine("train.py", 5))
     before, line, after = (builder.line(number, "…") for number in (4, 5, 6))

@@ -11,21 +11,32 @@ _MOST_ERRORS = 1_000
 
 
 def list_errors(reader: Reader, limit: int | None) -> Errors:
-    """The commonest first, folded by message, C++ place and Python line."""
+    """The commonest first, folded by message, C++ place and Python line.
+
+    Those raised only during imports come last: a library often catches many of its own.
+    """
     rows = reader.rows(
         f"""
         WITH alike AS (
             SELECT recording, {CHARGED_STACK} AS stack_id, name, attrs, count(*) AS errors,
                    min(start_ns) AS first_ns
             FROM spans WHERE kind = 'error' GROUP BY ALL
+        ), importing AS (
+            SELECT DISTINCT recording, stack_id, true AS is_import
+            FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id
+                  FROM stacks SEMI JOIN alike USING (recording, stack_id))
+            JOIN frames USING (recording, frame_id)
+            WHERE regexp_matches(file, 'importlib[./]_bootstrap')
         )
         SELECT sum(sum(errors)) OVER (), sum(errors) AS errors, name, min(attrs), file, line,
                max(source)
-        FROM alike LEFT JOIN stacks USING (recording, stack_id)
+        FROM alike LEFT JOIN importing USING (recording, stack_id)
+             LEFT JOIN stacks USING (recording, stack_id)
              LEFT JOIN frames ON frames.recording = alike.recording AND frame_id = site_id
         GROUP BY name, file, line,
                  if(json_valid(attrs), attrs ->> ['message', 'file', 'line'], [attrs])
-        ORDER BY errors DESC, min(first_ns) LIMIT {min(limit or _MOST_ERRORS, _MOST_ERRORS):d}
+        ORDER BY bool_and(is_import NOT NULL), errors DESC, min(first_ns)
+        LIMIT {min(limit or _MOST_ERRORS, _MOST_ERRORS):d}
         """
     )
     return Errors(rows[0][0] if rows else 0, [_row(*row[1:]) for row in rows])

@@ -146,7 +146,7 @@ class SiteTable:
                 flags=const.SITE_STEPPED * site.stepped
                 | const.SITE_OUTERMOST * reads_outermost
                 | const.SITE_LINKED * bool(call and call.linked)
-                | const.SITE_STOPS * bool(call and call.stops)
+                | const.SITE_STOPS * getattr(site.probe, "stops", False)
                 | const.SITE_REVISES * bool(call and call.revises)
                 | const.SITE_STATUS * site.has_status
                 | const.SITE_IN_CALLER * site.in_caller

@@ -19,7 +19,7 @@ from tracer.correlate.samples import Samples
 from tracer.correlate.stacks import Stacks
 from tracer.correlate.totals import Totals
 from tracer.correlate.views import Views
-from tracer.spec import Probe
+from tracer.spec import Label, Probe
 from tracer.store.manifest import Manifest
 
 _STATUSES = abi.names("STATUS_")
@@ -100,6 +100,9 @@ class Correlator:
         ]
         if rows:
             self._append("spans", columns.rows("spans", rows))
+
+    def label(self, key: int) -> Label | None:
+        return self._labels.described(key)
 
     def stack_id(self, key: int) -> int:
         return self._stacks.id_of(key)

@@ -142,7 +142,8 @@ class Session:
         if followed := self.roster.by_pid.get(event.event.pid):
             probe = self._hub.sites.probes[event.function]
             stack_id = self.correlator.stack_id(event.stack)
-            self.stops.append(Stop(self.kernel, followed, event, probe, stack_id))
+            label = self.correlator.label(event.label)
+            self.stops.append(Stop(self.kernel, followed, event, probe, stack_id, label))
 
     def flush_if_due(self, now: int) -> None:
         if now >= self._flush_due_ns:
