@@ -52,10 +52,24 @@ class Job(Target):
             tracer.close()
 
     def record_under_a_budget(self, path, name):
-        def work(recording):
-            wait_until(lambda: self.loop(20) and recording.count(name) >= 50, "windows saw calls")
+        """Until calls were missed, and a later window has seen others."""
+        made, seen_by_first_gap = 0, None
 
-        return self.record(path, work, "--budget", "2")[0]
+        def has_second_window(recording):
+            nonlocal made, seen_by_first_gap
+            seen = recording.count(name)
+            if seen_by_first_gap is None and 0 < seen < made / 10:
+                seen_by_first_gap = seen
+            self.compute(500)
+            made += 500
+            return seen_by_first_gap is not None and seen > seen_by_first_gap
+
+        def work(recording):
+            wait_until(lambda: has_second_window(recording), "there were two windows", pause_s=0)
+
+        recording, _ = self.record(path, work, "--budget", "2")
+        assert any(gap["name"] == "budget" for gap in recording.spans("gap"))
+        return recording
 
     def ask(self, request, command, *arguments, ready="tracing "):
         return Inquiry(request, command, "--pid", self.pid, *arguments).wait_for_line(ready)
@@ -70,7 +84,10 @@ class Job(Target):
         """What `break` shows, and the call's result."""
         inquiry = self.ask(request, "break", *options, "--count", 1)
         self.tell(*call)
-        inquiry.wait_for_line("stopped: ").type("\n")
+        try:
+            inquiry.wait_for_line("stopped: ").type("\n")
+        finally:
+            assert self.process.poll() is None, "the target died"
         return inquiry.finish(), self.result()
 
 

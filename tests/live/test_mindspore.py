@@ -113,15 +113,15 @@ def test_the_tree_at_each_level(job, recording):
 
 def test_explain_goes_from_a_live_line_to_its_kernels(job, request):
     inquiry = job.ask(request, "explain", job.place("arithmetic"), "--json", ready="waiting ")
-    job.compute(2)
+    job.compute(3)
     explanation = json.loads(inquiry.finish())
-    assert child(explanation["tree"], "AddExt", "AddExt (frontend)", "AddExt")["calls"] == 2
+    operator = child(explanation["tree"], "AddExt")
+    assert child(operator, "AddExt (frontend)", "AddExt")["calls"] == operator["calls"]
     assert any("Pyboost" in each["symbol"] for each in explanation["breakpoints"])
 
 
 def test_links_stay_true_under_a_budget(job, tmp_path):
     spans = job.record_under_a_budget(tmp_path / "recording", "AddExt").spans()
-    assert any(span["name"] == "budget" for span in spans)
     kernels = (s for s in spans if s["kind"] == "kernel" and s.get("link_stack"))
     lines = Counter((s["name"], job.own_line(s["link_stack"])) for s in kernels)
     assert lines["AddExt", job.line("arithmetic")] > 0
@@ -147,7 +147,7 @@ def test_break_stops_in_an_operator(job, request, name, line):
 def test_break_stops_on_the_worker_at_an_error_of_a_line(job, request):
     shown, (raised_at, _) = job.first_stop(request, ["--error", "--at", job.place("cause")], "fail")
     assert f"stopped at MS_EXCEPTION, from {job.place('cause')}\n" in shown
-    assert re.search(r"frontend_queue.*CalBroadCastShape.*need to broadcast", shown, re.DOTALL)
+    assert re.search(r"frontend_queue.*need to broadcast.*in CalBroadCastShape", shown, re.DOTALL)
     assert raised_at == job.line("raise")
 
 

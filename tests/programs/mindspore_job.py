@@ -51,12 +51,6 @@ def fail():
         return error.__traceback__.tb_lineno, str(error).splitlines()[0]
 
 
-def loop(steps):
-    for _ in range(steps):
-        compute(10)
-    return steps
-
-
 compute(1)
 train(1)
 puppet.serve(globals())

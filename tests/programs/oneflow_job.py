@@ -62,12 +62,6 @@ def run_graph(name, times):
     return [(o.name, o.user_conf.op_type_name, o.loc) for o in operators if o.HasField("user_conf")]
 
 
-def loop(steps):
-    for _ in range(steps):
-        compute(10)
-    return steps
-
-
 compute(1)
 train(1)
 run_graph("early", 1)

@@ -18,6 +18,9 @@ def find_handovers(reader: Reader) -> bool:
     and which is thus in that line's time already. If a backward node handed the work over,
     `forward_stack_id` is that node's link stack and `backward_ns` what the work adds to its time.
     """
+    # The join below hashes every span, even where it has none to look for.
+    has_any = bool(reader.rows(f"SELECT 1 FROM spans WHERE {IS_HANDED_OVER} LIMIT 1"))
+    spans = "spans" if has_any else "(FROM spans LIMIT 0)"
     reader.rows(
         f"""
         CREATE OR REPLACE TEMP TABLE handovers AS
@@ -25,7 +28,7 @@ def find_handovers(reader: Reader) -> bool:
             SELECT recording, id AS work, start_ns AS since_ns, end_ns AS until_ns, link AS next,
                    if({HAS_DURATION}, end_ns - start_ns, 0) AS ns, 0 AS hops,
                    0::BIGINT AS overlap_ns, false AS is_node, NULL::BIGINT AS forward_stack_id
-            FROM spans WHERE {IS_HANDED_OVER}
+            FROM {spans} WHERE {IS_HANDED_OVER}
             UNION ALL
             SELECT recording, work, since_ns, until_ns,
                    CASE WHEN stack_id NOT NULL AND first_on_stack THEN NULL
@@ -34,7 +37,7 @@ def find_handovers(reader: Reader) -> bool:
                    if({HAS_DURATION} AND (stack_id NOT NULL OR kind = 'backward'),
                       least(ns, {_OVERLAP}), 0),
                    kind = 'backward', link_stack_id
-            FROM climb JOIN spans USING (recording) WHERE id = next AND hops < {_MOST_HOPS}
+            FROM climb JOIN {spans} USING (recording) WHERE id = next AND hops < {_MOST_HOPS}
         )
         SELECT recording, work AS id, max(overlap_ns) AS shared_ns,
                arg_min(forward_stack_id, hops) FILTER (is_node) AS forward_stack_id,
@@ -42,7 +45,7 @@ def find_handovers(reader: Reader) -> bool:
         FROM climb GROUP BY ALL
         """
     )
-    return bool(reader.rows("SELECT 1 FROM handovers LIMIT 1"))
+    return has_any
 
 
 # These go with `find_handovers`.

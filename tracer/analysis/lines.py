@@ -7,6 +7,7 @@ from tracer.analysis.calls import HAS_DURATION, LINE_CALL_KINDS, measure_calls
 from tracer.analysis.handovers import BACKWARD_BY_FORWARD_STACK, CHARGED_SPANS, find_handovers
 from tracer.analysis.results import Calls, IdleLine, LineReport, LineRow, OperatorShare, Summary
 from tracer.analysis.summary import summarize
+from tracer.store.attrs import attribute
 from tracer.store.frames import place
 from tracer.store.reader import Reader
 
@@ -21,9 +22,7 @@ _CALLS = f"""
     FROM ({CHARGED_SPANS}) AS charged LEFT JOIN sites USING (recording, stack_id)
     WHERE kind IN {LINE_CALL_KINDS}
 """
-_SHORT_NAME = (
-    "coalesce(if(kind = 'launch' AND json_valid(attrs), attrs ->> 'short_name', NULL), name)"
-)
+_SHORT_NAME = f"coalesce(CASE WHEN kind = 'launch' THEN {attribute('short_name')} END, name)"
 _TIME = f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM {{}} AND {HAS_DURATION}"
 _COMPILING = _TIME.format("spans WHERE kind = 'compile'")
 _OWN_BACKWARD = _TIME.format(f"({CHARGED_SPANS}) WHERE is_own_backward AND first_on_stack")
