@@ -15,6 +15,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.cuda.double import cuda_double, take_log  # noqa: F401
 from tests.live.harness import PROGRAMS, TRACER, line_named, wait_until
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
@@ -129,20 +130,26 @@ def site(tmp_path_factory):
         yield site
 
 
+def panels(about_cuda):
+    for panel in DASHBOARD["panels"]:
+        if panel["type"] == "row":
+            is_cuda = panel["title"].startswith("CUDA")
+        elif is_cuda == about_cuda:
+            yield from ((panel, query["expr"]) for query in panel["targets"])
+
+
 # The tests share the jobs, and each leaves them worse off: so their order matters.
 
 
 def test_every_panel_has_data_unless_it_is_about_what_has_not_happened(site):
-    for panel in DASHBOARD["panels"]:
-        if panel["type"] == "row":
-            is_cuda = panel["title"].startswith("CUDA")
-        for query in panel.get("targets", []):
-            if is_cuda or panel["type"] == "table":
-                assert site.query(query["expr"]) == [], panel["title"]
-            elif panel["title"] == "Shortfalls":
-                site.query(query["expr"])
-            else:
-                site.wait_for(query["expr"])
+    for panel, query in panels(about_cuda=False):
+        if panel["type"] == "table":  # of stalled ranks
+            assert site.query(query) == []
+        elif panel["title"] == "Shortfalls":  # which depend on the host
+            site.query(query)
+        else:
+            site.wait_for(query)
+    assert [query for _, query in panels(about_cuda=True) if site.query(query)] == []
 
 
 def test_the_variables_list_the_instance_and_the_targets(site):
@@ -194,6 +201,27 @@ def test_a_hang_is_found_with_the_line_of_each_rank(site):
     assert places == {"0": backward, "1": backward, "2": stuck}
     (table,) = (panel for panel in DASHBOARD["panels"] if panel["type"] == "table")
     assert len(site.query(table["targets"][0]["expr"])) == 3
+
+
+def test_cuda_series_equal_the_log_of_the_double(site, cuda_double, start_target):  # noqa: F811
+    log = site.folder / "cuda.log"
+    job = start_target(*cuda_double.command(PROGRAMS / "cuda_job.py", log=log))
+    job.training()
+    attach = ["daemon", "--config=config.toml", "attach", f"--pid={job.pid}", "--budget=off"]
+    subprocess.run([*TRACER, *attach], cwd=site.folder, check=True)
+    site.wait_for('tracer_target_traced_ratio{target!~"ranks|failing"} > 0')
+    take_log(log)
+    job.training()
+    entries = take_log(log)
+    for kind, metric in (("launch", "launches"), ("memcpy", "copies"), ("sync", "syncs")):
+        count = sum(entry["kind"] == kind for entry in entries)
+        site.wait_for(f"sum(tracer_{metric}_total) == {count}")
+    copies = [entry for entry in entries if entry["kind"] == "memcpy"]
+    for direction in ("host_to_device", "device_to_host"):
+        size = sum(copy["bytes"] for copy in copies if copy["direction"] == direction)
+        site.wait_for(f'tracer_copied_bytes_total{{direction="{direction}"}} == {size}')
+    for _, query in panels(about_cuda=True):
+        site.wait_for(query)
 
 
 def test_no_counter_went_down_and_a_dead_daemon_is_noticed(site):
