@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import duckdb
+
 from tracer.analysis.arrivals import SYNCHRONISING, match_arrivals
 from tracer.analysis.wording import time_text
 from tracer.store.reader import Reader
@@ -73,8 +75,11 @@ def clock_notes(reader: Reader) -> list[str]:
     hosts = [valid(recording.manifest.host) for recording in reader.recordings]
     if len(set(hosts) - {""}) < 2:
         return []
-    match_arrivals(reader)
     notes = ["Times are shown by each host's own clock."]
+    try:
+        match_arrivals(reader)
+    except duckdb.OutOfMemoryException:  # a note must not cost the view
+        return [*notes, "There are too many collectives to compare the clocks here."]
     for host, clock in zip(hosts, clocks_from_arrivals(reader), strict=True):
         margin = time_text(clock.uncertainty_ns or 0)
         if clock.basis == "unknown":

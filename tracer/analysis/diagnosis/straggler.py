@@ -121,7 +121,8 @@ def _explain(job: Job, own: _Lateness, others: list[Process], lost_ns: int) -> I
         return  # it does the same work as the others and lacks a CPU, which is another finding
     else:
         site, _ = hottest_line(while_late)
-        details = ["No line stands out against the other ranks; it is most often here when late."]
+        where = "; it is most often at this one when late" if site else ""
+        details = [f"No line stands out against the other ranks{where}."]
     meets_at = job.stack(process.recording, own.stack_id).site
     details.append(
         f"It is late for {share_text(own.late_ns, own.observed_ns)} of the time, most of all for "
@@ -143,7 +144,7 @@ def _explain(job: Job, own: _Lateness, others: list[Process], lost_ns: int) -> I
         f"{capital(process.name)} {'enqueues' if own.is_counted else 'arrives'} last at "
         f"{own.last:,} of {own.matched:,} collectives, typically "
         f"{time_text(own.typical_ns)} late.",
-        "Find out why this line takes longer on this rank: more or larger data, work that only it "
+        "Find out why this rank takes longer: more or larger data, work that only it "
         "does, or a slower disk or host.",
         details,
         last=own.last,
