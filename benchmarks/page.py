@@ -9,6 +9,7 @@ import re
 import statistics
 import subprocess
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
 from pathlib import Path
@@ -156,43 +157,35 @@ def _views(server):
         yield server.timed(lambda v=view: server.get("timeline", **v, buckets=1400, frames="own"))
 
 
+def _words(seconds, cpu_s):
+    return f"{1000 * seconds:,.0f} ms ({1000 * cpu_s:,.0f})"
+
+
+def _one_query(server, route, **parameters):
+    try:
+        return _words(*server.timed(lambda: server.get(route, **parameters)))
+    except urllib.error.HTTPError as error:
+        return f"failed: {json.load(error)['detail']}"
+
+
 def measure(browser, path):
     with contextlib.closing(_Server(path)) as server:
-        first = _first_picture(browser, server)
+        figures = {"First picture, in Chromium": _words(*_first_picture(browser, server))}
     with contextlib.closing(_Server(path)) as server:
-        whole = server.timed(lambda: server.get("overview"))
-        views = list(_views(server))
-        search = server.timed(lambda: server.get("search", match="op17"))
-        viewing_mb = server.peak_mb()
-        flame = server.timed(lambda: server.get("flame"))
-        source = server.timed(lambda: server.get("source", file="/job/model.py"))
-        totals = server.timed(lambda: server.get("report", by="op"))
-        lines = server.timed(lambda: server.get("report", by="line"))
-        findings = server.timed(lambda: server.get("findings"))
-        peak_mb = server.peak_mb()
-
-    def percentile(number):
-        return [
-            statistics.quantiles(times, n=100)[number - 1] for times in zip(*views, strict=True)
-        ]
-
-    times = {
-        "First picture, in Chromium": first,
-        "Reading all of it, once": whole,
-        "View query, median": percentile(50),
-        "View query, p95": percentile(95),
-        "Search": search,
-        "Flame graph": flame,
-        "Source view": source,
-        "Table by operator": totals,
-        "Table by line": lines,
-        "Findings": findings,
-    }
-    return {
-        **{name: f"{1000 * s:,.0f} ms ({1000 * cpu_s:,.0f})" for name, (s, cpu_s) in times.items()},
-        "Server's peak memory, viewing": f"{viewing_mb:,.0f} MB",
-        "Server's peak memory, with totals": f"{peak_mb:,.0f} MB",
-    }
+        figures["Reading all of it, once"] = _one_query(server, "overview")
+        quantiles = [statistics.quantiles(s, n=100) for s in zip(*_views(server), strict=True)]
+        return figures | {
+            "View query, median": _words(*(each[49] for each in quantiles)),
+            "View query, p95": _words(*(each[94] for each in quantiles)),
+            "Search": _one_query(server, "search", match="op17"),
+            "Server's peak memory so far": f"{server.peak_mb():,.0f} MB",
+            "Flame graph": _one_query(server, "flame"),
+            "Source view": _one_query(server, "source", file="/job/model.py"),
+            "Table by operator": _one_query(server, "report", by="op"),
+            "Table by line": _one_query(server, "report", by="line"),
+            "Findings": _one_query(server, "findings"),
+            "Server's peak memory": f"{server.peak_mb():,.0f} MB",
+        }
 
 
 def page(_options):
