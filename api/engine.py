@@ -1,5 +1,6 @@
 """The queries behind the routes. Importing this loads DuckDB and Arrow."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -21,11 +22,15 @@ from tracer.analysis.source_times import source_files, source_text
 from tracer.analysis.span_filter import SpanFilter
 from tracer.analysis.span_index import IndexedRecording
 from tracer.analysis.timeline import Indexes, picture
+from tracer.heap import release_heap
 from tracer.store.database import Database
-from tracer.store.reader import Reader, read
+from tracer.store.reader import OutOfMemory, Reader, read
 
 Result = TypeVar("Result")
 Range = tuple[int, int] | None
+
+# DuckDB's share of 500 MB: beside the timeline's caches, and in their place.
+_USUAL_MB, _MOST_MB = 128, 256
 
 
 class Engine:
@@ -33,8 +38,9 @@ class Engine:
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
         # No spilling: the server beside an attach is killed, and would leave the files behind.
-        self._database = Database(memory_mb=320, threads=2, may_spill=False)
+        self._database = Database(memory_mb=_USUAL_MB, threads=2, may_spill=False)
         self._indexes = Indexes()
+        self._stretching = threading.Lock()
 
     def overview(self, paths: list[Path], patience_s: float | None) -> pictures.Overview:
         return self._indexed(paths, lambda recordings: overview(recordings, patience_s))
@@ -109,4 +115,15 @@ class Engine:
                 reader.keep_range(*range_)
             return query(reader)
 
-        return read(paths, self._database, narrowed)
+        try:
+            return read(paths, self._database, narrowed)
+        except OutOfMemory:
+            pass  # leaving the handler frees what the query held
+        with self._stretching:
+            self._indexes.empty_caches()
+            release_heap()
+            try:
+                with self._database.allowing(_MOST_MB):
+                    return read(paths, self._database, narrowed)
+            finally:
+                release_heap()

@@ -30,7 +30,6 @@ const FACTS = [
   ["Signature", ["signature"], (a) => a.signature],
   ["Symbol", ["kernel_symbol", "symbol"], (a) => a.kernel_symbol ?? a.symbol],
   ["Library", ["library"], (a) => a.library],
-  ["Short name", ["short_name"], (a) => a.short_name],
   ["Operation", ["operation", "backend"], (a) => joined(" through ", a.operation, a.backend)],
   ["Graph", ["graph"], (a) => GRAPHS.get(a.graph) ?? a.graph],
   ["Grid", ["grid"], (a) => times(a.grid)],
@@ -46,7 +45,7 @@ const FACTS = [
   ["API", ["api"], (a) => a.api],
   ["C++ place", ["file", "line", "function"], (a) => joined(" in ", placeOf(a), a.function)],
 ];
-const COVERED = new Set(["native_frames", ...FACTS.flatMap(([, names]) => names)]);
+const COVERED = new Set(["native_frames", "short_name", ...FACTS.flatMap(([, names]) => names)]);
 
 export function attributeFacts({ attrs }) {
   const others = Object.entries(attrs).filter(([name]) => !COVERED.has(name));

@@ -64,6 +64,7 @@ async function spanPanel(item, state) {
     button(".link.span", place.name, () => state.goTo({ ...place, recording: item.recording }));
   const cause = [span.cause && goTo(span.cause), causingLine].filter(Boolean);
   const causeTitle = span.kind === "backward" ? "Forward" : "Caused by";
+  const short = span.attrs.short_name !== span.name && span.attrs.short_name;
   const rank = span.rank === null ? "" : `, rank ${span.rank},`;
   const about = facts([
     line && ["Line", line],
@@ -72,11 +73,12 @@ async function spanPanel(item, state) {
     cause.length > 0 ? [causeTitle, cause] : span.kind === "backward" && [causeTitle, "not known"],
     span.effects.length > 0 && ["Leads to", span.effects.map(goTo)],
     ...attributeFacts(span),
+    short && ["Full name", element("code", span.name)],
     ["Start", instant(item.start, 1)],
     ["Thread", `${span.tid} of process ${span.pid}${rank} on ${span.host}`],
   ]);
   return [
-    element("section", titleWithSearch(span, span.kind, state), about),
+    element("section", titleWithSearch({ ...span, short }, state), about),
     element(
       "section.stacks",
       nativeSection(nativeFrames(span)),
@@ -91,8 +93,11 @@ async function spanPanel(item, state) {
   ];
 }
 
-function titleWithSearch(label, remark, state) {
-  const title = heading(label.kind === "line" ? baseName(label.name) : label.name, remark);
+function titleWithSearch(label, state) {
+  const title = heading(
+    label.kind === "line" ? baseName(label.name) : label.short || label.name,
+    label.kind,
+  );
   const query = queryFor(label);
   if (query) title.append(button(".link", "Find all", () => state.set({ query })));
   return title;
@@ -157,7 +162,7 @@ async function framePanel(item, state) {
   ]);
   const title = `Python stack at the first ${sampled ? "sample" : "span"}`;
   return [
-    element("section", titleWithSearch(label, label.kind, state), about),
+    element("section", titleWithSearch(label, state), about),
     element("section.stacks", stackSection(stack, title, state)),
   ];
 }

@@ -94,6 +94,7 @@ export const fieldTitle = (name) =>
 
 export function fieldValue(name, value) {
   if (value === null || value === undefined) return "";
+  if (typeof value === "boolean") return value ? "yes" : "";
   if (typeof value === "object") return JSON.stringify(value);
   if (typeof value !== "number") return String(value);
   if (name.endsWith("_ns")) return duration(value);

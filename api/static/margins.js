@@ -79,7 +79,8 @@ export function paintGutter(context, scene, { processes }) {
 }
 
 function describeTrack({ pid, tid, name, stream, ran }) {
-  if (stream !== undefined) return [streamName(stream), "host time, not GPU time"];
+  if (stream !== undefined)
+    return [streamName(stream).replace(/0x.{3,}(.{8})$/, "…$1"), "host time, not GPU time"];
   const running = ran === null ? "" : ` · ran ${percent(ran)}`;
   return [printable(name ?? "thread"), (tid === pid ? "main" : tid) + running];
 }

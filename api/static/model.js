@@ -9,6 +9,7 @@ const STATUS_FLAGS = [
   [2, "inferred"],
   [1, "raised"],
 ];
+const LONGEST_NAME = 1000; // in a search, where so long a name stands for all that begin with it
 const IDLE_SHARE = 0.02; // of its time at work, up to which a thread without spans is idle
 
 export const processKey = ({ recording, pid }) => `${recording}/${pid}`;
@@ -159,7 +160,7 @@ export function readLabel(label) {
 export function queryFor({ kind, name, source }) {
   if (kind === "doubt" || kind === "state" || name.endsWith(":?")) return null;
   if (kind === "module") return `module:${name === "?" ? source : name}`;
-  return kind === "line" ? name : `"${name}"`;
+  return kind === "line" ? name : `"${[...name].slice(0, LONGEST_NAME).join("")}"`;
 }
 
 export function placeOf({ name }) {

@@ -33,7 +33,8 @@ export function drawOverview(canvas, state, pageWidth) {
 
   paintBars(density, accent, state.matches ? 0.2 : 0.5);
   if (state.matches) paintBars(state.matches.density, found, 1);
-  context.fillStyle = hatching(context, hatch);
+  // Between windows the target may also have been traced, and idle.
+  context.fillStyle = state.overview.mostlyGaps ? hatching(context, hatch) : hatch;
   if (readShare === 1) context.fillRect(0, FLOOR + 1, width, 4);
   context.fillStyle = accent;
   for (const traced of readShare < 1 ? [] : windows) {

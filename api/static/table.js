@@ -12,6 +12,7 @@ import {
   isHostCall,
   percent,
 } from "./format.js";
+import { queryFor } from "./model.js";
 
 const MOST_ROWS = 500;
 const GROUPS = { op: "Operator", line: "Line" };
@@ -133,7 +134,7 @@ function words(row, name, by, state) {
     return find(row.module || "(outermost)", `module:${row.module || row.module_class}`);
   }
   if (name === "name" && ["op", "kernel"].includes(by)) {
-    return find(row.short_name ?? row.name, `"${row.name}"`);
+    return find(row.short_name ?? row.name, queryFor(row));
   }
   return fieldValue(name, row[name]);
 }

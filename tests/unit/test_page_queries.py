@@ -10,6 +10,7 @@ from tests.served import client_for
 from tests.unit.test_api import cells, get, picture
 from tracer.analysis import span_index
 from tracer.analysis.reports import REPORTS
+from tracer.api import engine
 
 
 @pytest.fixture(scope="module")
@@ -204,3 +205,20 @@ def test_no_route_fails_without_recordings_or_on_an_empty_one(tmp_path):
         for route in get(client, "openapi.json")["paths"]:
             address = re.sub(r"\{\w+\}", "0", route) + "?start_ns=0&end_ns=9&file=x&match=a:1"
             assert client.get(address).status_code in (200, 404), route
+
+
+def test_a_query_that_runs_out_of_memory_gets_more_and_then_a_refusal(tmp_path, monkeypatch):
+    def hungry(reader, _limit):
+        reader.rows(f"CREATE TEMP TABLE filler AS SELECT hash(i) FROM range({rows}) AS numbers(i)")
+        return REPORTS["op"](reader, 1)
+
+    monkeypatch.setitem(REPORTS, "hungry", hungry)
+    monkeypatch.setattr(engine, "_USUAL_MB", 16)
+    monkeypatch.setattr(engine, "_MOST_MB", 64)
+    client = client_for(detailed(tmp_path))
+    rows = 3_000_000
+    assert get(client, "report", by="hungry")["rows"]
+    rows = 30_000_000
+    response = client.get("/api/v1/report?by=hungry")
+    assert response.status_code == 409 and "shorter range" in response.json()["detail"]
+    assert cells(picture(client, 0, SECOND))

@@ -28,6 +28,7 @@ _MOST_TRACKS = 2_000
 _MOST_WINDOWS = 5_000
 _DENSITY_BUCKETS = 256
 _LEGIBLE_SPANS = 600  # of one process, across a screen
+_TYPICAL_AT = 0.9  # of the spans: after imports and warm-up, and before the shutdown
 _NO_KINDS = {"state", "gap", ""}
 
 
@@ -100,19 +101,24 @@ def _read(
 
 
 def _typical_stretch(recordings: list[IndexedRecording]) -> tuple[int, int] | None:
-    """Around the middle span, as long as its spans can still be told apart. None if all can."""
+    """As long as its spans can still be told apart. None if all can."""
     recording = max(recordings, key=lambda r: sum(p.extent.rows for _, p in r.parts["spans"]))
     parts: list[Located] = recording.parts["spans"]
     reached = np.cumsum([0, *(part.extent.rows for _, part in parts)])
-    if reached[-1] < 3 * _LEGIBLE_SPANS or recording.reader.recordings[0].state == "live":
+    if (
+        reached[-1] < 3 * _LEGIBLE_SPANS
+        or recording.reader.recordings[recording.number].state == "live"
+    ):
         return None
-    middle = parts[int(np.searchsorted(reached, reached[-1] // 2, "right")) - 1]
-    spans = recording.level(middle, 0).of_threads()
+    position = int(_TYPICAL_AT * reached[-1])
+    at = int(np.searchsorted(reached, position, "right")) - 1
+    spans = recording.level(parts[at], 0).of_threads()
     if not spans.size:
         return None
     pids, counts = np.unique(recording.pids_of(spans), return_counts=True)
     ends = np.sort(spans.end[recording.pids_of(spans) == pids[counts.argmax()]])
-    shown = ends[max(0, (len(ends) - _LEGIBLE_SPANS) // 2) :][:_LEGIBLE_SPANS]
+    last = int(len(ends) * (position - reached[at]) / parts[at].part.extent.rows)
+    shown = ends[max(0, last - _LEGIBLE_SPANS) :][:_LEGIBLE_SPANS]
     return int(shown[0]), int(shown[-1])
 
 

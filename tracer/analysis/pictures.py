@@ -49,7 +49,7 @@ class Overview:
     streams: list[Stream]
     kinds: list[str]
     density: list[int]  # the spans that start in each of equal parts of the duration
-    typical: tuple[int, int] | None  # a legible stretch from the middle, if the whole is not
+    typical: tuple[int, int] | None  # a legible stretch late in the recording, if the whole is not
     read_share: float  # below 1, all but the summary tells only of a part
 
 

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tracer.analysis.pictures import LABEL_LENGTH
+
 if TYPE_CHECKING:
     from tracer.store.reader import Reader
 
@@ -26,7 +28,8 @@ class SpanFilter:
         if kind in self.hidden_kinds:
             return False
         if len(self.text) > 2 and self.text[0] == self.text[-1] == '"':
-            return name == self.text[1:-1]
+            whole = self.text[1:-1]  # unless it comes from a label, which may have been cut
+            return name.startswith(whole) if len(whole) >= LABEL_LENGTH else name == whole
         return self.is_by_stack or self.text.lower() in name.lower()
 
     def stack_ids(self, reader: "Reader", recording: int) -> list[int]:

@@ -85,6 +85,9 @@ class CellCache:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.empty()
+
+    def empty(self) -> None:
         # One for each level, or a few close views would push out all that wide ones need.
         self.pools = [_Pool(megabytes) for megabytes in _POOLS_MB]
 

@@ -46,6 +46,10 @@ class Indexes:
         self._cache = CellCache()
         self._indexes: OrderedDict[tuple[Path, int], SpanIndex] = OrderedDict()
 
+    def empty_caches(self) -> None:
+        with self._cache.lock:
+            self._cache.empty()
+
     def open(self, reader: Reader) -> list[IndexedRecording]:
         indexes = []
         with self._cache.lock:

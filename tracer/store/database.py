@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from collections.abc import Iterator
 from typing import Self
 
 import duckdb
@@ -9,6 +10,7 @@ import duckdb
 
 class Database:
     def __init__(self, memory_mb: int = 512, threads: int = 4, may_spill: bool = True) -> None:
+        self._memory_mb = memory_mb
         self._spill = tempfile.TemporaryDirectory(prefix="tracer-") if may_spill else None
         self._connection = duckdb.connect(
             config={
@@ -30,6 +32,17 @@ class Database:
         cursor = self._connection.cursor()
         cursor.execute("SET enable_progress_bar = false")
         return cursor
+
+    @contextlib.contextmanager
+    def allowing(self, memory_mb: int) -> Iterator[None]:
+        """Another limit on memory, for all cursors, for a while."""
+        with self.cursor() as cursor:
+            cursor.execute(f"SET memory_limit = '{memory_mb:d}MB'")
+            try:
+                yield
+            finally:
+                with contextlib.suppress(duckdb.OutOfMemoryException):  # others hold more just now
+                    cursor.execute(f"SET memory_limit = '{self._memory_mb:d}MB'")
 
     def __enter__(self) -> Self:
         return self

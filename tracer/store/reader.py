@@ -33,6 +33,10 @@ _SQL_TYPES: dict[pa.DataType, str] = {
 }
 
 
+class OutOfMemory(TracerError):
+    pass
+
+
 class Reader:
     """The recordings as they were when it was made.
 
@@ -233,7 +237,7 @@ def read(paths: Sequence[Path], database: Database, query: Callable[[Reader], Re
             try:
                 return query(reader)
             except duckdb.OutOfMemoryException as error:
-                raise TracerError(
+                raise OutOfMemory(
                     "The query needs more memory than it may use.",
                     "Ask for a shorter range or fewer recordings.",
                 ) from error
