@@ -1,7 +1,7 @@
 // Links, as arrows from the span that caused another to that one.
 
 import { isSame } from "./model.js";
-import { GUTTER, heightOf } from "./scene.js";
+import { GUTTER, LANE, heightOf } from "./scene.js";
 import { colours } from "./theme.js";
 
 const MOST_ARROWS = 120; // more would hide the picture
@@ -54,11 +54,16 @@ function linksOfSelection(scene, { selected, links }) {
   ].map((arrow) => ({ ...arrow, isStrong: true }));
 }
 
-function paintArrow(context, { from, to, isStrong }) {
-  const sag = Math.min(70, Math.abs(to.x - from.x) / 5);
-  const bend = { x: (from.x + to.x) / 2, y: Math.max(from.y, to.y - 20) + sag };
+function paintArrow(context, arrow) {
+  // From edge to edge, so that it strikes out no name.
+  const { isStrong } = arrow;
+  const isDownwards = arrow.to.y - arrow.from.y > 2 * LANE;
+  const from = { x: arrow.from.x, y: arrow.from.y + LANE / 2 - 2 };
+  const to = { x: arrow.to.x, y: arrow.to.y + (isDownwards ? -1 : 1) * (LANE / 2 - 2) };
+  const sag = Math.min(90, 2 * LANE + Math.abs(to.x - from.x) / 6);
+  const bend = { x: (from.x + to.x) / 2, y: isDownwards ? (from.y + to.y) / 2 : from.y + sag };
   context.strokeStyle = context.fillStyle = colours().text;
-  context.globalAlpha = isStrong ? 0.9 : 0.2;
+  context.globalAlpha = isStrong ? 0.9 : 0.16;
   context.lineWidth = isStrong ? 1.5 : 1;
   context.stroke(new Path2D(`M${from.x} ${from.y}Q${bend.x} ${bend.y} ${to.x} ${to.y}`));
   const angle = Math.atan2(to.y - bend.y, to.x - bend.x);

@@ -62,7 +62,9 @@ async function spanPanel(item, state) {
     : `unknown; drawn as ${length}`;
   const goTo = (place) =>
     button(".link.span", place.name, () => state.goTo({ ...place, recording: item.recording }));
-  const cause = [span.cause && goTo(span.cause), causingLine].filter(Boolean);
+  const cause = [span.cause && goTo(span.cause), causingLine && element("div", causingLine)].filter(
+    Boolean,
+  );
   const causeTitle = span.kind === "backward" ? "Forward" : "Caused by";
   const short = span.attrs.short_name !== span.name && span.attrs.short_name;
   const rank = span.rank === null ? "" : `, rank ${span.rank},`;

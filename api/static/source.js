@@ -15,6 +15,8 @@ const NOT_KEPT =
   "The recording has only these lines: the file was unreadable, too large, " +
   "changed after the process started, or is not the same in all recordings.";
 
+const nameOf = (file) => (shortPath(file) === file ? baseName(file) : shortPath(file));
+
 let files = null; // with the overview that they belong to
 let scrolled = { file: null, top: 0 };
 
@@ -46,8 +48,8 @@ export const source = {
 };
 
 function fileList(list, chosen, state) {
-  const entry = ({ file, user, sampled_ns: ns }) => {
-    const name = element("span", user ? baseName(file) : shortPath(file));
+  const entry = ({ file, sampled_ns: ns }) => {
+    const name = element("span", nameOf(file));
     const open = button("", [name, element("small", ns > 0 && fieldValue("_ns", ns))], () =>
       state.showSource(file, null),
     );
@@ -107,7 +109,7 @@ function listing({ file, text, lines }, state) {
     "div.line.head",
     columns.map(([, title, meaning]) => titled(element("span.number", title), meaning)),
     element("span.at"),
-    element("code", file, state.range && " · in the range"),
+    titled(element("code", nameOf(file), state.range && " · in the range"), file),
   );
   const node = element("div.listing", head, text === null && element("p.doubt", NOT_KEPT));
   for (const entry of numbered) node.append(row(entry));
