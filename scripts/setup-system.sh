@@ -94,7 +94,7 @@ heavy)
     # The kernel to boot is looked up in the package lists.
     [[ $(apt-cache pkgnames linux-image-) ]] || update_lists linux-image
     ;;
-deploy | promtool)
+deploy)
     { has promtool && has prometheus; } || unpack_prometheus
     has kustomize || install_kustomize
     ;;

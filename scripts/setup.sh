@@ -26,6 +26,8 @@ heavy)
     scripts/setup-newer-torch.sh
     scripts/setup-cuda.sh
     scripts/setup-seaweedfs.sh
+    scripts/setup-mindspore.sh
+    scripts/setup-oneflow.sh
     ;;
 gpu)
     scripts/setup-system.sh trace

@@ -23,7 +23,8 @@ def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
         row = OperatorRow(kind=kind, name=name, **vars(measured[key]))
         if row.total_ns is not None:
             row.total_ns -= recursive_ns.get(key, 0)
-        if kind in ALWAYS_TRACED:
+        # Of the collectives, only NCCL's are frequent enough to be traced in windows.
+        if kind in ALWAYS_TRACED or (kind == "collective" and not name.startswith("nccl")):
             row.estimated_calls = None
         rows.append(row)
     return _ranked(summary, rows, limit)
