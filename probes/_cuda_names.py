@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from tracer.binary.elf import ElfFile
 from tracer.binary.symbols import demangle, short_name
 from tracer.probes import _cuda_driver as driver
-from tracer.probes._cuda_stubs import LONGEST_SYMBOL, Stubs
-from tracer.spec import SAME, Code, Field, Mapped, Reader, Value
+from tracer.probes._cuda_common import string_at, string_read, string_reader
+from tracer.probes._cuda_stubs import Stubs
+from tracer.spec import Code, Field, Mapped, Reader, Value
 
 _MOST_HANDLES = 100_000
 _LONGEST_SHORT_NAME = 120
-_PAGE = 4096
 _SYMBOL = re.compile(rb"[A-Za-z_$][\w$.]*")
 # In template arguments: a name that is neither a namespace nor a number's suffix.
 _ARGUMENT = re.compile(r"(?<![\w'])[A-Za-z_]\w*\b(?!::)")
@@ -25,8 +25,7 @@ _SAYS_NOTHING = re.compile(
 
 def record_reader(handle: Value) -> Reader:
     """The three fields that `kernel_symbol` takes. They mean nothing if this is no handle."""
-    name = handle.load(driver.NAME_OFFSET)
-    return handle.as_bytes(4) + name.as_integer() + SAME.as_string()
+    return handle.as_bytes(4) + string_reader(handle.load(driver.NAME_OFFSET))
 
 
 class Handles:
@@ -105,33 +104,28 @@ def _driver_has_names(code: Code) -> bool:
 
 def _in_record(code: Code, record: Sequence[Field | None]) -> str | None:
     """It ends in … if it is too long for the probe and the rest can no longer be read."""
-    handle_type, address, name = record
-    if not (handle_type and address and name and handle_type.integer() in driver.HANDLE_TYPES):
+    handle_type, address, start = record
+    if not (handle_type and address and handle_type.integer() in driver.HANDLE_TYPES):
         return None
-    if not (start := as_symbol(name.data)) or not name.cut:
-        return start
-    whole = _string_at(code, address.integer())
-    return as_symbol(whole) if whole.startswith(name.data) else f"{start}…"
-
-
-def _string_at(code: Code, address: int) -> bytes:
-    text = b""
-    while len(text) < LONGEST_SYMBOL:
-        at = address + len(text)
-        if not (more := code.read(at, _PAGE - at % _PAGE)):
-            break
-        text += more
-        if b"\0" in more:
-            return text.partition(b"\0")[0]
-    return b""
+    name = string_read(code, address, start)
+    if name and name.cut and (whole := string_at(code, address.integer())).startswith(name.data):
+        return as_symbol(whole)
+    symbol = as_symbol(name.data) if name else None
+    return f"{symbol}…" if symbol and name and name.cut else symbol
 
 
 def display_names(symbol: str) -> tuple[str, str]:
     """In full, and as the kernel's own name with the most telling of its template arguments."""
+    # With separate compilation, a static kernel has its source file's id in front.
+    if prefix := re.match(r"__nv_static_(\d{1,3})_", symbol):
+        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :] or symbol
     qualified, _, arguments = short_name(symbol).partition("<")
     short = qualified.rpartition("::")[2]
     telling = (word for word in _ARGUMENT.findall(arguments) if not _SAYS_NOTHING.fullmatch(word))
     if word := next(telling, None):
+        # The foreach operators of torch have one functor for the arity and one for the arithmetic.
+        if re.search(r"Op\w*Functor$", word) and (second := next(telling, None)):
+            word += f", {second}"
         short += f"<{word}>"
     if len(short) > _LONGEST_SHORT_NAME:
         short = short[:_LONGEST_SHORT_NAME] + "…"

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from tracer.binary.cache import cached
 from tracer.binary.elf import ElfFile
+from tracer.probes._cuda_common import LONGEST_STRING
 
 if TYPE_CHECKING:
     from tracer.binary.constant_arguments import CallsOf
-
-LONGEST_SYMBOL = 1 << 14
 
 
 class Stubs:
@@ -31,7 +30,7 @@ class Stubs:
     def kernel(self, stub: int) -> bytes | None:
         """Empty if the linker has folded the stubs of several kernels into this one."""
         addresses = self._registered[self._registered[:, 0] == np.uint64(stub), 1].tolist()
-        texts = (self._elf.read_up_to(address, LONGEST_SYMBOL) for address in addresses[:16])
+        texts = (self._elf.read_up_to(address, LONGEST_STRING) for address in addresses[:16])
         names = {text.partition(b"\0")[0] for text in texts}
         return None if not names else names.pop() if len(names) == 1 else b""
 

@@ -5,11 +5,18 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from tracer.binary.elf import ElfFile
 from tracer.binary.symbols import Symbol
 from tracer.probes import _cuda_driver as driver
 from tracer.probes import _cuda_names as names
 from tracer.probes import _cuda_signatures as api
-from tracer.probes._cuda_common import Captures, has_device_code, stream_of
+from tracer.probes._cuda_common import (
+    Captures,
+    has_device_code,
+    stream_of,
+    string_read,
+    string_reader,
+)
 from tracer.probes._cuda_stubs import Stubs
 from tracer.spec import (
     KEPT,
@@ -31,6 +38,7 @@ from tracer.spec import (
 
 _API = "cuda"  # a call of the runtime and the driver calls inside it are one span
 _PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")
+_LONGEST_WRAPPER = 256
 _DIRECTIONS = ("host_to_host", "host_to_device", "device_to_host", "device_to_device")
 _IS_ON_DEVICE = {1: False, 2: True, 3: True}  # by CUmemorytype; unified memory may be either
 _CAPTURE = re.compile(r"cu(da)?Stream(Begin|End)Capture(ToGraph|_v2)?")
@@ -54,6 +62,7 @@ def probes(context: Context) -> Iterator[Probe]:
     elif context.name.startswith("libcudart") or has_device_code(elf):
         Stubs(elf)  # fills the cache now: the seconds that torch takes could cost spans later
         functions = elf.symbols.functions(rb"^(__)?cuda[A-Z]\w+$")
+        functions = [function for function in functions if not _is_wrapper(elf, function)]
         is_12 = any(function.name == "cudaGetDeviceProperties_v2" for function in functions)
         yield from _spans(functions, api.COPIES | (api.COPIES_OF_RUNTIME_12 if is_12 else {}))
         yield from _runtime_state(functions)
@@ -61,6 +70,15 @@ def probes(context: Context) -> Iterator[Probe]:
 
 def _plain(function: Symbol) -> str:
     return _PER_THREAD_SUFFIX.sub("", function.name)
+
+
+def _is_wrapper(elf: ElfFile, function: Symbol) -> bool:
+    """For per-thread streams, the headers of CUDA 12 define launch functions of their own."""
+    if function.name not in api.LAUNCHES or function.size > _LONGEST_WRAPPER:
+        return False
+    from tracer.binary.constant_arguments import CallsOf  # it loads the disassembler
+
+    return bool(CallsOf(elf, f"{function.name}_ptsz").in_function_at(function.address))
 
 
 def _is_wanted(name: str) -> bool:
@@ -238,7 +256,7 @@ def _by_stub(reading: Reading) -> tuple[str | None, int]:
 
 
 def _by_name(reading: Reading) -> tuple[str | None, int]:
-    name = reading.fields[1]
+    name = string_read(reading.code, *reading.fields[1:])
     return names.as_symbol(name.data) if name and not name.cut else None, _integer(reading, 0)
 
 
@@ -247,7 +265,7 @@ def _by_kernel(reading: Reading) -> tuple[str | None, int]:
 
 
 _LOOK_UPS = {
-    "cuModuleGetFunction": (argument(1).as_integer() + argument(2).as_string(), _by_name),
-    "cuLibraryGetKernel": (argument(1).as_integer() + argument(2).as_string(), _by_name),
+    "cuModuleGetFunction": (argument(1).as_integer() + string_reader(argument(2)), _by_name),
+    "cuLibraryGetKernel": (argument(1).as_integer() + string_reader(argument(2)), _by_name),
     "cuKernelGetFunction": (argument(1).as_integer(), _by_kernel),
 }

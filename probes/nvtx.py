@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tracer.probes._cuda_common import has_device_code
+from tracer.probes._cuda_common import has_device_code, string_read, string_reader
 from tracer.spec import Call, Context, Interval, Label, Place, Probe, Reading, argument
 
 _FILES = ("libtorch_python", "libnvToolsExt", "libnvtx")
@@ -16,7 +16,7 @@ def probes(context: Context) -> Iterator[Probe]:
         return
     # NVTX is a header, so each source file that uses it may have copies of its own.
     functions = context.elf.symbols.functions(rb"^nvtx(MarkA|Range(StartA|Push(A|W|Ex)|Pop))$")
-    message = argument(0).as_string()
+    message = string_reader(argument(0))
     # The other forms are counted too, or their pops would end the wrong range.
     pushes = [
         Place(function, message if function.name.endswith("A") else ())
@@ -32,5 +32,5 @@ def probes(context: Context) -> Iterator[Probe]:
 
 
 def _describe(reading: Reading) -> Label | None:
-    message = reading.fields[0]
+    message = string_read(reading.code, *reading.fields)
     return replace(reading.label, name=message.text()) if message else None

@@ -35,5 +35,7 @@ fi
 install cuda-12 from_conda_forge cuda-{nvcc,nvvm,crt}-tools=12.9.86 cuda-nvvm-impl=12.9.86 \
     cuda-{nvcc,crt}-dev_linux-64=12.9.86 cuda-cudart{,-dev,-static}_linux-64=12.9.79 \
     cuda-cccl_linux-64=12.9.27
+# A link that only the package with conda's own C++ compiler would bring.
+ln -sfn ../../nvvm .pythons/cuda-12/targets/x86_64-linux/nvvm
 install cuda-driver-575 from_conda_forge cuda-compat-impl=575.57.08
 install cuda-driver-595 from_conda_forge cuda-compat-impl=595.45.04

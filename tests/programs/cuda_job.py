@@ -134,6 +134,10 @@ def log_lines():
     ctypes.CDLL("libcuda.so.1").double_ask_for_lines(_current_line)
 
 
+def mark(text):
+    torch.cuda.nvtx.mark(text)
+
+
 def profile(workload):
     """The events of torch.profiler's trace."""
     with torch.profiler.profile() as profiler:
