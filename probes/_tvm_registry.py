@@ -6,6 +6,8 @@ checked against what the C ABI promises, and a table of another layout yields no
 
 import re
 import struct
+import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,6 +30,10 @@ _TYPE_TABLE = struct.Struct("<8xQQ40xQQ8xQ")  # types, attribute columns, and th
 
 _MOST_SEARCHED_BYTES = 8 << 20
 _MOST_CLOSURES = 256
+_MOST_WATCHED = 16
+# For one look at the tables; the wheel's take a tenth of each.
+_MOST_READS, _MOST_BYTES = 200_000, 16 << 20
+_SAME_BATCH_S = 0.05
 _MOST_STATICS = 1 << 16
 _MOST_ENTRIES = 1 << 16
 _NAME = re.compile(rb"[!-~]{1,200}")
@@ -65,6 +71,7 @@ class Registry:
         self._closures: dict[int, str | None] = {}
         self.globals: set[str] = set()
         self.is_stale = True
+        self._looked_s = self._retry_s = 0.0
 
     def name_of(self, code: Code, handle: int, cell: bytes) -> str | None:
         if self.is_stale or handle not in self._functions:
@@ -96,25 +103,31 @@ class Registry:
 
     def refresh(self, code: Code) -> None:
         sizes = [code.read(address, 8) for address in self._watched]
-        if sizes == self._sizes and self._watched and not self.is_stale:
+        began_s = time.monotonic()
+        is_fresh = not self.is_stale or began_s < self._looked_s + _SAME_BATCH_S
+        if began_s < self._retry_s or (self._watched and sizes == self._sizes and is_fresh):
             return
         tables = _Tables(code)
         methods, functions = dict(tables.methods()), dict(tables.global_functions())
-        cells = {h: code.read(h + OBJECT_HEADER, FUNCTION_CELL) for h in methods | functions}
+        cells = {h: tables.read(h + OBJECT_HEADER, FUNCTION_CELL) for h in methods | functions}
         # A process that went meanwhile leaves half a table. What was read before still holds.
+        self._looked_s = time.monotonic()
         if not functions or None in cells.values():
+            self._retry_s = self._looked_s + 20 * (self._looked_s - began_s)
             return
         self._functions = {
             h: _Function(name, cells[h]) for h, name in (methods | functions).items()
         }
         self.globals = set(functions.values())
-        self._watched, self._sizes = list(tables.counts), list(tables.counts.values())
+        watched = list(tables.counts.items())[:_MOST_WATCHED]
+        self._watched, self._sizes = [at for at, _ in watched], [size for _, size in watched]
         self.is_stale = False
 
 
 class _Tables:
     def __init__(self, code: Code) -> None:
         self._code = code
+        self._reads, self._bytes = _MOST_READS, _MOST_BYTES
         self.counts: dict[int, bytes | None] = {}
         self._roots: list[int] = []
         for library in code.libraries_mapped():
@@ -123,6 +136,10 @@ class _Tables:
             ):
                 self._roots += self._words(library.bias + bss.address, min(bss.size, _MOST_STATICS))
         self._roots = [root for root in dict.fromkeys(self._roots) if root and not root % 8]
+
+    def read(self, address: int, size: int) -> bytes | None:
+        self._reads, self._bytes = self._reads - 1, self._bytes - size
+        return self._code.read(address, size) if min(self._reads, self._bytes) >= 0 else None
 
     def global_functions(self) -> Iterator[tuple[int, str]]:
         for root in self._roots:
@@ -146,7 +163,7 @@ class _Tables:
                 if found != index or not (key := self._text(text, length)):
                     break
                 keys[index] = key
-                for number in range(min(count, 256)):
+                for number in range(min(count, 256, self._reads)):
                     if method := self._method(array + number * _METHOD_INFO.size):
                         yield method[0], f"{key}.{method[1]}"
             if keys and 0 < columns_end - columns <= 8 * 1024:
@@ -157,12 +174,13 @@ class _Tables:
 
     def _column(self, address: int, name: str, keys: dict[int, str]) -> Iterator[tuple[int, str]]:
         array, count, first = self._unpack(_COLUMN, address) or (0, 0, 0)
-        raw = self._code.read(array, count * _ANY.size) if 0 < count <= _MOST_ENTRIES else None
+        raw = self.read(array, count * _ANY.size) if 0 < count <= _MOST_ENTRIES else None
         values = list(_ANY.iter_unpack(raw or b""))
+        uses = Counter(values)
         for index, (kind, _, handle) in enumerate(values, first):
             if kind == _FUNCTION and index in keys:
                 # One function may serve many types.
-                is_shared = values.count(values[index - first]) > 1
+                is_shared = uses[values[index - first]] > 1
                 yield handle, name if is_shared else f"{keys[index]}.{name}"
 
     def _method(self, address: int) -> tuple[int, str] | None:
@@ -177,11 +195,11 @@ class _Tables:
             return
         self.counts[address + OBJECT_HEADER + 8] = struct.pack("<Q", size)
         if slots & _IS_SMALL_MAP:
-            raw = self._code.read(data, 2 * _ANY.size * size) or b""
+            raw = self.read(data, 2 * _ANY.size * size) or b""
             offsets = list(range(0, len(raw), 2 * _ANY.size))
         else:
             block = _BLOCK_SLOTS * (1 + _ITEM_SIZE)
-            raw = self._code.read(data, -(-slots // _BLOCK_SLOTS) * block) or b""
+            raw = self.read(data, -(-slots // _BLOCK_SLOTS) * block) or b""
             offsets = [
                 start + _BLOCK_SLOTS + slot * _ITEM_SIZE
                 for start in range(0, len(raw), block)
@@ -199,11 +217,11 @@ class _Tables:
         return self._text(text, length)
 
     def _text(self, address: int, length: int) -> str | None:
-        return as_name(self._code.read(address, length) or b"") if 0 < length <= 200 else None
+        return as_name(self.read(address, length) or b"") if 0 < length <= 200 else None
 
     def _words(self, address: int, size: int) -> list[int]:
-        return memoryview(self._code.read(address, size & -8) or b"").cast("Q").tolist()
+        return memoryview(self.read(address, size & -8) or b"").cast("Q").tolist()
 
     def _unpack(self, layout: struct.Struct, address: int) -> tuple[int, ...] | None:
-        raw = self._code.read(address, layout.size)
+        raw = self.read(address, layout.size)
         return layout.unpack(raw) if raw else None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from tracer.binary.vtables import Virtual, virtual_functions
 from tracer.probes import _tvm_legacy as legacy
@@ -227,7 +228,12 @@ def _describe_throw(reading: Reading) -> Label | None:
     frames = [frame.as_attrs() for frame in reading.backtrace[1:]]
     attrs = {"file": file.text(), "line": line.integer(), "function": function.text()}
     if len(throws := reading.code.memo(_Throws)) < _MOST_THROWS:
-        throws[file.text(), line.integer()] = {**attrs, "native_frames": frames}
+        # An error does not say which of its place's callers it came by, so keep what they share.
+        place = (file.text(), line.integer())
+        if isinstance(known := throws.get(place, {}).get("native_frames"), list):
+            pairs = takewhile(lambda pair: pair[0] == pair[1], zip(frames, known, strict=False))
+            frames = [frame for frame, _ in pairs]
+        throws[place] = {**attrs, "native_frames": frames}
     return replace(reading.label, attrs=attrs)
 
 

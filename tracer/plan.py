@@ -105,6 +105,8 @@ def plan_file(context: Context, refuse: Callable[[TracerError], None]) -> FilePl
                 raise
             except TracerError as error:
                 refuse(error)
+            except Exception as error:  # a file is untrusted, and must not end the tracing
+                context.note(f"Part of {context.name} is not traced: it gave {error!r:.200}.")
         if context.options.choose:
             probes = list(context.options.choose(context, probes))
         return _Planner(context.elf, probes).plan(context) if probes else FilePlan()
@@ -151,6 +153,7 @@ class _Planner:
         self._elf = elf
         self._probes = probes
         self._plan = FilePlan()
+        self._clashing = 0
         self._planned: dict[Probe, PlannedProbe] = {}
         places = [place.at for probe in probes for place in _places(probe)]
         self._functions = _sites_of(elf, [at for at in places if isinstance(at, Symbol)], True)
@@ -193,6 +196,11 @@ class _Planner:
                 + ", …"
                 * (len(refused) > 3)
             )
+        if self._clashing:
+            context.note(
+                f"{self._clashing} function(s) of {context.name} are not traced, because they "
+                "share an instruction with another that is."
+            )
         return self._plan
 
     def _locate(self, at: Symbol | Marker) -> FunctionSites | None:
@@ -220,7 +228,10 @@ class _Planner:
             if action != "call" and not has_handle:
                 sites = FunctionSites(sites.entry, ())
             owner = self._planned.get(place.within) if place.within else planned
-            if owner is None or self._is_taken(sites, owner.tier, place):
+            if owner is None or self._is_taken(sites):
+                continue
+            if self._clashes(sites, owner.tier, place):
+                self._clashing += 1
                 continue
             entry = self._site(sites.entry, owner.tier)
             entry.action, entry.probe = action, probe
@@ -237,14 +248,16 @@ class _Planner:
             # What only matters inside a call needs no scout, and comes and goes with that call.
             (owner.exits if action == "end" or place.within else owner.entries).append(entry)
 
-    def _is_taken(self, sites: FunctionSites, tier: Tier, place: Place) -> bool:
-        """An instruction begins one thing at most, and has one tier and one frame."""
+    def _is_taken(self, sites: FunctionSites) -> bool:
+        """An instruction begins one thing at most, so an alias adds nothing."""
         entry = self._plan.sites.get(sites.entry.address)
+        return bool(entry and entry.probe)
+
+    def _clashes(self, sites: FunctionSites, tier: Tier, place: Place) -> bool:
+        """An instruction has one tier and one frame."""
         shared = (self._plan.sites.get(site.address) for site in (sites.entry, *sites.exits))
         wanted = (tier, isinstance(place.at, CallsTo))
-        return bool(entry and entry.probe) or any(
-            site and (site.tier, site.in_caller) != wanted for site in shared
-        )
+        return any(site and (site.tier, site.in_caller) != wanted for site in shared)
 
     def _add_exits(self, planned: PlannedProbe, sites: FunctionSites, meaning: str | None) -> None:
         for found in sites.exits:

@@ -37,6 +37,8 @@ def step(tmp_path_factory):
     builder.span("cudaDeviceSynchronize", 20 * MS, MS, wait, kind="sync", status="inferred")
     around = builder.span("aten::copy_", 30 * MS, MS, second)
     builder.span("cudaMemcpyAsync", 30 * MS, 7, kind="memcpy", inside=around, attrs=BACK)
+    captured = BACK | {"graph": "captured"}
+    builder.span("cudaMemcpyAsync", 31 * MS - 9, 7, kind="memcpy", inside=around, attrs=captured)
     return builder.finish()
 
 

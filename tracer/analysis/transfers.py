@@ -8,6 +8,7 @@ from tracer.store.frames import place
 from tracer.store.reader import Reader
 
 _COPIES_BACK = f"(kind = 'memcpy' AND {attribute('direction')} = 'device_to_host')"
+_WAS_RUN = f"{attribute('graph')} IS DISTINCT FROM 'captured'"
 WAITS_FOR_DEVICE = f"(kind = 'sync' OR {_COPIES_BACK} AND {attribute('blocking')} = 'true')"
 
 
@@ -50,7 +51,7 @@ def list_copies(reader: Reader) -> list[CopyRow]:
                    sum(ns)
             FROM (SELECT attrs, count(*) AS copies,
                          sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS ns
-                  FROM spans WHERE kind = 'memcpy' GROUP BY attrs)
+                  FROM spans WHERE kind = 'memcpy' AND {_WAS_RUN} GROUP BY attrs)
             GROUP BY 1 ORDER BY bytes DESC, 1"""
     )
     return [CopyRow(*row) for row in rows]

@@ -39,7 +39,7 @@ class Correlator:
         self._views = views
         self._append = append
         self._stacks = Stacks(views)
-        self._labels = Labels(probes, views, self._stacks)
+        self._labels = Labels(probes, views, self._stacks, manifest.counters)
         self._samples = Samples(views, self._stacks)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []

@@ -1,12 +1,10 @@
 """What to call a span: its probe's label, or what the probe makes of the arguments."""
 
-import contextlib
 import ctypes
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tracer.binary.elf import BadElf
 from tracer.capture.abi import const, struct
 from tracer.correlate.recent import Recent
 from tracer.correlate.stacks import Stacks, Surroundings
@@ -14,6 +12,7 @@ from tracer.correlate.views import Module, Views
 from tracer.cpython.frames import Frame, PythonStack
 from tracer.spec import Call, Field, Interval, Label, Moment, NativeFrame, Probe, Reading
 
+_UNDESCRIBED = "readings_undescribed"
 _UNREADABLE = 2**64 - 1
 
 
@@ -28,11 +27,14 @@ _UNKNOWN = Columns("native", "(unknown)", "{}")
 
 
 class Labels:
-    def __init__(self, probes: Sequence[Probe | None], views: Views, stacks: Stacks) -> None:
+    def __init__(
+        self, probes: Sequence[Probe | None], views: Views, stacks: Stacks, counters: dict[str, int]
+    ) -> None:
         """`probes` is by function number, and grows."""
         self._probes = probes
         self._views = views
         self._stacks = stacks
+        self._counters = counters
         self._plain: dict[int, Columns] = {}
         self._described: Recent[int, tuple[Label, Columns]] = Recent(20_000)
         self._backtraces: Recent[int, list[NativeFrame]] = Recent(5_000)
@@ -59,8 +61,10 @@ class Labels:
             view.enter_era(record.era)
             fields = list(_fields(raw[ctypes.sizeof(record) :]))
             backtrace = self._backtraces.get(record.backtrace) or []
-            with contextlib.suppress(BadElf):
+            try:
                 label = describe(Reading(label, fields, backtrace, view)) or label
+            except Exception:  # the fields are untrusted, and must not end the tracing
+                self._counters[_UNDESCRIBED] = self._counters.get(_UNDESCRIBED, 0) + 1
         columns = _columns(label)
         if view and (label.origin or label.origin_modules):
             stack = PythonStack([Frame(*frame) for frame in label.origin])
