@@ -24,7 +24,6 @@ from tracer.errors import TracerError
 from tracer.session.hub import Hub
 
 _SPAN_RING_SIZE = 1 << 24
-_NICENESS = 10
 _MATCHING_S = 0.1  # after which the rings are drained before the next match is looked at
 
 
@@ -63,7 +62,6 @@ class Daemon:
     def run(self, signals: Signals) -> None:
         """Until SIGTERM or SIGINT."""
         config = self._targets.config
-        os.nice(_NICENESS)  # where there is no idle CPU, our own work must not be the jobs' loss
         self._lookout.start()
         page = f", page and metrics at {self._web.public_url}" if self._web else ""
         self._log(f"listening at {socket_path(config.socket)}{page}; {len(config.rules)} rule(s)")

@@ -49,9 +49,7 @@ class Web:
         self._orders = {
             "user": user,
             "state": os.fspath(state),
-            "first_id": first_id,
-            "niceness": os.getpriority(os.PRIO_PROCESS, 0),
-        }
+            "first_id": first_id}
         self._child: subprocess.Popen[bytes] | None = None
         self._started_s = -math.inf
 

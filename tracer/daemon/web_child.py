@@ -1,6 +1,5 @@
 """The process behind `Web`. It gives up its privilege before it reads a request."""
 
-import contextlib
 import json
 import os
 import socket
@@ -39,8 +38,6 @@ def main() -> None:
     orders = json.loads(sys.argv[1])
     listener, link = (socket.socket(fileno=fd) for fd in orders["fds"])
     state = Path(orders["state"]).resolve()
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, orders["niceness"])
     try:
         access = Access.from_environment()
         access.require_fit_for(listener.getsockname()[0])
