@@ -238,7 +238,6 @@ class Call:
     # A call has no span or reading if it is `part_of` what the call that makes it `covers`.
     covers: str | None = None
     part_of: str | None = None
-    sealed: bool = False  # both, with one word for all sealed calls
     returns_status: bool = False  # an int; the span is `raised` unless that is 0
     silent: bool = False  # it has no span, and is there for what `describe` learns
     revises: bool = False  # from its entry on, each reading of the process is described anew

@@ -71,6 +71,7 @@ class AddLibrary:
     cookie: int
     name: str
     units: Sequence[Unit]
+    plan: int  # the same number means the same units
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Give a file's plan to the kernel: number its functions and readers, and fill the site table."""
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ _FILES = 1 << const.PARITY_SHIFT - const.FILE_SHIFT
 @dataclass(frozen=True)
 class InstalledFile:
     number: int
+    serial: int  # unlike `number`, never reused
     numbers: range  # of its functions
     units: Sequence[Unit]
     code: Sequence[tuple[int, bytes]]  # each site's address in the file, and its instruction
@@ -54,6 +56,7 @@ class SiteTable:
         self._maps = maps
         self._most_functions = 2**32 if is_shared else const.MAX_FUNCTIONS
         self._free_files = deque(range(1, _FILES))
+        self._serials = itertools.count()
         self._sites = 0
         self._readers: dict[Reader, int] = {(): 0}
         self._words: dict[str | None, int] = {None: 0}
@@ -91,7 +94,7 @@ class SiteTable:
             for p in plan.probes
         )
         numbers = range(first, len(self.probes))
-        return InstalledFile(number, numbers, units, code, functions, plan.scope)
+        return InstalledFile(number, next(self._serials), numbers, units, code, functions, plan.scope)
 
     def uninstall(self, file: InstalledFile) -> None:
         """No process may have its probes any more."""
@@ -141,8 +144,8 @@ class SiteTable:
                 | const.SPAN_OUTER * reads_outermost
                 | const.SPAN_ORIGIN * bool(call and call.is_origin)
                 | const.SPAN_SILENT * getattr(site.probe, "silent", False),
-                covers=self._word(("sealed" if call.sealed else call.covers) if call else None),
-                part_of=self._word(("sealed" if call.sealed else call.part_of) if call else None),
+                covers=self._word(call.covers if call else None),
+                part_of=self._word(call.part_of if call else None),
                 flags=const.SITE_STEPPED * site.stepped
                 | const.SITE_OUTERMOST * reads_outermost
                 | const.SITE_LINKED * bool(call and call.linked)

@@ -5,6 +5,7 @@ is stopped, starved or killed. It stays small: no numpy, and no parsing of what 
 """
 
 import contextlib
+import dataclasses
 import functools
 import os
 import resource
@@ -14,6 +15,7 @@ import socket
 import sys
 import threading
 import time
+import weakref
 
 from tracer.capture import family, messages, syscalls
 from tracer.capture.abi import const
@@ -32,6 +34,10 @@ _TRACEPOINTS = {
     "on_exec": "sched_process_exec",
     "on_exit": "sched_process_exit",
 }
+
+
+class _Units(list[messages.Unit]):
+    """A plain list cannot be referred to weakly."""
 
 
 class Warden:
@@ -61,6 +67,8 @@ class Warden:
         self._alarms = Ring(maps.fd("alarms"), RING_SIZES["alarms"])
         self._keepers: dict[int, Keeper] = {}
         self._dismissed: list[Keeper] = []
+        # Those of libtorch take 2 MB, so the processes that have the same file share them.
+        self._units: weakref.WeakValueDictionary[int, _Units] = weakref.WeakValueDictionary()
         # Only now, so that loading the programs has not taken a CPU from the target.
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, 0, -20)
@@ -105,9 +113,11 @@ class Warden:
                     family.disown(self._maps, keeper.kernel_pid, slot)
                 keeper.order(message, fds)
                 self._dismissed = [*filter(Keeper.is_alive, self._dismissed), keeper]
+            case messages.AddLibrary(slot=slot):
+                units = self._units.setdefault(message.plan, _Units(message.units))
+                self._keepers[slot].order(dataclasses.replace(message, units=units), fds)
             case (
-                messages.AddLibrary(slot=slot)
-                | messages.RemoveLibrary(slot=slot)
+                messages.RemoveLibrary(slot=slot)
                 | messages.Apply(slot=slot)
                 | messages.SetBudget(slot=slot)
                 | messages.Sweep(slot=slot)

@@ -36,6 +36,7 @@ def _serve(config_path: Path | None) -> None:
     from tracer.cli.console import Console, Signals
     from tracer.daemon import privilege
     from tracer.daemon.config import load_config
+    from tracer.store import lean
 
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # it means reload, even under nohup
     signals = Signals()
@@ -44,6 +45,8 @@ def _serve(config_path: Path | None) -> None:
     user = privilege.server_user(config.http.user)
     privilege.keep_only_what_is_needed(reading_group=user[1])
     os.umask(0o022)
+    lean.stay_lean()
+    lean.share_one_heap()
 
     from tracer.daemon.service import Daemon
 

@@ -23,7 +23,7 @@ from tracer.daemon.web import Web
 from tracer.errors import TracerError
 from tracer.session.hub import Hub
 
-_SPAN_RING_SIZE = 1 << 24
+_SPAN_RING_SIZE = 1 << 23
 _MATCHING_S = 0.1  # after which the rings are drained before the next match is looked at
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import socket
 import sys
 import threading
@@ -13,8 +14,12 @@ from tracer.api.confine import confine
 from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
 from tracer.daemon.protocol import Client
 from tracer.errors import TracerError
+from tracer.heap import release_heap
+from tracer.store.lean import stay_lean
 from tracer.store.manifest_file import MANIFEST_NAME
 from tracer.text import printable
+
+_TIDYING_S = 1
 
 
 def _readable(state: Path, *shelves: str) -> dict[int, Path]:
@@ -44,7 +49,8 @@ def main() -> None:
         confine(tuple(orders["user"]), [state / RECORDINGS, state / KEPT])
     except TracerError as error:
         sys.exit(f"error: {printable(str(error))}")
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_tidy_until_parent_ends, daemon=True).start()
+    stay_lean()
 
     from fastapi import Request
 
@@ -64,8 +70,9 @@ def main() -> None:
     create_server(service, listener, access).run()
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _tidy_until_parent_ends() -> None:
+    while not select.select([sys.stdin], [], [], _TIDYING_S)[0]:
+        release_heap()
     os._exit(0)
 
 

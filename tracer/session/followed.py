@@ -168,7 +168,8 @@ class Followed:
             self._note(f"{library.name} is not traced: its code in memory differs from the file.")
             return False
         self._cookies[library] = cookie = installed.cookie(self.slot, library.bias)
-        message = messages.AddLibrary(self.slot, cookie, library.name, installed.units)
+        plan = installed.serial
+        message = messages.AddLibrary(self.slot, cookie, library.name, installed.units, plan)
         self._kernel.send(message, [library.elf.fd])
         self.functions += installed.functions
         if installed.scope:

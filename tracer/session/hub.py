@@ -71,10 +71,7 @@ class Hub:
                 session.roster.retire_exited(ready, now)
         self._handle_events(self.kernel.events())
         if now >= self._drain_due_ns:
-            for session in self.sessions:
-                with self.blaming(session):
-                    session.roster.scan()
-            is_busy = self.drain() or self._traces_every_call()
+            is_busy = self.scan_and_drain() or self._traces_every_call()
             self._drain_due_ns = now + (_BUSY_WAIT_NS if is_busy else _CALM_WAIT_NS)
         for session in self.sessions:
             with self.blaming(session):
@@ -84,6 +81,13 @@ class Hub:
             self.plans.drop_unused()
             if not self._traces_every_call():  # at full rate it would all be wanted again at once
                 release_heap()
+
+    def scan_and_drain(self) -> bool:
+        """A record may name code in a library that was loaded just now."""
+        for session in self.sessions:
+            with self.blaming(session):
+                session.roster.scan()
+        return self.drain()
 
     def drain(self) -> bool:
         """Whether so much came that the next drain should be soon."""

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # Most forks are followed by an exec at once, which would undo the work of probing them.
 _FORK_GRACE_NS = 15 * 10**6
 _REMEMBERED_NS = 5 * 10**9
+_MOST_SCANS = 3
 
 
 def _overlooks(process: Process) -> int:
@@ -92,7 +93,9 @@ class Roster:
 
     def scan(self) -> None:
         for followed in self:
-            if followed.scan():
+            for _ in range(_MOST_SCANS):  # planning takes time, in which more may be loaded
+                if not followed.scan():
+                    break
                 followed.apply(idle=False)
         long_ago_ns = time.monotonic_ns() - _REMEMBERED_NS
         self._left_ns = {pid: ns for pid, ns in self._left_ns.items() if ns > long_ago_ns}

@@ -151,7 +151,7 @@ class Session:
 
     def settle(self) -> None:
         """Write all that is known up to now, with the gaps that are still going on."""
-        self._hub.drain()
+        self._hub.scan_and_drain()
         for followed in self.roster:
             followed.coverage.finish(time.monotonic_ns())
         self._flush()
@@ -199,6 +199,8 @@ class Session:
             self.kernel.stop()
         elif self.roster.by_pid:
             self.kernel.forget_parked()
+        for followed in self.roster:
+            followed.view.libraries.refresh()  # the last records may name one that is new
         if self._threads.due_ns:
             self._poll_threads(end_ns)
         for reply in self.kernel.last_replies():
