@@ -45,7 +45,7 @@ def _serve(config_path: Path | None) -> None:
     user = privilege.server_user(config.http.user)
     privilege.keep_only_what_is_needed(reading_group=user[1])
     os.umask(0o022)
-    lean.stay_lean()
+    lean.skip_optional_imports()
     lean.share_one_heap()
 
     from tracer.daemon.service import Daemon

@@ -15,7 +15,7 @@ from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
 from tracer.daemon.protocol import Client
 from tracer.errors import TracerError
 from tracer.heap import release_heap
-from tracer.store.lean import stay_lean
+from tracer.store import lean
 from tracer.store.manifest_file import MANIFEST_NAME
 from tracer.text import printable
 
@@ -50,7 +50,8 @@ def main() -> None:
     except TracerError as error:
         sys.exit(f"error: {printable(str(error))}")
     threading.Thread(target=_tidy_until_parent_ends, daemon=True).start()
-    stay_lean()
+    lean.skip_optional_imports()
+    lean.cache_share = 1 / 8  # a page on a daemon mostly follows the last few seconds
 
     from fastapi import Request
 

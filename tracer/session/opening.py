@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tracer.capture.kernel import Kernel
 from tracer.session.settings import Settings
-from tracer.store.lean import stay_lean
+from tracer.store.lean import skip_optional_imports
 
 if TYPE_CHECKING:
     from tracer.session.session import Session
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @contextlib.contextmanager
 def open_session(settings: Settings, say: Callable[[str], None]) -> Iterator["Session"]:
     kernel = Kernel(settings.budget)
-    stay_lean()
+    skip_optional_imports()
     # Only now, so that numpy and Arrow load while the warden has the other core.
     from tracer.session.hub import Hub
     from tracer.session.session import Session

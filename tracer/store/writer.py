@@ -20,6 +20,7 @@ _WRITE_ORDER = ("sources", "frames", "stacks", "threads", "samples", "spans")
 # The tables whose old rows may go, and the column that tells a row's age.
 _TIME_COLUMNS = {"spans": "end_ns", "samples": "time_ns"}
 _MERGED_BYTES = 2 << 20
+_AGEING_MERGED_BYTES = 1 << 19  # what may yet be merged is in memory, and a daemon has many writers
 _COMPACTION_SECONDS = 0.1  # no second merge starts this long into a flush
 _DROPPED_NOTE = "The oldest spans and samples were removed to stay within --max-disk."
 _AGED_NOTE = "The oldest spans and samples were removed for their age."
@@ -52,7 +53,7 @@ class RecordingWriter:
         self._failed = False
         self._closed = False
         # Dropping one segment should cost only a small part of the recording.
-        merged_bytes = min(_MERGED_BYTES, max_bytes // 16)
+        merged_bytes = min(_AGEING_MERGED_BYTES if max_age_s else _MERGED_BYTES, max_bytes // 16)
         merged_s = min(max_age_s / 8, _LONGEST_AGEING_SEGMENT_S) if max_age_s else math.inf
         try:
             self._tables = {
