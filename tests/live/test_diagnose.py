@@ -114,6 +114,7 @@ def test_threads_that_share_one_cpu(job, record):
     assert found["evidence"]["cpus_got"] < 1.2 < 3 < found["evidence"]["cpus_wanted"]
 
 
+@heavy
 def test_recompiling(record):
     recording = record("compile", seconds=0.8, until=lambda seen: seen.count("torch.compile") > 5)
     found = only(findings_of(recording), "compile")

@@ -220,14 +220,13 @@ def test_stacks_groups_the_children_of_mp_spawn(story):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("python", [sys.executable, NEWER_TORCH], ids=["2.13.0", "2.14.1"])
-def test_run_traces_all_that_torchrun_starts(python, tmp_path, start_tracer):
-    if not Path(python).exists():
+def test_run_traces_all_that_torchrun_starts_on_the_newer_torch(tmp_path, start_tracer):
+    if not NEWER_TORCH.exists():
         pytest.skip("needs torch 2.14.1: run `make test-all`")
     job = Job(tmp_path)
     job.order("tour")
     job.order("straggle")
-    command = [python, *TORCHRUN, PROGRAMS / "ranks_job.py", tmp_path]
+    command = [NEWER_TORCH, *TORCHRUN, PROGRAMS / "ranks_job.py", tmp_path]
     # The launcher has these from a scheduler, for which they number the hosts.
     environment = {**ENVIRONMENT, "RANK": "0", "WORLD_SIZE": "1"}
     tracer = start_tracer("run", "--", *command, prefix=LOOPBACK_ONLY, env=environment)

@@ -219,7 +219,9 @@ def test_syncs_are_ranked_by_line_and_rare_or_asynchronous_ones_left_out(tmp_pat
     for at in range(0, 10 * SECOND, STEP):
         outer = builder.span("aten::item", at, 21 * MS, item)
         inner = builder.span("aten::_local_scalar_dense", at, 21 * MS, inside=outer)
-        builder.span("cudaStreamSynchronize", at, 20 * MS, inside=inner, kind="sync")
+        back = {"direction": "device_to_host"}
+        builder.span("cudaMemcpyAsync", at, 19 * MS, inside=inner, kind="memcpy", attrs=back)
+        builder.span("cudaStreamSynchronize", at + 19 * MS, MS, inside=inner, kind="sync")
         for line, blocking in ((copy, True), (upload, False)):
             attrs = {"direction": "device_to_host", "blocking": blocking}
             builder.span("cudaMemcpy", at + 30 * MS, MS, line, kind="memcpy", attrs=attrs)

@@ -90,7 +90,10 @@ def _notes(recording: Recording) -> list[str]:
         seconds = (manifest.dropped_before_ns - manifest.started_ns) / 1e9
         notes.append(f"Spans and samples are missing from the first {seconds:,.1f} s.")
     if recording.state == "interrupted" and recording.has_manifest:
-        notes.append(f"The tracer did not close {recording.name}: its last seconds may be missing.")
+        notes.append(
+            f"{recording.name} is not closed: its last seconds may be missing, or it is a copy of "
+            "a live recording."
+        )
     return notes
 
 

@@ -14,15 +14,15 @@ from tracer.analysis.diagnosis.job import (
     is_start_up,
     line_of,
     place_of,
-    spans_by_line,
     time_in,
 )
-from tracer.analysis.diagnosis.sync import WAITS_FOR_DEVICE
+from tracer.analysis.diagnosis.sync import device_waits
 from tracer.analysis.wording import capital, share_text, time_text
 
 _SMALL_NS = 25_000  # with the probes of the operators inside
 _MOSTLY = 0.9
 _MOST_NS_PER_CALL = 50_000  # of the line's CPU time; if it takes more, it is busy with other things
+_MOST_SLOWDOWN = 6  # by probes, as measured; the estimate of their cost can exceed the samples
 _LEAST_CALLS = 200
 _LEAST_SHARE = 0.2
 _OTHER_LINES = 3
@@ -55,7 +55,7 @@ def find(job: Job) -> Iterator[Finding]:
         job.unchecked.append("small-ops and sync: no call from a Python line was recorded.")
     # A host that has time to wait for its device is not what holds the job up.
     waited_ns: dict[Process, float] = defaultdict(float)
-    for group in spans_by_line(job, WAITS_FOR_DEVICE):
+    for group in device_waits(job):
         waited_ns[group.process] += group.ns * (group.process.call_scale or 1)
     for process, own in lines.items():
         if waited_ns[process] < _LEAST_SHARE * process.duration_ns and not process.is_loader_worker:
@@ -70,7 +70,8 @@ def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[F
             line.samples.append(each)
     cost_per_span = process.info.probe_ns / sum(line.spans for line in lines.values())
     for line in lines.values():
-        line.ns = max(time_in(line.samples) - line.spans * cost_per_span, 0)
+        sampled_ns = time_in(line.samples)
+        line.ns = max(sampled_ns - line.spans * cost_per_span, sampled_ns / _MOST_SLOWDOWN)
     bound = [
         line
         for line in lines.values()
@@ -80,8 +81,10 @@ def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[F
     bound.sort(key=lambda line: -line.ns)
     lost_ns = sum(line.ns for line in bound)
     starved_ns = time_in(process.threads.get(process.pid, []), "runnable")
-    whole_ns = process.duration_ns - starved_ns - process.info.probe_ns
-    if lost_ns < max(LEAST_LOSS_NS, _LEAST_SHARE * whole_ns):
+    probes_ns = sum(time_in(line.samples) - line.ns for line in lines.values())
+    whole_ns = process.duration_ns - starved_ns - probes_ns
+    is_seen = sum(time_in(line.samples) for line in bound) >= LEAST_LOSS_NS
+    if not is_seen or lost_ns < _LEAST_SHARE * whole_ns:
         return
     worst, *others = bound
     details = [
@@ -100,7 +103,7 @@ def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[F
         worst.samples[0].stack.site,
         job.longest_stretch(process, worst.samples),
         lost_ns,
-        f"{capital(process.name)} spends {share_text(lost_ns, process.duration_ns)} of the time "
+        f"{capital(process.name)} spends {share_text(lost_ns, whole_ns)} of its own time "
         "dispatching tiny operators.",
         "Work on whole tensors instead of looping, use a larger batch, or fuse the calls with "
         "torch.compile.",

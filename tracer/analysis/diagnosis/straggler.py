@@ -19,10 +19,9 @@ from tracer.analysis.diagnosis.job import (
     is_start_up,
     line_of,
     place_of,
-    spans_by_line,
     time_in,
 )
-from tracer.analysis.diagnosis.sync import WAITS_FOR_DEVICE
+from tracer.analysis.diagnosis.sync import device_waits
 from tracer.analysis.wording import capital, share_text, time_text
 from tracer.store.frames import Frame
 
@@ -106,7 +105,7 @@ def _say_what_is_unmatched(job: Job, ranks: list[_Lateness]) -> None:
 def _longest_wait_ns(job: Job, own: _Lateness, others: list[_Lateness]) -> int:
     waits = Counter({job.process(e.recording, e.pid): e.waited_ns or 0 for e in job.collectives})
     if own.is_counted:
-        for group in spans_by_line(job, WAITS_FOR_DEVICE):
+        for group in device_waits(job):
             waits[group.process] += group.ns
     return max((waits[each.process] for each in others), default=0)
 

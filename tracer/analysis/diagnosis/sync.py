@@ -3,18 +3,39 @@
 from collections.abc import Iterator
 
 from tracer.analysis.diagnosis.finding import Finding
-from tracer.analysis.diagnosis.job import OWN, SECOND, Job, SpanGroup, finding, spans_by_line
+from tracer.analysis.diagnosis.job import (
+    OWN,
+    SECOND,
+    Job,
+    SpanGroup,
+    finding,
+    line_of,
+    spans_by_line,
+)
+from tracer.analysis.transfers import WAITS_FOR_DEVICE
 from tracer.analysis.wording import time_text, times_text
+from tracer.store.attrs import attribute
 
-WAITS_FOR_DEVICE = """(kind = 'sync' OR kind = 'memcpy' AND CASE WHEN json_valid(attrs) THEN
-    (attrs ->> 'blocking') = 'true' AND (attrs ->> 'direction') = 'device_to_host' END)"""
+_ASYNC_COPIES_BACK = (
+    f"kind = 'memcpy' AND {attribute('direction')} = 'device_to_host' "
+    f"AND {WAITS_FOR_DEVICE} IS NOT TRUE"
+)
 _LEAST_SYNCS = 10
 _LEAST_PER_SECOND = 5
 _LEAST_SHARE = 0.05
 
 
+def device_waits(job: Job) -> list[SpanGroup]:
+    """A copy to pageable memory waits even if it is asynchronous, so a line that syncs has the
+    time of its copies too."""
+    syncs = spans_by_line(job, WAITS_FOR_DEVICE, at_start_up=False)
+    copies = spans_by_line(job, _ASYNC_COPIES_BACK) if syncs else []
+    copy_ns = {(group.process, line_of(group.site)): group.ns for group in copies}
+    return [g._replace(ns=g.ns + copy_ns.get((g.process, line_of(g.site)), 0)) for g in syncs]
+
+
 def find(job: Job) -> Iterator[Finding]:
-    for group in spans_by_line(job, WAITS_FOR_DEVICE, at_start_up=False):
+    for group in device_waits(job):
         process, scale = group.process, group.process.call_scale or 1
         # A wait that outlasts its window is cut short, which the line's samples are not.
         sampled_ns = sum(each.ns for each in process.samples if each.stack_id in group.stack_ids)
