@@ -176,7 +176,7 @@ def test_the_head_says_what_is_missing(tmp_path):
     assert "Coverage 10.0%, estimated overhead 1.5%, lost events 1,234" in text
     assert "Counters: stacks_cut 5\n" in text
     assert "No USDT markers." in text
-    assert "did not close" in text
+    assert "is not closed" in text
 
 
 def test_a_lost_manifest_makes_the_figures_unknown(tmp_path):
