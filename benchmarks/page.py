@@ -137,6 +137,7 @@ class _Server:
 def _first_picture(browser, server):
     """From asking for the page of a server that has read nothing yet, until spans are drawn."""
     with open_timeline("about:blank", browser) as timeline:
+        timeline.page.wait_for_timeout(2000)  # Chromium's own start goes on after the tab opens
         _, cpu_s = server.timed(lambda: (timeline.page.goto(server.url), timeline.settle()))
         assert timeline.boxes()
         drawn_ms = timeline.page.evaluate(

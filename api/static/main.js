@@ -69,8 +69,10 @@ state.on(["matches", "query", "filters", "folded", "revealed"], redraw);
 scroller.addEventListener("scroll", redraw);
 let loadedWidth = 0;
 new ResizeObserver(() => {
-  if (loadedWidth !== scroller.clientWidth) loader.loadPicture();
-  loadedWidth = scroller.clientWidth;
+  if (scroller.clientWidth > 1.2 * loadedWidth) {
+    loadedWidth = scroller.clientWidth;
+    loader.loadPicture();
+  }
   redraw();
 }).observe(scroller);
 byId("login").onsubmit = (event) => {

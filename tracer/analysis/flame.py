@@ -1,10 +1,12 @@
 """The flame graph: time by path of lines and modules, down to a span or a native function."""
 
 import heapq
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tracer.analysis.blocks import Numbering
 from tracer.analysis.calls import HAS_DURATION
+from tracer.analysis.nesting import Step
 from tracer.analysis.pictures import LABEL_LENGTH, Basis, Flame, Frames, Label
 from tracer.analysis.span_index import IndexedRecording
 
@@ -26,6 +28,11 @@ class _Node:
     time_ns: int = 0
     children: "dict[Label, _Node]" = field(default_factory=dict)
 
+    def add(self, label: Label, time_ns: int) -> "_Node":
+        child = self.children.setdefault(label, _Node())
+        child.time_ns += time_ns
+        return child
+
 
 def flame(recordings: list[IndexedRecording], basis: Basis, frames: Frames) -> Flame:
     reader = recordings[0].reader
@@ -38,18 +45,16 @@ def flame(recordings: list[IndexedRecording], basis: Basis, frames: Frames) -> F
         for r in recordings
     ]
     root = _Node(groups[0][-1] if groups else 0)
+    by_step: defaultdict[Step | None, Counter[tuple[str, str]]] = defaultdict(Counter)
     for recording, stack_id, kind, name, time_ns, _ in groups:
-        path = stacks[recording][stack_id or 0][0].path()
-        if not stack_id and frames != "none":
-            path.append(_NO_FRAME)
-        if name:
-            path.append(Label(kind or "", name[:LABEL_LENGTH]))
+        by_step[stacks[recording][stack_id][0] if stack_id else None][kind, name] += time_ns
+    for step, leaves in by_step.items():
         node = root
-        for label in path:
-            if label not in node.children:
-                node.children[label] = _Node()
-            node = node.children[label]
-            node.time_ns += time_ns
+        for label in step.path() if step else [] if frames == "none" else [_NO_FRAME]:
+            node = node.add(label, leaves.total())
+        for (kind, name), time_ns in leaves.items():
+            if name:
+                node.add(Label(kind or "", name[:LABEL_LENGTH]), time_ns)
     return _widest(root, basis)
 
 
