@@ -32,6 +32,7 @@ _NODE_NAME = 0x48
 _SECOND_ITEM, _STR_LENGTH, _STR_TEXT = 32, 16, (40, 48)  # CPython's; text from 3.12, and before
 _WORK = 2  # the place of `Run` and `CallBackward` in their vtables, after the destructors
 _EXECUTOR = rb"^_ZNK9mindspore8pynative16PyNativeExecutor"
+_TASK_RUNS = rb"^_ZN9mindspore(8pynative|7runtime)\d+\w+Task3RunEv$"
 _DEVICE_TASK = "PyBoostDeviceTask"
 
 
@@ -57,7 +58,7 @@ def _call(kind: str, name: str, function: Symbol, **attrs: object) -> Call:
 
 def _operators(survey: Survey) -> Iterator[Probe]:
     yield Scope([Method("mindspore/nn/cell.py", "__call__", children="_cells")])
-    generated = rb"^_ZN9mindspore8pynative\d+Pyboost(\w+?)OpERKSt10shared_ptrINS_9PrimitiveEE\w*$"
+    generated = rb"^_ZN9mindspore8pynative\d+Pyboost_?(\w+?)(Op|_OP)ERKSt10shared_ptrINS_9Prim\w*$"
     for function in survey.functions(generated, "most operators"):
         if match := re.match(generated.decode(), function.name):
             yield _call("op", match[1], function)
@@ -96,7 +97,7 @@ def _workers(survey: Survey, classes: bytes, known: dict[int, Symbol]) -> dict[s
 
 def _tasks(survey: Survey) -> Iterator[Probe]:
     """A task is linked to where it was pushed, whichever queue runs it."""
-    runs = survey.functions(rb"^_ZN9mindspore(8pynative|7runtime)\d+\w+Task3RunEv$", "tasks")
+    runs = survey.functions(_TASK_RUNS, "tasks")
     by_address = {function.address: function for function in runs}
     unnamed = _workers(survey, rb"N9mindspore8pynative\d+\w+TaskE", by_address)
     tasks = {demangle(function.name).split("::")[-2]: function for function in runs}
@@ -121,6 +122,11 @@ def _tasks(survey: Survey) -> Iterator[Probe]:
             if survey.uses(b"^%b$" % function.name.encode(), offsets, "names of tasks"):
                 reader, describe = reader + read_string(name), _naming(pattern)
         yield Call(Label("kernel", task), [Place(function, reader)], describe, linked=True)
+
+
+def _older_device_tasks(survey: Survey) -> Iterator[Probe]:
+    if survey.elf.symbols.functions(_TASK_RUNS):
+        yield from _tasks(survey)
 
 
 def _queues(survey: Survey) -> Iterator[Probe]:
@@ -196,6 +202,7 @@ _PARTS: dict[str, tuple[Callable[[Survey], Iterator[Probe]], ...]] = {
     "libmindspore_pynative.so": (_operators, _tasks, _backward_nodes),
     "libmindspore_pynative_utils.so": (_tasks,),
     "libmindspore_runtime_pipeline.so": (_queues, _tasks),
+    "libmindspore_ms_backend.so": (_older_device_tasks,),
     "libmindspore_pyboost.so": (_kernels,),
     "libmindspore_common.so": (_new_nodes,),
     "libmindspore_frontend.so": (_graphs,),

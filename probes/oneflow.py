@@ -25,6 +25,7 @@ from tracer.spec import (
 )
 
 _LIBRARY = re.compile(r"liboneflow(-[0-9a-f]+)?\.so")
+_POLICY = rb"^_ZNK?7oneflow2vm23OpCallInstructionPolicy"
 # Offsets in 0.9.0. Each is used only if the build's own code uses it too.
 _EXPR_TYPE = 0x1B0  # UserOpExpr → its type's name
 _POLICY_KERNEL = 0x160  # OpCallInstructionPolicy → StatefulOpKernel, which begins with its conf
@@ -91,6 +92,11 @@ def _describe_operator(reading: Reading) -> Label | None:
     return built_in and _with(reading.label, built_in[1] or built_in[2])
 
 
+def _knows_types(survey: Survey) -> bool:
+    offsets = {_POLICY_KERNEL, _CONF_CASE, _CONF_USER, _USER_TYPE}
+    return survey.uses(_POLICY + rb"9DebugNameE\w+$", offsets, "names and places of kernels")
+
+
 def _read_type(conf: Value) -> Reader:
     return conf.load(_CONF_CASE).as_integer(4) + read_string(conf.load(_CONF_USER).load(_USER_TYPE))
 
@@ -102,19 +108,18 @@ def _next_type(fields: Fields) -> str | None:
 
 def _eager_kernels(survey: Survey) -> Iterator[Probe]:
     """The virtual machine's instruction is made on the Python thread and run on a worker."""
-    policy, what = rb"^_ZNK?7oneflow2vm23OpCallInstructionPolicy", "eager kernels"
+    what = "eager kernels"
     reader = argument(0).as_key()
-    offsets = {_POLICY_KERNEL, _CONF_CASE, _CONF_USER, _USER_TYPE}
-    if survey.uses(policy + rb"9DebugNameE\w+$", offsets, f"names of {what}"):
+    if _knows_types(survey):
         reader += _read_type(argument(0).load(_POLICY_KERNEL).load())
 
     def describe(reading: Reading) -> Label:
         return _with(reading.label, _next_type(iter(reading.fields)))
 
-    for compute in survey.functions(policy + rb"7ComputeE\w+$", what):
+    for compute in survey.functions(_POLICY + rb"7ComputeE\w+$", what):
         label = Label("kernel", "(unnamed kernel)")
         yield Call(label, [Place(compute, reader)], describe, linked=True)
-    made = survey.functions(policy + rb"4InitEv$", f"lines of {what}")
+    made = survey.functions(_POLICY + rb"4InitEv$", what)
     yield Origin([Place(function, argument(1).as_key()) for function in made])
 
 
@@ -158,7 +163,8 @@ def _graph_kernels(survey: Survey) -> Iterator[Probe]:
     conf = argument(0).load(_KERNEL_ATTRIBUTE).load(_ATTRIBUTE_CONF)
     reader: Reader = ()
     offsets = {_KERNEL_ATTRIBUTE, _ATTRIBUTE_CONF, _CONF_CASE, _CONF_USER}
-    if survey.uses(kernel + rb"14InitUserKernelE\w+$", offsets, f"names and places of {what}"):
+    initialiser = kernel + rb"14InitUserKernelE\w+$"
+    if _knows_types(survey) and survey.uses(initialiser, offsets, f"names and places of {what}"):
         location = conf.load(_CONF_LOCATION)
         reader = _read_type(conf) + read_string(conf.load(_CONF_NAME))
         reader += read_string(location) + location.load().as_integer()

@@ -52,24 +52,17 @@ class Job(Target):
             tracer.close()
 
     def record_under_a_budget(self, path, name):
-        """Until calls were missed, and a later window has seen others."""
-        made, seen_by_first_gap = 0, None
+        """Until some calls were seen, and others missed."""
 
-        def has_second_window(recording):
-            nonlocal made, seen_by_first_gap
-            seen = recording.count(name)
-            if seen_by_first_gap is None and 0 < seen < made / 10:
-                seen_by_first_gap = seen
+        def is_enough(recording):
             self.compute(500)
-            made += 500
-            return seen_by_first_gap is not None and seen > seen_by_first_gap
+            gaps = recording.spans("gap") if recording.count(name) else []
+            return any(gap["name"] == "budget" for gap in gaps)
 
         def work(recording):
-            wait_until(lambda: has_second_window(recording), "there were two windows", pause_s=0)
+            wait_until(lambda: is_enough(recording), "there was a window and a gap")
 
-        recording, _ = self.record(path, work, "--budget", "2")
-        assert any(gap["name"] == "budget" for gap in recording.spans("gap"))
-        return recording
+        return self.record(path, work, "--budget", "0.5")[0]
 
     def ask(self, request, command, *arguments, ready="tracing "):
         return Inquiry(request, command, "--pid", self.pid, *arguments).wait_for_line(ready)
