@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer.binary.cache import cached
 from tracer.binary.elf import ElfFile
+from tracer.binary.site_types import Uncertain
 from tracer.binary.symbols import Symbol
 
 if TYPE_CHECKING:
@@ -93,7 +94,10 @@ def _offset_returned(elf: ElfFile, start: int) -> int | None:
 
     from tracer.binary.eh_frame import UnwindTable
 
-    extent = UnwindTable(elf).covering(start)
+    try:
+        extent = UnwindTable(elf).covering(start)
+    except Uncertain:
+        return None
     if extent is None or extent.start != start:
         return None
     code = _decode(elf, start, min(extent.end - start, _GETTER_BYTES))

@@ -1,9 +1,9 @@
 """The name of the kernel behind the pointer that a launch is given. No name is ever a guess."""
 
+import functools
 import re
 from collections.abc import Sequence
 
-from tracer.binary.elf import ElfFile
 from tracer.binary.symbols import demangle, short_name
 from tracer.probes import _cuda_driver as driver
 from tracer.probes._cuda_common import string_at, string_read, string_reader
@@ -47,9 +47,7 @@ class Handles:
                 del self.symbols[handle], self._modules[handle]
 
 
-class _StubsByFile(dict[ElfFile, Stubs]):
-    def __missing__(self, elf: ElfFile) -> Stubs:
-        return self.setdefault(elf, Stubs(elf))
+_stubs_of = functools.lru_cache(32)(Stubs)
 
 
 def kernel_symbol(
@@ -81,7 +79,7 @@ def _library_at(code: Code, address: int) -> Mapped | None:
 def of_stub(code: Code, stub: int) -> str | None:
     if (library := _library_at(code, stub)) is None:
         return None
-    registered = code.memo(_StubsByFile)[library.elf].kernel(stub - library.bias)
+    registered = _stubs_of(library.elf).kernel(stub - library.bias)
     return code.frame_at(stub).symbol if registered is None else as_symbol(registered)
 
 
@@ -89,7 +87,7 @@ def _kept_by_stub(code: Code, handle: int, caller: int) -> str | None:
     """For a handle that was looked up before we came, and is launched by its stub."""
     if not handle or (library := _library_at(code, caller)) is None:
         return None
-    stubs = code.memo(_StubsByFile)[library.elf].by_variable(caller - library.bias)
+    stubs = _stubs_of(library.elf).by_variable(caller - library.bias)
     for variable, stub in stubs.items():
         if code.read(library.bias + variable, 8) == handle.to_bytes(8, "little"):
             code.memo(Handles).learn(handle, symbol := of_stub(code, library.bias + stub))

@@ -108,6 +108,13 @@ def _spans(functions: list[Symbol], copies: Mapping[str, str]) -> Iterator[Call]
             yield _call(function, label, "stream" if what == "stream" else "")
 
 
+def _api_call(function: Symbol, label: Label, reader: Reader, describe: Describe) -> Call:
+    # A result can be read only at a `ret`. The runtime has no cheaper exit, but the driver does.
+    is_checked = function.name.startswith("cuda") or label.kind == "alloc"
+    places = [Place(function, reader)]
+    return Call(label, places, describe, covers=_API, part_of=_API, returns_status=is_checked)
+
+
 def _call(
     function: Symbol,
     label: Label,
@@ -121,7 +128,7 @@ def _call(
         attrs = {**_stream_attrs(reading, function, given), **label.attrs, **attrs_of(given)}
         return replace(label, attrs=attrs)
 
-    return Call(label, [Place(function, signature.reader)], describe, covers=_API, part_of=_API)
+    return _api_call(function, label, signature.reader, describe)
 
 
 def _stream_attrs(reading: Reading, function: Symbol, given: Arguments) -> Attrs:
@@ -152,14 +159,8 @@ def _launch(function: Symbol, signature: api.Signature) -> Call:
         return Label("launch", "unnamed", attrs)
 
     record = names.record_reader(argument(signature.positions["function"]))
-    place = Place(function, signature.reader + return_address().as_integer() + record)
-    return Call(
-        Label("launch", "unnamed", {"api": function.name}),
-        [place],
-        describe,
-        covers=_API,
-        part_of=_API,
-    )
+    reader = signature.reader + return_address().as_integer() + record
+    return _api_call(function, Label("launch", "unnamed", {"api": function.name}), reader, describe)
 
 
 def _direction_by_name(name: str) -> str:

@@ -16,13 +16,13 @@ PER_THREAD = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"
 pytestmark = pytest.mark.heavy
 
 
-def assert_spans_are(expected, tracer):
+def assert_spans_are(expected, tracer, failing=()):
     spans = tracer.stop().spans(*KINDS)
     assert [[span["kind"], span["name"], span["attrs"]] for span in spans] == expected
     assert len(spans) > 8
-    assert {(span["stack"][0]["line"], span["status"]) for span in spans} == {
-        (line_named(JOB, "call"), "ok")
-    }
+    for span in spans:
+        assert span["stack"][0]["line"] == line_named(JOB, "call")
+        assert span["status"] == ("raised" if span["kind"] in failing else "ok")
     assert "not traced" not in tracer.log
 
 
@@ -42,7 +42,8 @@ def test_the_real_runtime(version, runtime, flags, tmp_path, start_target, attac
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     job = start_target(sys.executable, PROGRAMS / JOB, library, env=environment)
     tracer = attach(job, probe=())
-    assert_spans_are(job.call("launches") + job.call("other_calls"), tracer)
+    expected = job.call("launches") + job.call("other_calls")
+    assert_spans_are(expected, tracer, failing=("launch", "memcpy", "alloc", "sync"))
 
 
 @pytest.mark.parametrize("flags", [[], [PER_THREAD]], ids=["legacy", "per-thread"])
@@ -53,7 +54,7 @@ def test_the_real_driver(driver, headers, flags, tmp_path, start_target, attach)
         sys.executable, PROGRAMS / JOB, real_driver(driver) / "libcuda.so.1", library
     )
     tracer = attach(job, probe=())
-    assert_spans_are(job.call("calls"), tracer)
+    assert_spans_are(job.call("calls"), tracer, failing=("alloc",))
 
 
 def test_the_real_nccl(tmp_path, start_target, attach):
