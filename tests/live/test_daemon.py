@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.browser import open_timeline
 from tests.live.daemons import Daemon, as_user, made_up_user, marker, rule
 from tests.live.harness import (
     PROGRAMS,
@@ -239,6 +240,8 @@ def test_windows_around_a_stall_and_a_fatal_error_are_kept(daemon, start_target)
 def test_the_api_attaches_changes_and_detaches(daemon, job):
     http = daemon.http
     assert http.get("/api/v1/targets", headers={"Authorization": ""}).status_code == 401
+    for route in ("overview", "report", "recordings"):  # with no recording yet
+        assert http.get(f"/api/v1/{route}").status_code < 500
     created = http.post("/api/v1/targets", json={"pid": job.pid, **DEMO})
     assert created.status_code == 201, created.text
     number = daemon.wait_for(job.pid)["id"]
@@ -261,6 +264,24 @@ def test_the_api_attaches_changes_and_detaches(daemon, job):
     assert re.search(total, http.get("/metrics").text, re.MULTILINE)[1] == "4"  # not the kept ones
     assert http.delete(path).status_code == 204
     assert number not in [each["id"] for each in http.get("/api/v1/recordings").json()]
+
+
+@pytest.mark.heavy
+def test_the_page_attaches_changes_keeps_and_detaches(daemon, job):
+    with open_timeline(daemon.ask("url")) as timeline:
+        page = timeline.page
+        page.get_by_label("Pid").fill(str(job.pid))
+        page.get_by_role("button", name="Attach", exact=True).click()
+        number = daemon.wait_for(job.pid)["id"]
+        row = page.locator(f'[data-target="{number}"]')
+        row.get_by_label("Budget").select_option("off")
+        wait_until(lambda: daemon.ask("show", id=number)["budget_percent"] is None, "it is off")
+        row.get_by_role("button", name="Keep").click()
+        page.get_by_text(f"kept from {number}").wait_for()
+        row.get_by_role("button", name="Detach").click()
+        daemon.wait_for(job.pid, "ended")
+        row.get_by_role("button", name="python").click()
+        assert timeline.boxes("sample")
 
 
 def test_each_process_has_only_the_privilege_that_it_needs(daemon, job):

@@ -1,5 +1,6 @@
 """The daemon's decisions that need no kernel. Credentials here are made up."""
 
+import contextlib
 import dataclasses
 import os
 import time
@@ -15,6 +16,8 @@ from tracer.daemon.matching import first_match
 from tracer.daemon.mirror import NewRows
 from tracer.daemon.rights import Credentials, Peer
 from tracer.daemon.triggers import Triggers
+from tracer.errors import TracerError
+from tracer.session.cpu_limit import cpu_limit
 from tracer.session.slots import Slots
 from tracer.store.encoding import SegmentEncoder
 from tracer.store.manifest import Manifest, Total
@@ -65,6 +68,13 @@ def test_a_target_that_forks_without_end_leaves_slots_for_others():
     taken = [sum(slots.take(each) is not None for _ in range(300)) for each in greedy]
     assert taken[0] == const.MAX_PROCESSES // 2
     assert all(slots.take(object()) is not None for _ in range(16))
+
+
+def test_endless_work_is_ended_even_if_it_catches_errors():
+    with pytest.raises(TracerError, match="Spinning took more"), cpu_limit(0.01, "Spinning"):
+        while True:
+            with contextlib.suppress(Exception):
+                sum(range(10_000))
 
 
 def test_a_job_that_keeps_raising_errors_keeps_ever_fewer_windows():

@@ -37,8 +37,10 @@ def cached(key: str, compute: Callable[[], bytes]) -> bytes:
 @cache
 def _salt() -> bytes:
     digest = hashlib.sha256(__version__.encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+    here = Path(__file__).parent
+    for folder in (here, here.with_name("probes")):  # whose code computes the entries
+        for source in sorted(folder.glob("*.py")):
+            digest.update(source.read_bytes())
     return digest.digest()
 
 

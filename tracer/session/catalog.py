@@ -10,11 +10,13 @@ from tracer.cpython.interpreter import Interpreter
 from tracer.errors import TracerError
 from tracer.plan import plan_file
 from tracer.probes.native import names_file
+from tracer.session.cpu_limit import cpu_limit
 from tracer.spec import Context, Options
 from tracer.target.libraries import Library
 
 _KEPT_UNUSED_S = 600  # a job that is restarted finds its plans ready
 _MOST_NOTES = 50
+_MOST_PLANNING_S = 60
 
 # The name is in it because plans depend on it, and a target may map a file under any name.
 _Key = tuple[str, str, bool, Options]
@@ -38,6 +40,7 @@ class _Entry:
 class Plans:
     def __init__(self, sites: SiteTable, is_shared: bool) -> None:
         self.most_sites_each = MAX_SITES // 4 if is_shared else None
+        self._most_planning_s = _MOST_PLANNING_S if is_shared else None
         self._sites = sites
         self._entries: dict[_Key, _Entry] = {}
 
@@ -55,7 +58,8 @@ class Plans:
             python.version if python else None,
             python.code_dealloc if python else None,
         )
-        plan = plan_file(context, entry.refusals.append)
+        with cpu_limit(self._most_planning_s, f"Planning the probes of {library.name}"):
+            plan = plan_file(context, entry.refusals.append)
         try:
             if room is not None and len(plan.sites) > room:
                 raise TracerError(

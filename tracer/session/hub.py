@@ -12,6 +12,7 @@ from tracer.capture.sites import SiteTable
 from tracer.heap import release_heap
 from tracer.session import demux
 from tracer.session.catalog import Plans
+from tracer.session.cpu_limit import cpu_limit
 from tracer.session.slots import Slots
 from tracer.target.delays import Delays
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _SECOND = 10**9
 _BUSY_WAIT_NS, _CALM_WAIT_NS = 80_000_000, 320_000_000
 _TIDYING_NS = 1_600_000_000
+_MOST_DECODING_S = 20
 
 
 class Hub:
@@ -99,7 +101,8 @@ class Hub:
             else:
                 parts = [(session, batch) for session in self.sessions]
             for session, part in parts:
-                with self.blaming(session):
+                limit_s = _MOST_DECODING_S if self.is_shared else None
+                with self.blaming(session), cpu_limit(limit_s, "Decoding its records"):
                     session.correlator.take(part.definitions, part.spans, part.samples)
             self.kernel.heartbeat()
             volume += len(batch.spans) + len(batch.samples) + sum(map(len, batch.definitions))
