@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -145,7 +146,20 @@ def test_each_target_has_its_own_budget_and_it_can_change(daemon, start_job):
     bounded, exact = start_job(), start_job()
     entry, other = trace(daemon, bounded), trace(daemon, exact)
     recording = daemon.recording(entry)
-    assert daemon.command("budget", entry["id"], 2).returncode == 0
+
+    def change_budget(value):
+        began_ns = time.time_ns()
+        assert daemon.command("budget", entry["id"], value).returncode == 0
+
+        def has_switched():  # a gap is written when it ends
+            return any(
+                gap["name"] == "attaching" and gap["start_ns"] > began_ns
+                for gap in recording.spans("gap")
+            )
+
+        wait_until(has_switched, "the new budget holds")
+
+    change_budget(2)
     made = 100_000
     for job in (bounded, exact):
         job.call("many_framed", made)
@@ -156,8 +170,7 @@ def test_each_target_has_its_own_budget_and_it_can_change(daemon, start_job):
     assert recording.count("demo::framed") < made / 2
     assert "budget" in {gap["name"] for gap in recording.spans("gap")}
 
-    daemon.ask("budget", id=entry["id"], budget="off")
-    wait_until(lambda: bounded.call("branch") and recording.count("demo::branch"), "all is in")
+    change_budget("off")
     bounded.call("descend", 0, 50_000)
     daemon.ask("detach", id=entry["id"])
     assert recording.count("demo::descend") == 50_000

@@ -94,7 +94,9 @@ class SiteTable:
             for p in plan.probes
         )
         numbers = range(first, len(self.probes))
-        return InstalledFile(number, next(self._serials), numbers, units, code, functions, plan.scope)
+        return InstalledFile(
+            number, next(self._serials), numbers, units, code, functions, plan.scope
+        )
 
     def uninstall(self, file: InstalledFile) -> None:
         """No process may have its probes any more."""

@@ -46,10 +46,7 @@ class Web:
         is_secret = not access.token_is_generated or not sys.stderr.isatty()
         self.public_url = self.login_url.partition("#")[0] if is_secret else self.login_url
         self._environment = environment | {TOKEN_VARIABLE: access.token}
-        self._orders = {
-            "user": user,
-            "state": os.fspath(state),
-            "first_id": first_id}
+        self._orders = {"user": user, "state": os.fspath(state), "first_id": first_id}
         self._child: subprocess.Popen[bytes] | None = None
         self._started_s = -math.inf
 
