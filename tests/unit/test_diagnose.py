@@ -244,6 +244,25 @@ def test_collections_whose_probes_were_paused_are_found_from_samples(tmp_path):
     assert (found["kind"], found["line"], found["lost_ns"]) == ("gc", 7, 2 * SECOND)
 
 
+@pytest.mark.parametrize(
+    ("main", "holder", "is_found"),
+    [
+        ({"gil": 100, "runnable": 850, "running": 50}, {"running": 100}, True),
+        ({"gil": 300, "running": 700}, {"runnable": 280, "running": 20}, False),
+    ],
+    ids=["the waiter lacks a CPU too", "the holder only lacks a CPU"],
+)
+def test_the_gil_on_a_loaded_host(tmp_path, main, holder, is_found):
+    builder = recordings.start(tmp_path / "r", duration=10 * SECOND)
+    for tid, states in ((recordings.PID, main), (1, holder)):
+        line, start = builder.line(tid, "…"), 0
+        for state, count in states.items():
+            builder.samples(count, line, state, start, tid=tid)
+            start += count * 10 * MS
+    lines = [each["line"] for each in findings(builder.finish()) if each["kind"] == "gil"]
+    assert lines == [1] * is_found
+
+
 def test_ranks_with_the_same_finding_share_one(tmp_path):
     builder = Builder(tmp_path / "r")
     line = builder.line(5, "fast(x)")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
@@ -19,23 +20,26 @@ from tracer.analysis.threads import known_threads
 from tracer.analysis.wording import share_text
 
 _LEAST_SHARE = 0.15
+_MOST_WAITERS = 4
 
 
 def find(job: Job) -> Iterator[Finding]:
     for process in job.processes:
         threads = process.working_threads()
         waits = [[each for each in own if each.state == "gil"] for own in threads.values()]
-        least_ns = max(LEAST_LOSS_NS, _LEAST_SHARE * process.duration_ns)
-        if waits := [own for own in waits if time_in(own) >= least_ns]:
-            waiting = max(waits, key=lambda own: (own[0].tid == process.pid, time_in(own)))
-            yield from _explain(job, process, waiting)
+        waits = [own for own in waits if time_in(own) >= LEAST_LOSS_NS]
+        waits.sort(key=lambda own: (own[0].tid != process.pid, -time_in(own)))
+        findings = (each for own in waits[:_MOST_WAITERS] for each in _explain(job, process, own))
+        yield from islice(findings, 1)
 
 
 def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Finding]:
     waiter, waited_ns = waiting[0].tid, time_in(waiting)
     holding = _meanwhile(job, process, waiter)
-    # A holder that only lacks a CPU is another finding.
-    if time_in(holding, "runnable") > 10 * time_in(holding, "running"):
+    # A lack of CPUs is another finding, so judge the wait as it would be if both had one.
+    held_ns = waited_ns * (time_in(holding, "running") / time_in(holding) if holding else 1)
+    rest_ns = process.duration_ns - time_in(process.threads[waiter], "gil", "runnable")
+    if held_ns < _LEAST_SHARE * (held_ns + rest_ns):
         return
     by_thread: Counter[int] = Counter()
     for each in holding:
