@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tracer.binary.cache import cached
 from tracer.binary.elf import ElfFile
 from tracer.binary.site_types import Uncertain
@@ -24,8 +22,6 @@ NAME_OFFSET = 8
 _LONGEST_THUNK = 256
 _GETTER_BYTES = 2048
 _PROLOGUE = 12  # instructions
-_SHT_RELA, _R_RELATIVE = 4, 8
-_RELOCATION = np.dtype([("slot", "<u8"), ("type", "<u8"), ("target", "<u8")])
 
 _has_names: "weakref.WeakKeyDictionary[ElfFile, bool]" = weakref.WeakKeyDictionary()
 
@@ -35,8 +31,7 @@ def behind_thunks(elf: ElfFile, exports: Sequence[Symbol]) -> list[Symbol]:
 
     def compute() -> bytes:
         slots = [_slot(elf, export, jumps_only=True) for export in exports]
-        targets = _targets(elf) if any(slots) else {}
-        return json.dumps([targets.get(slot or 0) for slot in slots]).encode()
+        return json.dumps(_targets(elf, slots)).encode()
 
     key = f"{elf.identity} thunks {[export.address for export in exports]}"
     return [
@@ -50,8 +45,8 @@ def handles_have_names(elf: ElfFile) -> bool:
 
     def compute() -> bytes:
         getters = elf.symbols.functions(rb"^cu(Func|Kernel)GetName$")
-        targets = _targets(elf) if getters else {}
-        starts = (targets.get(_slot(elf, getter) or 0, getter.address) for getter in getters)
+        targets = _targets(elf, [_slot(elf, getter) for getter in getters])
+        starts = (target or getter.address for target, getter in zip(targets, getters, strict=True))
         offsets = [_offset_returned(elf, start) for start in starts]
         return json.dumps(offsets == [NAME_OFFSET] * 2).encode()
 
@@ -77,15 +72,11 @@ def _slot(elf: ElfFile, export: Symbol, jumps_only: bool = False) -> int | None:
     return slots[0] if len(slots) == 1 else None
 
 
-def _targets(elf: ElfFile) -> dict[int, int]:
-    """The address in this file that the loader puts into each slot."""
-    table = elf.section_named(".rela.dyn")
-    if table is None or table.type != _SHT_RELA or table.size > 16 << 20:
-        return {}
-    count = table.size // _RELOCATION.itemsize
-    rows = np.frombuffer(elf.read_at_offset(table.offset, table.size), _RELOCATION, count)
-    rows = rows[rows["type"] == _R_RELATIVE]
-    return dict(zip(rows["slot"].tolist(), rows["target"].tolist(), strict=True))
+def _targets(elf: ElfFile, slots: Sequence[int | None]) -> list[int | None]:
+    from tracer.binary.linkage import Linkage
+
+    pointers = Linkage(elf).own_pointers(list(filter(None, slots)))
+    return [pointers.get(slot or 0) for slot in slots]
 
 
 def _offset_returned(elf: ElfFile, start: int) -> int | None:

@@ -1,6 +1,7 @@
 """Where a file calls a function that it imports, and where each of those calls comes back."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,16 +27,9 @@ def calls_to(elf: ElfFile, name: str) -> list[FunctionSites]:
         from tracer.binary.body import CodeMap
 
         code_map = CodeMap(elf)
-        slots = set(code_map.linkage.slots_of(name))
-        # The bytes before a slot's displacement tell a call from the jump in the linker's stub.
-        stubs = {
-            start
-            for end in references(elf, slots)
-            for start in range(end - x86.MAX_STUB_SIZE, end)
-            if elf.is_code(start) and code_map.linkage.stub_slot(start) in slots
-        }
-        for end in sorted(references(elf, slots | stubs))[:_MAX_CANDIDATES]:
-            yield _call_ending_at(code_map, end, slots | stubs)
+        targets = code_map.linkage.ways_to(name)
+        for end in islice(references(elf, targets, x86.BEFORE_CALLED), _MAX_CANDIDATES):
+            yield _call_ending_at(code_map, end, targets)
 
     return list(filter(None, cached_sites(elf, f"calls to {name}", find)))
 
@@ -45,21 +39,26 @@ def functions_pointing_to(elf: ElfFile, target: int) -> set[int | None]:
     from tracer.binary import x86
 
     table = UnwindTable(elf)
-    ends = (e for e in references(elf, {target}) if x86.takes_address(elf.read_up_to(e - 7, 3)))
+    found = references(elf, {target}, x86.BEFORE_MENTIONED)
+    ends = (e for e in found if x86.takes_address(elf.read_up_to(e - 7, 3)))
     return {fde.start if (fde := table.covering(end - 1)) else None for end in ends}
 
 
-def references(elf: ElfFile, targets: set[int]) -> set[int]:
-    """The addresses just after each four bytes of code that, as a displacement, lead to one."""
-    ends: set[int] = set()
+def references(elf: ElfFile, targets: set[int], before: tuple[int, ...]) -> Iterator[int]:
+    """In order, the ends of what may be instructions with a displacement that leads to a target,
+    after one of these bytes."""
+    text = elf.section_named(".text")  # a segment may hold device code too
     for segment in elf.segments:
         size = min(segment.filesz, _MAX_CODE) if segment.executable and targets else 0
-        for done in range(0, size - 3, _CHUNK):
-            code = elf.read(segment.vaddr + done, min(_CHUNK + 3, size - done))
-            displacements = np.ndarray((len(code) - 3,), "<i4", code, strides=(1,))
-            after = np.arange(len(displacements)) + (segment.vaddr + done + 4)
-            ends.update(after[np.isin(after + displacements, list(targets))].tolist())
-    return ends
+        start = max(segment.vaddr, text.address) if text else segment.vaddr
+        end = min(segment.vaddr + size, text.address + text.size if text else 1 << 63)
+        for base in range(start, end - 4, _CHUNK):
+            code = elf.read(base, min(_CHUNK + 4, end - base))
+            opcodes = np.frombuffer(code, np.uint8)[:-4]
+            places = np.flatnonzero(np.logical_or.reduce([opcodes == byte for byte in before]))
+            displacements = np.ndarray((len(opcodes),), "<i4", code, 1, (1,))[places]
+            ends = base + places + 5
+            yield from ends[np.isin(ends + displacements, list(targets))].tolist()
 
 
 def _call_ending_at(code_map: "CodeMap", end: int, targets: set[int]) -> FunctionSites | None:

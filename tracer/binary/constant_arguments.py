@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 
-import numpy as np
 from iced_x86 import (
     Code,
     Decoder,
@@ -18,15 +17,11 @@ from iced_x86 import (
 
 from tracer.binary import x86
 from tracer.binary.body import CodeMap
+from tracer.binary.call_sites import references
 from tracer.binary.elf import ElfFile
 from tracer.binary.site_types import Uncertain
 
-_CHUNK = 1 << 20
-_MAX_CODE = 512 << 20
 _MAX_FUNCTION = 4 << 20
-_MAX_STUBS = 4 << 20
-_STUB_ALIGNMENT = 8
-_BEFORE_DISPLACEMENT = (0xE8, 0x15)  # in `call target` and in `call *slot(%rip)`
 _ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX)
 _PRESERVED = (Register.RBX, Register.RBP, Register.R12, Register.R13, Register.R14, Register.R15)
 _COPIES = (Code.MOV_RM64_R64, Code.MOV_R64_RM64)
@@ -43,44 +38,20 @@ class CallsOf:
         self._elf = elf
         self._map = CodeMap(elf)
         self._effects = InstructionInfoFactory()
-        slots = set(self._map.linkage.slots_of(name))
-        own = None if slots else elf.symbols.find(name)
-        self._targets = {own.address} if own else slots | set(self._stubs(slots))
+        imported = self._map.linkage.ways_to(name)
+        own = None if imported else elf.symbols.find(name)
+        self._targets = {own.address} if own else imported
 
     def everywhere(self) -> Iterator[Arguments]:
         decoded_until = 0
-        for address in self._candidates():
-            if address >= decoded_until and (extent := self._extent(address)):
+        for end in references(self._elf, self._targets, x86.BEFORE_CALLED):
+            if end > decoded_until and (extent := self._extent(end - 1)):
                 decoded_until = extent.stop
                 yield from self._within(extent)
 
     def in_function_at(self, address: int) -> list[Arguments]:
         extent = self._extent(address) if self._targets else None
         return self._within(extent) if extent else []
-
-    def _stubs(self, slots: set[int]) -> Iterator[int]:
-        for name in (".plt", ".plt.sec", ".plt.got") if slots else ():
-            if section := self._elf.section_named(name):
-                code = self._elf.read_up_to(section.address, min(section.size, _MAX_STUBS))
-                for at in range(0, len(code), _STUB_ALIGNMENT):
-                    address = section.address + at
-                    if x86.stub_slot(code[at : at + x86.MAX_STUB_SIZE], address) in slots:
-                        yield address
-
-    def _candidates(self) -> Iterator[int]:
-        for segment in self._elf.segments:
-            size = min(segment.filesz, _MAX_CODE) if segment.executable and self._targets else 0
-            text = self._elf.section_named(".text")  # the segment may hold device code too
-            start = max(segment.vaddr, text.address) if text else segment.vaddr
-            end = min(segment.vaddr + size, text.address + text.size if text else 1 << 63)
-            for base in range(start, end - 4, _CHUNK):
-                code = self._elf.read(base, min(_CHUNK + 4, end - base))
-                opcodes = np.frombuffer(code, np.uint8)[:-4]
-                direct, through_slot = (opcodes == byte for byte in _BEFORE_DISPLACEMENT)
-                places = np.flatnonzero(direct | through_slot)
-                displacements = np.ndarray((len(opcodes),), "<i4", code, 1, (1,))[places]
-                reached = base + places + 5 + displacements
-                yield from (base + places[np.isin(reached, list(self._targets))]).tolist()
 
     def _extent(self, address: int) -> range | None:
         try:

@@ -1,6 +1,6 @@
 """Which symbol a call or jump through the PLT or the GOT is bound for."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,9 @@ _MAX_RELOCATION_SECTIONS = 4
 _RELOCATION = np.dtype([("slot", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _CHUNK = _RELOCATION.itemsize << 16
 _MAX_TABLE = 256 << 20
+_STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got")
+_MAX_STUBS = 4 << 20
+_STUB_ALIGNMENT = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +52,28 @@ class Linkage:
         name = decode(symbols.name(int(row["name"])))
         return Import(name, int(row["address"]) if is_defined else None)
 
-    def slots_of(self, name: str) -> list[int]:
-        slots = self._slots[0].tolist()
-        return [slot for slot in slots if (bound := self.import_at(slot)) and bound.name == name]
+    def ways_to(self, name: str) -> set[int]:
+        """The slots of an imported function, and the linker's stubs that jump through them."""
+        slots = {
+            slot
+            for slot in self._slots[0].tolist()
+            if (bound := self.import_at(slot)) and bound.name == name
+        }
+        stubs = set()
+        for section in filter(None, map(self._elf.section_named, _STUB_SECTIONS if slots else ())):
+            code = self._elf.read_up_to(section.address, min(section.size, _MAX_STUBS))
+            for at in range(0, len(code), _STUB_ALIGNMENT):
+                if x86.stub_slot(code[at : at + x86.MAX_STUB_SIZE], section.address + at) in slots:
+                    stubs.add(section.address + at)
+        return slots | stubs
+
+    def own_pointers(self, slots: Collection[int]) -> dict[int, int]:
+        """The addresses in this file that the loader puts into those slots."""
+        found: dict[int, int] = {}
+        for rows in self._relocations((x86.RELATIVE_RELOCATION,)) if slots else ():
+            rows = rows.compress(np.isin(rows["slot"], list(slots)))
+            found.update(zip(rows["slot"].tolist(), rows["addend"].tolist(), strict=True))
+        return found
 
     def relocated(self, section: Section) -> NDArray[np.uint64]:
         """Its words as if the file were loaded at 0. Imports are 0."""

@@ -26,8 +26,12 @@ MARKER = b"\x90"
 FRAME_ADDRESS_AT_CALL = (7, 8)
 # R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT.
 SLOT_RELOCATIONS = (6, 7)
-# R_X86_64_64 and R_X86_64_RELATIVE.
-POINTER_RELOCATIONS = (1, 8)
+RELATIVE_RELOCATION = 8
+POINTER_RELOCATIONS = (1, RELATIVE_RELOCATION)  # the first is R_X86_64_64
+# The byte before the displacement: in `call target` and `call *slot(%rip)`; and in those, `jmp`,
+# `jcc` and `lea target(%rip)`.
+BEFORE_CALLED = (0xE8, 0x15)
+BEFORE_MENTIONED = (0xE8, 0xE9, *range(0x80, 0x90), *range(0x05, 0x40, 8))
 MAX_STUB_SIZE = 17
 _MAX_DELAY = 8
 
