@@ -54,15 +54,21 @@ class Job(Target):
     def record_under_a_budget(self, path, name):
         """Until some calls were seen, and others missed."""
 
+        untraced_ns = []
+
         def is_enough(recording):
             self.compute(500)
-            gaps = recording.spans("gap") if recording.count(name) else []
-            return any(gap["name"] == "budget" for gap in gaps)
+            if recording.count(name):
+                info = recording.process(self.pid)
+                untraced_ns.append(info["until_ns"] - info["started_ns"] - info["traced_ns"])
+            return untraced_ns and untraced_ns[-1] > untraced_ns[0] + 1e9
 
         def work(recording):
-            wait_until(lambda: is_enough(recording), "there was a window and a gap")
+            wait_until(lambda: is_enough(recording), "there was a window and a gap", pause_s=0)
 
-        return self.record(path, work, "--budget", "0.5")[0]
+        recording, _ = self.record(path, work, "--budget", "1")
+        assert any(gap["name"] == "budget" for gap in recording.spans("gap"))
+        return recording
 
     def ask(self, request, command, *arguments, ready="tracing "):
         return Inquiry(request, command, "--pid", self.pid, *arguments).wait_for_line(ready)
