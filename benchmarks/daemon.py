@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import mmap
 import os
 import re
 import statistics
@@ -10,6 +11,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.support import progress, table
 from tests.live.daemons import Daemon, marker, rule
@@ -98,15 +101,32 @@ def _marks(service, entries, jobs):
 
 
 def _usage(root):
-    """CPU seconds, and resident and proportional megabytes, of it and all below it."""
-    ticks = Path(f"/proc/{root}/stat").read_text().rpartition(") ")[2].split()[11:13]
-    memory = Path(f"/proc/{root}/smaps_rollup").read_text()
-    sizes = [int(re.search(rf"\n{n}:\s*(\d+)", memory)[1]) * 1024 / 1e6 for n in ("Rss", "Pss")]
-    rows = [[sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), *sizes]]
-    for child in children_of(root):
+    """Of it and all below it: CPU seconds, the sum of their resident megabytes, and that sum with
+    each page of a library counted once, however many of them map it."""
+    seconds = resident = 0
+    frames, waiting = [], [root]
+    while waiting:
+        folder = Path(f"/proc/{waiting.pop()}")
         with contextlib.suppress(OSError, TypeError):  # a helper that has just ended
-            rows.append(_usage(child))
-    return [sum(column) for column in zip(*rows, strict=True)]
+            ticks = (folder / "stat").read_text().rpartition(") ")[2].split()[11:13]
+            seconds += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+            resident += 1024 * int(re.search(r"VmRSS:\s*(\d+)", (folder / "status").read_text())[1])
+            frames.append(_library_frames(folder))
+            waiting += children_of(folder.name)
+    frames = np.concatenate(frames)
+    repeated = (len(frames) - len(np.unique(frames))) * mmap.PAGESIZE
+    return seconds, resident / 1e6, (resident - repeated) / 1e6
+
+
+def _library_frames(folder):
+    """The numbers of the physical pages that are present in its mappings of files."""
+    extents = re.findall(r"^(\w+)-(\w+) [^/\n]*/", (folder / "maps").read_text(), re.MULTILINE)
+    pages = [[int(address, 16) // mmap.PAGESIZE for address in extent] for extent in extents]
+    with open(folder / "pagemap", "rb") as table:
+        raw = b"".join(os.pread(table.fileno(), 8 * (b - a), 8 * a) for a, b in pages)
+    entries = np.frombuffer(raw, np.uint64)
+    frames = entries[entries >> 63 == 1] & (1 << 55) - 1
+    return frames[frames != 0]
 
 
 def _verdict(value, most, text):
@@ -141,16 +161,18 @@ def _cost_rows(before, after):
 
 
 def _usage_rows(readings, seconds):
-    cpu, resident, proportional = zip(*readings, strict=True)
+    cpu, resident, physical = zip(*readings, strict=True)
     fifth = max(len(resident) // 5, 1)
     fifths = [statistics.median(resident[at * fifth :][:fifth]) for at in range(5)]
     growth = fifths[4] / fifths[2] - 1
     return [
-        [
-            "Peak memory of all its processes",
-            f"{max(resident):.0f} MB ({max(proportional):.0f} MB with shared pages counted once)",
-            *_verdict(max(resident), MOST_MEGABYTES, f"{MOST_MEGABYTES} MB"),
-        ],
+        *(
+            [title, f"{peak:.0f} MB", *_verdict(peak, MOST_MEGABYTES, f"{MOST_MEGABYTES} MB")]
+            for title, peak in (
+                ("Peak memory: the sum of its processes' resident sizes", max(resident)),
+                ("Peak memory: pages that they share counted once", max(physical)),
+            )
+        ),
         [
             "Median memory in each fifth of the run",
             ", ".join(f"{each:.0f}" for each in fifths) + " MB",

@@ -28,6 +28,7 @@ from tracer.capture.ring import Ring
 from tracer.capture.sampler import SamplingPrograms
 from tracer.capture.uprobes import Descriptors, choose_route, close_all
 from tracer.errors import TracerError
+from tracer.heap import release_heap
 
 _TRACEPOINTS = {
     "on_fork": "sched_process_fork",
@@ -93,6 +94,8 @@ class Warden:
                     keeper.wake()
             if self._maps.control.holding and not self._equipment.tracer_is_alive():
                 family.release_all(self._maps)
+            if not alarmed:
+                release_heap()
 
     def _obey(self, message: object, fds: list[int]) -> None:
         match message:
