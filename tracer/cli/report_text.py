@@ -177,7 +177,7 @@ def _render_modules(report: ModuleReport, width: int | None) -> list[str]:
 def _module_title(row: ModuleRow, with_model: bool) -> str:
     if row.module == "":
         return row.module_class or "?"
-    title = f"{row.module or '(path unreadable)'} ({row.module_class or '?'})"
+    title = (row.module or "(path unreadable)") + f" ({row.module_class})" * bool(row.module_class)
     return f"{title} in {row.model}" if with_model else title
 
 
