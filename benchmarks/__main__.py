@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import costs, page, slowdown
+from benchmarks import costs, daemon, page, slowdown
 
 PARTS = {
     "budget": slowdown.budget,
@@ -9,6 +9,7 @@ PARTS = {
     "throughput": costs.throughput,
     "latency": costs.latency,
     "footprint": costs.footprint,
+    "daemon": daemon.daemon,
     "page": page.page,
 }
 
@@ -20,7 +21,7 @@ parser.add_argument(
 parser.add_argument("--rounds", type=int, default=15)
 parser.add_argument("--seconds", type=float, default=4, help="of each way in a `budget` round")
 parser.add_argument("--threads", type=int, default=1, help="for PyTorch")
-parser.add_argument("--minutes", type=int, default=10, help="for `footprint`")
+parser.add_argument("--minutes", type=int, default=10, help="for `footprint` and `daemon`")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part called {unknown.pop()}")

@@ -87,6 +87,7 @@ def test_attach_needs_no_sudo_and_behaves_as_usual(daemon, start_as, attach_as_a
 
     url, token = re.search(r"(http://\S+)#token=(\S+)", tracer.announcement).groups()
     options = {"headers": {"Authorization": f"Bearer {token}"}, "timeout": PATIENCE_S}
+    wait_until(lambda: tracer.recording.process(job.pid), "the copy names the process")
     served = httpx.get(f"{url}api/v1/recordings", trust_env=False, **options).json()
     assert [each["pids"] for each in served] == [[job.pid]]
     assert daemon.http.get("/api/v1/recordings", **options).status_code == 401
@@ -165,7 +166,9 @@ def test_a_client_in_a_container_names_processes_by_its_own_pids(daemon):
     words = [*container, *as_user(ALICE), "sh", "-c", script, "-", *TRACER]
     answer = subprocess.run(words, capture_output=True, text=True, env=daemon.environment)
     entry = json.loads(answer.stdout)
-    assert entry["name"] in ("sleep", "sh") and entry["pids"] != [2], answer.stderr
+    assert entry["name"] in (f"sleep@{ALICE}", f"sh@{ALICE}") and entry["pids"] != [2], (
+        answer.stderr
+    )
     # The same uid in another namespace is someone else.
     assert "not yours" in daemon.command("remove", entry["id"], prefix=as_user(ALICE)).stderr
 
@@ -236,6 +239,7 @@ def test_the_config_limits_users(daemon, start_as):
     assert "the most allowed" in attach(second)
     daemon.reload("[users]\nallow = false")
     assert "root only" in attach(second)
+    assert daemon.entries(first.pid, "ended")
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,13 @@ def test_a_target_that_forks_without_end_leaves_slots_for_others():
     assert all(slots.take(object()) is not None for _ in range(16))
 
 
+def test_users_leave_half_of_the_slots_to_rules():
+    slots = Slots(is_shared=True)
+    taken = [sum(slots.take(object(), uid) is not None for _ in range(300)) for uid in (1, 2, 3)]
+    assert taken == [96, 32, 0]
+    assert slots.take(object()) is not None
+
+
 def test_endless_work_is_ended_even_if_it_catches_errors():
     with pytest.raises(TracerError, match="Spinning took more"), cpu_limit(0.01, "Spinning"):
         while True:
@@ -102,6 +109,9 @@ def test_a_full_disk_costs_whoever_has_most_their_oldest(tmp_path):
     items = [add(1, 2), add(2, 3), add(2, 3), add(2, 3), add(1, 2, "kept"), add(1, 1, "live")]
     assert archive.prune(Recorder(max_disk=10**7)) == 8 * 10**6
     assert [item.path.exists() for item in items] == [True, False, False, True, True, True]
+    for _ in range(8):
+        add(3, 0, "live")  # idle ones take no share
+    assert archive.prune(Recorder(max_disk=10**7)) == 8 * 10**6
     assert items[0].path == tmp_path / "state" / "recordings" / "000001-.._job"
 
 

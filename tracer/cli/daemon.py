@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import signal
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,8 @@ def _serve(config_path: Path | None) -> None:
     user = privilege.server_user(config.http.user)
     privilege.keep_only_what_is_needed(reading_group=user[1])
     os.umask(0o022)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     lean.skip_optional_imports()
     lean.share_one_heap()
 

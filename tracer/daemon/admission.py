@@ -72,6 +72,7 @@ class Guarded(Process):
 class TargetGate(Gate):
     def __init__(self, user: Peer | None, yama: int) -> None:
         """Without a `user`, every process is admitted, and what they were is remembered."""
+        self.uid = user.uid if user else None
         self._user = user
         self._yama = yama
         self._met: set[Credentials] = set()

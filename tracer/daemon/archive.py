@@ -136,7 +136,7 @@ class Archive:
             limits.max_age_s,
             room - sum(item.entry.disk_bytes for item in live),
         )
-        return min(limits.target_disk, room // max(len(live), 1))
+        return min(limits.target_disk, _ceiling([item.entry.disk_bytes for item in live], room))
 
     def _prune(self, chosen: Callable[[Item], bool], age_s: float, room: int) -> int:
         """Returns the bytes that stay. Whoever has most loses first, so no user evicts another."""
@@ -148,11 +148,11 @@ class Archive:
             (is_large := sum(item.entry.disk_bytes for item in items) > room)
             or len(items) > _MOST_PAST
         ):
-            shares: Counter[int | None] = Counter()
+            shares: Counter[tuple[int | None, str | None]] = Counter()
             for item in items:
-                shares[item.entry.uid] += item.entry.disk_bytes if is_large else 1
-            uid = shares.most_common(1)[0][0]
-            own = (item for item in items if item.entry.uid == uid)
+                shares[item.entry.uid, item.entry.rule] += item.entry.disk_bytes if is_large else 1
+            greediest = shares.most_common(1)[0][0]
+            own = (item for item in items if (item.entry.uid, item.entry.rule) == greediest)
             self.remove(oldest := min(own, key=lambda item: int(item.entry.ended_ns or 0)))
             items.remove(oldest)
         return sum(item.entry.disk_bytes for item in items)
@@ -186,6 +186,15 @@ class Archive:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         with contextlib.closing(Folder(descriptor, Readers(self.reading_group))) as opened:
             opened.publish(name, content)
+
+
+def _ceiling(sizes: list[int], room: int) -> int:
+    """The most that the largest may take. The small ones count for what they use, not a share."""
+    for at, size in enumerate(sorted(sizes)):
+        if (left := len(sizes) - at) == 1 or size * left > room:
+            return room // left
+        room -= size
+    return room
 
 
 def _recover(number: int, path: Path) -> Item:

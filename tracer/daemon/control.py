@@ -22,12 +22,14 @@ from tracer.errors import TracerError
 
 _MOST_REQUEST_BYTES = 1 << 16
 _MOST_PER_USER, _MOST_CONNECTIONS = 32, 256
-_FIRST_REQUEST_S = 10
+_FIRST_REQUEST_S, _IDLE_S = 10, 60
+_COSTLY, _PAUSE_S = ("attach", "keep", "settle"), 0.5  # between two of these from one user
 
 
 @dataclass(eq=False)
 class Connection:
     peer: Peer | None  # None for our own HTTP server
+    attends: bool = False  # a target, and so may be silent for long, as after Ctrl-Z
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Control:
         self._wake = wake
         self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._open: Counter[int] = Counter()  # connections, by user
+        self._turns_s: dict[int, float] = {}  # by user: when the next costly request may be
         self._counting = threading.Lock()
         threading.Thread(target=self._accept, name="accept", daemon=True).start()
 
@@ -100,16 +103,28 @@ class Control:
             except ValueError as error:
                 _turn_away(link, Declined("invalid", f"That is no request: {error}."))
                 raise EOFError from None
-            link.settimeout(None)
+            self._await_turn(request)
             self._requests.put(request)
             self._wake()
             try:
                 answer = {"result": request.answer.result()}
             except TracerError as error:
                 answer = _refusal(error)
+            connection = request.connection
+            link.settimeout(_IDLE_S if connection.peer and not connection.attends else None)
             protocol.send(link, answer, request.answer_fds)
         finally:
             protocol.close_each([*request.fds, *request.answer_fds])
+
+    def _await_turn(self, request: Request) -> None:
+        peer, message = request.connection.peer, request.message
+        if peer and peer.uid and isinstance(message, dict) and message.get("op") in _COSTLY:
+            with self._counting:
+                now_s = time.monotonic()
+                self._turns_s = {uid: s for uid, s in self._turns_s.items() if s > now_s}
+                turn_s = self._turns_s.get(peer.uid, now_s)
+                self._turns_s[peer.uid] = turn_s + _PAUSE_S
+            time.sleep(turn_s - now_s)
 
 
 def _refusal(error: TracerError) -> dict[str, Any]:

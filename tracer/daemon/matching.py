@@ -57,6 +57,13 @@ def _is_in_cgroup(read: Read, glob: str) -> bool:
     return any(fnmatchcase(str(each), glob) for path in paths for each in (path, *path.parents))
 
 
+def _all_pids() -> list[int]:
+    try:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    except OSError:  # out of descriptors, for now
+        return []
+
+
 def lineage(pid: int) -> Iterator[Birth]:
     """The process, its parent, and so on."""
     while pid and (fields := reader_of(pid)("stat", _MOST_BYTES).rpartition(b")")[2].split()):
@@ -83,7 +90,7 @@ class Lookout(threading.Thread):
             if rules is not self.rules:
                 rules, seen = self.rules, {pid: (first, 0) for pid, (first, _) in seen.items()}
             now = time.monotonic()
-            pids = [int(name) for name in os.listdir("/proc") if name.isdigit()] if rules else []
+            pids = _all_pids() if rules else []
             first_s = now if seen else 0  # what was there before us is old
             seen = {pid: seen.get(pid, (first_s, 0)) for pid in pids}
             found = []

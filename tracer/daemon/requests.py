@@ -149,6 +149,7 @@ class Answerer:
             target.connection = self._request.connection if asked.attended else None
             self._targets.start(target, processes)
             unless_started.pop_all()
+        self._request.connection.attends |= asked.attended
         target.until_s = asked.duration and time.monotonic() + asked.duration
         return self._entry(target.item)
 
@@ -213,7 +214,7 @@ class Answerer:
         if item.entry.state == "kept":
             raise TracerError(f"{asked.id} is a kept window already.")
         if target := self._targets.live.get(asked.id):
-            return self._entry(target.keep(asked.reason, limits))
+            return self._entry(target.keep_on_request(asked.reason, limits))
         since_ns = int(item.entry.ended_ns or 0) - int(limits.keep_before_s * 1e9)
         return self._entry(self._targets.archive.new_window(item, since_ns, asked.reason))
 

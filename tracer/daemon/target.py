@@ -96,6 +96,13 @@ class Target:
         entry.overhead_ratio = session.rates.overhead_ratio
         entry.traced_ratio = session.rates.traced_ratio
 
+    def keep_on_request(self, reason: str, limits: Recorder) -> Item:
+        """While a window still grows it has this moment too, so it is the answer."""
+        for _, window in self._growing:
+            if window.entry.id in self._archive.items:
+                return window
+        return self.keep(reason, limits)
+
     def keep(self, reason: str, limits: Recorder, ago_s: float = 0) -> Item:
         """The window is there at once, and grows for `keep_after`."""
         if self.item.is_live:

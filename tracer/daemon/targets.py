@@ -54,6 +54,7 @@ class Targets:
     ) -> Target:
         rule = wishes.name if isinstance(wishes, Rule) else None
         name = rule or processes[0].name() or str(processes[0].pid)
+        name += f"@{user.uid}" if user else ""  # so that it cannot pass for a rule in the metrics
         pids = [process.pid for process in processes]
         entry = TargetEntry(0, name, "attaching", pids, "0", None, rule, user.uid if user else None)
         item = self.archive.new_item(entry, user.identity if user else None)
@@ -116,6 +117,8 @@ class Targets:
         self.config, self._shunned = config, {}
         rules = {rule.name: rule for rule in config.rules}
         for target in list(self.live.values()):
+            if target.item.owner and not config.users.allow:
+                self.end(target, "Users may no longer trace.")
             if (old := target.rule) is None or (new := rules.get(old.name)) == old:
                 continue
             if new and dataclasses.replace(old, budget_percent=new.budget_percent) == new:

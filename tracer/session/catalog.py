@@ -64,7 +64,7 @@ class Plans:
             if room is not None and len(plan.sites) > room:
                 raise TracerError(
                     f"{library.name} is not traced: one target of a daemon may have "
-                    f"{self.most_sites_each:,} probe sites.",
+                    f"{self.most_sites_each:,} probe sites, and all users together twice that.",
                     "Narrow the --probe globs.",
                 )
             if plan.probes or plan.scope:
@@ -79,6 +79,14 @@ class Plans:
         self._entries[key] = entry
         return entry
 
+    def room_for_users(self) -> int:
+        """Half of the sites are kept for rules and root."""
+        return MAX_SITES // 2 - sum(
+            len(entry.installed.code)
+            for entry in self._entries.values()
+            if entry.installed and entry.users and all(each.is_a_users for each in entry.users)
+        )
+
     def drop_unused(self, for_s: float = _KEPT_UNUSED_S) -> None:
         for key, entry in list(self._entries.items()):
             if not entry.users and time.monotonic() - entry.left_s >= for_s:
@@ -90,8 +98,11 @@ class Plans:
 class Catalog:
     """One session's use of the plans."""
 
-    def __init__(self, plans: Plans, options: Options, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, plans: Plans, options: Options, note: Callable[[str], None], is_a_users: bool = False
+    ) -> None:
         self.note = note
+        self.is_a_users = is_a_users
         self._plans = plans
         self._options = options
         self._entries: dict[_Key, _Entry] = {}
@@ -104,7 +115,10 @@ class Catalog:
         key = (library.elf.identity, library.name, python is not None, self._options)
         if key not in self._entries:
             self.unmatched = {p for p in self.unmatched if not names_file(p, library.name)}
-            entry = self._entries[key] = self._plans.entry(key, library, python, self._room)
+            room = self._room
+            if room is not None and self.is_a_users:
+                room = min(room, self._plans.room_for_users())
+            entry = self._entries[key] = self._plans.entry(key, library, python, room)
             entry.users.add(self)
             if entry.installed and self._room is not None:
                 self._room = max(self._room - len(entry.installed.code), 0)

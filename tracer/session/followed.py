@@ -23,7 +23,8 @@ _THOROUGH_SCAN_NS = 10 * 10**9
 _SIDE_TIERS = {
     const.TIER_RARE: (
         "rare_probe_pauses",
-        "GC, import, compile, error and collective spans are missing at times",
+        "GC, import, compile, error and collective spans, and CUDA's kernel names and capture "
+        "labels, are missing at times",
     ),
     const.TIER_PARKING: ("wait_sampling_pauses", "Some samples of waiting threads have no stack"),
 }
@@ -93,7 +94,7 @@ class Followed:
             if not self.is_python:
                 self._find_python()
             has_new = any([self._add(library) for library in added])  # noqa: C419 (adds them all)
-        is_held = self.held_as is not None and self._kernel.is_held(self.held_as)
+        is_held = self._kernel.is_held(self.held_as or self.shared.kernel_pid)
         if self.functions > functions and not is_held:
             self.coverage.report("library", "library", missed_from_ns)
         return has_new

@@ -11,6 +11,8 @@ class Refused(TracerError):
 class Gate:
     """This one admits all, as befits root."""
 
+    uid: int | None = None  # of the ordinary user on whose behalf it admits
+
     def open(self, pid: int) -> Process:
         return Process(pid)
 

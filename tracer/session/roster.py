@@ -273,7 +273,7 @@ class Roster:
         if (other := self._hub.session_of(pid)) and other.roster is not self:
             self._note(f"Process {pid} is left out: it is traced as part of another target.")
             return None
-        if (slot := self._hub.slots.take(self)) is None:
+        if (slot := self._hub.slots.take(self, self._gate.uid)) is None:
             self.shortfalls["children_untracked"] += 1
             self._note("Some processes are left out: too many are traced at once.")
         return slot

@@ -53,11 +53,10 @@ class Session:
         self._hub = hub
         self._settings = settings
         self._say = say
-        self._catalog = Catalog(hub.plans, settings.options, self.note)
+        gate = gate or Gate()
+        self._catalog = Catalog(hub.plans, settings.options, self.note, gate.uid is not None)
         children = settings.follow_children
-        self.roster = Roster(
-            hub, self._catalog, gate or Gate(), self.manifest, children, self._wind_up
-        )
+        self.roster = Roster(hub, self._catalog, gate, self.manifest, children, self._wind_up)
         self.correlator = Correlator(self.manifest, hub.sites.probes, self._view, self._append)
         self._threads = ThreadWatch(hub.delays)
         self._meter = RateMeter(now)

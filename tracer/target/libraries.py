@@ -15,6 +15,7 @@ from tracer.text import decode
 
 _PAGE = 4096
 _ATTEMPTS = 4
+_MOST_FILES = 2000  # each is held open
 
 _Version = tuple[int, int, int, int]
 _FileId = tuple[bytes, int]  # device and inode as maps shows them, which stat may not
@@ -109,7 +110,11 @@ class Libraries:
                 for key, mappings in by_file.items()
                 if key not in self._files
             }
-            opened = {key: self._open(mapping) for key, mapping in wanted.items()}
+            room = _MOST_FILES - len(self._files)
+            opened = {
+                key: self._open(mapping) if at < room else "The process maps too many files."
+                for at, (key, mapping) in enumerate(wanted.items())
+            }
             # A file is opened by its address, where another may have been mapped meanwhile.
             later = self._read_maps() if wanted else by_file
             if not later:
