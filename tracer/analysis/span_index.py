@@ -28,6 +28,7 @@ from tracer.analysis.cells import (
 )
 from tracer.analysis.nesting import Nesting
 from tracer.analysis.span_filter import EVERYTHING, SpanFilter
+from tracer.store import lean
 from tracer.store.reader import Reader
 from tracer.store.segment_file import Identity, SegmentFile
 
@@ -89,7 +90,7 @@ class CellCache:
 
     def empty(self) -> None:
         # One for each level, or a few close views would push out all that wide ones need.
-        self.pools = [_Pool(megabytes) for megabytes in _POOLS_MB]
+        self.pools = [_Pool(int(megabytes * lean.cache_share)) for megabytes in _POOLS_MB]
 
 
 class SpanIndex:

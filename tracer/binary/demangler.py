@@ -33,6 +33,11 @@ def demangle_safely(name: str) -> str:
     return _demangle(name) if _is_harmless(name) else _child.demangle(name)
 
 
+def rest() -> None:
+    """End the child if it has been idle since the last call. The next risky name starts another."""
+    _child.rest()
+
+
 def _is_harmless(name: str) -> bool:
     if len(name) > _MAX_HARMLESS_LENGTH or not name.startswith("_Z"):
         return False
@@ -58,9 +63,11 @@ class _Child:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._failures = 0
+        self._was_asked = False
 
     def demangle(self, name: str) -> str:
         with self._lock:
+            self._was_asked = True
             # A file full of hostile names must not cost a process for each.
             if self._failures >= _MAX_CHILD_FAILURES:
                 return ""
@@ -73,6 +80,12 @@ class _Child:
             except BaseException:
                 self.stop()  # Its late answer would be taken for the next name's.
                 raise
+
+    def rest(self) -> None:
+        with self._lock:
+            if not self._was_asked:
+                self.stop()
+            self._was_asked = False
 
     def stop(self) -> None:
         process, self._process = self._process, None

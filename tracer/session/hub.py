@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tracer.binary import demangler
 from tracer.capture import messages
 from tracer.capture.abi import const, struct
 from tracer.capture.kernel import Kernel
@@ -81,6 +82,7 @@ class Hub:
         if now >= self._tidying_due_ns:
             self._tidying_due_ns = now + _TIDYING_NS
             self.plans.drop_unused()
+            demangler.rest()
             if not self._traces_every_call():  # at full rate it would all be wanted again at once
                 release_heap()
 

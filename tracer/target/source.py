@@ -1,8 +1,10 @@
 """The text of a target's source files."""
 
 import codecs
+import hashlib
 import re
 import tokenize
+import weakref
 from collections import OrderedDict
 
 from tracer.target.files import FileView
@@ -58,7 +60,7 @@ class SourceFiles:
         if path not in self._cache:
             file = self._view.read(path, MAX_FILE_BYTES)
             is_newer = bool(file and file.changed_ns > self._started_ns)
-            self._remember(path, _Text(file.content if file else b"", is_newer))
+            self._remember(path, _shared_text(file.content if file else b"", is_newer))
         self._cache.move_to_end(path)
         return self._cache[path]
 
@@ -97,6 +99,15 @@ class _Text:
             return valid(raw.decode(self.encoding, "backslashreplace"))
         except (LookupError, ValueError):  # the cookie names a codec that is not for text
             return decode(raw)
+
+
+_texts: weakref.WeakValueDictionary[tuple[bytes, bool], _Text] = weakref.WeakValueDictionary()
+
+
+def _shared_text(content: bytes, is_newer: bool) -> _Text:
+    """One for all processes. It goes by content, so none gets what it could not read itself."""
+    key = (hashlib.blake2b(content).digest(), is_newer)
+    return _texts.get(key) or _texts.setdefault(key, _Text(content, is_newer))
 
 
 def _names_a_file(path: bytes) -> bool:
