@@ -28,7 +28,7 @@ class Limits:
     head_bytes: int = 16 << 10  # the request line and the headers
     body_bytes: int = 64 << 10
     connections: int = 256  # on each listener
-    connections_per_client: int = 128  # an address, or a user of the Unix socket
+    connections_per_client: int = 128  # from one address
     request_seconds: float = 10  # to send a whole request
     stall_seconds: float = 30  # without reading any of an answer
 

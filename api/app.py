@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from tracer import __version__
 from tracer.api.access import Access
-from tracer.api.guard import Guard, Identify
+from tracer.api.guard import Guard
 from tracer.api.metrics import CONTENT_TYPE, Metrics
 from tracer.api.routes import Visible, create_router
 from tracer.errors import TracerError
@@ -32,7 +32,6 @@ class Service:
     visible: Visible
     metrics: Callable[[], bytes]
     routers: Sequence[APIRouter] = ()  # further routes under /api/v1
-    identify: Identify | None = None  # by default, whoever has the token may ask
 
     @classmethod
     def of(cls, recordings: list[Path]) -> "Service":
@@ -50,7 +49,7 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         docs_url=None,  # both load scripts from the network
         redoc_url=None,
     )
-    app.add_middleware(Guard, access=access, loopback=loopback, identify=service.identify)
+    app.add_middleware(Guard, access=access, loopback=loopback)
     for router in (create_router(service.visible), *service.routers):
         app.include_router(router, prefix="/api/v1")
     files = {

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import socket
-import struct
 from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
@@ -15,23 +14,19 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from tracer.api.access import Access, Limits
-from tracer.api.guard import Peer
 
-_CREDENTIALS = struct.Struct("iII")
 _CHECKS_PER_LIMIT = 10
 _LINGER_SECONDS = 1
 _MOST_LINGERING = 64
 
 
 class Door:
-    """One listener, with counts of its own: a crowd on TCP does not shut the Unix socket."""
-
     def __init__(self, listener: socket.socket, server: uvicorn.Server, access: Access) -> None:
         self._listener = listener
         self._server = server
         self._limits = access.limits
-        self._tls = None if listener.family == socket.AF_UNIX else access.tls
-        self._clients: Counter[object] = Counter()
+        self._tls = access.tls
+        self._clients: Counter[str] = Counter()
         self._lingering = 0
 
     async def admit(self) -> None:
@@ -45,21 +40,20 @@ class Door:
                 except OSError:  # out of descriptors, or the client has left
                     await asyncio.sleep(0.1)
                     continue
-                peer = _peer(connection)
-                client = peer.uid if peer else address[0]
+                client = address[0]
                 if (
                     self._clients.total() < self._limits.connections
                     and self._clients[client] < self._limits.connections_per_client
                 ):
                     self._clients[client] += 1
-                    tasks.create_task(self._serve(connection, client, peer))
+                    tasks.create_task(self._serve(connection, client))
                 else:
                     self._refuse(connection)
                 await asyncio.sleep(0)  # accepting does not yield while clients queue
 
-    async def _serve(self, connection: socket.socket, client: object, peer: Peer | None) -> None:
+    async def _serve(self, connection: socket.socket, client: str) -> None:
         ended = asyncio.Event()
-        protocol = _Connection(self._server, self._limits, peer, ended.set)
+        protocol = _Connection(self._server, self._limits, ended.set)
         try:
             with contextlib.suppress(OSError):  # a failed handshake
                 await asyncio.get_running_loop().connect_accepted_socket(
@@ -93,10 +87,8 @@ class Door:
 
 
 class _Connection(H11Protocol):
-    def __init__(
-        self, server: uvicorn.Server, limits: Limits, peer: Peer | None, ended: Callable[[], None]
-    ) -> None:
-        super().__init__(server.config, server.server_state, {"peer": peer})
+    def __init__(self, server: uvicorn.Server, limits: Limits, ended: Callable[[], None]) -> None:
+        super().__init__(server.config, server.server_state, {})
         self._limits = limits
         self._ended = ended
         self._unsent = 0
@@ -145,14 +137,6 @@ class _Connection(H11Protocol):
         if self.cycle:
             self.cycle.disconnected = True  # or it would answer too
         self.transport.close()
-
-
-def _peer(connection: socket.socket) -> Peer | None:
-    if connection.family != socket.AF_UNIX:
-        return None
-    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    pid, uid, gid = _CREDENTIALS.unpack(raw)
-    return Peer(pid, uid, gid, connection)
 
 
 def _refusal(status: int, detail: str) -> bytes:

@@ -2,9 +2,6 @@
 
 import re
 import secrets
-import socket
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 
 from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
@@ -29,37 +26,11 @@ _HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class Peer:
-    """Who connected to a Unix socket, as the kernel tells it."""
-
-    pid: int
-    uid: int
-    gid: int
-    socket: socket.socket
-
-
-@dataclass(frozen=True)
-class Credentials:
-    token: str | None = field(repr=False)
-    peer: Peer | None
-
-    def has_token(self, token: str) -> bool:
-        return bool(self.token) and secrets.compare_digest(str(self.token).encode(), token.encode())
-
-
-# Who is asking, for routes to find in `request.state.caller`; or None to refuse them.
-Identify = Callable[[Credentials], Awaitable[object | None]]
-
-
 class Guard:
-    def __init__(
-        self, app: ASGIApp, access: Access, loopback: bool, identify: Identify | None
-    ) -> None:
+    def __init__(self, app: ASGIApp, access: Access, loopback: bool) -> None:
         self._app = app
         self._access = access
         self._loopback = loopback
-        self._identify = identify or self._token_holder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -71,13 +42,11 @@ class Guard:
             await send(message)
 
         request = Request(scope, receive)
-        peer: Peer | None = getattr(request.state, "peer", None)
         try:
             self._check_head_size(scope)
-            if peer is None:  # no browser reaches a Unix socket
-                self._check_host(request)
-                _check_site(request)
-            await self._authenticate(request, peer)
+            self._check_host(request)
+            _check_site(request)
+            self._check_token(request)
             unread = [{"type": "http.request", "body": await self._read_body(request)}]
         except HTTPException as refusal:
             answer = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
@@ -107,20 +76,16 @@ class Guard:
                 "to its allowed hosts (TRACER_ALLOWED_HOSTS).",
             )
 
-    async def _authenticate(self, request: Request, peer: Peer | None) -> None:
+    def _check_token(self, request: Request) -> None:
         path = request.scope["path"]
         is_private = self._access.private_metrics and path.startswith("/metrics")
         if not (is_private or path.startswith("/api")):
             return
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         offered = token.strip() if scheme.lower() == "bearer" else ""
-        request.state.caller = await self._identify(Credentials(offered or None, peer))
-        if request.state.caller is None:
+        if not (offered and secrets.compare_digest(offered.encode(), self._access.token.encode())):
             detail = "Send `Authorization: Bearer TOKEN` with the token from the printed URL."
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-
-    async def _token_holder(self, credentials: Credentials) -> object | None:
-        return "token holder" if credentials.has_token(self._access.token) else None
 
     async def _read_body(self, request: Request) -> bytes:
         most = self._access.limits.body_bytes

@@ -1,8 +1,7 @@
-"""A real server on loopback and on a Unix socket."""
+"""A real server on loopback."""
 
 import contextlib
 import dataclasses
-import os
 import select
 import socket
 import ssl
@@ -13,7 +12,7 @@ import time
 
 import httpx
 import pytest
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from tests.recordings import hostile
 from tracer.api.access import Access, Limits
@@ -21,16 +20,11 @@ from tracer.api.app import Service
 from tracer.api.launch import open_listener
 from tracer.api.server import create_server
 
-HEAD = b"POST /api/v1/sum HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer ann's\r\n"
+HEAD = b"POST /api/v1/sum HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer secret\r\n"
 JSON = HEAD + b"Content-Type: application/json\r\n"
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 router = APIRouter()
-
-
-@router.get("/caller")
-def caller(request: Request):
-    return request.state.caller
 
 
 @router.post("/sum")
@@ -43,17 +37,11 @@ def large():
     return Response(bytes(32 << 20))
 
 
-async def identify(credentials):
-    if peer := credentials.peer:
-        return [peer.pid, peer.uid, peer.gid]
-    return "ann" if credentials.has_token("ann's") else None
-
-
 @contextlib.contextmanager
-def running(*more_listeners, **access):
+def running(**access):
     with open_listener("127.0.0.1:0") as listener:
-        service = dataclasses.replace(Service.of([]), routers=[router], identify=identify)
-        server = create_server(service, [listener, *more_listeners], Access("secret", **access))
+        service = dataclasses.replace(Service.of([]), routers=[router])
+        server = create_server(service, listener, Access("secret", **access))
         thread = threading.Thread(target=server.run)
         thread.start()
         try:
@@ -67,12 +55,6 @@ def running(*more_listeners, **access):
 def address():
     with running() as address:
         yield address
-
-
-@pytest.fixture
-def unix(tmp_path):
-    with socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX) as listener:
-        yield listener
 
 
 @pytest.fixture(scope="module")
@@ -96,11 +78,6 @@ def wait_until_served(address):
         time.sleep(0.05)
 
 
-def over_unix(listener, route):
-    with httpx.Client(transport=httpx.HTTPTransport(uds=listener.getsockname())) as client:
-        return client.get(f"http://any-name{route}", timeout=60)
-
-
 @pytest.mark.parametrize(
     ("request_bytes", "status"),
     [
@@ -121,20 +98,9 @@ def test_requests_are_judged_without_waiting_for_their_end(address, request_byte
     assert status_of(address, request_bytes) == status
 
 
-def test_a_service_tells_who_is_asking(unix):
-    with running(unix) as (host, port):
-        assert over_unix(unix, "/api/v1/caller").json() == [os.getpid(), os.getuid(), os.getgid()]
-        with httpx.Client(base_url=f"http://{host}:{port}", trust_env=False, timeout=60) as client:
-            answers = [
-                client.get("/api/v1/caller", headers={"Authorization": f"Bearer {token}"})
-                for token in ("ann's", "secret")
-            ]
-    assert (answers[0].json(), answers[1].status_code) == ("ann", 401)
-
-
-def test_a_crowd_is_refused_and_shuts_out_no_other_client_or_listener(unix):
+def test_a_crowd_is_refused_and_shuts_out_no_other_client():
     limits = Limits(connections=3, connections_per_client=2, request_seconds=600)
-    with running(unix, limits=limits) as address:
+    with running(limits=limits) as address:
         with contextlib.ExitStack() as crowd:
 
             def join(source):
@@ -144,7 +110,6 @@ def test_a_crowd_is_refused_and_shuts_out_no_other_client_or_listener(unix):
 
             statuses = [join(f"127.0.0.{last}") for last in (1, 1, 1, 2, 3)]
             assert statuses == [200, 200, 429, 200, 429]
-            assert over_unix(unix, "/healthz").status_code == 200
         wait_until_served(address)
 
 
@@ -170,12 +135,14 @@ def test_a_client_that_does_not_read_loses_its_place():
         wait_until_served(address)
 
 
-def test_tls_is_for_tcp_alone_and_a_silent_handshake_is_ended(unix, certificate):
+def test_a_silent_handshake_is_ended(certificate):
     files = {"tls_certificate": certificate, "tls_key": certificate.with_name("key.pem")}
-    with running(unix, limits=Limits(request_seconds=1), **files) as address:
+    with running(limits=Limits(request_seconds=1), **files) as address:
         with socket.create_connection(address, 30) as silent:
             assert silent.recv(1) == b""
-        assert over_unix(unix, "/healthz").status_code == 200
+        trust = ssl.create_default_context(cafile=certificate)
+        with httpx.Client(verify=trust, trust_env=False, timeout=60) as client:
+            assert client.get(f"https://127.0.0.1:{address[1]}/healthz").status_code == 200
 
 
 def test_serve_takes_its_settings_as_options(tmp_path, certificate):
