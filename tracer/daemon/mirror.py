@@ -8,9 +8,7 @@ from tracer.daemon.protocol import MOST_DESCRIPTORS, Client, close_each
 from tracer.errors import TracerError
 from tracer.store.folder import Folder, Owner, claim_folder
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
-
-# What is named comes before what names it. Tables that are not listed come first.
-_LAST_TABLES = ("frames", "stacks", "threads", "samples", "spans")
+from tracer.store.segments import WRITE_ORDER
 
 
 class Mirror:
@@ -26,7 +24,7 @@ class Mirror:
     def update(self) -> None:
         """Afterwards the copy has all that the daemon had written at the call."""
         try:
-            for table in _LAST_TABLES:
+            for table in WRITE_ORDER:
                 self._table(table)
             manifest = self._fetch([MANIFEST_NAME]).get(MANIFEST_NAME)
             while not self._copy(names := self._client.ask("files", id=self._target)):
@@ -87,7 +85,7 @@ class Mirror:
 
 def _order(name: str) -> tuple[int, str]:
     table = name.partition("/")[0]
-    return _LAST_TABLES.index(table) if table in _LAST_TABLES else -1, name
+    return WRITE_ORDER.index(table) if table in WRITE_ORDER else -1, name
 
 
 class NewRows:

@@ -15,12 +15,8 @@ from tracer.fleet.files import publishing
 from tracer.fleet.layout import Place
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
-from tracer.store.schema import TABLES
 from tracer.store.segment_file import DamagedSegment, SegmentFile
-from tracer.store.segments import current_names, list_segments
-
-# What is named comes before what names it.
-TABLE_ORDER = sorted(TABLES, key=lambda t: {"stacks": 1, "samples": 2, "spans": 3}.get(t, 0))
+from tracer.store.segments import WRITE_ORDER, current_names, list_segments
 
 _MEMORY_NAME = "memory.json"
 _DROPPED_NOTE = "The oldest spans and samples were removed"
@@ -95,7 +91,7 @@ class Spool:
     def waiting(self) -> list[str]:
         """In the order to send them. Parts of a merged segment that is here too are removed."""
         names = []
-        for table in TABLE_ORDER:
+        for table in WRITE_ORDER:
             paths = {path.name: path for path in (self.folder / table).glob("*.parquet")}
             current = current_names(paths)
             for name in paths.keys() - current:
@@ -167,7 +163,7 @@ def _list_together(sources: Collection[Path]) -> tuple[dict[str, Path], set[str]
     """Where each segment is, in the order to copy them, and those whose predecessor is there."""
     origins: dict[str, Path] = {}
     followers: set[str] = set()
-    for table in reversed(TABLE_ORDER):  # so that whatever a row names is there
+    for table in reversed(WRITE_ORDER):  # so that whatever a row names is there
         found: dict[str, Path] = {}
         for source in sources:
             names = _segment_names(source, table)

@@ -13,13 +13,12 @@ from tracer.store.database import Database
 from tracer.store.recording import open_recording
 from tracer.store.schema import TABLES
 from tracer.store.segment_file import DamagedSegment, SegmentFile, allow_many_open_files
-from tracer.store.segments import list_segments
+from tracer.store.segments import WRITE_ORDER, list_segments
 from tracer.text import valid
 
 Result = TypeVar("Result")
 
-# The reverse of the writer's order, so that whatever a row names is there.
-_READ_ORDER = ("spans", "samples", "threads", "stacks", "frames", "sources")
+_READ_ORDER = WRITE_ORDER[::-1]  # so that whatever a row names is there
 _OPTIONAL_TABLES = {"sources"}
 _LISTING_ATTEMPTS = 20
 _NAMED_IN_WARNING = 3

@@ -9,6 +9,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+# What is named comes before what names it. Whoever lists a live recording goes in reverse.
+WRITE_ORDER = ("sources", "frames", "stacks", "threads", "samples", "spans")
+
 _NAME = re.compile(r"([0-9]{10})-([0-9]{10})\.parquet")
 
 

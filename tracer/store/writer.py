@@ -13,10 +13,9 @@ from tracer.store.folder import Owner, claim_folder
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest
 from tracer.store.schema import TABLES
+from tracer.store.segments import WRITE_ORDER
 from tracer.store.table_writer import TableWriter
 
-# What is named comes before what names it.
-_WRITE_ORDER = ("sources", "frames", "stacks", "threads", "samples", "spans")
 # The tables whose old rows may go, and the column that tells a row's age.
 _TIME_COLUMNS = {"spans": "end_ns", "samples": "time_ns"}
 _MERGED_BYTES = 2 << 20
@@ -64,7 +63,7 @@ class RecordingWriter:
                     merged_bytes if name in _TIME_COLUMNS else _MERGED_BYTES,
                     merged_s * 1e9,
                 )
-                for name in _WRITE_ORDER
+                for name in WRITE_ORDER
             }
             self._write_manifest()
         except OSError as error:
