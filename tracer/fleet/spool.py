@@ -13,13 +13,12 @@ from pathlib import Path
 
 from tracer.fleet.files import publishing
 from tracer.fleet.layout import Place
-from tracer.store.manifest import Manifest
+from tracer.store.manifest import ROWS_DROPPED, Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.segment_file import DamagedSegment, SegmentFile
 from tracer.store.segments import WRITE_ORDER, current_names, list_segments
 
 _MEMORY_NAME = "memory.json"
-_DROPPED_NOTE = "The oldest spans and samples were removed"
 
 
 @dataclasses.dataclass
@@ -106,7 +105,7 @@ class Spool:
         except (OSError, ValueError):
             return None
         manifest.dropped_before_ns = self._memory.missed_before_ns
-        manifest.notes = [note for note in manifest.notes if not note.startswith(_DROPPED_NOTE)]
+        manifest.notes = [note for note in manifest.notes if not note.startswith(ROWS_DROPPED)]
         manifest.notes += [f"{name} could not be uploaded." for name in self._memory.left_out]
         return manifest
 
@@ -156,7 +155,7 @@ class Spool:
 
 def rank(manifest: Manifest) -> tuple[int, int]:
     """The later is the better. A copy or a kept window has one note more than its original."""
-    return manifest.updated_ns, -sum(not note.startswith(_DROPPED_NOTE) for note in manifest.notes)
+    return manifest.updated_ns, -sum(not note.startswith(ROWS_DROPPED) for note in manifest.notes)
 
 
 def _list_together(sources: Collection[Path]) -> tuple[dict[str, Path], set[str]]:

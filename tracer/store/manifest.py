@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from tracer.store.activity import Activity
 
 FORMAT_VERSION = 1
+# How each note about `dropped_before_ns` begins. The uploader knows such notes by it.
+ROWS_DROPPED = "The oldest spans and samples were removed"
 
 
 @dataclass

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tracer.errors import TracerError
 from tracer.store.folder import Owner, claim_folder
-from tracer.store.manifest import Manifest
+from tracer.store.manifest import ROWS_DROPPED, Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest
 from tracer.store.schema import TABLES
 from tracer.store.segments import WRITE_ORDER
@@ -21,8 +21,8 @@ _TIME_COLUMNS = {"spans": "end_ns", "samples": "time_ns"}
 _MERGED_BYTES = 2 << 20
 _AGEING_MERGED_BYTES = 1 << 19  # what may yet be merged is in memory, and a daemon has many writers
 _COMPACTION_SECONDS = 0.1  # no second merge starts this long into a flush
-_DROPPED_NOTE = "The oldest spans and samples were removed to stay within --max-disk."
-_AGED_NOTE = "The oldest spans and samples were removed for their age."
+_DROPPED_NOTE = f"{ROWS_DROPPED} to stay within --max-disk."
+_AGED_NOTE = f"{ROWS_DROPPED} for their age."
 _LONGEST_AGEING_SEGMENT_S = 120
 
 
