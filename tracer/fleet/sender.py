@@ -1,8 +1,10 @@
 """Empties a recording's spool into the bucket. No two objects share a row, and none is replaced."""
 
+import bisect
 import contextlib
 import itertools
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -31,6 +33,8 @@ class Sender:
         self._place = spool.place
         self._outbox = spool.folder / "outbox"
         self._objects: dict[str, Stored] = {}
+        # By table, each object's last flush, first flush and name, in order.
+        self._ranges: dict[str, list[tuple[int, int, str]]] = {table: [] for table in TABLES}
         self._has_checked_memory = False
         self._manifest_sent: Manifest | None = None
 
@@ -80,7 +84,14 @@ class Sender:
     def _look(self) -> None:
         """Each time, since somebody may have uploaded the same recording by hand."""
         recent_days = sorted({each.day for each in self._objects.values()})[-2:]
-        self._objects |= list_objects(self._bucket, self._place, min(recent_days, default=""))
+        self._remember(list_objects(self._bucket, self._place, min(recent_days, default="")))
+
+    def _remember(self, objects: Mapping[str, Stored]) -> None:
+        for name in objects:
+            if name not in self._objects and name != MANIFEST_NAME:
+                first, last = flushes_of(name)
+                bisect.insort(self._ranges[_table(name)], (last, first, name))
+        self._objects |= objects
 
     def _memory_is_right(self) -> bool:
         """The bucket may have been emptied since the last run."""
@@ -172,17 +183,13 @@ class Sender:
 
     def _put(self, day: str, name: str, content: bytes) -> None:
         self._bucket.put(self._place.key(day, name), content)
-        self._objects[name] = Stored(day, len(content))
+        self._remember({name: Stored(day, len(content))})
         self.bytes_sent += len(content)
 
     def _overlapping(self, table: str, first: int, last: int) -> list[str]:
-        # Names compare as their numbers do, and a long recording has too many to parse each time.
-        begins_by, ends_from = f"{table}/{last:010d}-~", f"{first:010d}.parquet"
-        return [
-            name
-            for name in self._objects
-            if table < name < begins_by and name[-len(ends_from) :] >= ends_from
-        ]
+        ranges = self._ranges[table]
+        ending_later = ranges[bisect.bisect_left(ranges, (first,)) :]
+        return [name for _, begins, name in ending_later if begins <= last]
 
     def _has_both_ends(self, name: str) -> bool:
         return all(self._overlapping(_table(name), flush, flush) for flush in flushes_of(name))
