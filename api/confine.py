@@ -3,21 +3,18 @@
 import contextlib
 import ctypes
 import errno
-import itertools
 import os
-import struct
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tracer.api import landlock
+from tracer.api import capabilities, landlock
+from tracer.api.capabilities import check, libc
 from tracer.errors import TracerError
 
 User = tuple[int, int]
 
 _NOBODY = (65534, 65534)
-_PR_SET_KEEPCAPS, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 8, 24, 38
-_CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_READ_SEARCH, _CAP_SETUID = 1 << 2, 1 << 7
 _CLONE_NEWNS = 0x20000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
@@ -26,8 +23,6 @@ _SYSTEM = (
     *("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache", "/etc/localtime"),
     *("/proc", "/sys/devices/system", "/sys/fs/cgroup", "/dev/urandom"),
 )
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def confine(user: User | None, readable: Sequence[Path], writable: Sequence[Path] = ()) -> None:
@@ -42,16 +37,14 @@ def confine(user: User | None, readable: Sequence[Path], writable: Sequence[Path
     os.chdir("/")
     needed = [*_code_folders(), *readable, *writable]
     try:
-        for capability in itertools.count():
-            if _prctl(_PR_CAPBSET_DROP, capability):  # past the last, or not ours to drop
-                break
+        capabilities.shrink_bounding_set()
         kept = 0
         if os.geteuid() == 0 and user and user[0] != 0:
             kept = _become(user, needed)
         elif os.geteuid() == 0:
             _become_nobody_with_roots_files()
-        _set_capabilities(kept)
-        _check(_prctl(_PR_SET_NO_NEW_PRIVS, 1))
+        capabilities.set_capabilities(kept)
+        capabilities.forbid_new_privileges()
         landlock.restrict([*map(Path, _SYSTEM), *needed], [Path(os.devnull), *writable])
     except OSError as error:
         raise TracerError(
@@ -82,13 +75,13 @@ def _become_nobody_with_roots_files() -> None:
         if error.errno in (errno.EPERM, errno.EINVAL):  # a container with no other user
             return
         raise
-    _set_capabilities(_CAP_SETUID)
-    _libc.setfsuid(0)
+    capabilities.set_capabilities(_CAP_SETUID)
+    libc.setfsuid(0)
 
 
 def _switch(user: User) -> None:
     uid, gid = user
-    _check(_prctl(_PR_SET_KEEPCAPS, 1))
+    capabilities.keep_capabilities_across_setuid()
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
 
@@ -117,7 +110,7 @@ def _closed_ancestor(path: Path) -> Path | None:
 
 def _show_only(needed: list[Path], closed: set[Path]) -> None:
     """In our own view of the mounts, replace folders such as /root with what we need of them."""
-    _check(_libc.unshare(_CLONE_NEWNS))
+    check(libc.unshare(_CLONE_NEWNS))
     _mount("none", Path("/"), None, _MS_REC | _MS_SLAVE)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(os.umask, os.umask(0o022))
@@ -133,18 +126,4 @@ def _show_only(needed: list[Path], closed: set[Path]) -> None:
 
 
 def _mount(source: str, target: Path, kind: bytes | None, flags: int, options: bytes = b"") -> None:
-    _check(_libc.mount(source.encode(), bytes(target), kind, ctypes.c_ulong(flags), options))
-
-
-def _set_capabilities(mask: int) -> None:
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
-    _check(_libc.capset(header, struct.pack("6I", mask, mask, 0, 0, 0, 0)))
-
-
-def _prctl(option: int, value: int) -> int:
-    return int(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
-
-
-def _check(result: int) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    check(libc.mount(source.encode(), bytes(target), kind, ctypes.c_ulong(flags), options))

@@ -4,10 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from tracer.api import confine
+from tracer.api import capabilities, confine
 
 user = tuple(map(int, sys.argv[1].split(":")))
 os.chdir("/")
 confine._become(user, [*confine._code_folders(), Path(__file__).resolve().parents[2]])
-confine._set_capabilities(0)
+capabilities.set_capabilities(0)
 os.execvp(sys.argv[2], sys.argv[2:])

@@ -1,13 +1,11 @@
 """What the capture process keeps of root, and who runs the HTTP server."""
 
-import ctypes
-import itertools
 import os
 import pwd
 import re
-import struct
 from pathlib import Path
 
+from tracer.api import capabilities
 from tracer.errors import TracerError
 
 # docs/daemon.md says what each is for.
@@ -21,8 +19,6 @@ CAPABILITIES = {
     "SYS_NICE": 23,
 }
 _OPTIONAL = ("NET_ADMIN", "SYS_NICE")
-_PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
-_CAPABILITY_VERSION = 0x20080522
 _NOBODY = (65534, 65534)
 
 
@@ -55,16 +51,9 @@ def keep_only_what_is_needed(reading_group: int) -> None:
             "Run it as root, with the capabilities that docs/daemon.md lists.",
         )
     os.setgroups([reading_group])  # with which files can be given to it without CAP_CHOWN
-    libc = ctypes.CDLL(None, use_errno=True)
-
-    def prctl(option: int, value: int) -> int:
-        return int(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
-
-    for bit in itertools.count():
-        if bit not in CAPABILITIES.values() and prctl(_PR_CAPBSET_DROP, bit):
-            break  # past the last, or without CAP_SETPCAP; no_new_privs holds either way
-    kept = held & sum(1 << bit for bit in CAPABILITIES.values())
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
-    sets = struct.pack("6I", kept, kept, 0, 0, 0, 0)
-    if libc.capset(header, sets) or prctl(_PR_SET_NO_NEW_PRIVS, 1):
-        raise TracerError(f"Cannot give up privilege: {os.strerror(ctypes.get_errno())}.")
+    capabilities.shrink_bounding_set(CAPABILITIES.values())
+    try:
+        capabilities.set_capabilities(held & sum(1 << bit for bit in CAPABILITIES.values()))
+        capabilities.forbid_new_privileges()
+    except OSError as error:
+        raise TracerError(f"Cannot give up privilege: {error.strerror}.") from error
