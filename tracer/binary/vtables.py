@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tracer.binary.cache import cached
 from tracer.binary.elf import ElfFile
+from tracer.binary.rtti import Rtti
 from tracer.binary.site_types import Uncertain
 from tracer.binary.symbols import Symbol
 from tracer.text import decode
 
-_MAX_SECTION = 128 << 20
 _MAX_SLOTS = 256
 _MAX_TEXT = 400
 _MAX_NAME_COPIES = 8
@@ -50,23 +47,13 @@ def virtual_functions(elf: ElfFile, mangled_class: str, plain_class: str) -> lis
 
 
 def _slots(elf: ElfFile, mangled_class: str) -> Iterator[int]:
-    """A type_info is (vtable, name, …), and a vtable is (offset, type_info, functions…)."""
-    from tracer.binary.linkage import Linkage
-
-    strings, tables = elf.section_named(".rodata"), elf.section_named(".data.rel.ro")
-    if not strings or not tables or max(strings.size, tables.size) > _MAX_SECTION:
+    if (rtti := Rtti.of(elf)) is None:
         return
-    words = Linkage(elf).relocated(tables)
-    text, name, at = elf.read(strings.address, strings.size), mangled_class.encode() + b"\0", -1
+    name, at = mangled_class.encode() + b"\0", -1
     for _ in range(_MAX_NAME_COPIES):
-        if (at := text.find(name, at + 1)) < 0:
+        if (at := rtti.strings.find(name, at + 1)) < 0:
             return
-        for in_type_info in _indices(words, strings.address + at):
-            for in_vtable in _indices(words, tables.address + 8 * (in_type_info - 1)):
-                slots = words[in_vtable + 1 :][:_MAX_SLOTS].tolist()
-                # An imported function reads as 0, so the next vtable's type_info marks the end.
-                yield from filter(None, takewhile(lambda a: not a or elf.is_code(a), slots))
-
-
-def _indices(words: NDArray[np.uint64], value: int) -> list[int]:
-    return [int(index) for index in np.flatnonzero(words == value)[:_MAX_NAME_COPIES]]
+        for in_vtable in rtti.pointers_to_type_info(at, _MAX_NAME_COPIES):
+            slots = rtti.words[in_vtable + 1 :][:_MAX_SLOTS].tolist()
+            # An imported function reads as 0, so the next vtable's type_info marks the end.
+            yield from filter(None, takewhile(lambda a: not a or elf.is_code(a), slots))
