@@ -18,6 +18,12 @@ SCALES = """SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::BI
 _BUCKETS_PER_E_FOLD = 200
 
 
+def stays_in(kind: str, name: str) -> bool:
+    """Whether such spans are traced between windows too, and so must not be scaled up."""
+    # Of the collectives, only NCCL's are frequent enough to be traced in windows.
+    return kind in ALWAYS_TRACED or (kind == "collective" and not name.startswith("nccl"))
+
+
 def measure_calls(
     reader: Reader, summary: Summary, spans: str, in_total: str = "is_call"
 ) -> dict[Any, Calls]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tracer.analysis.calls import ALWAYS_TRACED, HAS_DURATION
+from tracer.analysis.calls import ALWAYS_TRACED, HAS_DURATION, stays_in
 from tracer.analysis.diff_lines import Line
 from tracer.analysis.diff_noise import SLICES
 from tracer.analysis.results import Summary
@@ -18,8 +18,6 @@ _LOOP_CANDIDATES = 200
 _IDLE_SHARE = 0.98
 _LEAST_OBSERVED_SHARE = 0.1  # of traced time, however dear the probes are thought to be
 _BUCKETS_PER_E_FOLD = 50  # medians come from a histogram, to bound memory
-# Traced between windows too, so not to be scaled up.
-_STAYS_IN = f"kind IN {ALWAYS_TRACED} OR (kind = 'collective' AND contains(attrs, '\"gloo\"'))"
 _SITED_SPANS = """(SELECT spans.*, site_id FROM spans LEFT JOIN sites
                    ON sites.stack_id = coalesce(spans.stack_id, link_stack_id))"""
 
@@ -123,7 +121,7 @@ def _read_calls(
                    hash(stack_id, depth) AS caller,
                    floor(ln(greatest(self_ns, 1)) * {_BUCKETS_PER_E_FOLD}) AS bucket,
                    count(*) AS calls, count(*) FILTER (first_on_stack) AS outermost,
-                   sum(self_ns)::DOUBLE AS ns, bool_or({_STAYS_IN}) AS stays_in
+                   sum(self_ns)::DOUBLE AS ns
             FROM {_SITED_SPANS}
             WHERE kind <> 'gap' AND name NOT NULL AND self_ns NOT NULL AND {HAS_DURATION}
                   AND start_ns BETWEEN {start_ns:d} AND {end_ns:d}
@@ -133,12 +131,12 @@ def _read_calls(
             FROM histogram WINDOW alike AS (PARTITION BY site_id, caller, kind, name, pid, slice)
         ), medians AS (
             SELECT site_id, kind, name, pid, slice, sum(calls) AS calls, sum(ns) AS ns,
-                   sum(outermost) AS outermost, bool_or(stays_in) AS stays_in,
+                   sum(outermost) AS outermost,
                    min(ns / calls) FILTER (reached >= 0.5) AS median_ns
             FROM ranked GROUP BY site_id, caller, kind, name, pid, slice
         )
         SELECT site_id, kind, name, pid, slice, sum(calls), sum(outermost), sum(ns),
-               sum(calls * median_ns), bool_or(stays_in)
+               sum(calls * median_ns)
         FROM medians GROUP BY ALL ORDER BY ALL
         """
     )
@@ -167,8 +165,8 @@ def _read_calls(
         profile.unprobed_ns[pid] = observed_ns + gaps_ns
         scales[pid] = 1 + gaps_ns / observed_ns
         costs_ns[pid] = (traced_ns - observed_ns) / count
-    for site_id, kind, name, pid, slice_, calls, outermost, time_ns, typical_ns, stays_in in rows:
-        scale = 1.0 if stays_in else scales[pid]
+    for site_id, kind, name, pid, slice_, calls, outermost, time_ns, typical_ns in rows:
+        scale = 1.0 if stays_in(kind, name) else scales[pid]
         figures = calls, outermost, time_ns, typical_ns, scale, calls * costs_ns[pid]
         profile.calls.append(Calls(lines.get(site_id), kind, name, pid, slice_, *figures))
 

@@ -1,6 +1,6 @@
 """Time by operator, and by every other kind of span."""
 
-from tracer.analysis.calls import ALWAYS_TRACED, HAS_DURATION, measure_calls
+from tracer.analysis.calls import HAS_DURATION, measure_calls, stays_in
 from tracer.analysis.results import OperatorReport, OperatorRow, Summary
 from tracer.analysis.summary import summarize
 from tracer.store.reader import Reader
@@ -23,8 +23,7 @@ def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
         row = OperatorRow(kind=kind, name=name, **vars(measured[key]))
         if row.total_ns is not None:
             row.total_ns -= recursive_ns.get(key, 0)
-        # Of the collectives, only NCCL's are frequent enough to be traced in windows.
-        if kind in ALWAYS_TRACED or (kind == "collective" and not name.startswith("nccl")):
+        if stays_in(kind, name):
             row.estimated_calls = None
         rows.append(row)
     return _ranked(summary, rows, limit)

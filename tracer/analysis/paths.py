@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.analysis.calls import ALWAYS_TRACED, HAS_DURATION, SCALES, scales_of
+from tracer.analysis.calls import HAS_DURATION, SCALES, scales_of, stays_in
 from tracer.analysis.handovers import IS_HANDED_OVER, find_handovers
 from tracer.analysis.nodes import TRANSPARENT_KINDS, Folded
 from tracer.analysis.results import Summary
@@ -44,7 +44,7 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
         by_path[path][1].variants.append((parse(text), calls))
     roots, kept = [], 0
     for above, folded in by_path.values():
-        if folded.kind in ALWAYS_TRACED:
+        if stays_in(folded.kind, folded.name):
             folded.scaled_calls = folded.calls
         if above in by_path:
             by_path[above][1].children.append(folded)
