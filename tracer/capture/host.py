@@ -71,6 +71,11 @@ def require_ready() -> None:
         check()
 
 
+def require_other_process(*pids: int | None) -> None:
+    if os.getpid() in pids:
+        raise TracerError("The tracer cannot trace itself.", "Give the pid of another process.")
+
+
 def explain_refusal(error: OSError) -> TracerError:
     cause = f"The kernel refused to create BPF maps: {error.strerror}."
     if isinstance(error, PermissionError):

@@ -26,8 +26,7 @@ def command(pids: tuple[int, ...], listen: str | None, **given: Any) -> None:
 
     Without root, a running `tracer daemon` traces processes of yours for you.
     """
-    if os.getpid() in pids:
-        raise TracerError("The tracer cannot trace itself.", "Give the pid of another process.")
+    host.require_other_process(*pids)
     settings = settings_from(given, hold_at_load=False)
     if client := _daemon_if_needed():
         from tracer.cli.daemon_attach import attach_through

@@ -1,7 +1,6 @@
 """Traces a process just long enough to see one line run."""
 
 import contextlib
-import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from pathlib import Path
 from tracer.analysis.places import WantedLine
 from tracer.capture import host
 from tracer.cli.tracing import Tracing
-from tracer.errors import TracerError
 from tracer.session.settings import Settings
 from tracer.spec import Options
 from tracer.target.process import Process
@@ -26,8 +24,7 @@ def record_line(
 ) -> Iterator[tuple[Path, tuple[int, int]]]:
     """A recording that lasts as long as the context, and the stretch of it to look at."""
     host.require_ready()
-    if pid == os.getpid():
-        raise TracerError("The tracer cannot trace itself.", "Give the pid of another process.")
+    host.require_other_process(pid)
     process = Process(pid)
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:
         settings = Settings(

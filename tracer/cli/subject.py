@@ -35,8 +35,7 @@ class Subject:
         if (pid is None) == (not words):
             raise click.UsageError("Give either --pid P or -- COMMAND.")
         host.require_ready()
-        if pid == os.getpid():
-            raise TracerError("The tracer cannot trace itself.", "Give the pid of another process.")
+        host.require_other_process(pid)
         self.process = None if pid is None else Process(pid)
         self.console = Console()
         self.signals = Signals()
