@@ -1,17 +1,12 @@
 """`tracer run`"""
 
-import contextlib
-import os
-import select
-import signal
-import subprocess
 import sys
 from typing import Any
 
 import click
 
 from tracer.capture import host
-from tracer.cli.console import Signals
+from tracer.cli.launched import has_ended, wait_for
 from tracer.cli.tracing import Tracing
 from tracer.cli.tracing_options import settings_from, tracing_options
 from tracer.errors import TracerError
@@ -31,7 +26,7 @@ def command(words: tuple[str, ...], listen: str | None, **given: Any) -> None:
     try:
         with tracing.session() as session:
             child = started = session.launch(words)
-            tracing.follow(session, is_over=lambda: _has_ended(started, tracing.signals))
+            tracing.follow(session, is_over=lambda: has_ended(started, tracing.signals))
     except (TracerError, BrokenPipeError) as error:
         if child is None:
             raise
@@ -39,30 +34,3 @@ def command(words: tuple[str, ...], listen: str | None, **given: Any) -> None:
     assert child is not None
     sys.stdout.flush()
     sys.exit(wait_for(child, tracing.signals))
-
-
-def _has_ended(child: "subprocess.Popen[bytes]", signals: Signals) -> bool:
-    pass_on(signals.take(), child)
-    return child.poll() is not None
-
-
-def pass_on(numbers: list[int], child: "subprocess.Popen[bytes]") -> None:
-    """The signals that we got were meant for the command."""
-    for number in numbers:
-        if number != signal.SIGINT or not _is_in_foreground():  # else the terminal told it too
-            child.send_signal(number)
-
-
-def _is_in_foreground() -> bool:
-    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
-def wait_for(child: "subprocess.Popen[bytes]", signals: Signals) -> int:
-    """Its exit status, as a shell would give it."""
-    if child.poll() is None:
-        pidfd = os.pidfd_open(child.pid)
-        while not _has_ended(child, signals):
-            select.select([pidfd, signals.fd], [], [])
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode

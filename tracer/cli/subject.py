@@ -11,7 +11,7 @@ import click
 
 from tracer.capture import host
 from tracer.cli.console import Console, Signals
-from tracer.cli.run import pass_on, wait_for
+from tracer.cli.launched import pass_on, wait_for
 from tracer.cli.tracing_options import Command
 from tracer.errors import TracerError
 from tracer.target.process import Process
