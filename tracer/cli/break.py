@@ -4,21 +4,19 @@ from typing import Any
 
 import click
 
-from tracer.analysis.places import WantedLine
-from tracer.cli.explain import parse_line
+from tracer.cli.explain import parse_optional_line
 from tracer.cli.subject import Subject, subject_options
 from tracer.cli.tracing_options import parse_probes
 from tracer.spec import Options
 
 
-def _at(context: click.Context, option: click.Parameter, text: str | None) -> WantedLine | None:
-    return None if text is None else parse_line(context, option, text)
-
-
 @click.command("break", context_settings={"allow_interspersed_args": False})
 @subject_options
 @click.option(
-    "--at", callback=_at, metavar="FILE:LINE", help="Only calls from this line, at any depth."
+    "--at",
+    callback=parse_optional_line,
+    metavar="FILE:LINE",
+    help="Only calls from this line, at any depth.",
 )
 @click.option(
     "--op",
