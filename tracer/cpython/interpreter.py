@@ -6,11 +6,12 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tracer import machine
 from tracer.binary.elf import BadElf, ElfFile
 from tracer.cpython.layouts import LAYOUTS, PUBLISHED_AT, Layout
 from tracer.errors import TracerError
 from tracer.target.libraries import Libraries, Library
-from tracer.target.process import Process
+from tracer.target.process import Process, ThreadState
 from tracer.text import decode
 
 _DEBUG_COOKIE = b"xdebugpy"
@@ -36,8 +37,7 @@ class Interpreter:
     version_text: str
     layout: Layout
     library: Library
-    # _PyRuntime in the process. A futex wait on an address inside it is a wait for the GIL.
-    runtime_start: int
+    runtime_start: int  # _PyRuntime in the process
     runtime_end: int
     code_type: int  # PyCode_Type in the process
     code_dealloc: int | None  # an address in the file
@@ -45,6 +45,13 @@ class Interpreter:
     thread_states: dict[int, list[int]] = dataclasses.field(
         default_factory=dict, compare=False, repr=False
     )
+
+    def is_gil_wait(self, state: ThreadState) -> bool:
+        """A futex wait on an address inside _PyRuntime."""
+        return (
+            state.syscall == machine.SYS_FUTEX
+            and self.runtime_start <= state.arguments[0] < self.runtime_end
+        )
 
 
 def find_interpreter(process: Process, libraries: Libraries) -> Interpreter | None:

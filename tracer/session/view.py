@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from tracer import machine, text
+from tracer import text
 from tracer.correlate.views import Module, Waiting
 from tracer.cpython.frames import PythonStack, read_stack
 from tracer.cpython.object_paths import ObjectPaths
@@ -97,11 +97,7 @@ class LiveView(NativeCode):
         stack = read_stack(self._process, python, tid) if python else PythonStack()
         if self._process.thread_state(tid) != state:
             return None
-        wants_gil = (
-            python is not None
-            and state.syscall == machine.SYS_FUTEX
-            and python.runtime_start <= state.arguments[0] < python.runtime_end
-        )
+        wants_gil = python is not None and python.is_gil_wait(state)
         return Waiting(stack, state.pc, wants_gil)
 
     def note_disarmed(self, tier: int, time_ns: int) -> None:

@@ -22,7 +22,6 @@ from tracer.target.perf_sample import PerfSample
 from tracer.target.process import Process, ThreadState, Unreadable
 from tracer.threadstacks.model import State
 
-_SYS_FUTEX = 202
 _ARGUMENT_REGISTERS = (unwind.RDI, unwind.RSI, unwind.RDX, unwind.R10, unwind.R8, unwind.R9)
 _MAX_STACK_COPY = 512 << 10
 _MAX_OPEN_SAMPLES = 32
@@ -156,10 +155,8 @@ class Observer:
     def _classify(self, state: ThreadState) -> State:
         if state.state in "Tt":
             return State.STOPPED
-        python = self._interpreter
-        if python and state.syscall == _SYS_FUTEX:
-            is_gil = python.runtime_start <= state.arguments[0] < python.runtime_end
-            return State.WAITING_FOR_GIL if is_gil else State.BLOCKED
+        if self._interpreter and self._interpreter.is_gil_wait(state):
+            return State.WAITING_FOR_GIL
         return State.BLOCKED
 
     def _python(self, tid: int) -> PythonStack:
