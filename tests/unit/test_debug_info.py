@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tracer.binary import debug_info
-from tracer.binary.debug_info import functions_under, source_of, sources_of
+from tracer.binary.debug_info import functions_under, sources_of
 from tracer.binary.elf import BadElf, ElfFile
 from tracer.binary.symbols import short_name
 from tracer.errors import TracerError
@@ -37,6 +37,10 @@ SOURCES = {
     """,
 }
 BUILD_ID = "ab" + "cd" * 19
+
+
+def source_of(elf, address):
+    return sources_of(elf, [address]).get(address)
 
 
 def build(folder, *flags):

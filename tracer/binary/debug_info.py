@@ -37,13 +37,11 @@ _cache: OrderedDict[tuple[str, int], Source | None] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def source_of(elf: ElfFile, address: int) -> Source | None:
-    """The path and line; for inlined code, those of what was inlined. Never raises."""
-    return sources_of(elf, [address]).get(address)
-
-
 def sources_of(elf: ElfFile, addresses: Iterable[int]) -> dict[int, Source]:
-    """`source_of` for those that have one. Many cost hardly more than one."""
+    """The path and line of those that have one; for inlined code, those of what was inlined.
+
+    Many cost hardly more than one. Never raises.
+    """
     identity = elf.identity
     with _cache_lock:
         if (identity, _WHOLE_FILE) in _cache:

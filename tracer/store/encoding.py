@@ -23,7 +23,7 @@ class SegmentEncoder:
     def __init__(self, schema: pa.Schema) -> None:
         names = set(schema.names)
         self.rows = 0
-        self.waiting_rows = 0
+        self._waiting_rows = 0
         self._waiting: list[pa.RecordBatch] = []
         self._sink = pa.BufferOutputStream()
         options: dict[str, Any] = {
@@ -41,8 +41,8 @@ class SegmentEncoder:
     def add(self, batch: pa.RecordBatch) -> None:
         self._waiting.append(batch)
         self.rows += batch.num_rows
-        self.waiting_rows += batch.num_rows
-        if self.waiting_rows >= ROW_GROUP_ROWS:
+        self._waiting_rows += batch.num_rows
+        if self._waiting_rows >= ROW_GROUP_ROWS:
             self._write_row_group()
 
     def finish(self) -> bytes:
@@ -56,7 +56,7 @@ class SegmentEncoder:
         table = pa.Table.from_batches(self._waiting).combine_chunks()
         self._writer.write_table(table, row_group_size=2 * ROW_GROUP_ROWS)
         self._waiting = []
-        self.waiting_rows = 0
+        self._waiting_rows = 0
 
 
 def merge_segments(schema: pa.Schema, contents: list[bytes]) -> bytes:

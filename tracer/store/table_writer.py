@@ -54,10 +54,6 @@ class TableWriter:
         self._latest_ns = 0
 
     @property
-    def waiting_rows(self) -> int:
-        return self._encoder.waiting_rows if self._encoder else 0
-
-    @property
     def disk_bytes(self) -> int:
         return sum(-(-segment.size // _DISK_BLOCK) * _DISK_BLOCK for segment in self._segments)
 

@@ -70,11 +70,6 @@ class RecordingWriter:
             raise self._write_error(error) from error
 
     @property
-    def pending_rows(self) -> int:
-        """Rows that wait uncompressed in memory. `append` keeps them to a row group a table."""
-        return sum(table.waiting_rows for table in self._tables.values())
-
-    @property
     def disk_bytes(self) -> int:
         return self._manifest_bytes + sum(table.disk_bytes for table in self._tables.values())
 
