@@ -109,6 +109,16 @@ def test_estimates_stand_apart_and_leave_errors_alone(tmp_path):
     assert find(nodes, "c10::Error")["estimated_calls"] is None
 
 
+def test_only_collectives_that_are_traced_in_windows_are_scaled_up(tmp_path):
+    builder = start(tmp_path, duration=90 * MS, traced_ns=9 * MS)
+    stack = builder.stack(("/job/a.py", 7, "step", "reduce()"))
+    estimates = {"ncclAllReduce": 10, "gloo:all_reduce wait": None, "DDP gradients wait": None}
+    for at, name in enumerate(estimates):
+        builder.span(name, at * MS, MS, stack, kind="collective")
+    nodes = tree(builder.finish(), "-v", 2)
+    assert {name: find(nodes, name)["estimated_calls"] for name in estimates} == estimates
+
+
 def test_ranks_filter_every_report(tmp_path):
     builder = Builder(tmp_path)
     for rank in range(3):
