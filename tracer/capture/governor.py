@@ -81,6 +81,7 @@ class Governor:
         self.account()
         for tier in range(const.TIERS):
             self._take_out(tier, "attaching")
+        self._around.switched(CALLS, self._around.clock(), "attaching")  # also between windows
         self._process.is_complete = False
         self.account()
 
