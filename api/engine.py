@@ -23,14 +23,14 @@ from tracer.analysis.span_filter import SpanFilter
 from tracer.analysis.span_index import IndexedRecording
 from tracer.analysis.timeline import Indexes, picture
 from tracer.heap import release_heap
+from tracer.store import lean
 from tracer.store.database import Database
 from tracer.store.reader import OutOfMemory, Reader, read
 
 Result = TypeVar("Result")
 Range = tuple[int, int] | None
 
-# DuckDB's share of 500 MB: beside the timeline's caches, and in their place.
-_USUAL_MB, _MOST_MB = 128, 256
+_MOST_MB = 256  # for DuckDB, in place of the timeline's caches
 
 
 class Engine:
@@ -38,7 +38,7 @@ class Engine:
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
         # No spilling: the server beside an attach is killed, and would leave the files behind.
-        self._database = Database(memory_mb=_USUAL_MB, threads=2, may_spill=False)
+        self._database = Database(lean.query_mb, lean.query_threads, may_spill=False)
         self._indexes = Indexes()
         self._stretching = threading.Lock()
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.support import progress, table
 from tests.live.daemons import Daemon, marker, rule
-from tests.live.harness import Target, children_of
+from tests.live.harness import Target, children_of, wait_until
 
 TARGETS, CONTROLS, PAGES = 16, 4, 2
 BUDGET, MOST_MEGABYTES, MOST_SCRAPE_S = 0.02, 400, 0.2
@@ -96,7 +96,11 @@ def _browse(service, entries, done):
 
 
 def _marks(service, entries, jobs):
-    infos = [service.recording(e).process(e["pids"][0]) for e in entries]
+    def listed():
+        infos = [service.recording(e).process(e["pids"][0]) for e in entries]
+        return all(infos) and infos
+
+    infos = wait_until(listed, "every recording names its process")
     return time.monotonic(), infos, jobs.so_far()
 
 

@@ -8,7 +8,7 @@ from tracer.store.frames import place
 from tracer.store.reader import Reader
 
 _COPIES_BACK = f"(kind = 'memcpy' AND {attribute('direction')} = 'device_to_host')"
-_WAS_RUN = f"{attribute('graph')} IS DISTINCT FROM 'captured'"
+_WAS_RUN = f"status <> 'raised' AND {attribute('graph')} IS DISTINCT FROM 'captured'"
 WAITS_FOR_DEVICE = f"(kind = 'sync' OR {_COPIES_BACK} AND {attribute('blocking')} = 'true')"
 
 

@@ -16,7 +16,7 @@ CALLS, SCOUTS, PARKING = const.TIER_CALLS, const.TIER_SCOUTS, const.TIER_PARKING
 TALLIES = const.TIER_TALLIES
 
 # We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
-_SPENDABLE = 0.7
+_SPENDABLE = 0.6
 # The most of the budget that each tier may take from the calls.
 _SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, PARKING: 0.25}
 _BURST_NS = 4 * SECOND  # credit is saved for this long

@@ -79,7 +79,7 @@ class Totals:
         ]
         self._add_names(names, picks, durations_ns)
         if any(meaning.device for meaning in meanings):
-            self._add_device(meanings, picks, durations_ns)
+            self._add_device(meanings, picks, durations_ns, spans["status"] != const.STATUS_RAISED)
         has_ended = (spans["status"] == const.STATUS_OK) | (spans["status"] == const.STATUS_RAISED)
         is_work = np.array([label.kind not in _NOT_PROGRESS for label in labels])[picks]
         is_wait = np.array([meaning.waits_for_peers for meaning in meanings])[picks]
@@ -115,8 +115,11 @@ class Totals:
             self._manifest.totals.append(totals[name])
         return totals[name]
 
-    def _add_device(self, meanings: list[_Meaning], picks: Array, durations_ns: Array) -> None:
-        counts = np.bincount(picks, minlength=len(meanings)).tolist()
+    def _add_device(
+        self, meanings: list[_Meaning], picks: Array, durations_ns: Array, succeeded: Array
+    ) -> None:
+        """A call that failed, as an allocation may before it is retried, adds only its time."""
+        counts = np.bincount(picks[succeeded], minlength=len(meanings)).tolist()
         sums = np.bincount(picks, durations_ns, len(meanings)).tolist()
         for meaning, count, duration_ns in zip(meanings, counts, sums, strict=True):
             if (key := meaning.device) is None:

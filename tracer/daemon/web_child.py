@@ -51,7 +51,8 @@ def main() -> None:
         sys.exit(f"error: {printable(str(error))}")
     threading.Thread(target=_tidy_until_parent_ends, daemon=True).start()
     lean.skip_optional_imports()
-    lean.cache_share = 1 / 8  # a page on a daemon mostly follows the last few seconds
+    # A page on a daemon mostly follows the last few seconds.
+    lean.cache_share, lean.query_mb, lean.query_threads = 1 / 8, 48, 1
 
     from fastapi import Request
 

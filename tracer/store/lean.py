@@ -8,7 +8,9 @@ import sys
 _UNWANTED = ("pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs")
 _M_ARENA_MAX = -8
 
-cache_share = 1.0  # of their usual size, for the caches of queries
+# What a server's queries may take. The memory is DuckDB's share of 500 MB, beside the caches.
+cache_share = 1.0  # of their usual size
+query_mb, query_threads = 128, 2
 
 
 class _Unwanted:
