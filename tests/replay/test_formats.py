@@ -5,7 +5,10 @@ from collections import Counter
 from pathlib import Path
 
 from tests.live.harness import Recording
+from tracer.analysis.source_times import source_text
+from tracer.store.database import Database
 from tracer.store.manifest import FORMAT_VERSION
+from tracer.store.reader import Reader
 
 RECORDINGS = Path(__file__).parent / "recordings"
 
@@ -42,3 +45,17 @@ def test_format_1():
     ]
     for by in ("line", "op", "module", "thread"):
         assert json.loads(recording.command("report", "--by", by, "--json"))["rows"]
+
+
+def test_format_1_with_sources_and_a_rank():
+    """A script that calls tests/programs/demo.cpp, in several segments."""
+    recording = Recording(RECORDINGS / "format-1-sources")
+    calls = Counter(
+        (s["name"], s["rank"], s["stack"][0]["line"]) for s in recording.spans("native")
+    )
+    assert calls == {("demo::branch", 1, 8): 20, ("demo::leaf", 1, 8): 40}
+    with Database() as database, Reader([recording.path], database) as reader:
+        source = source_text(reader, "/home/me/job.py")
+        (rank,) = reader.recordings[0].manifest.activity.ranks
+    assert source.text.splitlines()[7] == "    demo.branch(1)"
+    assert (rank.spans, rank.place) == (64, "/home/me/job.py:9")
