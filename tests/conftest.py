@@ -12,6 +12,8 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
+    # It takes one worker for most of the run, so the other should do the rest meanwhile.
+    items.sort(key=lambda item: item.path.name != "test_old_kernel.py")
     for item in items:
         if item.path.parent.name == "live":
             item.add_marker(pytest.mark.privileged)

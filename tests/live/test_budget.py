@@ -60,6 +60,7 @@ def test_a_hot_job_is_traced_in_windows_with_gaps_between(job, attach):
     assert gaps_ns + info["traced_ns"] == info["until_ns"] - info["started_ns"]
 
 
+@pytest.mark.heavy
 def test_the_budget_holds_when_the_rate_jumps(job, attach):
     job.start_calling("leaf", 1, 0.01)
     tracer = attach(job, "--budget", "2")

@@ -65,6 +65,7 @@ def test_without_children_a_fork_loses_the_breakpoints_it_inherited(job, attach,
     assert [info["pid"] for info in recording.manifest["processes"]] == [job.pid]
 
 
+@pytest.mark.heavy
 def test_the_state_of_dead_children_is_freed(job, attach):
     """There is room for 256 processes at once."""
     tracer = attach(job)

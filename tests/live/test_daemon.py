@@ -327,6 +327,7 @@ def test_a_second_daemon_leaves_the_first_alone(daemon):
     assert daemon.ask("list") == []
 
 
+@pytest.mark.heavy
 def test_rules_attach_again_whichever_process_is_killed(start_marked):
     job = start_marked(word := marker())
     with contextlib.closing(Daemon(rule("job", command=word, **DEMO))) as daemon:

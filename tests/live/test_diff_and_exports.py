@@ -84,6 +84,7 @@ def test_every_format_has_the_same_spans_and_links(every_call):
     )
 
 
+@pytest.mark.heavy
 def test_a_dearer_operator_is_found_after_its_line_has_moved(every_call, tmp_path):
     lines, operators = changes(every_call, record(tmp_path, "off", 100, 1, EDITS))
     assert (lines.pop(SORT + 2), operators.pop("aten::sort")) == ("slower", "slower")

@@ -75,6 +75,7 @@ def assert_traces_with_an_empty_cache(venv, folder):
     assert all("cbrt" in span["name"] for span in spans)
 
 
+@pytest.mark.heavy
 def test_a_wheel(source, tmp_path):
     # By way of the source distribution, which so is tested too.
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source, cwd=tmp_path)

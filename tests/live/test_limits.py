@@ -150,6 +150,7 @@ def test_max_disk_drops_the_oldest_and_says_so(job, attach):
     assert newest == [("demo::branch",)]
 
 
+@pytest.mark.heavy
 def test_a_full_disk_ends_tracing_with_a_message(job, attach, tmp_path, request):
     (disk := tmp_path / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk], check=True)
