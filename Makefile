@@ -2,7 +2,7 @@ BIN := .venv/bin
 PYTEST := scripts/as-root.sh $(BIN)/python -m pytest $(ARGS)
 
 # Live tests mostly wait. A file stays with one worker, since its tests share a target.
-SIDE_BY_SIDE := -n 2 --dist loadfile
+SIDE_BY_SIDE := -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo test test-heavy test-all test-gpu lint bench setup
 .NOTPARALLEL:
