@@ -47,7 +47,8 @@ export class Loader {
     const ids = (readable.length ? readable : recordings).map(({ id }) => id);
     const kept = (wanted ?? []).filter((id) => recordings.some((entry) => entry.id === id));
     // What `tracer serve` was given belongs together. A daemon's recordings do not.
-    const shown = kept.length ? kept : state.hasTargets ? ids.slice(-1) : ids;
+    const newest = recordings.findLast((entry) => entry.state === "live")?.id ?? ids.at(-1);
+    const shown = kept.length ? kept : ids.filter((id) => !state.hasTargets || id === newest);
     if (String(shown) !== String(state.shown) || !state.shown) state.choose(shown);
     else if (!state.overview) this.#loadOverview();
     if (!state.hasTargets && recordings.length) return;

@@ -1,6 +1,6 @@
 """The `tracer` command. Subcommands load on demand, so each pays only for its own imports."""
 
-import importlib.util
+import importlib
 import os
 import sys
 
@@ -30,12 +30,14 @@ _COMMANDS = (
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if importlib.util.find_spec(f"tracer.cli.{name}")]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"tracer.cli.{cmd_name}").command
+        # Click would cut it at the line's end.
+        command.short_help = command.get_short_help_str(limit=200)
         return command
 
 
