@@ -10,6 +10,7 @@ from tests import recordings
 from tests.recordings import HOSTILE, MS, SECOND, US, Builder, run_tracer
 from tracer.analysis.clocks import Clock, clocks_from_arrivals
 from tracer.analysis.collectives import collectives_by_rank
+from tracer.analysis.diagnosis import examine
 from tracer.analysis.summary import summarize
 from tracer.store.database import Database
 from tracer.store.reader import Reader
@@ -301,3 +302,46 @@ def test_hostile_text_and_attributes(tmp_path):
 def test_a_finding_can_be_imported_without_the_query_engine():
     code = "import sys, tracer.analysis.diagnosis; sys.exit('duckdb' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_side_group_on_gloo_does_not_vouch_for_nccl(tmp_path):
+    builder = Builder(tmp_path)
+    nccl = {"backend": "nccl", "operation": "all_reduce", "communicator": 5}
+    for rank in range(2):
+        add_rank(builder, rank, lambda _: [0, 0], steps=[0])
+        for step in range(1, 20):
+            at, line = step * STEP + rank * 60 * MS, builder.line(20, "…")
+            builder.span(
+                "ncclAllReduce", at, US, line, kind="collective", pid=100 + rank, attrs=nccl
+            )
+    (note,) = read(examine, builder.finish()).unchecked
+    assert note.startswith("straggler: NCCL")
+
+
+def test_ranks_that_were_restarted_after_a_hang_are_not_blamed_for_it(tmp_path):
+    builder = Builder(tmp_path)
+    wait = {"backend": "gloo", "operation": "all_reduce", "phase": "wait"}
+    for rank in range(3):
+        builder.process(100 + rank, 5 * SECOND, rank=rank, world_size=3, exited=True)
+        builder.span("wait", 0, MS, kind="collective", pid=100 + rank, attrs=wait)
+    builder.samples(490, builder.line(30, "…"), pid=101)
+    for pid in (100, 102):
+        failed = {"kind": "collective", "pid": pid, "status": "raised", "attrs": wait}
+        builder.span("wait", SECOND, 4 * SECOND - MS, builder.line(12, "…"), **failed)
+    for rank in range(3):
+        add_rank(builder, rank, lambda _: [0, 0, 0], ahead=6 * SECOND, pid=200 + rank)
+        builder.manifest.processes[-1].started_ns += 6 * SECOND
+        builder.manifest.processes[-1].until_ns += 6 * SECOND
+    (found,) = findings(builder.finish())
+    assert (found["line"], [each["pid"] for each in found["evidence"]["missing"]]) == (30, [101])
+
+
+def test_compiles_of_other_frameworks_and_without_a_line(tmp_path):
+    builder = recordings.start(tmp_path, duration=2 * SECOND)
+    graph, dynamo = builder.line(5, "…"), builder.line(6, "…")
+    builder.span("NNGraph::CompileAndInitRuntime", 0, 300 * MS, graph, kind="compile")
+    builder.span("torch.compile", 400 * MS, 500 * MS, dynamo, kind="compile")
+    builder.span("torch.compile", SECOND, 400 * MS, kind="compile")
+    of_torch, of_graph = findings(builder.finish())
+    assert (of_graph["line"], "torch" in json.dumps(of_graph).lower()) == (5, False)
+    assert "400 ms of compiling has no known line" in of_torch["evidence"]["details"][1]

@@ -19,6 +19,7 @@ _CALLS = f"""
            {_attribute("group_size", "INTEGER")}, {_attribute("default_group", "BOOLEAN")}
     FROM (SELECT * REPLACE (if(json_valid(attrs), attrs, NULL) AS attrs)
           FROM spans WHERE kind = 'collective')
+    WHERE (attrs ->> 'graph') IS DISTINCT FROM 'captured'
 """
 
 # A number comes round again when the job restarts, or in the recording of another job: `round`

@@ -109,13 +109,16 @@ class _Side:
         self.rest += self.measure.times.get(key, 0)
         self.rest_doubt += self.measure.doubts.get(key, 0)
 
-    def variance(self, key: Hashable, usual: float, call_ns: float, is_steady: bool) -> float:
-        """Of the key's time over the rest's, which with no change would be about `usual`."""
+    def variance(
+        self, key: Hashable, usual: float, call_ns: float, is_steady: bool, stretch: float
+    ) -> float:
+        """Of the key's time over the rest's, which with no change would be about `usual`.
+        The scatter between slices is taken `stretch` times."""
         measure, rest = self.measure, float(self.rest.sum())
         times = measure.times.get(key, _zeros())
         scatter = 0.0
         if is_steady:
-            residuals = times - times.sum() / rest * self.rest
+            residuals = (times - times.sum() / rest * self.rest) * stretch
             scatter = float(residuals @ residuals) * self.slices / (self.slices - 1) / rest**2
         # Scatter says little about what is rare, or was not seen at all: count events instead.
         if measure.sample_ns:
@@ -137,11 +140,19 @@ def _exceeds(
     usual = (low_time + high_time) / (low_rest + high_rest)
     call_ns = high_time / high.measure.scale / max(high.measure.events.get(key, 0), 1)
     low_ratio, high_ratio = low_time / low_rest, high_time / high_rest
-    doubt = variance = 0.0
+    # Scatter grows with the ratio, so a large change would drown in its own. On a logarithmic
+    # scale it does not, and that comes to taking each side's scatter at their logarithmic mean.
+    middle = None
+    if 0 < low_ratio < high_ratio:
+        middle = (high_ratio - low_ratio) / math.log(high_ratio / low_ratio)
+    doubt = plain = logarithmic = 0.0
     for side, ratio, rest in ((low, low_ratio, low_rest), (high, high_ratio, high_rest)):
         doubt += (side.measure.doubts.get(key, 0) + ratio * side.rest_doubt) / rest
-        variance += side.variance(key, usual, call_ns, is_steady)
-    chance = _student(z, min(low.slices, high.slices) - 1) * math.sqrt(variance)
+        plain += side.variance(key, usual, call_ns, is_steady, 1)
+        logarithmic += side.variance(
+            key, usual, call_ns, is_steady, middle / ratio if middle else 1
+        )
+    chance = _student(z, min(low.slices, high.slices) - 1) * math.sqrt(min(plain, logarithmic))
     return high_ratio - low_ratio > math.hypot(chance, doubt, (factor - 1) * low_ratio)
 
 

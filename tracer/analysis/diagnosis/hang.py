@@ -46,8 +46,8 @@ def find(job: Job) -> Iterator[Finding]:
     if not waits:
         return
     waiting = {wait.process for wait in waits}
-    absent = [process for process in ranks if process not in waiting]
     waits.sort(key=lambda wait: wait.instance.start_ns - wait.instance.end_ns)
+    absent = _of_the_same_run([p for p in ranks if p not in waiting], waits)
     waited_ns = waits[0].instance.end_ns - waits[0].instance.start_ns
     calls: dict[object, list[_Wait]] = {}
     for wait in waits:
@@ -99,7 +99,7 @@ def find(job: Job) -> Iterator[Finding]:
     yield finding(
         "hang",
         process,
-        site or first.site,
+        site,
         instance,
         waited_ns,
         summary,
@@ -112,6 +112,14 @@ def find(job: Job) -> Iterator[Finding]:
         missing=[{"rank": p.rank, "pid": p.pid, "state": places[p][1]} for p in absent],
         unrecorded_ranks=sorted(unseen),
     )
+
+
+def _of_the_same_run(others: list[Process], waits: list[_Wait]) -> list[Process]:
+    """A launcher may restart its ranks. Of each rank, the last to start before the wait ended."""
+    end_ns, waiting = waits[0].instance.end_ns, {wait.process.rank for wait in waits}
+    started = sorted(others, key=lambda p: (p.info.started_ns <= end_ns, p.info.started_ns))
+    latest = {process.rank: process for process in started}
+    return [p for p in others if p.rank is None or (p.rank not in waiting and latest[p.rank] is p)]
 
 
 def _ranks(job: Job) -> list[Process]:

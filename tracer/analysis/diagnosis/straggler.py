@@ -74,7 +74,7 @@ def _lateness(job: Job) -> list[_Lateness]:
         )
         SELECT recording, pid, count(*), count(*) FILTER (is_last), sum(added_ns),
                coalesce(quantile_disc(late_ns, 0.5) FILTER (is_last), 0), max(observed_ns),
-               bool_and(matched_by = 'order'),
+               bool_or(matched_by = 'order'),
                arg_max([arrived_ns - added_ns, arrived_ns, tid], added_ns),
                arg_max(stack_id, here_ns)
         FROM summed GROUP BY ALL ORDER BY recording, pid
@@ -88,11 +88,13 @@ def _lateness(job: Job) -> list[_Lateness]:
 
 
 def _say_what_is_unmatched(job: Job, ranks: list[_Lateness]) -> None:
-    if ranks or not job.collectives:
+    # A side group on gloo says nothing of the job's NCCL calls.
+    has_nccl = any("nccl" in each.backends for each in job.collectives)
+    if not job.collectives or any(rank.is_counted or not has_nccl for rank in ranks):
         return
     if len(job.collectives) == 1:
         why = "only one rank's collectives were recorded. Trace the launcher, on every host."
-    elif any("nccl" in each.backends for each in job.collectives):
+    elif has_nccl:
         why = (
             "NCCL's calls can be matched only under `tracer run`, with one communicator a rank, "
             "and between hosts with known clocks. Compare the ranks with `tracer report --by rank`."
