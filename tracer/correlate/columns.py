@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute  # Arrow would load it in the midst of the first batch
 from numpy.typing import NDArray
 
 from tracer.store.schema import TABLES

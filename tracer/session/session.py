@@ -1,5 +1,6 @@
 """The tracing of some processes and their children, into one recording."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -236,7 +237,10 @@ class Session:
 
     def _poll_threads(self, now: int) -> None:
         processes = [followed.process for followed in self.roster if followed.matters]
-        if rows := self._threads.poll(processes, now, self.manifest.clock_offset_ns):
+        # The first poll imports a library, which a slow host's watchdog would take for a stall.
+        with contextlib.nullcontext() if self._threads.due_ns else self.kernel.busy():
+            rows = self._threads.poll(processes, now, self.manifest.clock_offset_ns)
+        if rows:
             self._append("threads", columns.rows("threads", rows))
 
     def _update_counters(self) -> None:
