@@ -8,7 +8,7 @@ import subprocess
 import time
 
 from benchmarks.support import attached, native_job, scratch, table, usage, workload
-from tests.live.harness import DEMO_PROBE, TRACER
+from tests.live.harness import DEMO_PROBE, TRACER, wait_until
 
 
 def _seconds(action):
@@ -77,11 +77,16 @@ def throughput(options):
     table("Sustained", ["Job", "Spans/s", "Lost", "CPU", "Peak memory", "Ctrl-C to exit"], rows)
 
 
+def _has_operators(recording):
+    return any(total["kind"] == "op" for total in recording.manifest["totals"])
+
+
 def _start_and_stop(target, cache):
     began = time.perf_counter()
     with attached(target, env={**os.environ, "TRACER_CACHE_DIR": str(cache)}) as tracer:
         start_s, began_ns = time.perf_counter() - began, time.time_ns()
         time.sleep(2)
+        wait_until(lambda: _has_operators(tracer.recording), "a window has spans")
         tracer.process.send_signal(signal.SIGINT)
         stop_s = _seconds(tracer.finish)
         ((first_ns,),) = tracer.recording.query("select min(start_ns) from spans where kind = 'op'")
