@@ -49,6 +49,7 @@ def changes(before, after):
     return lines, {row["name"]: row["verdict"] for row in result["operators"]}
 
 
+@pytest.mark.heavy
 def test_every_format_has_the_same_spans_and_links(every_call):
     spans = every_call.spans()
     by_id = {span["id"]: span for span in spans}

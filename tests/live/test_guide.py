@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.live.harness import TRACER
 
 REPOSITORY = Path(__file__).parents[2]
@@ -20,6 +22,7 @@ def essence(line, folder):
     return _DRAWING.sub(" ", _TIME.sub("", line)).strip()
 
 
+@pytest.mark.heavy
 def test_the_guide_shows_what_its_commands_print(tmp_path):
     for example in (REPOSITORY / "examples").glob("*.py"):
         shutil.copy(example, tmp_path)

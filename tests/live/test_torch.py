@@ -117,6 +117,7 @@ def test_ranges_hold_their_operators(torch_job, trace):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.heavy
 def test_data_loader_workers_are_followed_each_epoch(method, start_target, attach):
     job = start_target(sys.executable, PROGRAMS / JOB)
     tracer = attach(job, probe=())

@@ -11,6 +11,7 @@ from tests.unit.test_api import cells, get, picture
 from tracer.analysis import span_index
 from tracer.analysis.reports import REPORTS
 from tracer.api import engine
+from tracer.store import lean
 
 
 @pytest.fixture(scope="module")
@@ -213,7 +214,7 @@ def test_a_query_that_runs_out_of_memory_gets_more_and_then_a_refusal(tmp_path, 
         return REPORTS["op"](reader, 1)
 
     monkeypatch.setitem(REPORTS, "hungry", hungry)
-    monkeypatch.setattr(engine, "_USUAL_MB", 16)
+    monkeypatch.setattr(lean, "query_mb", 16)
     monkeypatch.setattr(engine, "_MOST_MB", 64)
     client = client_for(detailed(tmp_path))
     rows = 3_000_000

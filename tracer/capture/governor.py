@@ -17,6 +17,9 @@ TALLIES = const.TIER_TALLIES
 
 # We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
 _SPENDABLE = 0.6
+# Between windows, what costs more than the first share is forgiven up to the second. Sampling many
+# threads could otherwise take all that is spendable, and no window would ever open.
+_USUAL_BETWEEN, _MOST_FORGIVEN = 0.4, 0.2
 # The most of the budget that each tier may take from the calls.
 _SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, PARKING: 0.25}
 _BURST_NS = 4 * SECOND  # credit is saved for this long
@@ -172,6 +175,7 @@ class BudgetGovernor(Governor):
             tier: Bucket(budget * share, budget * share * 2 * _BURST_NS, now)
             for tier, share in _SIDE_SHARES.items()
         }
+        self._budget = budget
         self._savings = 0.0  # credit that the process had no use for
         self._is_withdrawn = False
         self._window_cost = 0  # of putting the last window in
@@ -216,8 +220,12 @@ class BudgetGovernor(Governor):
         return min(self._main.time_until(self._threshold) + MILLISECOND, STEP_NS)
 
     def _settle(self) -> None:
+        since_ns = self._accounted_ns
         total, by_tier = self.account()
         now = self._around.clock()
+        if not self._meters[CALLS].expected_armed:
+            whole = self._budget * (now - since_ns)
+            total -= int(min(max(total - _USUAL_BETWEEN * whole, 0), _MOST_FORGIVEN * whole))
         self._savings += self._main.settle(now, total)
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])
