@@ -83,6 +83,23 @@ def test_buckets_of_one_step_count_the_delay_once(tmp_path):
     assert found["lost_ns"] // MS == 20 * 49
 
 
+@pytest.mark.parametrize("is_a_wait", [False, True], ids=["a slow start", "waiting for the others"])
+def test_what_does_not_explain_a_straggler(tmp_path, is_a_wait):
+    """Each takes the straggler longer than the line that does make it late."""
+    builder = Builder(tmp_path / "r")
+    for rank in range(3):
+        add_rank(builder, rank, lambda _: [0, 20 * MS, 0], steps=range(20, 80))
+    other, wait = builder.line(5, "…"), {"backend": "gloo", "phase": "wait"}
+    if is_a_wait:
+        for at in range(20 * STEP + 45 * MS, 80 * STEP, STEP):
+            builder.samples(5, other, start=at, pid=101)
+            builder.span("wait", at - 1, 51 * MS, other, kind="collective", pid=101, attrs=wait)
+    else:
+        builder.samples(190, other, pid=101)
+    (found,) = findings(builder.finish())
+    assert (found["kind"], found["rank"], found["line"]) == ("straggler", 1, 11)
+
+
 def test_a_restarted_job_is_not_matched_with_its_earlier_self(tmp_path):
     builder = job(tmp_path / "r", second_is_slow)
     for rank in range(3):

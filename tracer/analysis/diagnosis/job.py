@@ -42,6 +42,7 @@ class Process:
     rank: int | None
     duration_ns: int  # of what the recording still holds
     samples: list[Sampled] = field(default_factory=list)
+    sample_ns: int = 0  # the most that one sample stands for
 
     @property
     def pid(self) -> int:
@@ -101,12 +102,13 @@ class Job:
                 duration_ns = max(info.until_ns - max(info.started_ns, kept_ns), 1)
                 rank = ranks.get((index, info.pid), info.rank)
                 self._processes[index, info.pid] = Process(index, info, rank, duration_ns)
-        for index, pid, tid, stack_id, state, ns in reader.rows(
-            """SELECT recording, pid, tid, stack_id, state, sum(weight_ns) FROM samples
-               WHERE weight_ns > 0 AND tid NOT NULL GROUP BY ALL ORDER BY ALL"""
+        for index, pid, tid, stack_id, state, ns, sample_ns in reader.rows(
+            """SELECT recording, pid, tid, stack_id, state, sum(weight_ns), max(weight_ns)
+               FROM samples WHERE weight_ns > 0 AND tid NOT NULL GROUP BY ALL ORDER BY ALL"""
         ):
             if owner := self.process(index, pid):
                 owner.samples.append(Sampled(tid, stack_id, self.stack(index, stack_id), state, ns))
+                owner.sample_ns = max(owner.sample_ns, sample_ns)
         self.processes = list(self._processes.values())
         if not all(recording.has_manifest for recording in reader.recordings):
             self.unchecked.append("Nothing can be checked in a recording without its manifest.")

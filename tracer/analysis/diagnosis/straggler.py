@@ -28,7 +28,6 @@ from tracer.store.frames import Frame
 _LEAST_SHARE = 0.1  # of the time, beyond what the typical rank is late by
 _LEAST_TIMES_LAST = 5
 _STARVED_SHARE = 0.25
-_SAMPLE_NS = 10**7
 
 
 class _Lateness(NamedTuple):
@@ -115,7 +114,7 @@ def _longest_wait_ns(job: Job, own: _Lateness, others: list[_Lateness]) -> int:
 def _explain(job: Job, own: _Lateness, others: list[Process], lost_ns: int) -> Iterator[Finding]:
     process = own.process
     while_late = _while_late(job, process)
-    site, extra_ns = _extra_line(process, others, while_late)
+    site, extra_ns = _extra_line(job, process, others, while_late)
     if site and extra_ns:
         details = [f"It spends {time_text(extra_ns)} more at this line than the typical rank."]
     elif time_in(while_late, "runnable") >= max(_STARVED_SHARE * time_in(while_late), 1):
@@ -172,24 +171,60 @@ def _while_late(job: Job, process: Process) -> list[Sampled]:
 
 
 def _extra_line(
-    process: Process, others: list[Process], while_late: list[Sampled]
+    job: Job, process: Process, others: list[Process], while_late: list[Sampled]
 ) -> tuple[Frame | None, int]:
     """The line where it spends more time than the others, by more than chance would give.
 
     That need not be where it is while they wait: the time may have been lost earlier in the step.
     """
     tids = {each.tid for each in while_late} | {process.pid}
-    own = [each for each in process.samples if each.tid in tids and each.stack.site]
-    sites: dict[object, Frame | None] = {line_of(each.stack.site): each.stack.site for each in own}
     theirs = [_time_by_line(other.threads.get(other.pid, [])) for other in others]
     scales = [process.duration_ns / other.duration_ns for other in others]
+    sample_ns = max(each.sample_ns for each in (process, *others))
     best: tuple[Frame | None, int] = (None, 0)
-    for line, ns in _time_by_line(own).items():
+    for site, ns in _recurring_work(job, process, tids):
+        line = line_of(site)
         usual_ns = statistics.median_low(t[line] * s for t, s in zip(theirs, scales, strict=True))
-        chance_ns = 4 * math.sqrt((ns + usual_ns) * _SAMPLE_NS)
+        chance_ns = 4 * math.sqrt((ns + usual_ns) * sample_ns)
         if ns - usual_ns > max(chance_ns, best[1]):
-            best = (sites[line], int(ns - usual_ns))
+            best = (site, int(ns - usual_ns))
     return best
+
+
+def _recurring_work(job: Job, process: Process, tids: set[int]) -> list[tuple[Frame, int]]:
+    """Time by line, less what cannot make a rank late again and again: waiting for the others,
+    and each line's longest turn between two collectives."""
+    sites = {
+        each.stack_id: each.stack.site
+        for each in process.samples
+        if each.stack.site and not is_start_up(each.stack)
+    }
+    first_stack_of_line: dict[object, int | None] = {}
+    rows = job.reader.rows(
+        f"""
+        WITH lines AS (
+            SELECT unnest($stacks::BIGINT[]) AS stack_id, unnest($lines::BIGINT[]) AS line
+        ), waits AS (
+            SELECT tid, start_ns,
+                   max(end_ns) OVER (PARTITION BY tid ORDER BY start_ns) AS waited_until_ns
+            FROM collective_calls WHERE {OWN} AND phase = 'wait'
+        ), turns AS (
+            SELECT line, l.arrived_ns, sum(weight_ns) AS ns
+            FROM (FROM samples JOIN lines USING (stack_id) WHERE {OWN}) s
+            ASOF LEFT JOIN waits w ON s.tid = w.tid AND s.time_ns >= w.start_ns
+            ASOF LEFT JOIN (FROM lateness WHERE {OWN}) l ON s.time_ns <= l.arrived_ns
+            WHERE s.tid IN $tids AND state != 'runnable'
+                  AND s.time_ns > coalesce(waited_until_ns, 0)
+            GROUP BY ALL
+        )
+        SELECT line, sum(ns) - max(ns) FROM turns GROUP BY line ORDER BY line
+        """,
+        stacks=list(sites),
+        lines=[first_stack_of_line.setdefault(line_of(site), id_) for id_, site in sites.items()],
+        tids=list(tids),
+        **process.key,
+    )
+    return [(sites[stack_id], ns) for stack_id, ns in rows]
 
 
 def _time_by_line(samples: list[Sampled]) -> Counter[object]:
