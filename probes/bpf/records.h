@@ -27,7 +27,7 @@
 #define MAX_HANDLER_NS 200000
 /* The tracer is taken for stopped or starved when it has given no sign for this long. */
 #define WATCHDOG_NS 3000000000
-#define SAMPLE_PERIOD_NS 10101010
+#define SAMPLE_PERIOD_NS 10101010 /* unless the budget calls for a longer one */
 
 /* A link's cookie plus the instruction pointer is (slot, file, address in the file). */
 #define SLOT_SHIFT 56
@@ -141,7 +141,8 @@ struct process {
 	u64 sampling_ns;
 	u64 ticks;
 	u64 ticking_ns;
-	u64 overhead_ns; /* these three are the warden's */
+	u64 sample_period_ns; /* this and the next four are the warden's */
+	u64 overhead_ns;
 	u64 traced_cost_ns;
 	u64 is_complete; /* all the calls are in, not just those that it has used */
 	u64 tally_parity;
@@ -440,7 +441,8 @@ struct sample {
 	u64 switches; /* with STACK_UNKNOWN, tells user space whether the thread has moved since */
 	u32 pid;
 	u32 tid;
-	u64 state;
+	u32 state;
+	u32 weight_ns;
 };
 
 /* Where a thread stood when it last left the CPU. */

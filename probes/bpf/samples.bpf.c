@@ -50,7 +50,7 @@ int on_clock(void *context)
 	struct parked *parked = process ? current_parked(process) : 0;
 
 	/* A thread born while we attached has both an inherited clock and one of its own. */
-	if (!parked || CONTROL->stopped || began - parked->sampled_ns < SAMPLE_PERIOD_NS / 2)
+	if (!parked || CONTROL->stopped || began - parked->sampled_ns < process->sample_period_ns / 2)
 		return 0;
 	parked->sampled_ns = began;
 	struct sample sample = {
@@ -59,6 +59,7 @@ int on_clock(void *context)
 		.pid = process->pid,
 		.tid = visible_id(current_task()),
 		.state = STATE_RUNNING,
+		.weight_ns = process->sample_period_ns,
 	};
 
 	sample.stack = stack_from(process, innermost_frame(process));
@@ -115,6 +116,7 @@ INLINE void sample_waiting(struct process *process, u64 task, u64 now)
 		.pid = process->pid,
 		.tid = visible_id(task),
 		.state = STATE_BLOCKED,
+		.weight_ns = process->sample_period_ns,
 	};
 	struct parked *parked = map_lookup(MAP(PARKED), &kernel_tid);
 

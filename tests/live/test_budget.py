@@ -16,8 +16,9 @@ def gap_reasons(recording):
 
 
 def states_by_line(recording):
+    """In hundredths of a second."""
     rows = recording.query(
-        """select line, state, count(*) from samples
+        """select line, state, sum(weight_ns) / 1e7 from samples
            join stacks using (stack_id) join frames on frame_id = frame_ids[1] group by all"""
     )
     return Counter({(line, state): count for line, state, count in rows})
@@ -125,6 +126,21 @@ def test_samples_give_each_line_its_time_and_state(budget, job, attach):
     assert samples[nap, "running"] + samples[spin, "blocked"] <= 3
     report = json.loads(recording.command("report", "--json"))
     assert f"{JOB}:{spin}" in json.dumps(report["rows"][0])
+
+
+def test_hundreds_of_threads_are_sampled_less_often_and_keep_their_time(job, attach):
+    job.start_idle_threads(400)
+    tracer = attach(job, "--budget", "1")
+    is_thinned = lambda: "less often" in str(tracer.recording.manifest["notes"])  # noqa: E731
+    wait_until(is_thinned, "the sampling is thinned")
+    job.spin(2)
+    recording = tracer.stop()
+    spin = line_named(JOB, "spin")
+    ((samples, seconds),) = recording.query(
+        f"""select count(*), sum(weight_ns) / 1e9 from samples join stacks using (stack_id)
+            join frames on frame_id = frame_ids[1] where line = {spin} and state = 'running'"""
+    )
+    assert samples < 110 and 1.4 < seconds < 2.6
 
 
 def test_samples_tell_the_gil_from_the_cpu(job, attach):

@@ -159,6 +159,11 @@ def stop_calling():
     return total
 
 
+def start_idle_threads(count):
+    for _ in range(count):
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
 def start_blocking():
     """Returns once another thread is inside demo::block, where it stays."""
     reader, writer = os.pipe()

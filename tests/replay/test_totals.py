@@ -36,7 +36,9 @@ class Job(Replay):
         for _ in range(seconds):
             for batch in (range(30), range(30, 100)):
                 records = [
-                    struct.sample(self.now + at * PERIOD_NS, stack_at(at), 0, 0, PID, tid, state)
+                    struct.sample(
+                        self.now + at * PERIOD_NS, stack_at(at), 0, 0, PID, tid, state, PERIOD_NS
+                    )
                     for at in batch
                 ]
                 self.correlator.take([], b"", b"".join(bytes(8) + bytes(r) for r in records))

@@ -19,12 +19,13 @@ UNITS = [Unit(n, CALLS, (Spot(2 * n),), (Spot(2 * n + 1),)) for n in range(1, 30
 
 
 class KernelDouble:
-    """Charges and disarms as process.h does. `rates(seconds)` gives calls a second by function."""
+    """Charges and disarms as process.h does. `rates(seconds)` gives calls a second by function,
+    and `sampling(seconds)` what it costs to sample all threads once."""
 
-    def __init__(self, rates, budget):
-        self.rates = rates
+    def __init__(self, rates, budget, sampling=lambda _: 0):
+        self.rates, self.sampling = rates, sampling
         self.now = self.cost = self.recorded = self.missed_while_armed = 0
-        self.process = struct.process()
+        self.process = struct.process(sample_period_ns=const.SAMPLE_PERIOD_NS)
         self.linked = {CALLS: set(), SCOUTS: set()}
         self.openings = []
         self.alarmed = False
@@ -55,6 +56,9 @@ class KernelDouble:
         functions.clear()
         return self.spend(cost)
 
+    def sample_every(self, period_ns):
+        return 0
+
     def spend(self, cost):
         self.cost += cost
         return cost
@@ -75,6 +79,8 @@ class KernelDouble:
         until = self.now + duration_ns
         while self.now < until and not self.alarmed:
             self.now += TICK_NS
+            if self.now % self.process.sample_period_ns < TICK_NS:
+                self.process.ticking_ns += self.spend(self.sampling(self.now / SECOND))
             for function, rate in self.rates(self.now / SECOND).items():
                 if calls := self.now * rate // SECOND - (self.now - TICK_NS) * rate // SECOND:
                     self.call(function, calls)
@@ -131,6 +137,21 @@ def test_a_job_that_has_calmed_down_gets_every_probe_back():
     assert len(kernel.linked[CALLS]) <= 1
     kernel.run(30)
     assert (len(kernel.linked[CALLS]), kernel.linked[SCOUTS]) == (len(UNITS), set())
+
+
+@pytest.mark.parametrize(("budget", "round_ns"), [(0.02, 130_000), (0.02, 10**6), (0.005, 300_000)])
+def test_costly_sampling_is_thinned_so_that_windows_still_open(budget, round_ns):
+    kernel = KernelDouble(lambda _: {1: 100_000}, budget, lambda _: round_ns).run(40)
+    cost, openings = kernel.cost, len(kernel.openings)
+    kernel.run(40)
+    assert kernel.cost - cost <= budget * 40 * SECOND
+    assert len(kernel.openings) > openings + 1
+
+
+def test_sampling_returns_to_its_full_rate():
+    kernel = KernelDouble(lambda _: {}, 0.02, lambda seconds: 400_000 if seconds < 5 else 10_000)
+    assert kernel.run(5).process.sample_period_ns == 8 * const.SAMPLE_PERIOD_NS
+    assert kernel.run(20).process.sample_period_ns == const.SAMPLE_PERIOD_NS
 
 
 def test_the_watchdog_leaves_nothing_in():

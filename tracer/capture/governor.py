@@ -9,6 +9,7 @@ from tracer.capture.abi import const
 from tracer.capture.budget import UNLIMITED, Bucket, Meter
 from tracer.capture.calibration import Costs
 from tracer.capture.messages import Unit
+from tracer.capture.pace import Pace
 
 SECOND = 10**9
 MILLISECOND = 10**6
@@ -17,9 +18,6 @@ TALLIES = const.TIER_TALLIES
 
 # We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
 _SPENDABLE = 0.6
-# Between windows, what costs more than the first share is forgiven up to the second. Sampling many
-# threads could otherwise take all that is spendable, and no window would ever open.
-_USUAL_BETWEEN, _MOST_FORGIVEN = 0.4, 0.2
 # The most of the budget that each tier may take from the calls.
 _SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, PARKING: 0.25}
 _BURST_NS = 4 * SECOND  # credit is saved for this long
@@ -38,6 +36,7 @@ class Probes(Protocol):
     def put_in(self, tier: int, wanted: Callable[[Unit], bool] = ...) -> int: ...
     def put_in_scouts(self, wanted: Callable[[Unit], bool]) -> int: ...
     def take_out(self, tier: int) -> int: ...
+    def sample_every(self, period_ns: int) -> int | None: ...
     def replace_tallies(
         self, wanted: Callable[[Unit], bool], parity: int, switch: Callable[[], None]
     ) -> int: ...
@@ -69,6 +68,7 @@ class Governor:
         for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, PARKING, CALLS):
             self._put_in(tier, UNLIMITED)
         self._renew_tallies(UNLIMITED)
+        self._sample_every(const.SAMPLE_PERIOD_NS)
 
     def step(self, tracer_is_alive: bool) -> float:
         """Returns the longest time until the next step."""
@@ -93,18 +93,19 @@ class Governor:
         if not self._probes.units(const.TIER_CODE):
             self._disarm(const.TIER_CODE, "missing")
 
-    def account(self) -> tuple[int, list[int]]:
-        """Add up the cost since the last time: in all, and that of each tier's hits."""
+    def account(self) -> tuple[int, int, list[int]]:
+        """Add up the cost since the last time: in all, of sampling, and of each tier's hits."""
         now = self._around.clock()
         by_tier = [meter.new_cost() for meter in self._meters]
-        running_cost = sum(by_tier) + self._sampling_cost(now - self._accounted_ns)
+        sampling_cost = self._sampling_cost(now - self._accounted_ns)
+        running_cost = sum(by_tier) + sampling_cost
         total, self._change_cost = running_cost + self._change_cost, 0
         self._accounted_ns = now
         self._process.overhead_ns += total
         if self._meters[CALLS].expected_armed:
             is_open = not self._meters[CALLS].tripped
             self._process.traced_cost_ns += running_cost if is_open else by_tier[CALLS]
-        return total, by_tier
+        return total, sampling_cost, by_tier
 
     def _sampling_totals(self) -> tuple[int, int, int, int]:
         process = self._process
@@ -117,9 +118,17 @@ class Governor:
         )
         self._sampling = totals
         # Threads that run side by side are sampled side by side, which delays the job only once.
-        in_series = min(elapsed_ns / const.SAMPLE_PERIOD_NS / samples, 1) if samples else 0
+        period_ns = self._process.sample_period_ns
+        in_series = min(elapsed_ns / period_ns / samples, 1) if samples else 0
         on_cpu_ns = (samples * interrupt_ns + sampling_ns) * in_series
         return int(on_cpu_ns + ticks * interrupt_ns + ticking_ns)
+
+    def _sample_every(self, period_ns: int) -> None:
+        if period_ns == self._process.sample_period_ns:
+            return
+        if (cost := self._probes.sample_every(period_ns)) is not None:
+            self._process.sample_period_ns = period_ns
+            self._change_cost += cost
 
     def _put_in(self, tier: int, allowance: float) -> None:
         self._change_cost += self._probes.put_in(tier)
@@ -175,7 +184,7 @@ class BudgetGovernor(Governor):
             tier: Bucket(budget * share, budget * share * 2 * _BURST_NS, now)
             for tier, share in _SIDE_SHARES.items()
         }
-        self._budget = budget
+        self._pace = Pace(budget, now)
         self._savings = 0.0  # credit that the process had no use for
         self._is_withdrawn = False
         self._window_cost = 0  # of putting the last window in
@@ -205,6 +214,8 @@ class BudgetGovernor(Governor):
 
     def step(self, tracer_is_alive: bool) -> float:
         self._settle()
+        period_ns = self._process.sample_period_ns
+        self._sample_every(self._pace.period_after(period_ns, self._around.clock()))
         if not tracer_is_alive:
             if not self._is_withdrawn:
                 self._withdraw()
@@ -220,12 +231,9 @@ class BudgetGovernor(Governor):
         return min(self._main.time_until(self._threshold) + MILLISECOND, STEP_NS)
 
     def _settle(self) -> None:
-        since_ns = self._accounted_ns
-        total, by_tier = self.account()
+        total, sampling_cost, by_tier = self.account()
         now = self._around.clock()
-        if not self._meters[CALLS].expected_armed:
-            whole = self._budget * (now - since_ns)
-            total -= int(min(max(total - _USUAL_BETWEEN * whole, 0), _MOST_FORGIVEN * whole))
+        self._pace.charge(sampling_cost)
         self._savings += self._main.settle(now, total)
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])

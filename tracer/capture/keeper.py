@@ -138,8 +138,10 @@ class Keeper(threading.Thread):
         if self._has_tried_sampling:
             return
         self._has_tried_sampling = True
+        programs, period_ns = self._equipment.sampling, const.SAMPLE_PERIOD_NS
+        self._equipment.maps.processes[self._slot].sample_period_ns = period_ns
         try:
-            self._probes.sampler = Sampler(self._equipment.sampling, self.pid, self._slot)
+            self._probes.sampler = Sampler(programs, self.pid, self._slot, period_ns)
         except (FileNotFoundError, ProcessLookupError):
             pass
         except OSError as error:

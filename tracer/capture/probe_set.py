@@ -109,6 +109,17 @@ class ProbeSet:
             self.sampler.watch_switches(False)
         return _felt(close_all(self._unlink(tier)))
 
+    def sample_every(self, period_ns: int) -> int | None:
+        """None if the kernel refuses, which leaves the period as it was."""
+        began = time.thread_time_ns()
+        if self.sampler is None or has_exited(self._pidfd):
+            return None
+        try:
+            self.sampler.set_period(period_ns)
+        except OSError:
+            return None
+        return _felt(time.thread_time_ns() - began)
+
     def _unlink(self, tier: int) -> list[Link]:
         links = []
         for library in self._libraries.values():

@@ -34,7 +34,7 @@ class Samples:
             "time_ns": samples["time_ns"].astype(np.int64) + clock_offset_ns,
             "pid": samples["pid"],
             "tid": samples["tid"],
-            "weight_ns": np.full(len(samples), const.SAMPLE_PERIOD_NS),
+            "weight_ns": samples["weight_ns"].astype(np.int64),
             "state": columns.texts(_STATES, samples["state"]),
             "stack_id": columns.ids(stack_ids),
             "function": columns.texts([frame.function for frame in natives], native_picks),

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture.abi import const
 from tracer.correlate.recent import Recent
 from tracer.correlate.views import Views
 from tracer.store.activity import OTHER, LineTotal, RankTotal
@@ -17,7 +16,7 @@ MAX_RANKS = 64
 MAX_LINES = 20
 MAX_TEXT = 200
 _ROUND_NS = 10**9
-_MOVING_SAMPLES = 10  # a tenth of a round. A loop that polls is seldom caught outside its wait
+_MOVING_NS = _ROUND_NS // 10  # a loop that polls is seldom caught outside its wait
 _REMEMBERED = 40_000
 
 
@@ -80,7 +79,7 @@ class SampledTotals:
         self._lines = BusiestLines(manifest.activity.lines)
         self._frame_places: Recent[int, str] = Recent(_REMEMBERED)
         self._stack_places: Recent[int, str] = Recent(_REMEMBERED)  # empty if unreadable
-        self._round: Counter[tuple[int, int, int, str]] = Counter()  # pid, tid, stack and state
+        self._round: Counter[tuple[int, int, int, str]] = Counter()  # by pid, tid, stack, state
         self._round_from_ns: int | None = None
         self._homes: dict[int, int] = {}  # the stack that each thread had most, last round
 
@@ -102,10 +101,11 @@ class SampledTotals:
         stack_ids = samples["stack_id"].fill_null(0).to_numpy()
         states = samples["state"].dictionary.to_pylist()
         keys = [samples["pid"], samples["tid"], stack_ids, samples["state"].indices.to_numpy()]
-        rows = np.column_stack(keys)[stack_ids != 0]
+        rows = np.column_stack([*keys, samples["weight_ns"]])[stack_ids != 0]
         rows, counts = np.unique(rows, axis=0, return_counts=True)
-        for (pid, tid, stack_id, state), count in zip(rows.tolist(), counts.tolist(), strict=True):
-            self._round[pid, tid, stack_id, states[state]] += count
+        for row, count in zip(rows.tolist(), counts.tolist(), strict=True):
+            pid, tid, stack_id, state, weight_ns = row
+            self._round[pid, tid, stack_id, states[state]] += count * weight_ns
         if self._round_from_ns is None:
             self._round_from_ns = int(samples["time_ns"].min())
         now = int(samples["time_ns"].max())
@@ -118,13 +118,13 @@ class SampledTotals:
         leaders = self._leaders()
         threads: defaultdict[tuple[int, int], Counter[int]] = defaultdict(Counter)
         times_ns: Counter[tuple[str, str]] = Counter()
-        for (pid, tid, stack_id, state), count in self._round.items():
+        for (pid, tid, stack_id, state), time_ns in self._round.items():
             place = self._stack_places.get(stack_id)
             if place != "":
-                threads[pid, tid][stack_id] += count
+                threads[pid, tid][stack_id] += time_ns
             # Idle helper threads and workers would otherwise be the busiest lines of any job.
             if state != "blocked" or tid in leaders:
-                times_ns[place or OTHER, state] += count * const.SAMPLE_PERIOD_NS
+                times_ns[place or OTHER, state] += time_ns
         self._lines.add_round(times_ns, until_ns - from_ns)
 
         homes = {}
@@ -132,7 +132,7 @@ class SampledTotals:
             home = homes[tid] = stacks.most_common(1)[0][0]
             rank = self._ranks.of(pid)
             rank.watched_ns = max(rank.watched_ns or 0, until_ns)
-            if stacks.total() - stacks[self._homes.get(tid, home)] >= _MOVING_SAMPLES:
+            if stacks.total() - stacks[self._homes.get(tid, home)] >= _MOVING_NS:
                 rank.progress_ns = rank.watched_ns
             elif rank.progress_ns is None:
                 rank.progress_ns = from_ns

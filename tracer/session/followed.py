@@ -20,6 +20,9 @@ from tracer.target.process import Process
 
 # A library may replace another of just its size, which the quick look would not show.
 _THOROUGH_SCAN_NS = 10 * 10**9
+_THINNED = (
+    "Samples were taken less often at times, to keep to the budget. Each then counts for longer."
+)
 _SIDE_TIERS = {
     const.TIER_RARE: (
         "rare_probe_pauses",
@@ -143,6 +146,8 @@ class Followed:
             before + since for before, since in zip(self._before, own, strict=True)
         )
         info.until_ns = now + clock_offset_ns
+        if shared.sample_period_ns > const.SAMPLE_PERIOD_NS:
+            self._note(_THINNED)
         if self.view.world_size:
             info.rank, info.world_size = self.view.rank, self.view.world_size
 
