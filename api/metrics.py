@@ -109,6 +109,12 @@ class Metrics:
         self._server = CollectorRegistry()
         ProcessCollector(registry=self._server)
 
+    def skip_the_past(self) -> None:
+        """Count from now on. To Prometheus, what an earlier server counted would be a spike."""
+        with self._lock:
+            for path in self._paths:
+                self._sources.setdefault(path, Source(path)).read()
+
     def render(self) -> bytes:
         with self._lock:
             self._refresh(time.time_ns())

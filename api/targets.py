@@ -40,6 +40,7 @@ class NewTarget(_Body):
     probes: list[_Probe] = Field([], max_length=32)
     python_calls: bool = False
     children: bool = True
+    source_files: bool = True
     duration: float | None = Field(None, ge=0.1, le=10**8, description="Seconds")
 
 

@@ -330,7 +330,8 @@ def test_a_second_daemon_leaves_the_first_alone(daemon):
 @pytest.mark.heavy
 def test_rules_attach_again_whichever_process_is_killed(start_marked):
     job = start_marked(word := marker())
-    with contextlib.closing(Daemon(rule("job", command=word, **DEMO))) as daemon:
+    config = rule("job", command=word, source_files=False, **DEMO)
+    with contextlib.closing(Daemon(config)) as daemon:
 
         def record_calls(count):
             recording = daemon.recording(daemon.wait_for(job.pid))
@@ -344,6 +345,9 @@ def test_rules_attach_again_whichever_process_is_killed(start_marked):
         daemon.wait_for(job.pid, "ended")
         record_calls(2)
         assert len(daemon.http.get("/api/v1/targets").json()) == 2
+        # Which of the later calls it counts depends on how soon it was up.
+        counted = re.findall(r'spans_total.*demo::leaf"} (\d+)', daemon.http.get("/metrics").text)
+        assert counted in ([], ["1"], ["2"])
 
         helpers = [daemon.child(name) for name in ("web_child", "warden")]
         daemon.process.kill()
@@ -357,3 +361,4 @@ def test_rules_attach_again_whichever_process_is_killed(start_marked):
         assert [len(calls(daemon.recording(each))) for each in entries] == [1, 2, 3]
         assert not changed_code_bytes(job.pid, "libdemo.so")
         assert not daemon.socket.exists()
+        assert not list(daemon.state.glob("*/*/sources/*"))

@@ -261,3 +261,13 @@ def test_a_scrape_loads_no_query_engine(tmp_path):
         assert b'name="mm"' in Metrics([pathlib.Path(sys.argv[1])]).render()
         assert not {"duckdb", "pyarrow", "numpy"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", program, Job(tmp_path).call("mm").flush()], check=True)
+
+
+def test_a_restarted_server_counts_only_what_comes_after(tmp_path):
+    live, ended = Job(tmp_path / "live").call("mm", 1000), Job(tmp_path / "ended").call("mm", 500)
+    metrics = Metrics([live.flush(), ended.flush(ended=True)])
+    metrics.skip_the_past()
+    live.call("mm", 7).flush()
+    values = scrape(metrics)
+    assert list(series(values, "spans_total").values()) == [7]
+    assert list(series(values, "operator_calls_total").values()) == [7]

@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from tracer.cli.tracing_options import parse_budget, parse_seconds, target_options
+from tracer.cli.seconds import parse_seconds
+from tracer.cli.tracing_options import parse_budget, target_options
 from tracer.daemon.protocol import Client
 
 _TARGET = click.argument("target", metavar="ID", type=click.IntRange(min=1))
@@ -113,7 +114,8 @@ def attach(pids: tuple[int, ...], duration: float | None, as_json: bool, **given
     from tracer.cli.daemon_attach import wishes_of
     from tracer.cli.tracing_options import options_from
 
-    wishes = wishes_of(options_from(given), given["budget"], not given["no_children"])
+    children, source_files = not given["no_children"], not given["no_source_files"]
+    wishes = wishes_of(options_from(given), given["budget"], children, source_files)
     with _connect() as client:
         _show(
             client.attach(pids, **wishes, **({"duration": duration} if duration else {})), as_json

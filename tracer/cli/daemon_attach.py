@@ -18,19 +18,24 @@ from tracer.store.manifest_file import load_manifest
 _FIRST_LOOKS_S, _LOOK_S = 0.02, 0.4
 
 
-def wishes_of(options: Options, budget_percent: float | None, children: bool) -> dict[str, Any]:
+def wishes_of(
+    options: Options, budget_percent: float | None, children: bool, source_files: bool
+) -> dict[str, Any]:
     return {
         "budget": budget_percent or "off",
         "detail": options.detail,
         "probes": [f"{probe.library}:{probe.glob}" for probe in options.user_probes],
         "python_calls": options.python_calls,
         "children": children,
+        "source_files": source_files,
     }
 
 
 def attach_through(client: Client, pids: list[int], settings: Settings, listen: str | None) -> None:
     tracing = Tracing(settings, listen)
-    wishes = wishes_of(settings.options, settings.budget_percent, settings.follow_children)
+    wishes = wishes_of(
+        settings.options, settings.budget_percent, settings.follow_children, settings.source_files
+    )
     target = client.attach(pids, attended=True, max_disk=settings.max_disk_bytes, **wishes)["id"]
     with contextlib.closing(Mirror(client, target, settings.output, None)) as mirror:
         with tracing.showing():

@@ -11,6 +11,7 @@ from tracer.analysis.places import WantedLine
 from tracer.cli.explain_text import render_explanation
 from tracer.cli.layout import output_width, show
 from tracer.cli.reading import each_once, warn
+from tracer.cli.seconds import parse_seconds
 
 if TYPE_CHECKING:
     from tracer.analysis.results import Explanation
@@ -30,12 +31,6 @@ def parse_optional_line(
     return None if text is None else parse_line(context, option, text)
 
 
-def _seconds(_context: click.Context, _option: click.Parameter, value: float) -> float:
-    if not 0 < value < 1e9:
-        raise click.BadParameter("give a number of seconds above 0.")
-    return value
-
-
 @click.command("explain")
 @click.argument(
     "recordings",
@@ -49,7 +44,7 @@ def _seconds(_context: click.Context, _option: click.Parameter, value: float) ->
 @click.option(
     "--timeout",
     default=30.0,
-    callback=_seconds,
+    callback=parse_seconds,
     metavar="SECONDS",
     help="With --pid, how long to wait for the line.  [default: 30]",
 )

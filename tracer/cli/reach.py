@@ -9,8 +9,9 @@ import click
 
 from tracer.cli.layout import output_width, plural, show
 from tracer.cli.reach_text import render_answer
+from tracer.cli.seconds import parse_seconds
 from tracer.cli.subject import Subject, subject_options
-from tracer.cli.tracing_options import parse_budget, parse_seconds
+from tracer.cli.tracing_options import parse_budget
 from tracer.spec import Options
 
 if TYPE_CHECKING:

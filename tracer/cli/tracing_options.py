@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from tracer.api.launch import parse_listen
+from tracer.cli.seconds import parse_seconds
 from tracer.cli.verbosity import verbosity_from, verbosity_options
 from tracer.session.settings import Settings, budget_from, probe_from, size_from
 from tracer.spec import Options, UserProbe
@@ -24,14 +25,6 @@ def _parsed(parse: Callable[[str], Parsed], text: str) -> Parsed:
 
 def parse_budget(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
     return _parsed(budget_from, text)
-
-
-def parse_seconds(
-    _context: click.Context, _option: click.Parameter, value: float | None
-) -> float | None:
-    if value is not None and not 0 < value < 1e9:
-        raise click.BadParameter("give a number of seconds above 0.")
-    return value
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str) -> int:
@@ -81,6 +74,11 @@ def target_options(default_budget: str) -> Callable[[Command], Command]:
             help="Python function spans, where the interpreter has USDT markers for them.",
         ),
         click.option("--no-children", is_flag=True, help="Do not follow child processes."),
+        click.option(
+            "--no-source-files",
+            is_flag=True,
+            help="Keep only the lines that were seen to run, not their whole files.",
+        ),
     ]
     return _all_of(options)
 
@@ -148,4 +146,5 @@ def settings_from(given: dict[str, Any], *, hold_at_load: bool) -> Settings:
         follow_children=not given["no_children"],
         max_disk_bytes=given["max_disk"],
         follow=verbosity_from(given) if given["follow"] else None,
+        source_files=not given["no_source_files"],
     )

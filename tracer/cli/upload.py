@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from tracer.cli.reading import warn
+from tracer.cli.seconds import parse_seconds
 from tracer.errors import TracerError
 from tracer.session.settings import size_from
 from tracer.text import printable
@@ -18,12 +19,6 @@ def _size(_: click.Context, __: click.Parameter, text: str) -> int:
         return size_from(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
-
-
-def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
-    if not 0 < value < 1e6:
-        raise click.BadParameter("give a number of seconds above 0.")
-    return value
 
 
 @click.command("upload")
@@ -38,7 +33,7 @@ def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
 @click.option(
     "--interval",
     default=60.0,
-    callback=_seconds,
+    callback=parse_seconds,
     metavar="SECONDS",
     help="With --watch, the time between uploads.  [default: 60]",
 )

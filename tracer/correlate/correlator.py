@@ -34,11 +34,12 @@ class Correlator:
         probes: Sequence[Probe | None],
         views: Views,
         append: Callable[[str, pa.RecordBatch], None],
+        source_files: bool = True,
     ) -> None:
         self._manifest = manifest
         self._views = views
         self._append = append
-        self._stacks = Stacks(views)
+        self._stacks = Stacks(views, source_files)
         self._labels = Labels(probes, views, self._stacks, manifest.counters)
         self._samples = Samples(views, self._stacks)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)

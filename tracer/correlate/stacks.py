@@ -61,8 +61,9 @@ class _Code:
 class Stacks:
     """Stack id 0 means no Python frames."""
 
-    def __init__(self, views: Views) -> None:
+    def __init__(self, views: Views, source_files: bool = True) -> None:
         self._views = views
+        self._wants_source_files = source_files
         self._codes: Recent[int, _Code] = Recent(_REMEMBERED)
         self._by_key: Recent[int, int] = Recent(_REMEMBERED)
         self._codes_by_content: Recent[tuple[object, ...], _Code] = Recent(_REMEMBERED)
@@ -191,7 +192,7 @@ class Stacks:
                     "module_classes": [module.class_name for module in modules],
                 }
             )
-            if view:
+            if view and self._wants_source_files:
                 self._keep_sources(view, frames)
         return stack_id
 

@@ -67,6 +67,7 @@ class Wishes:
     probes: tuple[UserProbe, ...] = setting(several(lambda v: probe_from(values.text(v)), 32), ())
     python_calls: bool = setting(values.flag, False)
     children: bool = setting(values.flag, True)
+    source_files: bool = setting(values.flag, True)
 
     @property
     def options(self) -> Options:

@@ -50,6 +50,7 @@ class Target:
             self._wishes.budget_percent,
             self._wishes.children,
             min(disk_bytes, self.max_disk or disk_bytes),
+            source_files=self._wishes.source_files,
             max_age_s=None if self.connection else limits.max_age_s,
             reading_group=self._archive.reading_group,
         )

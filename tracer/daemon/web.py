@@ -62,7 +62,7 @@ class Web:
         ours, theirs = socket.socketpair()
         with theirs:
             fds = [self._listener.fileno(), theirs.fileno()]
-            orders = json.dumps({**self._orders, "fds": fds})
+            orders = json.dumps({**self._orders, "fds": fds, "is_restart": bool(self._child)})
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tracer.daemon.web_child", orders],
                 stdin=subprocess.PIPE,  # its end tells the child that we are gone

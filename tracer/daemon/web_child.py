@@ -64,9 +64,12 @@ def main() -> None:
     def visible(_: Request) -> dict[int, Path]:
         return _readable(state, RECORDINGS, KEPT)
 
+    metrics = Metrics(_OfThisRun(state, orders["first_id"]))
+    if orders["is_restart"]:
+        metrics.skip_the_past()
     service = Service(
         visible=visible,
-        metrics=Metrics(_OfThisRun(state, orders["first_id"])).render,
+        metrics=metrics.render,
         routers=[create_targets_router(Client(link).exchange)],
     )
     create_server(service, listener, access).run()

@@ -58,7 +58,9 @@ class Session:
         self._catalog = Catalog(hub.plans, settings.options, self.note, gate.uid is not None)
         children = settings.follow_children
         self.roster = Roster(hub, self._catalog, gate, self.manifest, children, self._wind_up)
-        self.correlator = Correlator(self.manifest, hub.sites.probes, self._view, self._append)
+        self.correlator = Correlator(
+            self.manifest, hub.sites.probes, self._view, self._append, settings.source_files
+        )
         self._threads = ThreadWatch(hub.delays)
         self._meter = RateMeter(now)
         self.writer: RecordingWriter | None = None

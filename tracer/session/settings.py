@@ -24,6 +24,7 @@ class Settings:
     follow_children: bool
     max_disk_bytes: int
     follow: Verbosity | None = None  # how to print statements as they run, if at all
+    source_files: bool = True  # whether files that frames name are recorded whole
     max_age_s: float | None = None  # older spans and samples are removed
     reading_group: int | None = None  # if set, the files stay root's and this group may read them
 
