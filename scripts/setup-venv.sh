@@ -38,3 +38,6 @@ if ! cmp -s pyproject.toml "$installed"; then
     .venv/bin/python -m pip install --quiet --editable ".[$extra]"
     cp pyproject.toml "$installed"
 fi
+# An editable install is not compiled, and where Python may not write bytecode, every start would
+# spend a third of a second on that.
+.venv/bin/python -m compileall -q tracer/ tracer/api/ tracer/probes/
