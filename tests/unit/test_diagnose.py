@@ -353,6 +353,23 @@ def test_ranks_that_were_restarted_after_a_hang_are_not_blamed_for_it(tmp_path):
     assert (found["line"], [each["pid"] for each in found["evidence"]["missing"]]) == (30, [101])
 
 
+@pytest.mark.parametrize(("seen", "missing"), [([2, 3], [3]), ([2], [0, 1, 3])])
+def test_ranks_outside_a_hung_subgroup_are_not_missing(tmp_path, seen, missing):
+    builder = Builder(tmp_path)
+    gloo = {"backend": "gloo", "operation": "all_reduce"}
+    for rank in range(4):
+        builder.process(100 + rank, 5 * SECOND, rank=rank, world_size=4, python="3.12.0")
+        builder.samples(490, builder.line(30 + rank, "…"), pid=100 + rank)
+    for rank in reversed(seen):
+        pair = {"phase": "enqueue", "communicator": "1", "group_rank": rank - 2, "group_size": 2}
+        own = {"kind": "collective", "pid": 100 + rank}
+        enqueue = builder.span("enqueue", 0, US, attrs={**gloo, **pair}, **own)
+    wait = {"attrs": {**gloo, "phase": "wait"}, "status": "open", "link": enqueue["id"]}
+    builder.span("wait", MS, 4 * SECOND, builder.line(32, "…"), **wait, **own)
+    (found,) = findings(builder.finish())
+    assert [each["rank"] for each in found["evidence"]["missing"]] == missing
+
+
 def test_compiles_of_other_frameworks_and_without_a_line(tmp_path):
     builder = recordings.start(tmp_path, duration=2 * SECOND)
     graph, dynamo = builder.line(5, "…"), builder.line(6, "…")

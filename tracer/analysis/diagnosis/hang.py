@@ -38,6 +38,7 @@ class _Wait(NamedTuple):
     site: Frame | None
     instance: Instance
     is_inferred: bool  # from its Python stack, since no span shows it
+    enqueue: int | None = None  # the span that it waits for
 
 
 def find(job: Job) -> Iterator[Finding]:
@@ -48,6 +49,8 @@ def find(job: Job) -> Iterator[Finding]:
     waiting = {wait.process for wait in waits}
     waits.sort(key=lambda wait: wait.instance.start_ns - wait.instance.end_ns)
     absent = _of_the_same_run([p for p in ranks if p not in waiting], waits)
+    if members := _members(job, waits):
+        absent = [process for process in absent if process in members]
     waited_ns = waits[0].instance.end_ns - waits[0].instance.start_ns
     calls: dict[object, list[_Wait]] = {}
     for wait in waits:
@@ -64,7 +67,7 @@ def find(job: Job) -> Iterator[Finding]:
     for text, processes in sorted(alike.items(), key=lambda item: len(item[1]))[:_MOST_PLACES]:
         details.append(f"{capital(_names(processes))}: {text}.")
     size = max(process.info.world_size or 0 for process in ranks)
-    unseen = set(range(min(size, 1 << 16))) - {process.rank for process in ranks}
+    unseen = set() if members else set(range(min(size, 1 << 16))) - {p.rank for p in ranks}
     if unseen:
         details.append(f"Not in these recordings: {ranks_text(unseen)}.")
     if any(wait.is_inferred for wait in waits):
@@ -86,7 +89,7 @@ def find(job: Job) -> Iterator[Finding]:
             else f"See what holds it here: `sudo tracer stacks --pid {process.pid}`."
         )
     elif len(groups) > 1:
-        process, call, site, instance, _ = groups[-1][0]
+        process, call, site, instance, *_ = groups[-1][0]
         summary += f", but {_names(w.process for w in groups[-1])} in {call} at another place."
         next_step = "Make every rank call the same collectives in the same order."
     else:
@@ -112,6 +115,23 @@ def find(job: Job) -> Iterator[Finding]:
         missing=[{"rank": p.rank, "pid": p.pid, "state": places[p][1]} for p in absent],
         unrecorded_ranks=sorted(unseen),
     )
+
+
+def _members(job: Job, waits: list[_Wait]) -> set[Process | None]:
+    """Of the groups that these wait in. Empty unless every one has been seen to use its group."""
+    members: set[Process | None] = set()
+    for wait in waits:
+        rows = job.reader.rows(
+            f"""SELECT DISTINCT recording, pid, group_rank, group_size FROM collective_calls
+                SEMI JOIN (FROM collective_calls WHERE {OWN} AND id = $enqueue)
+                USING (backend, communicator, group_size)""",
+            enqueue=wait.enqueue,
+            **wait.process.key,
+        )
+        if not rows or len({group_rank for _, _, group_rank, _ in rows}) < rows[0][-1]:
+            return set()
+        members |= {job.process(recording, pid) for recording, pid, *_ in rows}
+    return members
 
 
 def _of_the_same_run(others: list[Process], waits: list[_Wait]) -> list[Process]:
@@ -161,7 +181,7 @@ def _unfinished_wait(job: Job, process: Process) -> _Wait | None:
                        AS usual
             FROM collective_calls WHERE {OWN} AND phase = 'wait'
         )
-        SELECT start_ns, end_ns, tid, stack_id, operation, name FROM waits
+        SELECT start_ns, end_ns, tid, stack_id, operation, name, link FROM waits
         WHERE status <> 'ok' AND start_ns > coalesce(ok_ns, 0)
               AND ns >= greatest({_LEAST_WAIT_NS}, {_BEYOND_USUAL} * usual)
               AND (status <> 'inferred' OR end_ns > $last_ns)
@@ -172,10 +192,10 @@ def _unfinished_wait(job: Job, process: Process) -> _Wait | None:
     )
     if not rows:
         return None
-    *instance, stack_id, operation, name = rows[0]
+    *instance, stack_id, operation, name, link = rows[0]
     stack = job.stack(process.recording, stack_id)
     call = "DDP's all_reduce" if name.startswith("DDP") else operation or _c10d_call(stack)
-    return _Wait(process, call or "a collective", stack.site, Instance(*instance), False)
+    return _Wait(process, call or "a collective", stack.site, Instance(*instance), False, link)
 
 
 def _sampled_wait(job: Job, process: Process) -> _Wait | None:
