@@ -27,6 +27,8 @@ _MAX_STACK_COPY = 512 << 10
 _MAX_OPEN_SAMPLES = 32
 _MAX_WATCH_S = 0.002
 _MAX_BLINK_S = 0.00015
+# A fast loop may be back at the same bytecode for a few looks in a row, but hardly for so many.
+_CONFIRMING_LOOKS = 12
 # For each attempt, how long to wait for threads to get a CPU.
 _PATIENCE_S = (0.01, 0.01, 0.01, 0.02, 0.05, 0.1)
 
@@ -133,7 +135,7 @@ class Observer:
         return seen
 
     def _watch(self, python: PythonStack, sample: PerfSample) -> bool:
-        """Whether the thread was at one bytecode just before the sample and just after it."""
+        """Whether the thread was at one bytecode just before the sample and for a while after."""
         started = time.monotonic()
         last_look_before: float | None = None
         while (now := time.monotonic()) < started + _MAX_WATCH_S:
@@ -144,7 +146,8 @@ class Observer:
                 last_look_before = now
             elif was_taken:
                 blink = time.monotonic() - (last_look_before or 0)
-                return blink < _MAX_BLINK_S
+                looks = (is_current(self._process, python) for _ in range(_CONFIRMING_LOOKS))
+                return blink < _MAX_BLINK_S and all(looks)
         return False
 
     def _unsampled(self, tid: int, error: OSError) -> Observation:
