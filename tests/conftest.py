@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -6,6 +7,11 @@ from hypothesis import settings
 # Importing readline exports a width, to which the commands under test would cut their lines.
 os.environ.pop("COLUMNS", None)
 os.unsetenv("COLUMNS")
+
+# A signal that is ignored, as under nohup, would stay so in the commands that tests send it to.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
