@@ -2,13 +2,13 @@
 #pragma once
 
 /* The data is already in place after `field`, unless `result` is negative. */
-INLINE void close_field(struct thread *thread, u8 *field, u64 length, s64 result)
+INLINE void close_field(struct thread *thread, u8 *field, u64 length, s64 result, u64 string)
 {
 	OPAQUE(result);
 	u64 unreadable = result >> 63;
 	u64 stored = at_most(length & ~unreadable, MAX_FIELD);
 
-	*(u64 *)field = length | unreadable;
+	*(u64 *)field = (length | unreadable) ^ (string & unreadable);
 	*(u64 *)(field + 8 + stored) = 0;
 	thread->position += 8 + (stored + 7 & ~7ULL);
 }
@@ -26,7 +26,7 @@ INLINE u64 equal_mask(u64 small, u64 other)
 INLINE void run_step(struct thread *thread, struct step *step)
 {
 	u8 *field = thread->fields + masked(thread->position, MAX_FIELDS_SIZE - 1);
-	u64 address = thread->accumulator, length = step->operand;
+	u64 address = thread->accumulator, length = step->operand, string = 0;
 	s64 result = 0;
 
 	switch (step->op) {
@@ -61,6 +61,7 @@ INLINE void run_step(struct thread *thread, struct step *step)
 		/* One byte more than a field holds tells a string that was cut from one that fits. */
 		result = read_user_string(field + 8, MAX_FIELD + 2, address);
 		length = result - 1;
+		string = address << 1 >> 1;
 		break;
 	case OP_VECTOR:
 		/* The count lands where the length goes, so one read does for the usual vector. */
@@ -76,7 +77,7 @@ INLINE void run_step(struct thread *thread, struct step *step)
 		/* A read that faults is slow, and an absent argument is common. */
 		result = address ? read_user(field + 8, at_most(length, MAX_FIELD), address) : -1;
 	}
-	close_field(thread, field, length, result);
+	close_field(thread, field, length, result, string);
 }
 
 /* Fills `thread->fields` and `thread->key`. */

@@ -306,7 +306,8 @@ enum definition {
 	DEFINES_BACKTRACE,
 };
 
-/* Then the fields: each a length (all ones if unreadable) and data, padded to 8 bytes. */
+/* Then the fields: each a length and data, padded to 8 bytes. The length of one that could not be
+ * read is negative: for a string the complement of its address, and otherwise all ones. */
 struct fields_record {
 	u32 type;
 	u32 function;

@@ -68,8 +68,12 @@ def test_a_call_through_a_bare_jump_ends_in_its_caller(spans):
 
 
 def test_work_leads_back_to_its_line_across_two_queues(spans):
-    submit, first, handing_on, second, leaf = spans[12:]
+    submit, first, handing_on, second, leaf = spans[12:17]
     assert (first["link"], second["link"]) == (submit["id"], handing_on["id"])
     assert len({submit["tid"], first["tid"], second["tid"]}) == 3
     assert (leaf["stack"], leaf["link"]) == ([], None)
     assert leaf["link_stack"][0]["line"] == line_named("toy/toy_job.py", "submit")
+
+
+def test_a_string_that_is_paged_out_is_read_only_if_it_is_a_constant(spans):
+    assert tree(spans[17:]) == ["a constant", "unread", "unread"]

@@ -34,7 +34,7 @@ _ELF64_LITTLE_ENDIAN = b"\x02\x01"
 _EM_X86_64 = 62
 _ET_EXEC, _ET_DYN = 2, 3
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_EH_FRAME = 1, 2, 0x6474E550
-_PF_X = 1
+_PF_X, _PF_W = 1, 2
 _DT_NULL, _DT_STRTAB, _DT_SONAME = 0, 5, 14
 _SHN_XINDEX = 0xFFFF
 _SHT_NOTE = 7
@@ -60,6 +60,7 @@ class Segment:
     filesz: int
     memsz: int
     executable: bool
+    writable: bool
 
 
 class Section(NamedTuple):
@@ -285,7 +286,9 @@ class ElfFile:
     def _read_segments(self, table: bytes) -> None:
         loaded = []
         for kind, flags, offset, vaddr, filesz, memsz in _PROGRAM_HEADER.iter_unpack(table):
-            segment = Segment(vaddr, offset, filesz, memsz, bool(flags & _PF_X))
+            segment = Segment(
+                vaddr, offset, filesz, memsz, bool(flags & _PF_X), bool(flags & _PF_W)
+            )
             if kind == _PT_LOAD:
                 if filesz:
                     self.require_range(offset, filesz)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 from tracer.capture.abi import const, struct
 from tracer.correlate.recent import Recent
 from tracer.correlate.stacks import Stacks, Surroundings
-from tracer.correlate.views import Module, Views
+from tracer.correlate.views import Module, ProcessView, Views
 from tracer.cpython.frames import Frame, PythonStack
 from tracer.spec import Call, Field, Interval, Label, Moment, NativeFrame, Probe, Reading
 
 _UNDESCRIBED = "readings_undescribed"
-_UNREADABLE = 2**64 - 1
 
 
 class Columns(NamedTuple):
@@ -59,7 +58,7 @@ class Labels:
         view = self._views(record.pid)
         if describe and view:
             view.enter_era(record.era)
-            fields = list(_fields(raw[ctypes.sizeof(record) :]))
+            fields = list(_fields(raw[ctypes.sizeof(record) :], view))
             backtrace = self._backtraces.get(record.backtrace) or []
             try:
                 label = describe(Reading(label, fields, backtrace, view)) or label
@@ -109,11 +108,24 @@ def _columns(label: Label) -> Columns:
     return Columns(label.kind, label.name, json.dumps(label.attrs, ensure_ascii=False))
 
 
-def _fields(data: bytes) -> Iterator[Field | None]:
+def _fields(data: bytes, view: ProcessView) -> Iterator[Field | None]:
     at = 0
     while at + 8 <= len(data):
-        length = int.from_bytes(data[at : at + 8], "little")
-        stored = 0 if length == _UNREADABLE else min(length, const.MAX_FIELD)
-        content = data[at + 8 : at + 8 + stored]
-        yield None if length == _UNREADABLE else Field(content, cut=len(content) < length)
-        at += 8 + (stored + 7 & ~7)
+        length = int.from_bytes(data[at : at + 8], "little", signed=True)
+        at += 8
+        if length < 0:
+            yield _paged_out_string(~length, view)
+            continue
+        stored = min(length, const.MAX_FIELD)
+        content = data[at : at + stored]
+        yield Field(content, cut=len(content) < length)
+        at += stored + 7 & ~7
+
+
+def _paged_out_string(address: int, view: ProcessView) -> Field | None:
+    """A probe cannot fault a page in. Only a constant is sure to be the same when we read it."""
+    raw = view.constant(address, const.MAX_FIELD + 1) if address else b""
+    if not raw:
+        return None
+    content, terminator, _ = raw.partition(b"\0")
+    return Field(content[: const.MAX_FIELD], cut=not terminator)

@@ -29,6 +29,9 @@ class ProcessView(Code, Protocol):
     def enter_era(self, era: int) -> None:
         """Forget the memos of an earlier one."""
 
+    def constant(self, address: int, size: int) -> bytes:
+        """At most that many bytes of a library's read-only part, from its file."""
+
     def locate(self, file: str, line: int | None) -> tuple[str, str | None]:
         """The file's full path, and the text of the line."""
 

@@ -52,6 +52,17 @@ class NativeCode:
     def file_named(self, prefix: str) -> ElfFile | None:
         return next((each.elf for each in self.libraries if each.name.startswith(prefix)), None)
 
+    def constant(self, address: int, size: int) -> bytes:
+        if (library := self.libraries.at(address)) is None:
+            return b""
+        segment = library.elf.segment_at(address - library.bias)
+        if segment is None or segment.writable:
+            return b""
+        try:
+            return library.elf.read_up_to(address - library.bias, size)
+        except BadElf:
+            return b""
+
     def frame_at(self, address: int) -> NativeFrame:
         """Without its source line, which is costly to find."""
         if (library := self.libraries.at(address)) is None:

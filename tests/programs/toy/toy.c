@@ -1,6 +1,7 @@
 // A toy framework, with one of each thing that the words in tracer/spec.py are for.
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define KEEP __attribute__((noipa))
 static volatile long sink;
@@ -44,4 +45,18 @@ KEEP void toy_run(long task) {
   if (task > 1) toy_submit(task - 1);
   else toy_driver(7);
   sink++;
+}
+
+#define OWN_PAGE __attribute__((aligned(4096)))
+static const char constant[4096] OWN_PAGE = "a constant";
+static char variable[4096] OWN_PAGE = "a variable";
+
+KEEP void toy_say(const char *text) { sink++; }
+
+void toy_say_what_is_paged_out(void) {
+  madvise((void *)constant, sizeof(constant), MADV_DONTNEED);
+  toy_say(constant);
+  madvise(variable, sizeof(variable), MADV_DONTNEED);
+  toy_say(variable);
+  toy_say((const char *)-1);
 }

@@ -13,3 +13,4 @@ for name in (b"first!", b"second!", b"first!"):
 toy.toy_by_index(2, ctypes.c_void_p(toy.toy_table()))
 binding.bound_jump(handle, 2)
 toy.toy_submit(2)  # @submit
+toy.toy_say_what_is_paged_out()

@@ -63,3 +63,9 @@ def probes(context):
     yield Call(Label("op", "submit"), at("submit"))
     yield Origin(at("push", argument(0).as_key()))
     yield Call(Label("kernel", "run"), at("run", argument(0).as_key()), linked=True)
+
+    def said(reading):
+        (text,) = reading.fields
+        return Label("op", text.text() if text else "unread")
+
+    yield Call(Label("op", "?"), at("say", argument(0).as_string()), said)
