@@ -4,10 +4,13 @@ import json
 
 import pytest
 
-from tests.recordings import HOSTILE, MS, PID, SECOND, US, batch, run_tracer, start
+from tests.recordings import HOSTILE, MS, PID, SECOND, START_NS, US, batch, run_tracer, start
 from tests.unit.test_follow import Followed
+from tracer.analysis.explain import explain_line
 from tracer.analysis.line_watch import LineWatch
 from tracer.analysis.places import WantedLine
+from tracer.store.database import Database
+from tracer.store.reader import Reader
 from tracer.text import printable
 
 FRONT, BACK, AUTOGRAD = PID + 1, PID + 2, PID + 3
@@ -105,6 +108,13 @@ def test_explain_goes_on_to_the_workers_and_names_the_operator_that_they_work_fo
     ]
     assert (explanation["operator"], explanation["backward"]) == ("Mul", None)
     assert "⇢ [kernel] run" in run_tracer("explain", queued, "train.py:5").stdout
+
+
+def test_a_stretch_has_the_work_of_its_own_calls_whenever_that_runs(queued):
+    after_mul_until_add = START_NS + MS // 2, START_NS + 20 * MS
+    with Database() as database, Reader([queued], database) as reader:
+        tree = explain_line(reader, WantedLine("train.py", 5), None, after_mul_until_add).tree
+    assert [node.name for node in tree.walk()] == ["/job/train.py:5", "Add", "task", "run"]
 
 
 @pytest.mark.parametrize("order", [lambda span: span["end_ns"], lambda span: -span["tid"]])

@@ -21,6 +21,8 @@ _LEAST_WORK = 0.3  # of the busiest operator's, for another to be worth a breakp
 # Commands are pasted, so a symbol must not be able to say anything else to gdb.
 _HARMLESS_SYMBOL = re.compile(r"[A-Za-z_][\w:.]*", re.ASCII)
 _CALLS = f"kind NOT IN {(*TRANSPARENT_KINDS, 'gap')}"
+# What a worker does belongs to a stretch of time only if the call that queued it does.
+_IS_OWN_CALL = "(stack_id NOT NULL OR kind = 'backward' OR link IS NULL AND parent IS NULL)"
 
 
 def explain_line(
@@ -39,8 +41,10 @@ def explain_line(
         f"(spans.recording, {column}) IN (SELECT (recording, stack_id) FROM on_line)"
         for column in ("stack_id", "link_stack_id")
     )
-    stretch = f" AND start_ns BETWEEN {between[0]:d} AND {between[1]:d}" if between else ""
-    forest = fold_paths(reader, summary, f"({spans}){stretch}", attrs=True)
+    if between:
+        since_ns, until_ns = between
+        spans = f"({spans}) AND {_IS_OWN_CALL} AND start_ns BETWEEN {since_ns:d} AND {until_ns:d}"
+    forest = fold_paths(reader, summary, spans, attrs=True)
     ((source,),) = reader.rows(
         "SELECT trim(max(source)) FROM frames WHERE file = $file AND line = $line",
         file=file,
