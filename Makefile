@@ -4,6 +4,9 @@ PYTEST := scripts/as-root.sh $(BIN)/python -m pytest $(ARGS)
 # Live tests mostly wait. A file stays with one worker, since its tests share a target.
 SIDE_BY_SIDE := -n 2 --dist loadfile --no-loadscope-reorder
 
+# The heavy environments are installed uncompiled, since tests import a small part of them.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test test-heavy test-all test-gpu lint bench setup
 .NOTPARALLEL:
 

@@ -7,6 +7,6 @@ if [[ ! -e $folder/installed ]]; then
     echo "Installing torch 2.14.1 into $folder; that takes minutes." >&2
     .venv/bin/python -m venv --clear "$folder"
     transformers=$(grep -o 'transformers==[0-9.]*' pyproject.toml)
-    "$folder/bin/python" -m pip install --quiet torch==2.14.1 "$transformers"
+    "$folder/bin/python" -m pip install --quiet --no-compile torch==2.14.1 "$transformers"
     touch "$folder/installed"
 fi

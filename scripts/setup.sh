@@ -23,11 +23,10 @@ test)
     ;;
 heavy)
     scripts/setup-system.sh heavy
-    scripts/setup-newer-torch.sh
     scripts/setup-cuda.sh
     scripts/setup-seaweedfs.sh
-    scripts/setup-mindspore.sh
-    scripts/setup-oneflow.sh
+    # Unpacking their wheels keeps one core busy for minutes.
+    printf 'scripts/setup-%s.sh\n' newer-torch oneflow mindspore | xargs -n 1 -P 3 bash
     ;;
 gpu)
     scripts/setup-system.sh trace

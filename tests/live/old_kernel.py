@@ -17,6 +17,9 @@ _TOOLS = {
     "busybox": "busybox-static",
     "apt-get": "apt",
 }
+# Without what is slow to emulate. At random addresses, QEMU translates a library for each process.
+_CPU = "max,la57=off,pku=off,smap=off,smep=off,erms=off"
+_FOR_SPEED = "mitigations=off norandmaps init_on_alloc=0 transparent_hugepage=never"
 # Each comes after those that it needs.
 _MODULES = """virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci
 netfs fscache 9pnet 9pnet_virtio 9p overlay""".split()  # noqa: SIM905
@@ -53,10 +56,10 @@ def boot(script, log, timeout_s):
         # One CPU: with two, switching any tracepoint can leave a guest CPU looping on the
         # tracepoint's nop, as if QEMU still ran the int3 that the kernel patches it through.
         command = [
-            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "4G"),
+            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", _CPU, "-smp", "1", "-m", "4G"),
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", f"file:{log}"),
             *("-kernel", kernel / "vmlinuz", "-initrd", initrd, "-no-reboot"),
-            *("-append", "console=ttyS0 loglevel=7 panic=-1 mitigations=off"),
+            *("-append", f"console=ttyS0 loglevel=7 panic=-1 {_FOR_SPEED}"),
             "-virtfs",
             "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
         ]

@@ -9,7 +9,9 @@ import pytest
 
 from tests.live.old_kernel import REPOSITORY, boot
 
-_TIMEOUT_S = 1500
+_TIMEOUT_S = 2400
+# Under emulation, compiling and loading together can outlast the patience of `tracer doctor`.
+_COMPILE = "from tracer.capture.compiler import compiled_programs; compiled_programs()"
 
 
 def core_tests():
@@ -35,6 +37,7 @@ def test_core_tests_pass_on_linux_6_1_through_tracefs(tmp_path):
     options = "-v --color=no --timeout=900 -p pytest_timeout -p no:cacheprovider"
     script = f"""
         export TRACER_TEST_SLOWNESS=10 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+        {python} -c {shlex.quote(_COMPILE)}
         {python} -m tracer doctor | cat  # no colours
         {python} -m pytest {options} {shlex.join(core_tests())}
     """
