@@ -116,8 +116,11 @@ class Recording:
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def spans(self, *kinds):
-        """In the order that they began."""
-        spans = map(json.loads, self.command("export", "--format", "jsonl").split("\n")[:-1])
+        """In the order that they began. Exported in this process, which saves a second each."""
+        from tests.recordings import run_tracer  # benchmarks must not share its libraries' pages
+
+        lines = run_tracer("export", self.path, "--format", "jsonl").stdout.split("\n")
+        spans = map(json.loads, lines[:-1])
         wanted = (span for span in spans if not kinds or span["kind"] in kinds)
         return sorted(wanted, key=lambda span: (span["start_ns"], span["id"]))
 

@@ -27,6 +27,9 @@ class ProcessDouble:
     def read(self, address, size):
         return None
 
+    def constant(self, address, size):
+        return b""
+
     def enter_era(self, era):
         pass
 
