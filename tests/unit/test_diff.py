@@ -103,6 +103,15 @@ def test_a_slower_operator_is_found_at_its_moved_line(before, tmp_path, other):
     assert verdicts(diff(before, after, "--threshold", 300)) == {}
 
 
+def test_an_operator_that_keeps_pace_with_plain_python_has_not_changed(tmp_path):
+    def job(pace):
+        plain = {f"step_{number}()": (None, 1, 15_000 * pace) for number in range(8)}
+        return JOB | plain | {"order = y.sort()": ("aten::sort", 1, 5000 * pace)}
+
+    result = diff(simulate(tmp_path / "slow", job(1)), simulate(tmp_path / "fast", job(0.6)))
+    assert result["rest_ratio"] < 0.75 and not result["operators"]
+
+
 def test_plain_python_that_comes_to_dominate_makes_nothing_else_faster(before, tmp_path):
     result = diff(before, simulate(tmp_path, JOB | {"x = load()": (None, 1, 90_000)}, steps=80))
     assert verdicts(result) == {"x = load()": "slower"}

@@ -55,6 +55,8 @@ class Comparison:
                 growth = self._growth([old, new], key)
                 if of_lines and self._samples_deny(bases["samples"], key, growth):
                     continue
+                if not of_lines and self._follows_pace([old, new], key):
+                    continue
                 first = verdicts.setdefault(key, basis)
                 # Calls are more exact than samples, where the change lies in them.
                 if basis == "calls" and growth / self._growth(bases[first], key) > 0.5:
@@ -62,7 +64,8 @@ class Comparison:
             paces += [pace] if pace else []
             if not (old.can_be_judged and new.can_be_judged):
                 self._unjudged.add(basis)
-        self.pace = paces[0] if paces else None
+        if of_lines and paces:
+            self.pace = paces[0]
         seen = {
             key: basis
             for basis, measures in reversed(bases.items())
@@ -122,6 +125,15 @@ class Comparison:
     def _growth(self, measures: list[Measure], key: Hashable) -> float:
         old, new = self._per_unit(measures, key)
         return new - old or 1.0
+
+    def _follows_pace(self, measures: list[Measure], key: Hashable) -> bool:
+        """The lines' pace, if they were compared first. The other operators may be too few, or too
+        small, to show all of it."""
+        if self.pace is None:
+            return False
+        old, new = self._per_unit(measures, key)
+        margin = 1 + self._threshold
+        return old * min(self.pace, 1) / margin < new < old * max(self.pace, 1) * margin
 
     def _samples_deny(self, measures: list[Measure], key: Hashable, growth: float) -> bool:
         """As when a line's work only moved from plain Python into operators."""
