@@ -9,12 +9,12 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from tracer import __version__
-from tracer.api.access import Access
-from tracer.api.guard import Guard
-from tracer.api.metrics import CONTENT_TYPE, Metrics
-from tracer.api.routes import Visible, create_router
-from tracer.errors import TracerError
-from tracer.text import valid
+from tracer.api.metrics.exporter import CONTENT_TYPE, Metrics
+from tracer.api.routes.recordings import Visible, create_router
+from tracer.api.server.access import Access
+from tracer.api.server.guard import Guard
+from tracer.model.errors import TracerError
+from tracer.model.text import valid
 
 _STATIC = Path(__file__).parent / "static"
 _MEDIA_TYPES = {

@@ -8,22 +8,22 @@ from typing import TypeVar
 import pyarrow as pa
 from fastapi import HTTPException
 
-from tracer.analysis import pictures
-from tracer.analysis.details import span_details, stack_details
+from tracer.analysis.common.results import LineReport, Report
 from tracer.analysis.diagnosis import examine
 from tracer.analysis.diagnosis.finding import Diagnosis
-from tracer.analysis.flame import flame
-from tracer.analysis.matches import Position, search
-from tracer.analysis.overview import overview
-from tracer.analysis.pictures import Basis, Frames
-from tracer.analysis.reports import REPORTS, make_report, quick_lines
-from tracer.analysis.results import LineReport, Report
-from tracer.analysis.source_times import source_files, source_text
-from tracer.analysis.span_filter import SpanFilter
-from tracer.analysis.span_index import IndexedRecording
-from tracer.analysis.timeline import Indexes, picture
-from tracer.heap import release_heap
-from tracer.store import lean
+from tracer.analysis.reports.by_name import REPORTS, make_report, quick_lines
+from tracer.analysis.timeline import types
+from tracer.analysis.timeline.details import span_details, stack_details
+from tracer.analysis.timeline.flame import flame
+from tracer.analysis.timeline.matches import Position, search
+from tracer.analysis.timeline.overview import overview
+from tracer.analysis.timeline.source_times import source_files, source_text
+from tracer.analysis.timeline.span_filter import SpanFilter
+from tracer.analysis.timeline.span_index import IndexedRecording
+from tracer.analysis.timeline.types import Basis, Frames
+from tracer.analysis.timeline.view import Indexes, picture
+from tracer.linux.heap import release_heap
+from tracer.store import memory_limits
 from tracer.store.database import Database
 from tracer.store.reader import OutOfMemory, Reader, read
 
@@ -38,11 +38,13 @@ class Engine:
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
         # No spilling: the server beside an attach is killed, and would leave the files behind.
-        self._database = Database(lean.query_mb, lean.query_threads, may_spill=False)
+        self._database = Database(
+            memory_limits.query_mb, memory_limits.query_threads, may_spill=False
+        )
         self._indexes = Indexes()
         self._stretching = threading.Lock()
 
-    def overview(self, paths: list[Path], patience_s: float | None) -> pictures.Overview:
+    def overview(self, paths: list[Path], patience_s: float | None) -> types.Overview:
         return self._indexed(paths, lambda recordings: overview(recordings, patience_s))
 
     def picture(
@@ -52,17 +54,15 @@ class Engine:
         buckets: int,
         wanted: SpanFilter,
         frames: Frames,
-    ) -> pictures.Picture:
+    ) -> types.Picture:
         return self._indexed(paths, lambda all_: picture(all_, *view, buckets, wanted, frames))
 
     def search(
         self, paths: list[Path], wanted: SpanFilter, beyond: Position, backwards: bool
-    ) -> pictures.Matches:
+    ) -> types.Matches:
         return self._indexed(paths, lambda all_: search(all_, wanted, beyond, backwards))
 
-    def flame(
-        self, paths: list[Path], range_: Range, basis: Basis, frames: Frames
-    ) -> pictures.Flame:
+    def flame(self, paths: list[Path], range_: Range, basis: Basis, frames: Frames) -> types.Flame:
         return self._indexed(paths, lambda recordings: flame(recordings, basis, frames), range_)
 
     def report(self, paths: list[Path], range_: Range, by: str, limit: int) -> Report:
@@ -87,16 +87,16 @@ class Engine:
                 finding.evidence[name] = str(finding.evidence[name])  # too large for a double
         return diagnosis
 
-    def source_files(self, paths: list[Path]) -> list[pictures.SourceFile]:
+    def source_files(self, paths: list[Path]) -> list[types.SourceFile]:
         return self._read(paths, source_files)
 
-    def source(self, paths: list[Path], range_: Range, file: str) -> pictures.SourceText | None:
+    def source(self, paths: list[Path], range_: Range, file: str) -> types.SourceText | None:
         return self._read(paths, lambda reader: source_text(reader, file), range_)
 
-    def span(self, path: Path, span_id: int) -> pictures.SpanDetails | None:
+    def span(self, path: Path, span_id: int) -> types.SpanDetails | None:
         return self._read([path], lambda reader: span_details(reader, span_id))
 
-    def stack(self, path: Path, stack_id: int) -> pictures.StackDetails:
+    def stack(self, path: Path, stack_id: int) -> types.StackDetails:
         return self._read([path], lambda reader: stack_details(reader, stack_id))
 
     def _indexed(

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 from benchmarks.support import attached, native_job, scratch, table, usage, workload
-from tests.live.harness import DEMO_PROBE, TRACER, wait_until
+from tests.support.harness import DEMO_PROBE, TRACER, wait_until
 
 
 def _seconds(action):

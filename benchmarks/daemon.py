@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.support import progress, table
-from tests.live.daemons import Daemon, marker, rule
-from tests.live.harness import Target, children_of, wait_until
+from tests.support.daemons import Daemon, marker, rule
+from tests.support.harness import Target, children_of, wait_until
 
 TARGETS, CONTROLS, PAGES = 16, 4, 2
 BUDGET, MOST_MEGABYTES, MOST_SCRAPE_S = 0.02, 400, 0.2

@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.support import progress, scratch, table
-from tests.browser import chromium, open_timeline
-from tests.live.harness import TRACER, children_of
-from tests.recordings import MS, PID, START_NS, US, Builder
+from tests.support.browser import chromium, open_timeline
+from tests.support.harness import TRACER, children_of
+from tests.support.recordings import MS, PID, START_NS, US, Builder
 from tracer.correlate import columns
 
 SIZES = (1_000_000, 10_000_000)

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.live.harness import PROGRAMS, Target, Tracer, children_of, wait_until
+from tests.support.harness import PROGRAMS, Target, Tracer, children_of, wait_until
 
 # Student's t for a 95% interval, by degrees of freedom; between entries the wider one holds.
 _T = {1: 12.71, 2: 4.3, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 9: 2.26, 14: 2.14, 19: 2.09, 29: 2.05}

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from tracer.binary.code_facts import constants
-from tracer.binary.symbols import Symbol
+from tracer.binary.elf.symbols import Symbol
+from tracer.binary.sites.code_facts import constants
 from tracer.spec import SAME, Context, Field, Reader, Value
 
 _LENGTH_BEFORE_TEXT = 24  # in libstdc++'s reference-counted std::string

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tracer.binary.subclasses import vtable_starts
-from tracer.binary.symbols import Symbol, demangle
+from tracer.binary.elf.subclasses import vtable_starts
+from tracer.binary.elf.symbols import Symbol, demangle
 from tracer.probes._checked import Survey, next_name, read_string
 from tracer.spec import (
     Annotation,

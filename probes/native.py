@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from tracer.binary.debug_info import sources_of
-from tracer.binary.symbols import demangle, short_name
+from tracer.binary.dwarf.debug_info import sources_of
+from tracer.binary.elf.symbols import demangle, short_name
 from tracer.spec import Call, Context, Hook, Label, Place, Probe, UserProbe
 
 MAX_FUNCTIONS_PER_GLOB = 5000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tracer.binary.symbols import Symbol, demangle, short_name
+from tracer.binary.elf.symbols import Symbol, demangle, short_name
 from tracer.probes._checked import Fields, Survey, next_name, next_text, read_string
 from tracer.spec import (
     Annotation,

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from tracer.binary.elf import Marker
-from tracer.binary.symbols import Symbol
+from tracer.binary.elf.file import Marker
+from tracer.binary.elf.symbols import Symbol
 from tracer.spec import (
     Call,
     Context,

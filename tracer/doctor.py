@@ -8,15 +8,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
-from tracer.binary import libdw
 from tracer.binary.cache import cached
-from tracer.binary.elf import BadElf
-from tracer.capture import btf, compiler, host, messages
-from tracer.capture.kernel import Kernel
-from tracer.cpython.interpreter import Interpreter, UnsupportedPython, find_interpreter
-from tracer.errors import TracerError
+from tracer.binary.dwarf import libdw
+from tracer.binary.elf.file import BadElf
+from tracer.capture import host, messages
+from tracer.capture.client import Kernel
+from tracer.capture.loader import btf, compiler
+from tracer.model.errors import TracerError
 from tracer.plan import plan_file
 from tracer.spec import Context, Hook, Options
+from tracer.target.cpython.interpreter import Interpreter, UnsupportedPython, find_interpreter
 from tracer.target.delays import Delays
 from tracer.target.libraries import Libraries, Library
 from tracer.target.process import Process

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import tracer.probes
-from tracer import machine
-from tracer.binary.call_sites import calls_to
-from tracer.binary.code_facts import indirect_calls
-from tracer.binary.elf import BadElf, ElfFile, Marker
-from tracer.binary.sites import FunctionSites, Site, SiteKind, find_sites, instruction_site
-from tracer.binary.symbols import Symbol, short_name
-from tracer.errors import TracerError
+from tracer.arch.x86_64 import machine
+from tracer.binary.elf.file import BadElf, ElfFile, Marker
+from tracer.binary.elf.symbols import Symbol, short_name
+from tracer.binary.sites.call_sites import calls_to
+from tracer.binary.sites.code_facts import indirect_calls
+from tracer.binary.sites.lookup import FunctionSites, Site, SiteKind, find_sites, instruction_site
+from tracer.model.errors import TracerError
 from tracer.spec import (
     Annotation,
     Call,
@@ -88,10 +88,14 @@ class FilePlan:
 @functools.cache
 def _specs() -> list[Callable[[Context], Iterator[Probe]]]:
     """The frameworks come first, so that their names win over those of `--probe`."""
-    names = [module.name for module in pkgutil.iter_modules(tracer.probes.__path__)]
-    names = [name for name in names if not name.startswith("_")]
+    found = pkgutil.iter_modules(tracer.probes.__path__)
+    names = [module.name for module in found if not module.name.startswith("_")]
     names.sort(key=lambda name: name == "native")
-    return [importlib.import_module(f"tracer.probes.{name}").probes for name in names]
+    modules = [importlib.import_module(f"tracer.probes.{name}") for name in names]
+    # A package lists its specs, so that a fault in one leaves the others in place.
+    return [
+        spec for module in modules for spec in getattr(module, "SPECS", None) or [module.probes]
+    ]
 
 
 def plan_file(context: Context, refuse: Callable[[TracerError], None]) -> FilePlan:

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
-from tracer import machine, text
+from tracer.arch.x86_64 import machine
+from tracer.model import text
 
 if TYPE_CHECKING:  # numpy would delay the start of the warden
-    from tracer.binary.elf import ElfFile, Marker
-    from tracer.binary.symbols import Symbol
+    from tracer.binary.elf.file import ElfFile, Marker
+    from tracer.binary.elf.symbols import Symbol
 
 
 State = TypeVar("State")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.live.harness import DEMO_PROBE, PROGRAMS, Target, Tracer
+from tests.support.harness import DEMO_PROBE, PROGRAMS, Target, Tracer
 
 
 @pytest.fixture(scope="session")

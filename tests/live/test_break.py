@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import (
+from tests.support.harness import (
     DEMO_PROBE,
     PATIENCE_S,
     PROGRAMS,
@@ -18,7 +18,7 @@ from tests.live.harness import (
     line_named,
     wait_until,
 )
-from tests.live.inquiries import Inquiry
+from tests.support.reach_and_break import Inquiry
 from tracer.capture.abi import const
 
 JOB = "break_job.py"

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.live.harness import changed_code_bytes, line_named, wait_until
+from tests.support.harness import changed_code_bytes, line_named, wait_until
 
 JOB = "native_job.py"
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tests.live.harness import PROGRAMS, line_named, tree, wait_until
-from tests.pythons import PYTHONS
+from tests.support.harness import PROGRAMS, line_named, tree, wait_until
+from tests.support.pythons import PYTHONS
 
 JOB = "native_job.py"
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.cuda.double import cuda_double  # noqa: F401
 from tests.cuda.toolkit import CUDA_13, host_compile, nvcc, real_driver, wheel_file
-from tests.live.harness import PROGRAMS, changed_code_bytes, line_named, wait_until
+from tests.support.harness import PROGRAMS, changed_code_bytes, line_named, wait_until
 
 JOB = "cuda_library_job.py"
 KINDS = ("launch", "memcpy", "alloc", "sync", "collective", "range")

@@ -14,11 +14,11 @@ from tests.cuda import comparison
 from tests.cuda.comparison import KINDS, line_in, rows_of_log, rows_of_spans
 from tests.cuda.double import cuda_double, take_log  # noqa: F401
 from tests.cuda.toolkit import wheel_file
-from tests.live.harness import PROGRAMS, Recording, Target, Tracer, line_named, tree
-from tracer.api.metrics import Metrics
+from tests.support.harness import PROGRAMS, Recording, Target, Tracer, line_named, tree
+from tracer.api.metrics.exporter import Metrics
 from tracer.binary.constant_arguments import CallsOf
-from tracer.binary.elf import ElfFile
-from tracer.probes._cuda_stubs import Stubs
+from tracer.binary.elf.file import ElfFile
+from tracer.probes.cuda.stubs import Stubs
 
 JOB = "cuda_job.py"
 WORKLOADS = (

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.browser import open_timeline
-from tests.live.daemons import Daemon, as_user, made_up_user, marker, rule
-from tests.live.harness import (
+from tests.support.browser import open_timeline
+from tests.support.daemons import Daemon, as_user, made_up_user, marker, rule
+from tests.support.harness import (
     PROGRAMS,
     Recording,
     changed_code_bytes,
@@ -21,6 +21,7 @@ from tests.live.harness import (
     line_named,
     wait_until,
 )
+from tests.support.paths import DOCS
 from tracer.daemon.privilege import CAPABILITIES
 
 DEMO = {"probes": ["libdemo.so:demo::*"], "budget": "off"}
@@ -317,7 +318,7 @@ def test_each_process_has_only_the_privilege_that_it_needs(daemon, job):
         found = path.stat()
         assert (found.st_uid, found.st_gid) == (0, int(server["Gid"][0]))
         assert found.st_mode & 0o777 == (0o750 if path.is_dir() else 0o640)
-    page = (Path(__file__).parents[2] / "docs" / "daemon.md").read_text()
+    page = (DOCS / "daemon.md").read_text()
     assert set(re.findall(r"`CAP_(\w+)`", page)) == set(CAPABILITIES)
 
 

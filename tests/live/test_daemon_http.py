@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from tests.fuzzing import fuzz
-from tests.live.harness import PATIENCE_S, wait_until
-from tests.recordings import run_tracer
-from tests.storage import FolderDouble, globbed, isolate
-from tracer.fleet import bucket
+from tests.support.fuzzing import fuzz
+from tests.support.harness import PATIENCE_S, wait_until
+from tests.support.recordings import run_tracer
+from tests.support.storage import FolderDouble, globbed, isolate
 from tracer.store.manifest_file import load_manifest
+from tracer.store.remote import bucket
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 

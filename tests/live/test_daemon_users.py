@@ -12,8 +12,8 @@ import sys
 import httpx
 import pytest
 
-from tests.live.daemons import Daemon, as_user, made_up_user, marker, rule
-from tests.live.harness import (
+from tests.support.daemons import Daemon, as_user, made_up_user, marker, rule
+from tests.support.harness import (
     DEMO_PROBE,
     PATIENCE_S,
     PROGRAMS,

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from tests.live.findings import findings_of, let_pass, only, place_named, place_of, scheduler_ns
-from tests.live.harness import PROGRAMS, Target, wait_until
+from tests.support.findings import findings_of, let_pass, only, place_named, place_of, scheduler_ns
+from tests.support.harness import PROGRAMS, Target, wait_until
 
 heavy = pytest.mark.heavy
 # The default budget is the harder case: it sees a small part of the calls.

@@ -6,9 +6,9 @@ import shlex
 import pytest
 
 from tests.cuda.double import cuda_double  # noqa: F401
-from tests.live.findings import findings_of, place_named, place_of
-from tests.live.harness import PROGRAMS
-from tracer.analysis.collectives import collectives_by_rank
+from tests.support.findings import findings_of, place_named, place_of
+from tests.support.harness import PROGRAMS
+from tracer.analysis.distributed.collectives import collectives_by_rank
 from tracer.store.database import Database
 from tracer.store.reader import Reader
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.export_readers import exported, read_otlp, read_perfetto, read_pprof
-from tests.live.harness import PROGRAMS, Target, Tracer, line_named, wait_until
+from tests.support.export_readers import exported, read_otlp, read_perfetto, read_pprof
+from tests.support.harness import PROGRAMS, Target, Tracer, line_named, wait_until
 
 SORT, CHECKSUM = (line_named("diff_job.py", name) for name in ("sort", "checksum"))
 EDITS = {

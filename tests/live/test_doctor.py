@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import TRACER, changed_code_bytes, children_of
-from tests.pythons import SYSTEM_PYTHON
+from tests.support.harness import TRACER, changed_code_bytes, children_of
+from tests.support.pythons import SYSTEM_PYTHON
 
 IDLE = "print(flush=True); input()"
 NO_SUCH_PID = int(Path("/proc/sys/kernel/pid_max").read_text())

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.live.harness import PATIENCE_S, PROGRAMS, TRACER, line_named
+from tests.support.harness import PATIENCE_S, PROGRAMS, TRACER, line_named
 
 JOB = "explain_job.py"
 FOREVER = ("--timeout", "10000")  # so that only seeing the line can end it

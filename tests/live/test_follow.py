@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.live.harness import PROGRAMS, TRACER, line_named, wait_until
+from tests.support.harness import PROGRAMS, TRACER, line_named, wait_until
 
 PROGRAM = "explain_steps.py"
 

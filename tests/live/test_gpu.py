@@ -7,7 +7,7 @@ import pytest
 
 from tests.cuda.comparison import KINDS, line_in, work_of_profile, work_of_spans
 from tests.cuda.toolkit import TORCH_PYTHON, require
-from tests.live.harness import PROGRAMS, Target, line_named
+from tests.support.harness import PROGRAMS, Target, line_named
 
 JOB = "cuda_job.py"
 

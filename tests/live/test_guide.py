@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import TRACER
+from tests.support.harness import TRACER
 
 REPOSITORY = Path(__file__).parents[2]
 _TIME = re.compile(r"[\d.]+ [nµm]?s\b")

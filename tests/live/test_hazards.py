@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import (
+from tests.support.harness import (
     DEMO_PROBE,
     PROGRAMS,
     changed_code_bytes,
@@ -19,7 +19,7 @@ from tests.live.harness import (
     tree,
     wait_until,
 )
-from tracer.binary.elf import ElfFile
+from tracer.binary.elf.file import ElfFile
 
 JOB = "native_job.py"
 BRANCH = ["demo::branch", "  demo::leaf", "  demo::leaf"]

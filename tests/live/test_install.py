@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import Recording
+from tests.support.harness import Recording
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 JOB = """

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import PROGRAMS, TRACER, tree, wait_until
-from tests.pythons import find_python
+from tests.support.harness import PROGRAMS, TRACER, tree, wait_until
+from tests.support.pythons import find_python
 
 ODD = "файл 模型 🙂 \"'\\ <b>\n\x1b[31m"
 

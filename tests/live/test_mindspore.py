@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.live.frameworks import Job, as_json, child, outline, python_with, step_in_pdb
+from tests.support.frameworks import Job, as_json, child, outline, python_with, step_in_pdb
 
 pytestmark = pytest.mark.heavy
 ENVIRONMENT = "mindspore-2.10.0"

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.live.old_kernel import REPOSITORY, boot
+from tests.support.old_kernel import REPOSITORY, boot
 
 _TIMEOUT_S = 2400
 # Under emulation, compiling and loading together can outlast the patience of `tracer doctor`.

@@ -2,9 +2,9 @@
 
 import sys
 
-from tests.live.harness import wait_until
-from tests.unit.test_metrics import scrape, series
-from tracer.api.metrics import Metrics
+from tests.integration.api.test_metrics import scrape, series
+from tests.support.harness import wait_until
+from tracer.api.metrics.exporter import Metrics
 
 JOB = """
 import math, sys, time

@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 from tests.cuda.double import cuda_double, take_log  # noqa: F401
-from tests.live.harness import PROGRAMS, TRACER, line_named, wait_until
+from tests.support.harness import PROGRAMS, TRACER, line_named, wait_until
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from tests.live.findings import findings_of, let_pass, only, place_named, place_of
-from tests.live.harness import (
+from tests.support.findings import findings_of, let_pass, only, place_named, place_of
+from tests.support.harness import (
     PATIENCE_S,
     PROGRAMS,
     TRACER,
@@ -25,8 +25,8 @@ from tests.live.harness import (
     is_running,
     wait_until,
 )
-from tracer.analysis.clocks import clocks_from_arrivals
-from tracer.analysis.collectives import collectives_by_rank
+from tracer.analysis.distributed.clocks import clocks_from_arrivals
+from tracer.analysis.distributed.collectives import collectives_by_rank
 from tracer.store.database import Database
 from tracer.store.reader import Reader
 

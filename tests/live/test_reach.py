@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.live.harness import PROGRAMS, changed_code_bytes, line_named, wait_until
-from tests.live.inquiries import Inquiry
+from tests.support.harness import PROGRAMS, changed_code_bytes, line_named, wait_until
+from tests.support.reach_and_break import Inquiry
 
 CALL = f"{PROGRAMS}/native_job.py:{line_named('native_job.py', 'call')}"
 TORCH_JOB = PROGRAMS / "break_job.py"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import DEMO_PROBE, TRACER, children_of, is_running, tree, wait_until
+from tests.support.harness import DEMO_PROBE, TRACER, children_of, is_running, tree, wait_until
 
 LOAD_AND_CALL = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).branch(1)"
 BRANCH = ["demo::branch", "  demo::leaf", "  demo::leaf"]

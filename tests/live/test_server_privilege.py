@@ -9,9 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.recordings import hostile
-from tracer.api import landlock
-from tracer.api.launch import BackgroundServer, open_listener
+from tests.support.recordings import hostile
+from tracer.api.server.launch import BackgroundServer, open_listener
+from tracer.linux import landlock
 
 CALLER, NOBODY = 54321, 65534
 

@@ -1,8 +1,8 @@
 import subprocess
 import sys
 
-from tests.live.harness import TRACER
-from tests.served import client_for
+from tests.support.harness import TRACER
+from tests.support.served import client_for
 
 PROGRAM = "import threading\n\n# not a line that runs\nthreading.Event().wait(1.5)"
 

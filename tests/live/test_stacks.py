@@ -10,15 +10,16 @@ import pytest
 from iced_x86 import Decoder
 
 from tests.programs.stacks_harness import program, started, wait_until
-from tests.pythons import PYTHONS
+from tests.support.pythons import PYTHONS
+from tracer.binary.dwarf.libdw import FrameTable
 from tracer.binary.frame_shape import frame_shape
-from tracer.binary.libdw import FrameTable
 from tracer.binary.unwind import RBP, RIP, RSP
-from tracer.cpython.frames import MAX_FRAMES, Frame, PythonStack, read_stack
-from tracer.cpython.interpreter import find_interpreter
+from tracer.render.thread_stacks import render
+from tracer.target.cpython.frames import MAX_FRAMES, Frame, PythonStack, read_stack
+from tracer.target.cpython.interpreter import find_interpreter
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
-from tracer.threadstacks import render, snapshot
+from tracer.target.stacks import snapshot
 
 PAUSE, FUTEX = 34, 202
 ON_OR_NEAR_A_CPU = ("running", "waiting for a CPU")

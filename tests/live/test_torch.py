@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from tests.browser import open_timeline
-from tests.live.harness import PROGRAMS, Target, line_named, tree, wait_until
+from tests.support.browser import open_timeline
+from tests.support.harness import PROGRAMS, Target, line_named, tree, wait_until
 
 JOB = "torch_job.py"
 

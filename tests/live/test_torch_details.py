@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import PROGRAMS, Target, line_named, wait_until
+from tests.support.harness import PROGRAMS, Target, line_named, wait_until
 
 JOB = "torch_job.py"
 NEWER_TORCH = Path(__file__).parents[2] / ".pythons" / "torch-2.14.1" / "bin" / "python"

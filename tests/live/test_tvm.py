@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.harness import PROGRAMS, TRACER, Target, Tracer, line_named, tree, wait_until
+from tests.support.harness import PROGRAMS, TRACER, Target, Tracer, line_named, tree, wait_until
 
 JOB = "tvm_job.py"
 UNNAMED = "(unnamed function)"

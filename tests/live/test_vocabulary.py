@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.live.harness import PROGRAMS, Tracer, line_named, tree
+from tests.support.harness import PROGRAMS, Tracer, line_named, tree
 
 TOY = PROGRAMS / "toy"
 

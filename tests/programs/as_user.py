@@ -4,7 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from tracer.api import capabilities, confine
+from tracer.api.server import confine
+from tracer.linux import capabilities
 
 user = tuple(map(int, sys.argv[1].split(":")))
 os.chdir("/")

@@ -4,7 +4,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tests.live.harness import DEMO_PROBE, PROGRAMS, Target, Tracer, changed_code_bytes
+from tests.support.harness import DEMO_PROBE, PROGRAMS, Target, Tracer, changed_code_bytes
 
 library, recording = sys.argv[1], Path(sys.argv[2])
 command = [sys.executable, PROGRAMS / "native_job.py", library]

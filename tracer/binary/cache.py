@@ -39,7 +39,7 @@ def _salt() -> bytes:
     digest = hashlib.sha256(__version__.encode())
     here = Path(__file__).parent
     for folder in (here, here.with_name("probes")):  # whose code computes the entries
-        for source in sorted(folder.glob("*.py")):
+        for source in sorted(folder.rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.digest()
 

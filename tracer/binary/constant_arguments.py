@@ -16,10 +16,10 @@ from iced_x86 import (
 )
 
 from tracer.binary import x86
-from tracer.binary.body import CodeMap
-from tracer.binary.call_sites import references
-from tracer.binary.elf import ElfFile
-from tracer.binary.site_types import Uncertain
+from tracer.binary.elf.file import ElfFile
+from tracer.binary.sites.body import CodeMap
+from tracer.binary.sites.call_sites import references
+from tracer.binary.sites.types import Uncertain
 
 _MAX_FUNCTION = 4 << 20
 _ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX)

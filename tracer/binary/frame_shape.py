@@ -18,7 +18,7 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from tracer.binary.elf import ElfFile
+from tracer.binary.elf.file import ElfFile
 
 _RETURN_ADDRESS_SIZE = 8
 _LONGEST_CALL = 8

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from tracer.binary.eh_frame import UnwindTable
-from tracer.binary.elf import BadElf, ElfFile
+from tracer.binary.dwarf.eh_frame import UnwindTable
+from tracer.binary.dwarf.libdw import Expression, FrameTable, NoLibdw, Rules
+from tracer.binary.elf.file import BadElf, ElfFile
+from tracer.binary.elf.symbols import Symbol, is_cold_part
 from tracer.binary.frame_shape import FrameShape, follows_call, frame_shape
-from tracer.binary.libdw import Expression, FrameTable, NoLibdw, Rules
-from tracer.binary.site_types import Uncertain
-from tracer.binary.symbols import Symbol, is_cold_part
+from tracer.binary.sites.types import Uncertain
 
 # DWARF's numbers for the registers.
 RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15, RIP = range(17)

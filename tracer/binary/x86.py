@@ -19,7 +19,7 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from tracer.binary.site_types import Site, SiteKind, Uncertain
+from tracer.binary.sites.types import Site, SiteKind, Uncertain
 
 MARKER = b"\x90"
 # In DWARF's terms: register 7, rsp, plus the size of the return address.

@@ -4,9 +4,9 @@ import contextlib
 import os
 import signal
 
-from tracer.capture import syscalls
 from tracer.capture.abi import struct
 from tracer.capture.maps import Maps
+from tracer.linux import syscalls
 
 
 def release(maps: Maps, kernel_pid: int) -> None:

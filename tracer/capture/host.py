@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tracer import machine
-from tracer.capture import btf
-from tracer.errors import TracerError
+from tracer.arch.x86_64 import machine
+from tracer.capture.loader import btf
+from tracer.model.errors import TracerError
 
 _OLDEST_KERNEL = (5, 15)
 _CAPABILITIES = {"SYS_ADMIN": 21, "SYS_PTRACE": 19}

@@ -6,9 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, Self
 
-from tracer.capture import abi, syscalls
+from tracer.capture import abi
 from tracer.capture.abi import const, struct
-from tracer.capture.syscalls import ARRAY, HASH, LRU_HASH, MMAPABLE, NO_PREALLOC, RING
+from tracer.linux import syscalls
+from tracer.linux.syscalls import ARRAY, HASH, LRU_HASH, MMAPABLE, NO_PREALLOC, RING
 
 MAX_THREADS = 1024
 MAX_SITES = 1 << 17

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tracer.capture.calibration import Costs
-from tracer.capture.uprobes import Spot
-from tracer.errors import TracerError
+from tracer.capture.supervisor.calibration import Costs
+from tracer.capture.supervisor.uprobes import Spot
+from tracer.model.errors import TracerError
 
 _LENGTH = struct.Struct("I")
 

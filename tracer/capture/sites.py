@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracer import machine
-from tracer.binary.elf import ElfFile
-from tracer.capture import syscalls
+from tracer.arch.x86_64 import machine
+from tracer.binary.elf.file import ElfFile
 from tracer.capture.abi import const, struct
 from tracer.capture.maps import MAX_SITES, Maps
 from tracer.capture.messages import Unit
-from tracer.capture.uprobes import Spot
-from tracer.errors import TracerError
+from tracer.capture.supervisor.uprobes import Spot
+from tracer.linux import syscalls
+from tracer.model.errors import TracerError
 from tracer.plan import FilePlan, PlannedSite
 from tracer.spec import Annotation, Call, Hook, Interval, Moment, Probe, Reader, Scope, Tally
 from tracer.target.process import Process

@@ -7,8 +7,8 @@ import sys
 import click
 
 from tracer import __version__
-from tracer.errors import TracerError
-from tracer.text import printable
+from tracer.model.errors import TracerError
+from tracer.model.text import printable
 
 _COMMANDS = (
     "attach",
@@ -35,7 +35,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"tracer.cli.{cmd_name}").command
+        module = importlib.import_module(f"tracer.cli.commands.{cmd_name}")
+        command: click.Command = module.command
         # Click would cut it at the line's end.
         command.short_help = command.get_short_help_str(limit=200)
         return command

@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 
-from tracer.text import printable
+from tracer.model.text import printable
 
 _PLAIN_STATUS_S = 10
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from tracer.errors import TracerError
-from tracer.text import printable
+from tracer.model.errors import TracerError
+from tracer.model.text import printable
 
 _URLS = "tracer.urls"  # in the context's `meta`: those among the arguments
 _REFRESH_SECONDS = 60
@@ -19,7 +19,7 @@ def each_once(context: click.Context, _: click.Parameter, given: tuple[Path, ...
     paths = []
     for path in given:
         if path.parts[:1] == ("s3:",) and not context.resilient_parsing:  # a Path folds the `//`
-            from tracer.fleet.download import download
+            from tracer.store.remote.download import download
 
             url = "s3://" + "/".join(path.parts[1:])
             context.meta.setdefault(_URLS, []).append(url)
@@ -50,7 +50,7 @@ def keep_fresh(recordings: list[Path]) -> None:
     """From now on, download what is new under the command's URLs, and append it to `recordings`."""
     if not (urls := click.get_current_context().meta.get(_URLS)):
         return
-    from tracer.fleet.download import download
+    from tracer.store.remote.download import download
 
     def refresh() -> None:
         failing = set()

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracer import text
 from tracer.capture import abi
 from tracer.capture.abi import const, struct
 from tracer.correlate import columns
@@ -19,6 +18,7 @@ from tracer.correlate.samples import Samples
 from tracer.correlate.stacks import Stacks
 from tracer.correlate.totals import Totals
 from tracer.correlate.views import Views
+from tracer.model import text
 from tracer.spec import Label, Probe
 from tracer.store.manifest import Manifest
 

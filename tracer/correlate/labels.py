@@ -9,8 +9,8 @@ from tracer.capture.abi import const, struct
 from tracer.correlate.recent import Recent
 from tracer.correlate.stacks import Stacks, Surroundings
 from tracer.correlate.views import Module, ProcessView, Views
-from tracer.cpython.frames import Frame, PythonStack
 from tracer.spec import Call, Field, Interval, Label, Moment, NativeFrame, Probe, Reading
+from tracer.target.cpython.frames import Frame, PythonStack
 
 _UNDESCRIBED = "readings_undescribed"
 

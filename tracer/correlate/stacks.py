@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer import text
 from tracer.capture.abi import const, struct
 from tracer.correlate.columns import Array, distinct
 from tracer.correlate.recent import Recent
 from tracer.correlate.sources import Sources
 from tracer.correlate.views import Module, ProcessView, Views
-from tracer.cpython.code import LineTable, decode_text, is_trampoline
-from tracer.cpython.frames import Frame, PythonStack
-from tracer.cpython.layouts import LAYOUTS
+from tracer.model import text
+from tracer.target.cpython.code import LineTable, decode_text, is_trampoline
+from tracer.target.cpython.frames import Frame, PythonStack
+from tracer.target.cpython.layouts import LAYOUTS
 from tracer.target.source import is_user_code
 
 _CODE_HEADER = ctypes.sizeof(struct.code_record)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from tracer.cpython.frames import PythonStack
 from tracer.spec import Code, NativeFrame
+from tracer.target.cpython.frames import PythonStack
 
 
 class Waiting(NamedTuple):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 
 from tracer.daemon.rights import Credentials, Peer, credentials_of, owner_of
-from tracer.errors import TracerError
-from tracer.session.gate import Gate, Refused
+from tracer.model.errors import TracerError
+from tracer.session.access_policy import Gate, Refused
 from tracer.target.process import Process, Unreadable
 
 _MOST_REMEMBERED = 64

@@ -16,10 +16,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracer.api.targets_model import TargetEntry
+from tracer.api.routes.targets_model import TargetEntry
 from tracer.daemon.config import Recorder
 from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Readers
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.segments import list_segments

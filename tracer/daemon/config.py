@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tracer.api.launch import parse_listen
+from tracer.api.server.launch import parse_listen
 from tracer.daemon import values
 from tracer.daemon.protocol import DEFAULT_SOCKET
 from tracer.daemon.values import BadValue, record, setting, several
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 from tracer.session.settings import probe_from
 from tracer.spec import Options, UserProbe
 

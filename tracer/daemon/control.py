@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tracer.api.targets_model import Declined
+from tracer.api.routes.targets_model import Declined
 from tracer.daemon import protocol
 from tracer.daemon.rights import Peer, peer_ids, peer_of
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 
 _MOST_REQUEST_BYTES = 1 << 16
 _MOST_PER_USER, _MOST_CONNECTIONS = 32, 256

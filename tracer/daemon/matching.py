@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from tracer.daemon.config import Rule
-from tracer.text import decode
+from tracer.model.text import decode
 
 _LOOK_S = 0.25
 # A new process may still call exec, change its user or move to its cgroup. Old ones rarely do.

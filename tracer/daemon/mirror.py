@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tracer.daemon.protocol import MOST_DESCRIPTORS, Client, close_each
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Owner, claim_folder
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.segments import WRITE_ORDER

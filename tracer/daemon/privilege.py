@@ -5,8 +5,8 @@ import pwd
 import re
 from pathlib import Path
 
-from tracer.api import capabilities
-from tracer.errors import TracerError
+from tracer.linux import capabilities
+from tracer.model.errors import TracerError
 
 # docs/daemon.md says what each is for.
 CAPABILITIES = {

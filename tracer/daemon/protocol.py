@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tracer.api.targets_model import Declined
-from tracer.errors import TracerError
+from tracer.api.routes.targets_model import Declined
+from tracer.model.errors import TracerError
 
 DEFAULT_SOCKET = Path("/run/tracer/tracer.sock")
 MOST_DESCRIPTORS = 64

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.api.targets_model import Declined
+from tracer.api.routes.targets_model import Declined
 from tracer.daemon import values
 from tracer.daemon.admission import Guarded, TargetGate
 from tracer.daemon.archive import Item
@@ -23,7 +23,7 @@ from tracer.daemon.rights import Peer, credentials_of, pid_of
 from tracer.daemon.target import Target, describe
 from tracer.daemon.targets import Targets
 from tracer.daemon.values import record, setting, several
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 from tracer.store.manifest_file import MANIFEST_NAME
 
 _FILE = re.compile(rf"[a-z]+/[0-9-]+\.parquet|{re.escape(MANIFEST_NAME)}")

@@ -12,8 +12,8 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracer.api.targets_model import Declined
-from tracer.errors import TracerError
+from tracer.api.routes.targets_model import Declined
+from tracer.model.errors import TracerError
 from tracer.target.process import Process
 
 _CAP_SYS_PTRACE = 1 << 19

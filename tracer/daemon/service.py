@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from tracer.capture.kernel import Kernel
+from tracer.capture.client import Kernel
 from tracer.daemon.archive import Archive
 from tracer.daemon.config import Config, load_config
 from tracer.daemon.control import Control
@@ -20,8 +20,8 @@ from tracer.daemon.protocol import socket_path
 from tracer.daemon.requests import Answerer
 from tracer.daemon.targets import Targets
 from tracer.daemon.web import Web
-from tracer.errors import TracerError
-from tracer.session.hub import Hub
+from tracer.model.errors import TracerError
+from tracer.session.event_loop import Hub
 
 _SPAN_RING_SIZE = 1 << 23
 _MATCHING_S = 0.1  # after which the rings are drained before the next match is looked at

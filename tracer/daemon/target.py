@@ -7,8 +7,8 @@ from tracer.daemon.admission import Guarded, TargetGate
 from tracer.daemon.archive import Archive, Item
 from tracer.daemon.config import Recorder, Rule, Wishes
 from tracer.daemon.triggers import Triggers
-from tracer.errors import TracerError
-from tracer.session.hub import Hub
+from tracer.model.errors import TracerError
+from tracer.session.event_loop import Hub
 from tracer.session.session import Session
 from tracer.session.settings import Settings
 

@@ -8,15 +8,15 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 
-from tracer.api.targets_model import TargetEntry
+from tracer.api.routes.targets_model import TargetEntry
 from tracer.daemon.admission import Guarded, TargetGate
 from tracer.daemon.archive import Archive, Item
 from tracer.daemon.config import Config, Rule, Wishes
 from tracer.daemon.matching import Birth, first_match, lineage
 from tracer.daemon.rights import Peer, yama_scope
 from tracer.daemon.target import Target, describe
-from tracer.errors import TracerError
-from tracer.session.hub import Hub
+from tracer.model.errors import TracerError
+from tracer.session.event_loop import Hub
 
 _TENDING_S = 1.0
 _RETRY_S = 60.0

@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tracer.api.access import TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Access
-from tracer.api.launch import login_url, open_listener
+from tracer.api.server.access import TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Access
+from tracer.api.server.launch import login_url, open_listener
 from tracer.daemon.config import Http
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 
 _RESTART_S = 2
 

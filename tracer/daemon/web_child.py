@@ -9,15 +9,15 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from tracer.api.access import Access
-from tracer.api.confine import confine
+from tracer.api.server.access import Access
+from tracer.api.server.confine import confine
 from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
 from tracer.daemon.protocol import Client
-from tracer.errors import TracerError
-from tracer.heap import release_heap
-from tracer.store import lean
+from tracer.linux.heap import release_heap
+from tracer.model.errors import TracerError
+from tracer.model.text import printable
+from tracer.store import memory_limits
 from tracer.store.manifest_file import MANIFEST_NAME
-from tracer.text import printable
 
 _TIDYING_S = 1
 
@@ -50,16 +50,16 @@ def main() -> None:
     except TracerError as error:
         sys.exit(f"error: {printable(str(error))}")
     threading.Thread(target=_tidy_until_parent_ends, daemon=True).start()
-    lean.skip_optional_imports()
+    memory_limits.skip_optional_imports()
     # A page on a daemon mostly follows the last few seconds.
-    lean.cache_share, lean.query_mb, lean.query_threads = 1 / 8, 48, 1
+    memory_limits.cache_share, memory_limits.query_mb, memory_limits.query_threads = 1 / 8, 48, 1
 
     from fastapi import Request
 
     from tracer.api.app import Service
-    from tracer.api.metrics import Metrics
-    from tracer.api.server import create_server
-    from tracer.api.targets import create_targets_router
+    from tracer.api.metrics.exporter import Metrics
+    from tracer.api.routes.targets import create_targets_router
+    from tracer.api.server.runner import create_server
 
     def visible(_: Request) -> dict[int, Path]:
         return _readable(state, RECORDINGS, KEPT)

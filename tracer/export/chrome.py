@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from tracer.analysis.span_facts import HOST_TIME_KINDS
+from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.export.selection import Selection
 from tracer.export.spelling import about, site_fields, to_json
 from tracer.export.tracks import ID_LIMIT, Tracks

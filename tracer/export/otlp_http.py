@@ -17,10 +17,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from tracer import __version__
-from tracer.errors import TracerError
 from tracer.export.otlp import Batch
 from tracer.export.otlp_settings import Endpoint
-from tracer.text import decode
+from tracer.model.errors import TracerError
+from tracer.model.text import decode
 
 _PROTOBUF = "application/x-protobuf"
 _RETRYABLE = (429, 502, 503, 504)

@@ -14,7 +14,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (  # type: ignore[
     TrackEvent,
 )
 
-from tracer.analysis.span_facts import HOST_TIME_KINDS
+from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.export.selection import Selection, Span
 from tracer.export.spelling import about, scalar, site_fields, stack_text
 from tracer.export.tracks import Track, Tracks

@@ -5,14 +5,14 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from tracer.analysis.span_facts import HOST_TIME_KINDS
-from tracer.analysis.threads import known_threads
+from tracer.analysis.common.span_facts import HOST_TIME_KINDS
+from tracer.analysis.reports.threads import known_threads
 from tracer.export.selection import Selection
 from tracer.export.spelling import about
 from tracer.export.wire import integer, nested, varint
+from tracer.model.text import printable
 from tracer.store.frames import Stack
 from tracer.store.stacks import read_stacks
-from tracer.text import printable
 
 # Fields of `Profile` in profile.proto.
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)

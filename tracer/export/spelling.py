@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from tracer.analysis.summary import summarize
+from tracer.analysis.common.summary import summarize
 from tracer.store.frames import Stack, place
 from tracer.store.reader import Reader
 

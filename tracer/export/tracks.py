@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tracer.analysis.span_facts import HOST_TIME_KINDS
-from tracer.analysis.threads import known_threads
+from tracer.analysis.common.span_facts import HOST_TIME_KINDS
+from tracer.analysis.reports.threads import known_threads
 from tracer.export.selection import Span
 from tracer.store.attrs import parse_attrs
 from tracer.store.manifest import ProcessInfo

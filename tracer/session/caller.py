@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 
 _PR_SET_PDEATHSIG = 1
 _CHECK_COMMAND = "Check the name, or give its full path after `--`."

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from tracer.capture.maps import MAX_SITES
 from tracer.capture.sites import InstalledFile, SiteTable
-from tracer.cpython.interpreter import Interpreter
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 from tracer.plan import plan_file
 from tracer.probes.native import names_file
 from tracer.session.cpu_limit import cpu_limit
 from tracer.spec import Context, Options
+from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Library
 
 _KEPT_UNUSED_S = 600  # a job that is restarted finds its plans ready

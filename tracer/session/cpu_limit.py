@@ -4,7 +4,7 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 
 
 class _Overtime(BaseException):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracer.capture.abi import const, struct
-from tracer.capture.kernel import Batch
+from tracer.capture.client import Batch
 from tracer.correlate import columns
 
 Owner = TypeVar("Owner")

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer import machine
-from tracer.binary.debug_info import sources_of
-from tracer.binary.elf import BadElf, ElfFile
-from tracer.binary.symbols import Symbol, short_name
-from tracer.cpython.interpreter import Interpreter
+from tracer.arch.x86_64 import machine
+from tracer.binary.dwarf.debug_info import sources_of
+from tracer.binary.elf.file import BadElf, ElfFile
+from tracer.binary.elf.symbols import Symbol, short_name
 from tracer.spec import NativeFrame, State
+from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Libraries, Library
 
 _MOST_FRAMES = 64

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from tracer.capture.kernel import Kernel
+from tracer.capture.client import Kernel
 from tracer.session.settings import Settings
-from tracer.store.lean import skip_optional_imports
+from tracer.store.memory_limits import skip_optional_imports
 
 if TYPE_CHECKING:
     from tracer.session.session import Session
@@ -17,7 +17,7 @@ def open_session(settings: Settings, say: Callable[[str], None]) -> Iterator["Se
     kernel = Kernel(settings.budget)
     skip_optional_imports()
     # Only now, so that numpy and Arrow load while the warden has the other core.
-    from tracer.session.hub import Hub
+    from tracer.session.event_loop import Hub
     from tracer.session.session import Session
 
     with (

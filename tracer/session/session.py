@@ -13,17 +13,17 @@ from tracer import __version__
 from tracer.capture import messages
 from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
+from tracer.linux.clock import clock_error_ns
 from tracer.session import caller
+from tracer.session.access_policy import Gate
 from tracer.session.catalog import Catalog
-from tracer.session.clock import clock_error_ns
-from tracer.session.followed import Followed, counted
-from tracer.session.gate import Gate
-from tracer.session.hub import Hub
-from tracer.session.inquiries import Count, Stop, counts_of
+from tracer.session.counts_and_stops import Count, Stop, counts_of
+from tracer.session.event_loop import Hub
+from tracer.session.process_table import Roster
 from tracer.session.rates import RateMeter, Rates
-from tracer.session.roster import Roster
 from tracer.session.settings import Settings, as_ratio
 from tracer.session.threads import ThreadWatch
+from tracer.session.tracee import Followed, counted
 from tracer.session.view import LiveView
 from tracer.store.folder import Readers
 from tracer.store.manifest import Manifest

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracer.analysis.verbosity import Verbosity
+from tracer.model.verbosity import Verbosity
 from tracer.spec import Options, UserProbe
 
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}

@@ -6,12 +6,12 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from tracer import text
 from tracer.correlate.views import Module, Waiting
-from tracer.cpython.frames import PythonStack, read_stack
-from tracer.cpython.object_paths import ObjectPaths
+from tracer.model import text
 from tracer.session.native_code import NativeCode
 from tracer.spec import Method, Scope
+from tracer.target.cpython.frames import PythonStack, read_stack
+from tracer.target.cpython.object_paths import ObjectPaths
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process, Unreadable
 from tracer.target.source import SourceFiles

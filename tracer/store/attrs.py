@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from tracer.text import valid
+from tracer.model.text import valid
 
 
 def parse_attrs(text: str | None) -> dict[str, Any]:

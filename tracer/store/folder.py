@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
+from tracer.model.text import valid
 from tracer.store.manifest import FORMAT_VERSION, Manifest
-from tracer.text import valid
 
 MANIFEST_NAME = "manifest.json"
 _MAX_BYTES = 64 << 20

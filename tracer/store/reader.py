@@ -8,13 +8,13 @@ from typing import Any, Self, TypeVar
 import duckdb
 import pyarrow as pa
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
+from tracer.model.text import valid
 from tracer.store.database import Database
 from tracer.store.recording import open_recording
 from tracer.store.schema import TABLES
 from tracer.store.segment_file import DamagedSegment, SegmentFile, allow_many_open_files
 from tracer.store.segments import WRITE_ORDER, list_segments
-from tracer.text import valid
 
 Result = TypeVar("Result")
 

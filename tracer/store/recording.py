@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
+from tracer.model.text import valid
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, load_manifest
-from tracer.text import valid
 
 # A writer replaces the manifest every two seconds or sooner.
 _LIVE_WITHIN_NS = 10 * 10**9

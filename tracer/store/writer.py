@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 from tracer.store.folder import Owner, claim_folder
 from tracer.store.manifest import ROWS_DROPPED, Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest

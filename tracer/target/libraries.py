@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tracer.binary.elf import BadElf, ElfFile
+from tracer.binary.elf.file import BadElf, ElfFile
+from tracer.model.text import decode
 from tracer.target.maps import Mapping, read_maps
 from tracer.target.process import Process
-from tracer.text import decode
 
 _PAGE = 4096
 _ATTEMPTS = 4

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
+from tracer.model.text import decode
 from tracer.target.memory import read_range, read_ranges
-from tracer.text import decode
 
 _MAX_FILE = 8 << 20
 _PF_KTHREAD = 0x00200000

@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from tracer.errors import TracerError
+from tracer.model.errors import TracerError
 from tracer.target.process import Process
 
 # As torchrun, Open MPI, MVAPICH and MPICH give them. One launcher may start another, so the one

@@ -7,9 +7,9 @@ import tokenize
 import weakref
 from collections import OrderedDict
 
+from tracer.model.text import decode, valid
 from tracer.target.files import FileView
 from tracer.target.process import Process
-from tracer.text import decode, valid
 
 MAX_FILE_BYTES = 4 << 20
 MAX_LINE_LENGTH = 500

@@ -11,7 +11,7 @@ from tracer.analysis.diagnosis.job import (
     finding,
     spans_by_line,
 )
-from tracer.analysis.wording import share_text, time_text, times_text
+from tracer.model.units import share_text, time_text, times_text
 
 _LEAST_COMPILE_NS = 10 * MILLISECOND  # a shorter one is a frame that Dynamo skipped
 _LEAST_SHARE = 0.05

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import LEAST_LOSS_NS, Job, finding, hottest_line, time_in
-from tracer.analysis.threads import known_threads
-from tracer.analysis.wording import share_text, time_text
+from tracer.analysis.reports.threads import known_threads
+from tracer.model.units import share_text, time_text
 
 _LEAST_SHARE = 0.25
 

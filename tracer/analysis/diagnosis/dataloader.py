@@ -14,7 +14,7 @@ from tracer.analysis.diagnosis.job import (
     place_of,
     time_in,
 )
-from tracer.analysis.wording import capital, share_text
+from tracer.model.units import capital, share_text
 from tracer.store.frames import Frame
 
 _LOADER = "utils/data/dataloader.py"

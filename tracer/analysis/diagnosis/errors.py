@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from tracer.analysis.attributes import native_function_of, text_of
+from tracer.analysis.common.attributes import native_function_of, text_of
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
     OWN,
@@ -15,7 +15,7 @@ from tracer.analysis.diagnosis.job import (
     is_start_up,
     line_of,
 )
-from tracer.analysis.wording import times_text
+from tracer.model.units import times_text
 from tracer.store.attrs import parse_attrs
 
 _MOST_GROUPS = 200

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.analysis.wording import ranks_text
+from tracer.model.units import ranks_text
 
 KINDS = (
     "hang",

@@ -16,7 +16,7 @@ from tracer.analysis.diagnosis.job import (
     spans_by_line,
     time_in,
 )
-from tracer.analysis.wording import share_text, time_text, times_text
+from tracer.model.units import share_text, time_text, times_text
 
 _LEAST_SHARE = 0.05
 # The collector's own functions in CPython 3.9 to 3.14, and the tp_traverse slots that it calls.

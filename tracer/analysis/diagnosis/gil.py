@@ -16,8 +16,8 @@ from tracer.analysis.diagnosis.job import (
     place_of,
     time_in,
 )
-from tracer.analysis.threads import known_threads
-from tracer.analysis.wording import share_text
+from tracer.analysis.reports.threads import known_threads
+from tracer.model.units import share_text
 
 _LEAST_SHARE = 0.15
 _MOST_WAITERS = 4

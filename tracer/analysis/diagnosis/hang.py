@@ -20,7 +20,7 @@ from tracer.analysis.diagnosis.job import (
     place_of,
     time_in,
 )
-from tracer.analysis.wording import capital, ranks_text, share_text, time_text
+from tracer.model.units import capital, ranks_text, share_text, time_text
 from tracer.store.frames import Frame, Stack
 
 _LEAST_WAIT_NS = 2 * SECOND

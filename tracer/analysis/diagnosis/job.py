@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tracer.analysis.collectives import collectives_by_rank
+from tracer.analysis.common.summary import call_scale
 from tracer.analysis.diagnosis.finding import Finding
-from tracer.analysis.summary import call_scale
+from tracer.analysis.distributed.collectives import collectives_by_rank
 from tracer.store.frames import Frame, Stack, place
 from tracer.store.manifest import ProcessInfo
 from tracer.store.reader import Reader

@@ -17,7 +17,7 @@ from tracer.analysis.diagnosis.job import (
     time_in,
 )
 from tracer.analysis.diagnosis.sync import device_waits
-from tracer.analysis.wording import capital, share_text, time_text
+from tracer.model.units import capital, share_text, time_text
 
 _SMALL_NS = 25_000  # with the probes of the operators inside
 _MOSTLY = 0.9

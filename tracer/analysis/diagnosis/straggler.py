@@ -22,7 +22,7 @@ from tracer.analysis.diagnosis.job import (
     time_in,
 )
 from tracer.analysis.diagnosis.sync import device_waits
-from tracer.analysis.wording import capital, share_text, time_text
+from tracer.model.units import capital, share_text, time_text
 from tracer.store.frames import Frame
 
 _LEAST_SHARE = 0.1  # of the time, beyond what the typical rank is late by

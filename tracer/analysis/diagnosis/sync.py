@@ -12,8 +12,8 @@ from tracer.analysis.diagnosis.job import (
     line_of,
     spans_by_line,
 )
-from tracer.analysis.transfers import WAITS_FOR_DEVICE
-from tracer.analysis.wording import time_text, times_text
+from tracer.analysis.reports.transfers import WAITS_FOR_DEVICE
+from tracer.model.units import time_text, times_text
 from tracer.store.attrs import attribute
 
 _ASYNC_COPIES_BACK = (

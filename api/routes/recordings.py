@@ -1,0 +1,232 @@
+"""`/api/v1`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import Path as InPath
+from fastapi.security import HTTPBearer
+
+from tracer.analysis.common.results import LineReport, Report
+from tracer.analysis.diagnosis.finding import Diagnosis
+from tracer.analysis.timeline import types
+from tracer.analysis.timeline.span_filter import SpanFilter
+from tracer.api.queries import Queries
+from tracer.model.errors import TracerError
+from tracer.model.text import valid
+from tracer.store.recording import open_recording
+
+_LONGEST_RANGE_NS = 2**53  # so that offsets within it are exact in a browser
+_MOST_RECORDINGS = 1024
+_UNIX_TIME = Query(ge=0, lt=2**62, description="Unix time in nanoseconds")
+_Time = Annotated[int, _UNIX_TIME]
+_Id = Annotated[int, InPath(ge=-(2**63), lt=2**63)]
+_Limit = Annotated[int, Query(ge=1, le=1000)]
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    401: {"description": "The token is missing or wrong"},
+    404: {"description": "No such recording, span or file"},
+    409: {"description": "The recording cannot be read; `detail` says why"},
+    422: {"description": "A parameter is wrong; `detail` is text, or a list of problems"},
+    429: {"description": "Too many queries are waiting"},
+}
+
+
+# The recordings that the sender of a request may read, by id. A daemon's come and go.
+Visible = Callable[[Request], Mapping[int, Path]]
+
+
+@dataclass
+class RecordingEntry:
+    id: int
+    name: str
+    state: str  # live, finished, interrupted or unreadable
+    host: str | None
+    started_ns: str | None
+    duration_ns: int | None
+    pids: list[int]
+
+
+def _checked(start_ns: int, end_ns: int) -> tuple[int, int]:
+    if not 0 < end_ns - start_ns <= _LONGEST_RANGE_NS:
+        raise HTTPException(422, "end_ns must come after start_ns, by at most 104 days.")
+    return start_ns, end_ns
+
+
+async def _range(
+    start_ns: Annotated[int | None, _UNIX_TIME] = None,
+    end_ns: Annotated[int | None, _UNIX_TIME] = None,
+) -> tuple[int, int] | None:
+    if start_ns is None and end_ns is None:
+        return None
+    if start_ns is None or end_ns is None:
+        raise HTTPException(422, "Give both start_ns and end_ns, or neither.")
+    return _checked(start_ns, end_ns)
+
+
+async def _filter(
+    match: Annotated[
+        str,
+        Query(max_length=4096, description='Part of a name, `"NAME"`, `FILE:LINE`, `module:PATH`'),
+    ] = "",
+    hide: Annotated[str, Query(max_length=512, description="Kinds, with commas between")] = "",
+    shortest_ns: Annotated[int, Query(ge=0, le=_LONGEST_RANGE_NS)] = 0,
+) -> SpanFilter:
+    return SpanFilter(match, frozenset(filter(None, hide.split(","))), shortest_ns)
+
+
+_Range = Annotated[tuple[int, int] | None, Depends(_range)]
+_Filter = Annotated[SpanFilter, Depends(_filter)]
+
+
+def create_router(visible: Visible) -> APIRouter:
+    # `Guard` checks the token; this dependency only declares it in the OpenAPI document.
+    router = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_REFUSALS)
+    queries = Queries()
+
+    Paths = Annotated[Mapping[int, Path], Depends(visible)]
+
+    def path_of(recording: int, paths: Paths) -> Path:
+        if recording not in paths:
+            raise HTTPException(404, "No such recording.")
+        return paths[recording]
+
+    async def chosen(
+        paths: Paths,
+        recording: Annotated[
+            list[int] | None,
+            Query(max_length=_MOST_RECORDINGS, description="Repeatable. Default: all, together"),
+        ] = None,
+    ) -> list[Path]:
+        if not paths:
+            raise HTTPException(404, "There is no recording.")
+        return [path_of(index, paths) for index in dict.fromkeys(recording or paths)]
+
+    Chosen = Annotated[list[Path], Depends(chosen)]
+    One = Annotated[Path, Depends(path_of)]
+
+    @router.get("/recordings")
+    def recordings(paths: Paths) -> list[RecordingEntry]:
+        """The recordings that this server reads."""
+        return [_entry(index, path) for index, path in paths.items()]
+
+    @router.get("/overview", response_model=types.Overview)
+    async def overview(
+        selection: Chosen,
+        patience_ms: Annotated[
+            int | None,
+            Query(ge=0, le=60_000, description="Answer with what could be read in this time"),
+        ] = None,
+    ) -> Response:
+        """The extent, coverage, threads, streams and traced windows."""
+        patience_s = None if patience_ms is None else patience_ms / 1000
+        return await queries.answer(lambda engine: engine.overview(selection, patience_s))
+
+    @router.get("/timeline", response_model=types.Picture)
+    async def timeline(
+        selection: Chosen,
+        start_ns: _Time,
+        end_ns: _Time,
+        wanted: _Filter,
+        buckets: Annotated[int, Query(ge=1, le=8192)] = 1000,
+        frames: types.Frames = "none",
+    ) -> Response:
+        """Spans, samples and gaps in a range, merged where they are shorter than a bucket."""
+        view = _checked(start_ns, end_ns)
+        return await queries.answer(lambda e: e.picture(selection, view, buckets, wanted, frames))
+
+    @router.get("/search", response_model=types.Matches)
+    async def search(
+        selection: Chosen,
+        wanted: _Filter,
+        from_ns: _Time = 0,
+        from_recording: Annotated[int, Query(ge=0, le=_MOST_RECORDINGS)] = 0,
+        from_id: Annotated[int, Query(ge=0, le=2**53)] = 0,
+        backwards: bool = False,
+    ) -> Response:
+        """How many spans match, and the next in the order of start, recording and id."""
+        beyond = from_ns, from_recording, from_id
+        return await queries.answer(lambda e: e.search(selection, wanted, beyond, backwards))
+
+    @router.get("/reports", response_model=list[str])
+    async def reports() -> Response:
+        """What `report` takes for `by`."""
+        return await queries.answer(lambda engine: engine.report_names())
+
+    @router.get("/report", response_model=Report)
+    async def report(
+        selection: Chosen,
+        range_: _Range,
+        by: Annotated[str, Query(max_length=32, description="One of `reports`")] = "line",
+        limit: _Limit = 50,
+    ) -> Response:
+        """What `tracer report --json` prints."""
+        return await queries.answer(lambda e: e.report(selection, range_, by, limit), is_slow=True)
+
+    @router.get("/flame", response_model=types.Flame)
+    async def flame(
+        selection: Chosen,
+        range_: _Range,
+        basis: types.Basis = "spans",
+        frames: types.Frames = "own",
+    ) -> Response:
+        """Time by path of Python lines and modules."""
+        return await queries.answer(
+            lambda engine: engine.flame(selection, range_, basis, frames), is_slow=True
+        )
+
+    @router.get("/findings", response_model=Diagnosis)
+    async def findings(selection: Chosen) -> Response:
+        """What `tracer diagnose` finds, and what it could not check."""
+        return await queries.answer(lambda engine: engine.findings(selection), is_slow=True)
+
+    @router.get("/sources", response_model=list[types.SourceFile])
+    async def sources(selection: Chosen) -> Response:
+        """The files that frames name."""
+        return await queries.answer(lambda engine: engine.source_files(selection), is_slow=True)
+
+    @router.get("/source", response_model=types.SourceText)
+    async def source(
+        selection: Chosen, range_: _Range, file: Annotated[str, Query(max_length=4096)]
+    ) -> Response:
+        """A file as the recording keeps it, with the time of each line."""
+        return await queries.answer(lambda e: e.source(selection, range_, file), is_slow=True)
+
+    @router.get("/hottest-lines", response_model=LineReport)
+    async def hottest_lines(selection: Chosen, limit: _Limit = 10) -> Response:
+        """The report by line; for a large recording from its samples alone, to be quick."""
+        return await queries.answer(
+            lambda engine: engine.hottest_lines(selection, limit), is_slow=True
+        )
+
+    @router.get("/recordings/{recording}/spans/{span_id}", response_model=types.SpanDetails)
+    async def span(path: One, span_id: _Id) -> Response:
+        """One span, with its stack and attributes."""
+        return await queries.answer(lambda engine: engine.span(path, span_id))
+
+    @router.get("/recordings/{recording}/stacks/{stack_id}", response_model=types.StackDetails)
+    async def stack(path: One, stack_id: _Id) -> Response:
+        """One Python stack. An unknown one has no frames and the doubt `unreadable`."""
+        return await queries.answer(lambda engine: engine.stack(path, stack_id))
+
+    return router
+
+
+def _entry(index: int, path: Path) -> RecordingEntry:
+    try:
+        recording = open_recording(path)
+    except TracerError:
+        return RecordingEntry(index, valid(path.name), "unreadable", None, None, None, [])
+    if not recording.has_manifest:
+        return RecordingEntry(index, recording.name, recording.state, None, None, None, [])
+    manifest = recording.manifest
+    return RecordingEntry(
+        index,
+        recording.name,
+        recording.state,
+        manifest.host,
+        str(manifest.started_ns),
+        recording.until_ns - manifest.started_ns,
+        [process.pid for process in manifest.processes],
+    )

@@ -1,0 +1,119 @@
+"""`/api/v1/targets`: a daemon's targets. The capture process checks every request again."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Path
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field
+
+from tracer.api.routes.targets_model import Declined, TargetEntry
+from tracer.model.text import valid
+
+Ask = Callable[[dict[str, Any]], Any]
+
+_MOST_WAITING = 32
+_STATUSES = {"invalid": 422, "denied": 403, "missing": 404, "impossible": 409}
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "The body is not JSON"},
+    401: {"description": "The token is missing or wrong"},
+    403: {"description": "The config has `control = false`"},
+    404: {"description": "No such target"},
+    409: {"description": "It cannot be done; `detail` says why"},
+    429: {"description": "Too many requests are waiting"},
+}
+_Id = Annotated[int, Path(ge=1, lt=2**53)]
+_Budget = Annotated[float, Field(ge=0.5, le=100, description="Percent")] | Literal["off"]
+_Probe = Annotated[str, Field(pattern="^[^:]+:[^:]", max_length=1000, description="LIB:GLOB")]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class NewTarget(_Body):
+    pid: int = Field(ge=1, lt=2**31)
+    budget: _Budget = 2
+    detail: Literal["ops", "all"] = "ops"
+    probes: list[_Probe] = Field([], max_length=32)
+    python_calls: bool = False
+    children: bool = True
+    source_files: bool = True
+    duration: float | None = Field(None, ge=0.1, le=10**8, description="Seconds")
+
+
+class NewBudget(_Body):
+    budget: _Budget
+
+
+class NewWindow(_Body):
+    reason: str | None = Field(None, min_length=1, max_length=200)
+
+
+class _Line:
+    """The capture process answers one request at a time, and may be busy for seconds."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._worker = ThreadPoolExecutor(1, "targets")
+        self._waiting = 0
+
+    async def ask(self, operation: str, **arguments: Any) -> Any:
+        if self._waiting >= _MOST_WAITING:
+            raise HTTPException(429, "Too many requests are waiting.", {"Retry-After": "1"})
+        self._waiting += 1
+        try:
+            answer = self._worker.submit(self._ask, {"op": operation, **arguments})
+            return await asyncio.wrap_future(answer)
+        except Declined as error:
+            detail: Any = valid(str(error))
+            if error.fault == "invalid":
+                detail = [{"loc": ["body"], "msg": detail, "type": "value_error"}]
+            raise HTTPException(_STATUSES[error.fault], detail) from None
+        finally:
+            self._waiting -= 1
+
+
+def create_targets_router(ask: Ask) -> APIRouter:
+    bearer = Depends(HTTPBearer(auto_error=False))  # only declares what `Guard` checks
+    router = APIRouter(prefix="/targets", dependencies=[bearer], responses=_REFUSALS)
+    line = _Line(ask)
+
+    @router.get("", response_model=list[TargetEntry])
+    async def list_targets() -> Any:
+        """Live targets, past ones and kept windows. Each id is also that of a recording."""
+        return await line.ask("list")
+
+    @router.post("", response_model=TargetEntry, status_code=201)
+    async def attach(body: NewTarget) -> Any:
+        """Trace a process and its children."""
+        wishes = body.model_dump(exclude={"pid"}, exclude_none=True)
+        return await line.ask("attach", pids=[body.pid], **wishes)
+
+    @router.get("/{target}", response_model=TargetEntry)
+    async def show_target(target: _Id) -> Any:
+        return await line.ask("show", id=target)
+
+    @router.patch("/{target}", response_model=TargetEntry)
+    async def change_budget(target: _Id, body: NewBudget) -> Any:
+        return await line.ask("budget", id=target, budget=body.budget)
+
+    @router.post("/{target}/detach", response_model=TargetEntry)
+    async def detach(target: _Id) -> Any:
+        """Stop tracing. The recording stays, and no rule attaches to these processes again."""
+        return await line.ask("detach", id=target)
+
+    @router.delete("/{target}", status_code=204)
+    async def remove(target: _Id) -> None:
+        """Stop tracing if need be, and remove the recording or the kept window."""
+        await line.ask("remove", id=target)
+
+    @router.post("/{target}/keep", response_model=TargetEntry, status_code=201)
+    async def keep(target: _Id, body: NewWindow | None = None) -> Any:
+        """Keep the window around now, as a recording of its own."""
+        given = body.model_dump(exclude_none=True) if body else {}
+        return await line.ask("keep", id=target, **given)
+
+    return router

@@ -1,0 +1,1 @@
+"""Starts the HTTP server, confines it and controls access to it."""

@@ -1,0 +1,98 @@
+"""Starting a server. The capture process imports this, so it loads no web framework."""
+
+import contextlib
+import errno
+import ipaddress
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+from tracer.api.server.access import TOKEN_VARIABLE, Access
+from tracer.model.errors import TracerError
+
+DEFAULT_ADDRESS = ("127.0.0.1", 9747)
+
+
+def parse_listen(text: str) -> tuple[str, int]:
+    """`HOST:PORT`, with an IPv6 address in brackets. Port 0 means any free one."""
+    host, _, port = text.rpartition(":")
+    if host.startswith("[") and host.endswith("]"):
+        host = host[1:-1]
+    elif ":" in host:
+        host = ""
+    if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9747 or [::1]:9747")
+    return host, int(port)
+
+
+def open_listener(listen: str | None, access: Access | None = None) -> socket.socket:
+    access = access or Access.from_environment()
+    host, port = DEFAULT_ADDRESS if listen is None else parse_listen(listen)
+    try:
+        try:
+            return _bind(host, port, access)
+        except OSError as error:
+            if listen is not None or error.errno != errno.EADDRINUSE:
+                raise
+            return _bind(host, 0, access)
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "not a host name"
+        raise TracerError(
+            f"Cannot listen on {_authority(host, port)}: {reason}.",
+            "Choose another address with --listen; port 0 takes any free one.",
+        ) from error
+
+
+def login_url(listener: socket.socket, token: str, tls: bool = False) -> str:
+    """The token is in the fragment, which a browser sends to nobody."""
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = socket.gethostname()
+    return f"{'https' if tls else 'http'}://{_authority(host, port)}/#token={quote(token, safe='')}"
+
+
+class BackgroundServer:
+    """Serves a recording from an unprivileged child process, which takes over `listener`."""
+
+    def __init__(self, recording: Path, listener: socket.socket) -> None:
+        access = Access.from_environment()
+        self.url = login_url(listener, access.token, tls=bool(access.tls_certificate))
+        arguments = [str(listener.fileno()), str(recording.resolve())]
+        with listener:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tracer.api.server.child", *arguments],
+                stdin=subprocess.PIPE,  # its end tells the child that we are gone
+                stdout=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+                env={**os.environ, TOKEN_VARIABLE: access.token},
+                start_new_session=True,
+            )
+        self.pid = self._child.pid
+
+    def stop(self) -> None:
+        # Without CAP_KILL we cannot signal another user. It also ends when its input does.
+        with contextlib.suppress(PermissionError):
+            self._child.kill()
+        self._child.communicate()
+
+
+def _bind(host: str, port: int, access: Access) -> socket.socket:
+    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    family, kind, protocol, _, address = min(found, key=lambda entry: entry[0])  # IPv4 first
+    access.require_fit_for(str(address[0]))
+    listener = socket.socket(family, kind, protocol)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
+    except OSError:
+        listener.close()
+        raise
+    return listener
+
+
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

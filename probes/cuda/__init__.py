@@ -1,0 +1,9 @@
+"""Probes for CUDA, NCCL and NVTX."""
+
+from tracer.probes.cuda import nccl, nvtx, runtime
+
+SPECS = (
+    runtime.probes,
+    nccl.probes,
+    nvtx.probes,
+)

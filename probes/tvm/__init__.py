@@ -1,0 +1,5 @@
+"""Probes for TVM."""
+
+from tracer.probes.tvm import ffi
+
+SPECS = (ffi.probes,)

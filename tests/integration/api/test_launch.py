@@ -1,0 +1,107 @@
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote
+
+import httpx
+import pytest
+
+from tests.support.recordings import hostile
+from tracer.api.server import launch
+from tracer.api.server.launch import BackgroundServer, open_listener, parse_listen
+from tracer.model.errors import TracerError
+
+
+def get(url, route):
+    base, token = url.split("#token=")
+    headers = {"Authorization": f"Bearer {unquote(token)}"}
+    return httpx.get(base + route, headers=headers, timeout=60, trust_env=False)
+
+
+@contextlib.contextmanager
+def background(path):
+    server = BackgroundServer(path, open_listener("127.0.0.1:0"))
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+def test_well_formed_addresses():
+    assert parse_listen("localhost:80") == ("localhost", 80)
+    assert parse_listen("[::1]:0") == ("::1", 0)
+
+
+@pytest.mark.parametrize("text", ["", "9747", ":9747", "a:", "a:b", "a:65536", "a:-1", "::1:80"])
+def test_malformed_addresses(text):
+    with pytest.raises(ValueError, match="HOST:PORT"):
+        parse_listen(text)
+
+
+def test_only_the_default_port_gives_way(monkeypatch):
+    with open_listener("127.0.0.1:0") as taken:
+        host, port = taken.getsockname()
+        monkeypatch.setattr(launch, "DEFAULT_ADDRESS", (host, port))
+        with open_listener(None) as other:
+            assert other.getsockname()[1] != port
+        with pytest.raises(TracerError, match="already in use"):
+            open_listener(f"{host}:{port}")
+
+
+def test_the_child_is_discreet_and_light(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACER_TOKEN", "my token&more")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "uvicorn.py").write_text("raise SystemExit")
+    with background(hostile(Path("rec"))) as server:
+        process = Path(f"/proc/{server.pid}")
+        assert server.url.endswith("#token=my%20token%26more")
+        assert get(server.url, "api/v1/recordings").json()[0]["name"] == "rec"
+        assert "tracer_spans_total" in get(server.url, "metrics").text
+        assert "my token" not in (process / "cmdline").read_text()
+        assert os.getsid(server.pid) == server.pid
+        maps = (process / "maps").read_text()
+        assert "duckdb" not in maps and "arrow" not in maps
+    assert not process.exists()
+
+
+def test_stalled_clients_block_nobody(tmp_path):
+    with background(hostile(tmp_path)) as server, contextlib.ExitStack() as clients:
+        address = "127.0.0.1", httpx.URL(server.url).port
+        unfinished = b"GET /metrics HTTP/1.1\r\nHost: loc"
+        never_read = b"GET /static/draw.js HTTP/1.1\r\nHost: localhost\r\n\r\n" * 1000
+        for request in [unfinished] * 50 + [never_read] * 3:
+            clients.enter_context(socket.create_connection(address)).sendall(request)
+        assert get(server.url, "api/v1/overview").json()["summary"]["spans"] == 1
+
+
+def test_the_child_dies_with_a_killed_parent(tmp_path):
+    program = """
+import pathlib, sys
+from tracer.api.launch import BackgroundServer, open_listener
+server = BackgroundServer(pathlib.Path(sys.argv[1]), open_listener("127.0.0.1:0"))
+print(server.pid, server.url, flush=True)
+input()
+"""
+    command = [sys.executable, "-c", program, hostile(tmp_path)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        pid, url = parent.stdout.readline().decode().split()
+        assert get(url, "healthz").status_code == 200
+        with open(os.pidfd_open(int(pid))) as child:
+            parent.kill()
+            assert select.select([child], [], [], 60)[0]
+
+
+def test_serve_prints_its_url_and_ends_cleanly_on_ctrl_c(tmp_path):
+    command = [sys.executable, "-m", "tracer", "serve", hostile(tmp_path), "--listen=127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as serve:
+        try:
+            url = serve.stdout.readline().decode().split()[-1]
+            assert get(url, "api/v1/report").json()["rows"][0]["line"] == 7
+        finally:
+            serve.send_signal(signal.SIGINT)
+        assert (serve.stderr.read(), serve.wait()) == (b"", 0)

@@ -1,0 +1,185 @@
+import fnmatch
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.binaries import (
+    DATA,
+    addresses_by_nm,
+    build,
+    open_elf,
+    run,
+    system_library,
+)
+from tracer.binary.elf import symbol_section
+from tracer.binary.elf.names import spellings
+from tracer.binary.elf.patterns import Glob, required_text
+from tracer.binary.elf.symbols import demangle, short_name
+from tracer.model.errors import TracerError
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("symbols")
+    twin = folder / "twin.c"
+    twin.write_text("static __attribute__((used)) int twin(void) { return 2; }")
+    sources = (DATA / "symbol_cases.cpp", "-xc", twin)
+    return build(folder / "cases.so", "-O2", "-shared", "-fPIC", *sources)
+
+
+@pytest.fixture
+def symbols(library):
+    with open_elf(library) as elf:
+        yield elf.symbols
+
+
+@pytest.fixture(scope="module")
+def standard_names():
+    with open_elf(system_library("libstdc++.so.6")) as elf:
+        return [symbol.name for symbol in elf.symbols.functions(b"")]
+
+
+def test_find_agrees_with_nm(library, symbols):
+    for name, address in addresses_by_nm(library).items():
+        if name != "twin":
+            assert symbols.find(name).address == address
+    assert symbols.find("plain_data").size == 4
+    assert [symbols.find(name) for name in ("abort", "plai", "lain", "", "a\0")] == [None] * 5
+
+
+def test_find_takes_the_default_version():
+    path = system_library("libc.so.6")
+    listing = run("nm", "-D", "--defined-only", path)
+    with open_elf(path) as elf:
+        for name in ("realpath", "pthread_cond_wait", "glob"):
+            (address,) = re.findall(rf"(\w+) \w {name}@@", listing)
+            assert elf.symbols.find(name).address == int(address, 16)
+
+
+def test_functions_are_true_entries_once_each(library, symbols):
+    assert "_ZN4demo4workEi.cold" in addresses_by_nm(library)
+    assert [s.name for s in symbols.functions(rb"4workEi")] == ["_ZN4demo4workEi"]
+    assert [s.address for s in symbols.functions(rb"^plain")] == [symbols.find("plain").address]
+    assert [s.name for s in symbols.functions(rb"alias$")] == ["plain_alias"]
+    assert len({s.address for s in symbols.functions(rb"^twin$")}) == 2
+
+
+def test_names_across_the_edges_of_chunks(symbols, monkeypatch):
+    expected = symbols.functions(b"demo")
+    assert len(expected) == 6
+    monkeypatch.setattr(symbol_section, "_ROWS_PER_CHUNK", 7)
+    for size in range(150, 200):
+        monkeypatch.setattr(symbol_section, "_CHUNK", size)
+        assert symbols.functions(b"demo") == expected
+
+
+@pytest.mark.parametrize(
+    ("glob", "expected"),
+    [
+        ("demo::work", ["demo::work", "demo::work"]),
+        ("demo::work(int)", ["demo::work"]),
+        ("demo::work*", ["demo::work", "demo::work", "demo::worker"]),
+        ("_ZN4demo6w*", ["demo::worker"]),
+        ("*::w[aeiou]rke?", ["demo::worker"]),
+        ("demo::label", ["demo::label"]),
+        ("demo::twice", ["demo::twice<long>"]),
+        ("demo::twice<long>(long)", ["demo::twice<long>"]),
+        ("long demo::twice<long>(long)", ["demo::twice<long>"]),
+        ("demo::Row::operator[]", ["demo::Row::operator[]"]),
+        ("plain", ["plain"]),
+        ("plain_data", []),
+        ("work", []),
+    ],
+)
+def test_glob(symbols, glob, expected):
+    assert sorted(short_name(symbol.name) for symbol in symbols.glob(glob, 3)) == expected
+
+
+def test_glob_past_its_limit_gives_the_count(symbols):
+    with pytest.raises(TracerError, match=r"matches 6 functions .* limit is 5"):
+        symbols.glob("demo::*", 5)
+
+
+def test_containing_is_never_merely_the_nearest(symbols):
+    worker, cold = symbols.find("_ZN4demo6workerEv"), symbols.find("_ZN4demo4workEi.cold")
+    assert symbols.containing(worker.address) == worker
+    assert symbols.containing(worker.address + worker.size - 1) == worker
+    assert symbols.containing(cold.address) == cold
+    for address in (worker.address + worker.size, symbols.find("plain_data").address, -1, 2**70):
+        assert symbols.containing(address) is None
+
+
+def test_a_stripped_file_keeps_its_exports(library, symbols, tmp_path):
+    run("strip", "-o", tmp_path / "stripped.so", library)
+    with open_elf(tmp_path / "stripped.so") as elf:
+        assert elf.symbols.is_stripped and not symbols.is_stripped
+        assert elf.symbols.functions(b"demo") == symbols.functions(b"demo")
+        assert elf.symbols.containing(symbols.find("twin").address) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("main", "main"),
+        ("_Zinvalid", "_Zinvalid"),
+        ("work.constprop.0.isra.0", "work"),
+        ("_ZNK4demo3Row3getEi.isra.0.cold", "demo::Row::get"),
+        ("_ZN12_GLOBAL__N_14workEPFviE", "(anonymous namespace)::work"),
+        ("_Z4makeIiESt4pairIT_jEv", "make<int>"),
+        ("_ZN4demoltIiEEbT_S1_", "demo::operator<<int>"),
+        ("_ZNK3RowclEv", "Row::operator()"),
+        ("_ZNK3RowcvbEv", "Row::operator bool"),
+        ("_Znwm", "operator new"),
+        ("_ZZNK3Row3getEvENKUlvE_clEv", "Row::get() const::'lambda'()::operator()"),
+        ("_ZThn8_N3Row3getEv", "non-virtual thunk to Row::get"),
+        ("_ZN4demo5countE", "demo::count"),
+    ],
+)
+def test_short_name(name, short):
+    assert short_name(name) == short
+
+
+def test_hostile_names_stay_mangled_and_later_names_still_work():
+    digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+    doubling = "_Z1f1AIiiE" + "".join(f"S_IS{digit}_S{digit}_E" for digit in digits)
+    for name in (doubling, "_Z1f" + "P" * 200_000 + "i", "_Z1f\0", "_Z1f\n_Z1gv", "_Z1\udc80"):
+        assert demangle(name) == name
+    assert demangle("_Z1f" + "P" * 600 + "i") == "f(int" + "*" * 600 + ")"
+
+
+REGEX_PIECES = [
+    *"aab_^$.|?*+()",
+    "{0,1}",
+    "{2}",
+    "[ab]",
+    "[^]a]",
+    r"\d",
+    r"\(",
+    "(?:",
+    "(?!",
+    "(?i)",
+]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(REGEX_PIECES), max_size=7).map("".join))
+def test_every_match_of_a_regex_has_its_required_text(pattern):
+    try:
+        search = re.compile(pattern.encode()).search
+    except re.error:
+        return
+    for text in (b"", b"a", b"b", b"A", b"ab", b"ba", b"aab", b"a_b", b"bb", b"a1", b"(a", b"_"):
+        assert not search(text) or required_text(pattern.encode()) in text
+
+
+@settings(max_examples=500)
+@given(st.data())
+def test_the_prefilter_of_a_glob_drops_no_match(standard_names, data):
+    name = data.draw(st.sampled_from(standard_names))
+    text = data.draw(st.sampled_from([name, *spellings(name)]))
+    start, end = sorted(data.draw(st.integers(0, len(text))) for _ in range(2))
+    for glob in (f"{text[:start]}*{text[end:]}", f"*{text[start:end]}*"):
+        if fnmatch.fnmatchcase(text, glob):
+            assert all(needed in name.encode() for needed in Glob(glob).required_texts)

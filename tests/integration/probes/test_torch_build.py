@@ -1,0 +1,61 @@
+"""What is derived from the torch wheel's files, against what torch itself says."""
+
+import os
+import struct
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracer.binary.elf.file import ElfFile
+from tracer.capture.abi import const
+from tracer.probes.torch import build
+from tracer.spec import MAX_STEPS, Field
+
+
+def opened(name):
+    path = Path(torch.__file__).parent / "lib" / name
+    return ElfFile(os.open(path, os.O_RDONLY), str(path))
+
+
+@pytest.fixture(scope="module")
+def libtorch():
+    with opened("libtorch_cpu.so") as elf:
+        yield elf
+
+
+def test_every_operator_has_the_name_and_tensors_of_its_schema(libtorch):
+    calls = libtorch.symbols.functions(rb"^_ZN2at4_ops\d+\w+4callE")
+    operators = build.operators(libtorch, calls)
+    assert len(operators) == len(calls) > 3000
+    for operator in operators.values():
+        schema = torch._C._get_schema(f"aten::{operator.name}", operator.overload)
+        tensors = [
+            a.name for a in schema.arguments if str(a.type) in ("Tensor", "Optional[Tensor]")
+        ]
+        assert [tensor.name for tensor in operator.tensors] == tensors, schema
+
+
+def test_dispatch_keys_are_named_as_torch_names_them():
+    with opened("libc10.so") as libc10:
+        keys = build.DispatchKeys(libc10)
+    for name in ("CPU", "CUDA", "AutogradCUDA", "SparseCPU", "BackendSelect", "Python", "Meta"):
+        key_set = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
+        assert keys.highest(key_set.raw_repr()) == name
+
+
+def test_a_file_without_the_accessors_has_no_layout():
+    with opened("libc10.so") as elf:
+        assert build.TensorLayout.of(elf) is None
+
+
+@given(st.binary(max_size=40), st.binary(min_size=16, max_size=16))
+def test_a_shape_is_given_only_if_it_agrees_with_numel(sizes, tail):
+    facts = build.TensorLayout(56).decode(Field(sizes, False), Field(tail, False))
+    assert facts is None or torch.Size(facts.shape).numel() == struct.unpack_from("q", tail)[0]
+
+
+def test_readers_are_limited_as_in_the_kernel():
+    assert MAX_STEPS == const.MAX_STEPS

@@ -1,0 +1,201 @@
+"""Real targets, the real command, and their recordings as `export` gives them."""
+
+import json
+import os
+import queue
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import duckdb
+
+PROGRAMS = Path(__file__).parent.parent / "programs"
+TRACER = [sys.executable, "-m", "tracer"]
+PATIENCE_S = 60 * float(os.environ.get("TRACER_TEST_SLOWNESS", 1))
+DEMO_PROBE = ("--probe", "libdemo.so:demo::*")
+
+
+def line_named(program, name):
+    lines = (PROGRAMS / program).read_text().splitlines()
+    (number,) = (at for at, line in enumerate(lines, 1) if re.search(rf"# @{name}\b", line))
+    return number
+
+
+def wait_until(condition, what, pause_s=0.02):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(pause_s)
+    return result
+
+
+def children_of(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for children in lists for child in children.read_text().split()]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def changed_code_bytes(pid, name):
+    """How many bytes of a mapped file's code differ from the file: the breakpoints."""
+    changed = 0
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        extent, rights, offset = line.split()[:3]
+        if "x" in rights and name in line:
+            start, end = (int(address, 16) for address in extent.split("-"))
+            with (
+                open(f"/proc/{pid}/map_files/{start:x}-{end:x}", "rb") as file,
+                open(f"/proc/{pid}/mem", "rb") as memory,
+            ):
+                original = os.pread(file.fileno(), end - start, int(offset, 16))
+                actual = os.pread(memory.fileno(), len(original), start)
+            if original != actual:
+                changed += sum(a != b for a, b in zip(original, actual, strict=True))
+    return changed
+
+
+class Target:
+    """A program that uses puppet.py. `target.linear(3)` runs its function of that name."""
+
+    def __init__(self, command, **options):
+        self.process = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+        )
+        self.pid = self.process.pid
+        self.own_pid = self.result()
+
+    def tell(self, *call):
+        self.process.stdin.write(json.dumps(call, default=str).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def result(self):
+        line = self.process.stdout.readline()
+        assert line, f"the target died with status {self.process.wait()}"
+        return json.loads(line)
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self.tell(name, *arguments)
+            return self.result()
+
+        return call
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
+        self.process.stdin.close()
+
+
+class Recording:
+    def __init__(self, path):
+        self.path = path
+
+    @property
+    def manifest(self):
+        return json.loads((self.path / "manifest.json").read_text())
+
+    def process(self, pid):
+        return next((info for info in self.manifest["processes"] if info["pid"] == pid), None)
+
+    def count(self, name):
+        """Of the spans written so far."""
+        return sum(total["count"] for total in self.manifest["totals"] if total["name"] == name)
+
+    def command(self, name, *arguments):
+        command = [*TRACER, name, str(self.path), *map(str, arguments)]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def spans(self, *kinds):
+        """In the order that they began. Exported in this process, which saves a second each."""
+        from tests.support.recordings import (
+            run_tracer,  # benchmarks must not share its libraries' pages
+        )
+
+        lines = run_tracer("export", self.path, "--format", "jsonl").stdout.split("\n")
+        spans = map(json.loads, lines[:-1])
+        wanted = (span for span in spans if not kinds or span["kind"] in kinds)
+        return sorted(wanted, key=lambda span: (span["start_ns"], span["id"]))
+
+    def query(self, sql):
+        """Straight on the Parquet files of a finished recording."""
+        with duckdb.connect() as database:
+            for table in self.path.iterdir():
+                if table.is_dir() and any(table.glob("*.parquet")):
+                    database.read_parquet(f"{table}/*.parquet").create_view(table.name)
+            return database.execute(sql).fetchall()
+
+
+def tree(spans):
+    """Indented names, with the status where it is not `ok`."""
+    depths, lines = {}, []
+    for span in spans:
+        depths[span["id"]] = depth = depths[span["parent"]] + 1 if span["parent"] else 0
+        lines.append(
+            "  " * depth + span["name"] + f" [{span['status']}]" * (span["status"] != "ok")
+        )
+    return lines
+
+
+class Tracer:
+    """`tracer attach` or `tracer run`, under way."""
+
+    def __init__(self, path, command, *arguments, prefix=(), **options):
+        self.recording = Recording(path)
+        arguments = [command, "-o", path, "--listen", "off", *arguments]
+        self.process = subprocess.Popen(
+            [*prefix, *TRACER, *map(str, arguments)],
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.log = ""
+        self._lines = queue.SimpleQueue()
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
+    def _read_log(self):
+        with self.process.stderr:
+            for line in self.process.stderr:
+                self.log += line
+                self._lines.put(line)
+        self._lines.put(None)
+
+    def wait_for_line(self, start):
+        while (line := self._lines.get(timeout=PATIENCE_S)) is not None:
+            if line.startswith(start):
+                return line
+        raise AssertionError(f"no line starts with {start!r} in:\n{self.log}")
+
+    def warden(self):
+        """Its pid, or None if there is none yet."""
+        for pid in children_of(self.process.pid):
+            if b"capture.supervisor" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                return pid
+        return None
+
+    def finish(self, status=0):
+        self.summary = self.process.stdout.read()
+        self.process.wait(PATIENCE_S)
+        self._reader.join(PATIENCE_S)
+        assert self.process.returncode == status, self.log
+        assert "Traceback" not in self.log, self.log
+        return self.recording
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.finish()
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()

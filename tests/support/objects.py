@@ -1,0 +1,43 @@
+"""A Python process whose objects the test builds and changes."""
+
+import contextlib
+import json
+import textwrap
+
+from tests.programs.stacks_harness import program, started
+from tracer.target.cpython.interpreter import find_interpreter
+from tracer.target.cpython.object_paths import ObjectPaths
+from tracer.target.cpython.objects import ObjectReader
+from tracer.target.libraries import Libraries
+
+
+class Puppet:
+    def __init__(self, job):
+        self.job = job
+        libraries = Libraries(job.process)
+        libraries.refresh()
+        self.interpreter = find_interpreter(job.process, libraries)
+        self.reader = ObjectReader(job.process, self.interpreter)
+        self.namer = ObjectPaths(job.process, self.interpreter, "_modules")
+
+    def run(self, code):
+        self._ask("exec", textwrap.dedent(code))
+
+    def value(self, expression):
+        return self._ask("eval", expression)
+
+    def chain(self, objects):
+        return [tuple(one) for one in self.value(f"chain({objects})")]
+
+    def paths(self, objects):
+        return self.namer.paths(self.chain(objects))
+
+    def _ask(self, mode, code):
+        print(json.dumps([mode, code]), file=self.job.child.stdin, flush=True)
+        return json.loads(self.job.child.stdout.readline())
+
+
+@contextlib.contextmanager
+def puppet_on(python):
+    with started(python, program("objects_puppet.py")) as job:
+        yield Puppet(job)

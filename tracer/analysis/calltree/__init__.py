@@ -1,0 +1,1 @@
+"""Call trees, for `report -v`, `explain` and `--follow`."""

@@ -1,0 +1,152 @@
+"""Folds a recording's spans by their path from the outermost one, in bounded memory."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from tracer.analysis.calltree.nodes import TRANSPARENT_KINDS, Folded
+from tracer.analysis.common.async_links import IS_HANDED_OVER, find_handovers
+from tracer.analysis.common.calls import HAS_DURATION, SCALES, scales_of, stays_in
+from tracer.analysis.common.results import Summary
+from tracer.store.attrs import parse_attrs
+from tracer.store.reader import Reader
+from tracer.store.stacks import read_stacks
+
+_MOST_PATHS = 50_000
+_MOST_VARIANTS = 8
+_DEEPEST = 127
+
+
+@dataclass
+class Forest:
+    roots: list[Folded]
+    spans_left_out: int  # on the paths that took least time, where there were too many
+
+
+def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs: bool) -> Forest:
+    """The spans for which the SQL `wanted` holds, all inside them, and what they hand over.
+
+    Without `attrs`, each path has those of just one of its spans.
+    """
+    has_handovers = find_handovers(reader)
+    _flatten(reader, wanted, attrs)
+    if has_handovers:
+        _count_depths_across_threads(reader)
+    _group_by_path(reader)
+    find = functools.cache(read_stacks(reader).find)
+    by_path: dict[int, tuple[int | None, Folded]] = {}
+    parse = functools.cache(parse_attrs)
+    for row in _longest_paths(reader, summary):
+        path, above, recording, stack_id, link_stack_id, text, calls, kind, name, *figures = row
+        if path not in by_path:
+            stacks = find(recording, stack_id), find(recording, link_stack_id)
+            by_path[path] = above, Folded(kind, name or "", *stacks, *figures)
+        by_path[path][1].variants.append((parse(text), calls))
+    roots, kept = [], 0
+    for above, folded in by_path.values():
+        if stays_in(folded.kind, folded.name):
+            folded.scaled_calls = folded.calls
+        if above in by_path:
+            by_path[above][1].children.append(folded)
+        elif above is None or folded.kind == "error" or folded.is_handed_over:
+            folded.is_handed_over = False
+            roots.append(folded)
+        else:
+            continue
+        kept += folded.calls
+    ((spans,),) = reader.rows("SELECT coalesce(sum(calls), 0) FROM variants")
+    return Forest(roots, spans - kept)
+
+
+def _flatten(reader: Reader, wanted: str, attrs: bool) -> None:
+    """Integers only, since each level of nesting reads this again."""
+    reader.rows(
+        f"""
+        CREATE OR REPLACE TEMP TABLE flat AS
+        SELECT recording, pid, id, if({IS_HANDED_OVER}, link, parent) AS parent, depth, start_ns,
+               end_ns - start_ns AS ns, self_ns, coalesce(shared_ns, 0) AS shared_ns,
+               {IS_HANDED_OVER} AS handed,
+               {HAS_DURATION} AS timed, status = 'raised' AS raised, kind = 'error' AS is_error,
+               kind IN {TRANSPARENT_KINDS} AS transparent, coalesce({wanted}, false) AS wanted,
+               hash(recording, rank, kind, name, stack_id, link_stack_id, handed,
+                    CASE WHEN kind = 'error' THEN attrs
+                         WHEN kind IN ('launch', 'memcpy') AND json_valid(attrs)
+                         THEN (attrs ->> ['library', 'direction'])::VARCHAR END) AS label,
+               {"hash(attrs)" if attrs else "0::UBIGINT"} AS variant
+        FROM spans LEFT JOIN handovers USING (recording, id)
+        WHERE kind <> 'gap' AND depth BETWEEN 0 AND {_DEEPEST}
+        """
+    )
+
+
+def _count_depths_across_threads(reader: Reader) -> None:
+    reader.rows(
+        f"""
+        CREATE OR REPLACE TEMP TABLE flat AS
+        WITH RECURSIVE placed AS (
+            SELECT recording, id, 0 AS level FROM flat ANTI JOIN flat AS outside
+            ON flat.recording = outside.recording AND flat.parent = outside.id
+            UNION
+            SELECT recording, flat.id, level + 1 FROM flat JOIN placed USING (recording)
+            WHERE parent = placed.id AND level < {_DEEPEST}
+        )
+        SELECT flat.* REPLACE (level AS depth) FROM flat JOIN placed USING (recording, id)
+        """
+    )
+
+
+def _group_by_path(reader: Reader) -> None:
+    """One level of nesting at a time. A span whose parent is missing counts as outermost."""
+    level = """
+        SELECT flat.*, outside.path AS above,
+               if(transparent, outside.path, hash(outside.path::VARCHAR, label)) AS path
+        FROM flat LEFT JOIN (SELECT recording, id, path FROM {outside}) AS outside
+        ON flat.recording = outside.recording AND flat.parent = outside.id
+        WHERE depth = {depth:d} AND (wanted OR outside.path NOT NULL)
+    """
+    variants = """
+        SELECT path, above, depth, is_error, variant, recording, pid, min(id) AS example,
+               min(start_ns) AS first_ns, count(*) AS calls, sum(ns) AS extent_ns,
+               coalesce(sum(ns) FILTER (timed), 0) AS total_ns,
+               coalesce(sum(self_ns) FILTER (timed), 0) AS self_ns,
+               count(*) FILTER (raised) AS raised, count(*) FILTER (NOT timed) AS untimed,
+               bool_or(handed AND above NOT NULL) AS handed, sum(shared_ns) AS shared_ns
+        FROM {level} WHERE NOT transparent GROUP BY ALL
+    """
+    nothing = level.format(outside="(SELECT *, label AS path FROM flat LIMIT 0)", depth=-1)
+    reader.rows(f"CREATE OR REPLACE TEMP TABLE level0 AS {nothing}")
+    reader.rows(f"CREATE OR REPLACE TEMP TABLE variants AS {variants.format(level='level0')}")
+    depths = reader.rows("SELECT DISTINCT depth FROM flat ORDER BY depth")
+    for turn, (depth,) in enumerate(depths):
+        outside, inside = f"level{turn % 2}", f"level{1 - turn % 2}"
+        spans = level.format(outside=outside, depth=depth)
+        reader.rows(f"CREATE OR REPLACE TEMP TABLE {inside} AS {spans}")
+        reader.rows(f"INSERT INTO variants {variants.format(level=inside)}")
+    for table in ("flat", "level0", "level1"):
+        reader.rows(f"DROP TABLE IF EXISTS {table}")
+
+
+def _longest_paths(reader: Reader, summary: Summary) -> list[Any]:
+    """A row per variant. No path is longer than the one above it, so few lose their parent."""
+    return reader.rows(
+        f"""
+        WITH paths AS (
+            SELECT path, any_value(above) AS above, min(first_ns) AS first_ns, sum(calls) AS calls,
+                   CASE WHEN bool_and(scale NOT NULL) THEN sum(calls * scale) END AS scaled,
+                   sum(total_ns) AS total_ns, sum(self_ns) AS self_ns, sum(raised) AS raised,
+                   sum(untimed) AS untimed, bool_or(handed) AS handed, sum(shared_ns) AS shared_ns
+            FROM variants LEFT JOIN ({SCALES}) USING (recording, pid) GROUP BY path
+            ORDER BY bool_or(is_error) DESC, sum(extent_ns) DESC, min(depth) LIMIT {_MOST_PATHS}
+        ), commonest AS (
+            SELECT path, recording, min(example) AS id, sum(calls) AS alike
+            FROM variants SEMI JOIN paths USING (path) GROUP BY path, recording, variant
+            QUALIFY row_number() OVER (PARTITION BY path ORDER BY alike DESC, id)
+                    <= {_MOST_VARIANTS}
+        )
+        SELECT path, above, recording, stack_id, link_stack_id, attrs, alike, kind, name, rank,
+               first_ns, calls, scaled, total_ns, paths.self_ns, raised, untimed, handed, shared_ns
+        FROM spans JOIN commonest USING (recording, id) JOIN paths USING (path)
+        ORDER BY first_ns, alike DESC
+        """,
+        **scales_of(summary),
+    )

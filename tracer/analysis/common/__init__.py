@@ -1,0 +1,1 @@
+"""Queries and result types that several analyses use."""

@@ -1,0 +1,71 @@
+"""Work that a call hands over to a thread without Python frames, such as a queue's worker."""
+
+from tracer.analysis.common.calls import HAS_DURATION
+from tracer.store.reader import Reader
+
+# The Python stack that a span is charged to.
+CHARGED_STACK = "coalesce(stack_id, link_stack_id)"
+# It carries on the span that it is linked to. A backward node is work of its own, done later.
+IS_HANDED_OVER = "(stack_id IS NULL AND link NOT NULL AND parent IS NULL AND kind <> 'backward')"
+_MOST_HOPS = 16
+_OVERLAP = "greatest(least(until_ns, end_ns) - greatest(since_ns, start_ns), 0)"
+
+
+def find_handovers(reader: Reader) -> bool:
+    """Makes the table `handovers`, with a row for each such span, and tells if there are any.
+
+    `shared_ns` is the part of the span during which the Python line's own call was still running,
+    and which is thus in that line's time already. If a backward node handed the work over,
+    `forward_stack_id` is that node's link stack and `backward_ns` what the work adds to its time.
+    """
+    # The join below hashes every span, even where it has none to look for.
+    has_any = bool(reader.rows(f"SELECT 1 FROM spans WHERE {IS_HANDED_OVER} LIMIT 1"))
+    spans = "spans" if has_any else "(FROM spans LIMIT 0)"
+    reader.rows(
+        f"""
+        CREATE OR REPLACE TEMP TABLE handovers AS
+        WITH RECURSIVE climb AS (
+            SELECT recording, id AS work, start_ns AS since_ns, end_ns AS until_ns, link AS next,
+                   if({HAS_DURATION}, end_ns - start_ns, 0) AS ns, 0 AS hops,
+                   0::BIGINT AS overlap_ns, false AS is_node, NULL::BIGINT AS forward_stack_id
+            FROM {spans} WHERE {IS_HANDED_OVER}
+            UNION ALL
+            SELECT recording, work, since_ns, until_ns,
+                   CASE WHEN stack_id NOT NULL AND first_on_stack THEN NULL
+                        WHEN {IS_HANDED_OVER} THEN link ELSE parent END,
+                   ns, hops + 1,
+                   if({HAS_DURATION} AND (stack_id NOT NULL OR kind = 'backward'),
+                      least(ns, {_OVERLAP}), 0),
+                   kind = 'backward', link_stack_id
+            FROM climb JOIN {spans} USING (recording) WHERE id = next AND hops < {_MOST_HOPS}
+        )
+        SELECT recording, work AS id, max(overlap_ns) AS shared_ns,
+               arg_min(forward_stack_id, hops) FILTER (is_node) AS forward_stack_id,
+               arg_min(ns - overlap_ns, hops) FILTER (is_node) AS backward_ns
+        FROM climb GROUP BY ALL
+        """
+    )
+    return has_any
+
+
+# These go with `find_handovers`.
+CHARGED_SPANS = f"""
+    SELECT spans.* REPLACE (
+               {CHARGED_STACK} AS stack_id,
+               end_ns - coalesce(shared_ns, 0) AS end_ns,
+               greatest(self_ns - coalesce(shared_ns, 0), 0) AS self_ns
+           ),
+           {IS_HANDED_OVER} AS is_handed_over,
+           -- Backward work that is charged to its forward line, for want of any other.
+           stack_id IS NULL AND (kind = 'backward' OR link_stack_id = forward_stack_id) IS TRUE
+               AS is_own_backward
+    FROM spans LEFT JOIN handovers USING (recording, id)
+"""
+BACKWARD_BY_FORWARD_STACK = f"""
+    SELECT recording, stack_id, sum(ns) AS ns
+    FROM (SELECT recording, link_stack_id AS stack_id, end_ns - start_ns AS ns
+          FROM spans WHERE kind = 'backward' AND {HAS_DURATION}
+          UNION ALL
+          SELECT recording, forward_stack_id, backward_ns FROM handovers WHERE backward_ns NOT NULL)
+    GROUP BY ALL
+"""

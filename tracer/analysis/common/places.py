@@ -1,0 +1,37 @@
+"""A line as the user names it: the end of a path, and a number."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tracer.model.errors import TracerError
+
+_MOST_CANDIDATES = 10
+
+
+@dataclass(frozen=True)
+class WantedLine:
+    file: str
+    line: int
+
+    def is_in(self, path: str) -> bool:
+        ending = os.path.normpath(self.file)
+        return path in (self.file, os.path.abspath(self.file)) or path.endswith(f"/{ending}")
+
+    def choose(self, paths: Iterable[str]) -> str | None:
+        """The one that is meant."""
+        candidates = sorted(set(filter(self.is_in, paths)))
+        for exact in (self.file, os.path.abspath(self.file)):
+            if exact in candidates:
+                return exact
+        if len(candidates) > 1:
+            raise TracerError(
+                f"{self.file} could be any of {len(candidates)} files: {listed(candidates)}.",
+                "Give more of its path.",
+            )
+        return candidates[0] if candidates else None
+
+
+def listed(paths: list[str]) -> str:
+    more = len(paths) - _MOST_CANDIDATES
+    return ", ".join(paths[:_MOST_CANDIDATES]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,322 @@
+"""What reports hold; `--json` prints exactly this. Importing it loads no engine."""
+
+from dataclasses import dataclass, field
+
+from tracer.analysis.calltree.nodes import Node
+from tracer.analysis.common.attributes import NativeFunction
+
+STATES = ("running", "gil", "runnable", "blocked")
+
+
+@dataclass
+class ProcessSummary:
+    recording: int
+    host: str
+    pid: int
+    name: str
+    command: list[str]
+    rank: int | None
+    python: str | None
+    exited: bool
+    duration_ns: int
+    coverage: float | None  # the share of the duration with every probe in
+    overhead_ratio: float | None  # an estimate
+    lost_events: int
+    # Observed calls times this estimates all calls. Null if too little was traced to tell.
+    call_scale: float | None
+
+
+@dataclass
+class Summary:
+    recordings: list[str]
+    live: bool
+    duration_ns: int
+    spans: int
+    samples: int
+    coverage: float | None
+    overhead_ratio: float | None  # of the worst process
+    lost_events: int | None
+    processes: list[ProcessSummary]
+    counters: dict[str, int]
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass
+class Calls:
+    """Figures from spans. Those without a true duration are counted, but are in no time."""
+
+    calls: int | None = None  # null, like the rest, if spans were not read
+    estimated_calls: int | None = None
+    total_ns: int | None = None
+    self_ns: int | None = None
+    p50_ns: int | None = None
+    p99_ns: int | None = None
+    raised: int | None = None
+    inferred: int | None = None
+    open: int | None = None
+
+
+@dataclass(kw_only=True)
+class OperatorRow(Calls):
+    kind: str
+    name: str
+
+
+@dataclass
+class OperatorShare:
+    name: str
+    calls: int
+    total_ns: int
+
+
+@dataclass(kw_only=True)
+class LineRow(Calls):
+    place: str | None = None  # path:line; null if there was no Python frame, or none was read
+    stack_doubt: str | None = None  # `unreadable` in the second case
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    source: str | None = None
+    share: float | None = None  # of what the report is ranked by
+    forward_ns: int | None = None  # the total, for a line that is known to have a backward
+    backward_ns: int | None = None  # also in the total of the line that called `backward`
+    compile_ns: int | None = None
+    sampled_ns: int = 0
+    states_ns: dict[str, int] = field(default_factory=dict)
+    operators: list[OperatorShare] = field(default_factory=list)
+
+
+@dataclass
+class IdleLine:
+    """Where threads that did next to nothing were blocked."""
+
+    place: str
+    source: str | None
+    threads: int
+    blocked_ns: int
+
+
+@dataclass
+class FunctionShare:
+    function: str | None
+    library: str | None
+    running_ns: int
+
+
+@dataclass
+class ThreadRow:
+    recording: int
+    pid: int
+    tid: int
+    name: str | None
+    sampled_ns: int
+    states_ns: dict[str, int]
+    cpu_delay_ns: int | None
+    io_delay_ns: int | None
+    functions: list[FunctionShare]
+
+
+@dataclass
+class ModuleRow:
+    module: str | None  # its path; empty for the outermost, null if it could not be read
+    module_class: str | None
+    model: str | None  # the class of the outermost module around it
+    calls: int  # of the outermost operators inside it
+    estimated_calls: int | None
+    forward_ns: int | None
+    self_ns: int | None  # the forward time outside the modules that it holds
+    backward_ns: int | None
+    sampled_ns: int
+    share: float | None = None  # of what the report is ranked by, among all modules
+
+
+@dataclass
+class ErrorRow:
+    name: str
+    message: str | None
+    count: int
+    native_place: str | None
+    native_function: str | None
+    native_frames: tuple[NativeFunction, ...]  # innermost first
+    place: str | None
+    source: str | None
+
+
+@dataclass
+class Errors:
+    count: int = 0
+    rows: list[ErrorRow] = field(default_factory=list)
+
+
+@dataclass
+class LineReport:
+    summary: Summary
+    rows: list[LineRow]
+    rows_left_out: int
+    ranked_by: str  # `samples` or `spans`
+    idle: list[IdleLine]
+    backward_ns: int
+    unlinked_backward_ns: int  # the part whose forward line is not known
+    errors: Errors = field(default_factory=Errors)
+    by: str = "line"
+
+
+@dataclass
+class ModuleReport:
+    summary: Summary
+    rows: list[ModuleRow]
+    rows_left_out: int
+    ranked_by: str
+    unlinked_backward_ns: int
+    errors: Errors = field(default_factory=Errors)
+    by: str = "module"
+
+
+@dataclass
+class OperatorReport:
+    summary: Summary
+    rows: list[OperatorRow]
+    rows_left_out: int
+    errors: Errors = field(default_factory=Errors)
+    by: str = "op"
+
+
+@dataclass
+class ThreadReport:
+    summary: Summary
+    rows: list[ThreadRow]
+    rows_left_out: int
+    errors: Errors = field(default_factory=Errors)
+    by: str = "thread"
+
+
+@dataclass
+class Launches:
+    """Of one kernel from one line."""
+
+    kernel: str  # its short name
+    captured: bool
+    place: str | None
+    source: str | None
+    backward: bool  # in the backward pass of that line
+    calls: int
+    total_ns: int | None
+
+
+@dataclass(kw_only=True)
+class KernelRow(Calls):
+    kind: str  # `launch`, whose times are those of queueing it, or `kernel` for host code
+    name: str
+    short_name: str
+    captured: bool  # recorded into a graph, not run
+    lines: list[Launches] = field(default_factory=list)
+
+
+@dataclass
+class LaunchingLine:
+    place: str | None
+    source: str | None
+    calls: int
+    kernels: list[Launches]
+
+
+@dataclass
+class SyncRow:
+    place: str | None
+    source: str | None
+    operator: str | None  # that hides it; null if the line asks for it, or no operator was seen
+    syncs: int
+    waited_ns: int
+    cut_short: int  # waits whose end was not seen, so that `waited_ns` is a lower bound
+
+
+@dataclass
+class CopyRow:
+    direction: str
+    copies: int
+    bytes: int | None
+    total_ns: int | None
+
+
+@dataclass
+class KernelReport:
+    summary: Summary
+    rows: list[KernelRow]
+    rows_left_out: int
+    lines: list[LaunchingLine]
+    lines_left_out: int
+    syncs: list[SyncRow]
+    copies: list[CopyRow]
+    errors: Errors = field(default_factory=Errors)
+    by: str = "kernel"
+
+
+@dataclass
+class RankRow:
+    rank: int
+    recording: int
+    host: str
+    pid: int
+    coverage: float | None
+    other_processes: int = 0  # of that rank, such as DataLoader workers; they are in no figure
+    states_ns: dict[str, int] = field(default_factory=dict)  # of the main thread
+    place: str | None = None
+    source: str | None = None
+    operator_calls: int = 0
+    operator_ns: int | None = None
+    collectives: int | None = None  # see `RankCollectives` for these
+    collective_bytes: int | None = None
+    waited_ns: int | None = None
+    matched: int = 0
+    last: int = 0
+    late_ns: int = 0
+
+
+@dataclass
+class RankReport:
+    summary: Summary
+    rows: list[RankRow]
+    rows_left_out: int
+    errors: Errors = field(default_factory=Errors)
+    by: str = "rank"
+
+
+Report = LineReport | OperatorReport | ModuleReport | KernelReport | RankReport | ThreadReport
+
+
+@dataclass
+class TreeReport:
+    summary: Summary
+    tree: list[Node]
+    branches_left_out: int
+    spans_left_out: int
+    verbosity: int
+
+
+@dataclass
+class Breakpoint:
+    command: str
+    symbol: str
+    what: str
+
+
+@dataclass
+class NearbyLine:
+    place: str
+    source: str | None
+    calls: int
+
+
+@dataclass
+class Explanation:
+    summary: Summary
+    place: str
+    source: str | None
+    detail: str  # `ops` or `all`, as recorded
+    tree: Node
+    backward: Node | None
+    spans_left_out: int
+    operator: str | None  # the one that does most of the work
+    breakpoints: list[Breakpoint]
+    nearest: list[NearbyLine]  # only for a line that ran nothing

@@ -1,0 +1,201 @@
+"""One side of a comparison: time by line and operator, in equal slices of the job's main loop."""
+
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tracer.analysis.common.calls import ALWAYS_TRACED, HAS_DURATION, stays_in
+from tracer.analysis.common.results import Summary
+from tracer.analysis.common.summary import summarize
+from tracer.analysis.diff.lines import Line
+from tracer.analysis.diff.noise import SLICES
+from tracer.store.reader import Reader
+
+LEAST_REPEATS = 5
+
+_LOOP_CANDIDATES = 200
+_IDLE_SHARE = 0.98
+_LEAST_OBSERVED_SHARE = 0.1  # of traced time, however dear the probes are thought to be
+_BUCKETS_PER_E_FOLD = 50  # medians come from a histogram, to bound memory
+_SITED_SPANS = """(SELECT spans.*, site_id FROM spans LEFT JOIN sites
+                   ON sites.stack_id = coalesce(spans.stack_id, link_stack_id))"""
+
+
+class Calls(NamedTuple):
+    """Of one name, line and process, in one slice. Times are self times."""
+
+    line: Line | None
+    kind: str
+    name: str
+    pid: int
+    slice: int
+    calls: int
+    outermost: int  # those that the line made itself
+    time_ns: float
+    typical_ns: float  # had each call taken the median
+    scale: float  # from what was traced to all the time
+    probe_ns: float
+
+
+class Sampled(NamedTuple):
+    line: Line
+    slice: int
+    samples: int
+    time_ns: float
+
+
+@dataclass
+class Profile:
+    summary: Summary
+    detail: str
+    lines: set[Line]
+    length_ns: int
+    calls: list[Calls] = field(default_factory=list)
+    samples: list[Sampled] = field(default_factory=list)
+    unprobed_ns: dict[int, float] = field(default_factory=dict)  # by pid: time less probe cost
+    starved_share: float = 0.0  # of the sampled time, waiting for a CPU
+
+
+def find_loop(reader: Reader) -> tuple[int, int] | None:
+    """The stretch over which the most, and the dearest, calls keep repeating together."""
+    _index_sites(reader)
+    repeated = reader.rows(
+        f"""SELECT min(start_ns), max(end_ns), sqrt(greatest(sum(self_ns), 0))
+            FROM {_SITED_SPANS} WHERE kind NOT IN {("gap", *ALWAYS_TRACED)} AND {HAS_DURATION}
+            GROUP BY site_id, kind, name HAVING count(*) >= {LEAST_REPEATS}
+            ORDER BY 3 DESC, 1 LIMIT {_LOOP_CANDIDATES}"""
+    )
+    groups = [
+        [
+            (start, end, weight)
+            for start, end, weight in repeated
+            if 2 * (min(end, last) - max(start, first)) >= max(end, last) - min(start, first)
+        ]
+        for first, last, _ in repeated
+    ]
+    if not any(groups):
+        return None
+    starts, ends, _ = zip(*max(groups, key=lambda group: sum(g[2] for g in group)), strict=True)
+    return statistics.median_low(starts), statistics.median_high(ends)
+
+
+def read_profile(reader: Reader, stretch: tuple[int, int] | None) -> Profile:
+    start_ns, end_ns = stretch or (reader.started_ns, reader.until_ns)
+    _index_sites(reader)
+    lines: dict[int, Line] = {}
+    places: dict[tuple[str, int], Line] = {}
+    for frame_id, file, number, function, source in reader.rows(
+        """SELECT frame_id, file, coalesce(line, 0), function, source FROM frames
+           WHERE file NOT NULL ORDER BY function DESC"""
+    ):
+        # A comprehension is a function of its own, on the line of the one around it.
+        line = Line(file, number, function, source and source.strip())
+        lines[frame_id] = places.setdefault((file, number), line)
+    manifest = reader.recordings[0].manifest
+    profile = Profile(summarize(reader), manifest.detail, set(places.values()), end_ns - start_ns)
+    _read_calls(reader, profile, lines, start_ns, end_ns)
+    _read_samples(reader, profile, lines, start_ns, end_ns)
+    return profile
+
+
+def _index_sites(reader: Reader) -> None:
+    reader.rows(
+        """CREATE TEMP TABLE IF NOT EXISTS sites AS
+           SELECT stack_id, min(site_id) AS site_id FROM stacks GROUP BY ALL"""
+    )
+
+
+def _slice(column: str, start_ns: int, end_ns: int) -> str:
+    return f"({column} - {start_ns:d}) // {max(end_ns - start_ns, 0) // SLICES + 1:d}"
+
+
+def _read_calls(
+    reader: Reader, profile: Profile, lines: dict[int, Line], start_ns: int, end_ns: int
+) -> None:
+    rows = reader.rows(
+        f"""
+        WITH histogram AS (
+            SELECT site_id, kind, name, pid, {_slice("start_ns", start_ns, end_ns)} AS slice,
+                   -- An operator that calls its namesake has two very different self times.
+                   hash(stack_id, depth) AS caller,
+                   floor(ln(greatest(self_ns, 1)) * {_BUCKETS_PER_E_FOLD}) AS bucket,
+                   count(*) AS calls, count(*) FILTER (first_on_stack) AS outermost,
+                   sum(self_ns)::DOUBLE AS ns
+            FROM {_SITED_SPANS}
+            WHERE kind <> 'gap' AND name NOT NULL AND self_ns NOT NULL AND {HAS_DURATION}
+                  AND start_ns BETWEEN {start_ns:d} AND {end_ns:d}
+            GROUP BY ALL
+        ), ranked AS (
+            SELECT *, sum(calls) OVER (alike ORDER BY bucket) / sum(calls) OVER alike AS reached
+            FROM histogram WINDOW alike AS (PARTITION BY site_id, caller, kind, name, pid, slice)
+        ), medians AS (
+            SELECT site_id, kind, name, pid, slice, sum(calls) AS calls, sum(ns) AS ns,
+                   sum(outermost) AS outermost,
+                   min(ns / calls) FILTER (reached >= 0.5) AS median_ns
+            FROM ranked GROUP BY site_id, caller, kind, name, pid, slice
+        )
+        SELECT site_id, kind, name, pid, slice, sum(calls), sum(outermost), sum(ns),
+               sum(calls * median_ns)
+        FROM medians GROUP BY ALL ORDER BY ALL
+        """
+    )
+    whole = {
+        pid: (spans, gaps_ns or 0)
+        for pid, spans, gaps_ns in reader.rows(
+            f"""SELECT pid, count(*) FILTER (kind <> 'gap'),
+                       sum(greatest(least(end_ns, {end_ns:d}) - greatest(start_ns, {start_ns:d}),
+                                    0)) FILTER (kind = 'gap')
+                FROM spans GROUP BY pid"""
+        )
+    }
+    counts: Counter[int] = Counter()
+    for _, _, _, pid, _, calls, *_ in rows:
+        counts[pid] += calls
+    processes = {process.pid: process for process in reader.recordings[0].manifest.processes}
+    scales, costs_ns = {}, {}
+    for pid, count in counts.items():
+        spans, gaps_ns = whole[pid]
+        length_ns, probe_ns = end_ns - start_ns, 0.0
+        if process := processes.get(pid):
+            length_ns = min(end_ns, process.until_ns) - max(start_ns, process.started_ns)
+            probe_ns = process.probe_ns * count / spans
+        traced_ns = max(length_ns - gaps_ns, 1)
+        observed_ns = max(traced_ns - probe_ns, _LEAST_OBSERVED_SHARE * traced_ns)
+        profile.unprobed_ns[pid] = observed_ns + gaps_ns
+        scales[pid] = 1 + gaps_ns / observed_ns
+        costs_ns[pid] = (traced_ns - observed_ns) / count
+    for site_id, kind, name, pid, slice_, calls, outermost, time_ns, typical_ns in rows:
+        scale = 1.0 if stays_in(kind, name) else scales[pid]
+        figures = calls, outermost, time_ns, typical_ns, scale, calls * costs_ns[pid]
+        profile.calls.append(Calls(lines.get(site_id), kind, name, pid, slice_, *figures))
+
+
+def _read_samples(
+    reader: Reader, profile: Profile, lines: dict[int, Line], start_ns: int, end_ns: int
+) -> None:
+    rows = reader.rows(
+        f"""SELECT tid, site_id, {_slice("time_ns", start_ns, end_ns)}, state, count(*),
+                   sum(weight_ns)
+            FROM samples JOIN sites USING (stack_id)
+            WHERE weight_ns > 0 AND time_ns BETWEEN {start_ns:d} AND {end_ns:d} GROUP BY ALL"""
+    )
+    states: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for tid, _, _, state, _, time_ns in rows:
+        states[tid][state] += time_ns
+    # A watchdog or a launcher waits for as long as the others work, whatever its own lines do.
+    working = {tid for tid, ns in states.items() if ns["blocked"] < _IDLE_SHARE * ns.total()}
+    working |= {
+        tid
+        for (tid,) in reader.rows(
+            f"SELECT DISTINCT tid FROM spans WHERE kind NOT IN {('gap', *ALWAYS_TRACED)}"
+        )
+    }
+    working = working & states.keys() or set(states)
+    if sampled_ns := sum(states[tid].total() for tid in working):
+        profile.starved_share = sum(states[tid]["runnable"] for tid in working) / sampled_ns
+    profile.samples = [
+        Sampled(lines[site_id], slice_, samples, time_ns)
+        for tid, site_id, slice_, state, samples, time_ns in rows
+        if tid in working and state != "runnable" and site_id in lines
+    ]

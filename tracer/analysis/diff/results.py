@@ -1,0 +1,53 @@
+"""What `tracer diff` finds. Figures are per step, in all, or per second: see `Diff.per`."""
+
+from dataclasses import dataclass
+
+from tracer.analysis.common.results import Summary
+
+
+@dataclass
+class Side:
+    summary: Summary
+    compared_ns: int
+    steps: float | None  # estimated, and summed over processes
+    step_ns: int | None
+    no_cpu_share: float
+
+
+@dataclass(kw_only=True)
+class Change:
+    verdict: str  # slower, faster, new, gone or unclear
+    basis: str  # samples, calls or median calls
+    before_ns: int
+    after_ns: int
+    before_calls: float
+    after_calls: float
+
+
+@dataclass(kw_only=True)
+class LineChange(Change):
+    place: str  # where it is now, or else where it was
+    before_place: str | None
+    function: str
+    source: str | None
+    before_source: str | None
+
+
+@dataclass(kw_only=True)
+class OperatorChange(Change):
+    kind: str
+    name: str
+    place: str | None  # the line at which it changed most
+
+
+@dataclass
+class Diff:
+    before: Side
+    after: Side
+    per: str  # step, recording or second
+    step: str | None  # the call that is taken for one step
+    threshold: float
+    rest_ratio: float | None  # time in the lines with no clear change, after over before
+    lines: list[LineChange]
+    operators: list[OperatorChange]
+    notes: list[str]

@@ -1,0 +1,1 @@
+"""Matches collectives and clocks across the ranks of a job."""

@@ -1,0 +1,62 @@
+"""The reports by name."""
+
+from collections.abc import Callable
+
+from tracer.analysis.common.results import Errors, LineReport, OperatorReport, Report, SyncRow
+from tracer.analysis.reports.failures import count_errors, list_errors
+from tracer.analysis.reports.kernels import report_kernels
+from tracer.analysis.reports.lines import report_lines
+from tracer.analysis.reports.modules import report_modules
+from tracer.analysis.reports.operators import report_operator_totals, report_operators
+from tracer.analysis.reports.ranks import report_ranks
+from tracer.analysis.reports.threads import report_threads
+from tracer.analysis.reports.transfers import list_syncs
+from tracer.store.reader import Reader
+
+# Up to these sizes, reading the spans takes a few tenths of a second.
+_QUICK_SPANS = 200_000
+_QUICK_STACKS = 10_000
+_NOT_IN_SUMMARY = ("import", "python", "error")
+
+REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
+    "line": report_lines,
+    "op": report_operators,
+    "module": report_modules,
+    "kernel": report_kernels,
+    "rank": report_ranks,
+    "thread": report_threads,
+}
+
+
+def make_report(reader: Reader, by: str, limit: int | None) -> Report:
+    report = REPORTS[by](reader, limit)
+    report.errors = list_errors(reader, limit)
+    return report
+
+
+def quick_errors(reader: Reader, limit: int) -> Errors:
+    counted = count_errors(reader)
+    return list_errors(reader, limit) if counted.count and _is_small(reader) else counted
+
+
+def quick_syncs(reader: Reader, limit: int) -> list[SyncRow]:
+    totals = (total for recording in reader.recordings for total in recording.manifest.totals)
+    has_any = any(total.kind in ("sync", "memcpy") for total in totals)
+    return list_syncs(reader, limit) if has_any and _is_small(reader) else []
+
+
+def quick_lines(reader: Reader, limit: int) -> LineReport:
+    return report_lines(reader, limit, read_spans=_is_small(reader))
+
+
+def quick_operators(reader: Reader, limit: int) -> OperatorReport:
+    """Without imports and Python calls, which enclose the operators and would fill the list,
+    and without errors, which have a list of their own."""
+    report = (report_operators if _is_small(reader) else report_operator_totals)(reader, None)
+    rows = [row for row in report.rows if row.kind not in _NOT_IN_SUMMARY] or report.rows
+    shown = rows[:limit]
+    return OperatorReport(report.summary, shown, len(report.rows) - len(shown))
+
+
+def _is_small(reader: Reader) -> bool:
+    return reader.count("spans") <= _QUICK_SPANS and reader.count("stacks") <= _QUICK_STACKS

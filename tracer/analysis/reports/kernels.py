@@ -1,0 +1,113 @@
+"""Kernels and the lines that launch them, in both directions. Every time is the host's."""
+
+from collections import defaultdict
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from tracer.analysis.common.calls import HAS_DURATION, measure_calls
+from tracer.analysis.common.places import WantedLine
+from tracer.analysis.common.results import KernelReport, KernelRow, Launches, LaunchingLine
+from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports.transfers import list_copies, list_syncs
+from tracer.store.attrs import attribute
+from tracer.store.frames import place
+from tracer.store.reader import Reader
+
+_UNNAMED_FROM = f"'unnamed, from ' || {attribute('library')}"
+
+
+def report_kernels(
+    reader: Reader, limit: int | None, glob: str | None = None, at: WantedLine | None = None
+) -> KernelReport:
+    summary = summarize(reader)
+    _find_launches(reader)
+    kernels = {
+        key: KernelRow(kind=kind, name=name, short_name=short_name, captured=captured)
+        for key, kind, name, short_name, captured in reader.rows(
+            "SELECT DISTINCT key, kind, name, short_name, captured FROM launches"
+        )
+        if glob is None or fnmatchcase(name, glob) or fnmatchcase(short_name, glob)
+    }
+    file = at and at.choose(
+        row[0] for row in reader.rows("SELECT file FROM launches WHERE file NOT NULL")
+    )
+    reader.rows(
+        """DELETE FROM launches WHERE NOT list_contains($keys::BIGINT[], key)
+           OR $line::INTEGER NOT NULL AND (file = $file::VARCHAR AND line = $line) IS NOT TRUE""",
+        keys=list(kernels),
+        file=file,
+        line=at and at.line,
+    )
+    measured = measure_calls(
+        reader,
+        summary,
+        """SELECT spans.*, key, true AS is_call FROM spans JOIN launches
+           ON spans.recording = launches.recording AND spans.kind = launches.kind
+              AND spans.name = launches.raw_name AND spans.attrs = launches.attrs
+              AND coalesce(link_stack_id, spans.stack_id, 0) = launches.stack_id
+              AND (link_stack_id NOT NULL) = is_linked AND spans.tid = launches.tid""",
+    )
+    kernels = {
+        key: replace(kernels[key], lines=[], **vars(calls)) for key, calls in measured.items()
+    }
+    lines = _pair_up(reader, kernels)
+    rows = sorted(kernels.values(), key=lambda row: (-(row.calls or 0), row.short_name))
+    is_whole = glob is None and at is None
+    return KernelReport(
+        summary,
+        rows[:limit],
+        len(rows) - len(rows[:limit]),
+        lines[:limit],
+        len(lines) - len(lines[:limit]),
+        list_syncs(reader, limit) if is_whole else [],
+        list_copies(reader) if is_whole else [],
+    )
+
+
+def _find_launches(reader: Reader) -> None:
+    """Makes the table `launches`. What ran in a backward pass is at its forward line."""
+    reader.rows(
+        f"""
+        CREATE OR REPLACE TEMP TABLE launches AS
+        WITH alike AS (
+            SELECT recording, tid, kind, name AS raw_name, attrs,
+                   coalesce(link_stack_id, stack_id, 0) AS stack_id,
+                   link_stack_id NOT NULL AS is_linked, count(*) AS calls,
+                   sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS ns
+            FROM spans WHERE kind IN ('launch', 'kernel') AND name NOT NULL GROUP BY ALL
+        ), named AS (
+            SELECT *, coalesce(if(raw_name = 'unnamed', {_UNNAMED_FROM}, NULL), raw_name) AS name,
+                   coalesce({attribute("short_name")}, name) AS short_name,
+                   ({attribute("graph")} = 'captured') IS TRUE AS captured
+            FROM alike
+        ), backward_threads AS (
+            SELECT DISTINCT recording, tid, true AS runs_backward FROM spans WHERE kind = 'backward'
+        )
+        SELECT named.*, dense_rank() OVER (ORDER BY kind, name, short_name, captured) AS key,
+               (is_linked AND runs_backward) IS TRUE AS backward, file, line, source
+        FROM named LEFT JOIN backward_threads USING (recording, tid)
+             LEFT JOIN stacks USING (recording, stack_id)
+             LEFT JOIN frames ON frames.recording = named.recording AND frame_id = site_id
+        """
+    )
+
+
+def _pair_up(reader: Reader, kernels: dict[int, KernelRow]) -> list[LaunchingLine]:
+    """Gives each kernel its lines, and returns each line with its kernels."""
+    by_line: dict[tuple[str | None, str | None], list[Launches]] = defaultdict(list)
+    for key, file, line, backward, source, calls, time_ns in reader.rows(
+        """SELECT key, file, line, backward, max(source), sum(calls) AS calls, sum(ns)
+           FROM launches GROUP BY key, file, line, backward ORDER BY calls DESC, file, line, key"""
+    ):
+        if kernel := kernels.get(key):
+            where, source = file and place(file, line), source and source.strip()
+            pair = Launches(
+                kernel.short_name, kernel.captured, where, source, backward, calls, time_ns
+            )
+            kernel.lines.append(pair)
+            by_line[where, source].append(pair)
+    lines = [
+        LaunchingLine(*line, sum(pair.calls for pair in pairs), pairs)
+        for line, pairs in by_line.items()
+    ]
+    return sorted(lines, key=lambda line: -line.calls)

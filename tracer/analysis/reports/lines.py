@@ -1,0 +1,210 @@
+"""Time by the user's own source line, from samples and from spans."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tracer.analysis.common.async_links import (
+    BACKWARD_BY_FORWARD_STACK,
+    CHARGED_SPANS,
+    find_handovers,
+)
+from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, measure_calls
+from tracer.analysis.common.results import (
+    Calls,
+    IdleLine,
+    LineReport,
+    LineRow,
+    OperatorShare,
+    Summary,
+)
+from tracer.analysis.common.summary import summarize
+from tracer.store.attrs import attribute
+from tracer.store.frames import place
+from tracer.store.reader import Reader
+
+ENOUGH_SAMPLES = 50
+_IDLE_SHARE = 0.98  # of its time blocked, from which a helper thread counts as idle
+_TOP_OPERATORS = 3
+_IDLE_LINES = 3
+_NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
+_KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
+_CALLS = f"""
+    SELECT charged.*, {_KEY} AS key, first_on_stack AND NOT is_handed_over AS is_call
+    FROM ({CHARGED_SPANS}) AS charged LEFT JOIN sites USING (recording, stack_id)
+    WHERE kind IN {LINE_CALL_KINDS}
+"""
+_SHORT_NAME = f"coalesce(CASE WHEN kind = 'launch' THEN {attribute('short_name')} END, name)"
+_TIME = f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM {{}} AND {HAS_DURATION}"
+_COMPILING = _TIME.format("spans WHERE kind = 'compile'")
+_OWN_BACKWARD = _TIME.format(f"({CHARGED_SPANS}) WHERE is_own_backward AND first_on_stack")
+
+
+@dataclass
+class _Sampled:
+    samples: int = 0
+    states_ns: dict[str, int] = field(default_factory=dict)
+    idle_ns: int = 0
+    idle_threads: int = 0
+
+    @property
+    def time_ns(self) -> int:
+        return sum(self.states_ns.values())
+
+
+def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> LineReport:
+    """Without `read_spans` the time taken does not depend on how many spans there are."""
+    summary = summarize(reader)
+    _number_lines(reader)
+    sampled = _sample_lines(reader, summary)
+    if read_spans:
+        find_handovers(reader)
+    calls = measure_calls(reader, summary, _CALLS, "first_on_stack") if read_spans else {}
+    backward_ns, own_backward_ns, compile_ns = (
+        _time_by_line(reader, spans) if read_spans else {}
+        for spans in (BACKWARD_BY_FORWARD_STACK, _OWN_BACKWARD, _COMPILING)
+    )
+    unlinked_ns = backward_ns.pop(_NO_LINE, 0) + backward_ns.pop(_UNREADABLE, 0)
+
+    samples = sum(line.samples for line in sampled.values())
+    by_samples = samples >= ENOUGH_SAMPLES or not calls
+    sampled_ns = {key: line.time_ns for key, line in sampled.items() if line.states_ns}
+    span_ns = {key: figures.total_ns or 0 for key, figures in calls.items()}
+    for key in {*backward_ns, *compile_ns}:
+        # Operators that run while it compiles are in both times.
+        span_ns[key] = max(span_ns.get(key, 0), compile_ns.get(key, 0))
+    first, second = (sampled_ns, span_ns) if by_samples else (span_ns, sampled_ns)
+    keys = sorted({*first, *second}, key=lambda k: (-first.get(k, 0), -second.get(k, 0), k))
+    shown = keys[:limit]
+    idle = [key for key, line in sampled.items() if line.idle_ns and key != _UNREADABLE]
+    idle = sorted(idle, key=lambda key: -sampled[key].idle_ns)[:_IDLE_LINES]
+
+    rows = _describe_lines(reader, shown + idle)
+    operators = _top_operators(reader, shown) if calls else {}
+    no_calls = Calls(calls=0, raised=0, inferred=0, open=0) if read_spans else Calls()
+    whole_ns = sum(first.values())
+    for key in shown:
+        row = rows[key]
+        vars(row).update(vars(calls.get(key, no_calls)))
+        if row.self_ns and row.total_ns is not None:  # passes inside a compilation are in neither
+            row.self_ns = min(row.self_ns, row.total_ns)
+        # Samples without a Python frame belong to no line, so they give that row no share.
+        if whole_ns and (key != _NO_LINE or not by_samples):
+            row.share = first.get(key, 0) / whole_ns
+        row.backward_ns, row.compile_ns = backward_ns.get(key), compile_ns.get(key)
+        if row.backward_ns is not None and row.total_ns is not None:
+            row.forward_ns = row.total_ns - own_backward_ns.get(key, 0)
+        row.sampled_ns = sampled[key].time_ns
+        row.states_ns = sampled[key].states_ns
+        row.operators = operators.get(key, [])
+    return LineReport(
+        summary,
+        rows=[rows[key] for key in shown],
+        rows_left_out=len(keys) - len(shown),
+        ranked_by="samples" if by_samples else "spans",
+        idle=[
+            IdleLine(
+                rows[k].place or "", rows[k].source, sampled[k].idle_threads, sampled[k].idle_ns
+            )
+            for k in idle
+        ],
+        backward_ns=sum(backward_ns.values()) + unlinked_ns,
+        unlinked_backward_ns=unlinked_ns,
+    )
+
+
+def _time_by_line(reader: Reader, spans: str) -> dict[int, int]:
+    rows = reader.rows(
+        f"""SELECT {_KEY}, sum(ns)
+            FROM (SELECT recording, stack_id, sum(ns) AS ns FROM ({spans}) GROUP BY ALL)
+            LEFT JOIN sites USING (recording, stack_id) GROUP BY ALL"""
+    )
+    return dict(rows)
+
+
+def _number_lines(reader: Reader) -> None:
+    """Give each line one key, whichever frames, stacks and recordings name it."""
+    reader.rows(
+        """CREATE OR REPLACE TEMP TABLE lines AS
+           SELECT *, dense_rank() OVER (ORDER BY file, line) AS key
+           FROM frames SEMI JOIN stacks
+           ON frames.recording = stacks.recording AND frame_id = site_id"""
+    )
+    reader.rows(
+        f"""CREATE OR REPLACE TEMP TABLE sites AS
+           SELECT stacks.recording, stack_id, min(key) AS key
+           FROM stacks JOIN lines ON stacks.recording = lines.recording AND site_id = frame_id
+           GROUP BY ALL
+           UNION ALL
+           SELECT DISTINCT recording, stack_id, {_NO_LINE} FROM stacks
+           WHERE len(frame_ids) = 0 AND doubt IS NULL"""
+    )
+
+
+def _sample_lines(reader: Reader, summary: Summary) -> defaultdict[int, _Sampled]:
+    # The job's main thread is never a mere helper: where it waits is where the time goes.
+    followed = {(process.recording, process.pid) for process in summary.processes}
+    children = [
+        process.pid
+        for index, recording in enumerate(reader.recordings)
+        for process in recording.manifest.processes
+        if (index, process.parent) in followed
+    ]
+    rows = reader.rows(
+        f"""
+        WITH grouped AS (
+            SELECT recording, pid, tid, stack_id, state, count(*) AS samples, sum(weight_ns) AS ns
+            FROM samples WHERE state NOT NULL AND weight_ns > 0 GROUP BY ALL
+        ), judged AS (
+            SELECT *, state = 'blocked'
+                      AND (tid <> pid OR list_contains($children::BIGINT[], pid))
+                      AND sum(ns) FILTER (state = 'blocked') OVER thread
+                          >= {_IDLE_SHARE} * sum(ns) OVER thread AS idle
+            FROM grouped WINDOW thread AS (PARTITION BY recording, tid)
+        )
+        SELECT {_KEY}, state, idle, sum(samples), sum(ns), count(DISTINCT (recording, tid))
+        FROM judged LEFT JOIN sites USING (recording, stack_id) WHERE stack_id NOT NULL
+        GROUP BY ALL ORDER BY sum(ns) DESC
+        """,
+        children=children,
+    )
+    lines: defaultdict[int, _Sampled] = defaultdict(_Sampled)
+    for key, state, idle, samples, time_ns, threads in rows:
+        line = lines[key]
+        if idle:
+            line.idle_ns, line.idle_threads = time_ns, threads
+        else:
+            line.samples += samples
+            line.states_ns[state] = time_ns
+    return lines
+
+
+def _describe_lines(reader: Reader, keys: list[int]) -> dict[int, LineRow]:
+    rows = {_NO_LINE: LineRow(), _UNREADABLE: LineRow(stack_doubt="unreadable")}
+    for key, file, line, function, source in reader.rows(
+        """SELECT key, file, line, max(function), max(source) FROM lines
+           WHERE key IN (SELECT unnest($keys::BIGINT[])) GROUP BY ALL""",
+        keys=keys,
+    ):
+        source = source and source.strip()
+        rows[key] = LineRow(
+            place=place(file, line), file=file, line=line, function=function, source=source
+        )
+    return rows
+
+
+def _top_operators(reader: Reader, keys: list[int]) -> dict[int, list[OperatorShare]]:
+    operators = defaultdict(list)
+    for key, *figures in reader.rows(
+        f"""
+        SELECT key, name, coalesce(nullif(count(*) FILTER (is_call), 0), count(*)),
+               coalesce(sum(end_ns - start_ns) FILTER ({HAS_DURATION}), 0) AS total_ns
+        FROM (SELECT * REPLACE ({_SHORT_NAME} AS name) FROM ({_CALLS}))
+        WHERE first_on_stack AND name NOT NULL AND key IN (SELECT unnest($keys::BIGINT[]))
+        GROUP BY key, name
+        QUALIFY row_number() OVER (PARTITION BY key ORDER BY total_ns DESC) <= {_TOP_OPERATORS}
+        ORDER BY total_ns DESC
+        """,
+        keys=keys,
+    ):
+        operators[key].append(OperatorShare(*figures))
+    return operators

@@ -1,0 +1,79 @@
+"""Time by module. A module's figures include those of the modules inside it."""
+
+from tracer.analysis.common.async_links import (
+    BACKWARD_BY_FORWARD_STACK,
+    CHARGED_SPANS,
+    find_handovers,
+)
+from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, SCALES, scales_of
+from tracer.analysis.common.results import ModuleReport, ModuleRow
+from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports.lines import ENOUGH_SAMPLES
+from tracer.store.reader import Reader
+
+
+def report_modules(reader: Reader, limit: int | None) -> ModuleReport:
+    summary = summarize(reader)
+    find_handovers(reader)
+    _sum_by_stack(reader, scales_of(summary))
+    rows = [
+        ModuleRow(*row)
+        for row in reader.rows(
+            """
+            WITH inside AS (
+                -- A module that calls itself is on a stack twice, and counts once.
+                SELECT recording, stack_id, model, path, class, bool_or(innermost) AS innermost
+                FROM (SELECT recording, stack_id, module_classes[1] AS model,
+                             unnest(module_paths) AS path, unnest(module_classes) AS class,
+                             generate_subscripts(module_classes, 1) = len(module_classes)
+                                 AS innermost
+                      FROM stacks)
+                GROUP BY ALL
+            )
+            SELECT path, class, model, coalesce(sum(calls), 0),
+                   CASE WHEN bool_and(calls IS NULL OR scaled NOT NULL) AND sum(scaled) > sum(calls)
+                        THEN round(sum(scaled))::HUGEINT END,
+                   sum(forward_ns), sum(forward_ns) FILTER (innermost), sum(backward_ns),
+                   coalesce(sum(sampled_ns), 0)
+            FROM inside JOIN by_stack USING (recording, stack_id) GROUP BY path, class, model
+            """
+        )
+    ]
+    ((samples, sampled_ns, traced_ns, unlinked_ns),) = reader.rows(
+        """SELECT sum(samples) FILTER (len(module_classes) > 0),
+                  sum(sampled_ns) FILTER (len(module_classes) > 0),
+                  sum(coalesce(forward_ns, 0) + coalesce(backward_ns, 0))
+                      FILTER (len(module_classes) > 0),
+                  sum(backward_ns) FILTER (stack_id IS NULL)
+           FROM by_stack LEFT JOIN stacks USING (recording, stack_id)"""
+    )
+    by_samples = (samples or 0) >= ENOUGH_SAMPLES or not traced_ns
+    whole_ns = sampled_ns if by_samples else traced_ns
+    for row in rows:
+        time_ns = row.sampled_ns if by_samples else (row.forward_ns or 0) + (row.backward_ns or 0)
+        row.share = time_ns / whole_ns if whole_ns else None
+    rows.sort(key=lambda row: (-(row.share or 0), -(row.forward_ns or 0), row.module or ""))
+    shown = rows[:limit]
+    ranked_by = "samples" if by_samples else "spans"
+    return ModuleReport(summary, shown, len(rows) - len(shown), ranked_by, unlinked_ns or 0)
+
+
+def _sum_by_stack(reader: Reader, scales: dict[str, list[object]]) -> None:
+    reader.rows(
+        f"""
+        CREATE OR REPLACE TEMP TABLE by_stack AS
+        SELECT recording, stack_id, calls, calls * scale AS scaled, forward_ns
+        FROM (SELECT recording, pid, stack_id, count(*) FILTER (NOT is_handed_over) AS calls,
+                     sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS forward_ns
+              FROM ({CHARGED_SPANS})
+              WHERE kind IN {LINE_CALL_KINDS} AND kind <> 'backward' AND first_on_stack
+                    AND NOT is_own_backward
+              GROUP BY ALL) LEFT JOIN ({SCALES}) USING (recording, pid)
+        UNION ALL BY NAME
+        SELECT recording, stack_id, ns AS backward_ns FROM ({BACKWARD_BY_FORWARD_STACK})
+        UNION ALL BY NAME
+        SELECT recording, stack_id, count(*) AS samples, sum(weight_ns) AS sampled_ns
+        FROM samples WHERE weight_ns > 0 GROUP BY ALL
+        """,
+        **scales,
+    )

@@ -1,0 +1,71 @@
+"""Time by operator, and by every other kind of span."""
+
+from tracer.analysis.common.calls import HAS_DURATION, measure_calls, stays_in
+from tracer.analysis.common.results import OperatorReport, OperatorRow, Summary
+from tracer.analysis.common.summary import summarize
+from tracer.store.reader import Reader
+
+
+def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
+    summary = summarize(reader)
+    # A tuple as the key would take twice the time.
+    reader.rows(
+        """CREATE OR REPLACE TEMP TABLE names AS
+           SELECT row_number() OVER () AS key, *
+           FROM (SELECT DISTINCT kind, name FROM spans WHERE kind <> 'gap')"""
+    )
+    measured = measure_calls(
+        reader, summary, "SELECT *, true AS is_call FROM spans JOIN names USING (kind, name)"
+    )
+    recursive_ns = _time_inside_itself(reader)
+    rows = []
+    for key, kind, name in reader.rows("SELECT key, kind, name FROM names WHERE name NOT NULL"):
+        row = OperatorRow(kind=kind, name=name, **vars(measured[key]))
+        if row.total_ns is not None:
+            row.total_ns -= recursive_ns.get(key, 0)
+        if stays_in(kind, name):
+            row.estimated_calls = None
+        rows.append(row)
+    return _ranked(summary, rows, limit)
+
+
+def report_operator_totals(reader: Reader, limit: int | None) -> OperatorReport:
+    """From the manifests alone: instant, but only calls and total time, recursion included."""
+    rows: dict[tuple[str, str], OperatorRow] = {}
+    for recording in reader.recordings:
+        for total in recording.manifest.totals:
+            if total.kind != "gap":
+                key = total.kind, total.name
+                row = rows.setdefault(key, OperatorRow(kind=total.kind, name=total.name))
+                row.calls = (row.calls or 0) + total.count
+                row.total_ns = (row.total_ns or 0) + total.duration_ns
+    return _ranked(summarize(reader), list(rows.values()), limit)
+
+
+def _ranked(summary: Summary, rows: list[OperatorRow], limit: int | None) -> OperatorReport:
+    rows.sort(key=lambda row: (-(row.total_ns or 0), -(row.calls or 0), row.name, row.kind))
+    shown = rows[:limit]
+    return OperatorReport(summary, shown, len(rows) - len(shown))
+
+
+def _time_inside_itself(reader: Reader) -> dict[int, int]:
+    """By key, the time of spans inside a span of the same name, which a plain sum counts twice."""
+    rows = reader.rows(
+        f"""
+        WITH timed AS NOT MATERIALIZED (
+            SELECT * FROM spans JOIN names USING (kind, name) WHERE {HAS_DURATION}
+        ), suspects AS (
+            -- Sorting is dear, and most names never lie deeper than a namesake with children.
+            SELECT key FROM timed GROUP BY key
+            HAVING min(depth) FILTER (self_ns < end_ns - start_ns) < max(depth)
+        )
+        SELECT key, sum(end_ns - start_ns) FROM (
+            SELECT key, start_ns, end_ns FROM timed SEMI JOIN suspects USING (key)
+            QUALIFY end_ns <= max(end_ns) OVER (
+                PARTITION BY key, recording, tid ORDER BY start_ns, depth
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            )
+        ) GROUP BY key
+        """
+    )
+    return dict(rows)

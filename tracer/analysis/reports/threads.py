@@ -1,0 +1,57 @@
+"""Sampled time by thread."""
+
+from tracer.analysis.common.results import FunctionShare, ThreadReport, ThreadRow
+from tracer.analysis.common.summary import summarize
+from tracer.store.reader import Reader
+
+_TOP_FUNCTIONS = 3
+
+ThreadKey = tuple[int, int, int]  # recording, pid, tid
+
+
+def known_threads(reader: Reader) -> dict[ThreadKey, ThreadRow]:
+    """Each thread as it was last described, with no samples counted yet."""
+    return {
+        (recording, pid, tid): ThreadRow(recording, pid, tid, name, 0, {}, cpu_ns, io_ns, [])
+        for recording, pid, tid, name, cpu_ns, io_ns in reader.rows(
+            """SELECT DISTINCT ON (recording, pid, tid)
+                      recording, pid, tid, name, cpu_delay_ns, io_delay_ns
+               FROM threads WHERE pid NOT NULL AND tid NOT NULL ORDER BY time_ns DESC"""
+        )
+    }
+
+
+def sampled_threads(reader: Reader) -> dict[ThreadKey, ThreadRow]:
+    threads = known_threads(reader)
+    for recording, pid, tid, state, time_ns in reader.rows(
+        """SELECT recording, pid, tid, state, sum(weight_ns) AS ns FROM samples
+           WHERE pid NOT NULL AND tid NOT NULL AND state NOT NULL AND weight_ns > 0
+           GROUP BY ALL ORDER BY ns DESC"""
+    ):
+        unnamed = ThreadRow(recording, pid, tid, None, 0, {}, None, None, [])
+        thread = threads.setdefault((recording, pid, tid), unnamed)
+        thread.states_ns[state] = time_ns
+        thread.sampled_ns += time_ns
+    return threads
+
+
+def report_threads(reader: Reader, limit: int | None) -> ThreadReport:
+    threads = sampled_threads(reader)
+    for recording, pid, tid, *function in reader.rows(
+        f"""
+        SELECT recording, pid, tid, function, library, sum(weight_ns) AS ns
+        FROM samples WHERE state = 'running' AND weight_ns > 0
+        GROUP BY recording, pid, tid, function, library
+        QUALIFY row_number() OVER (PARTITION BY recording, pid, tid ORDER BY ns DESC)
+                <= {_TOP_FUNCTIONS}
+        ORDER BY ns DESC
+        """
+    ):
+        if thread := threads.get((recording, pid, tid)):
+            thread.functions.append(FunctionShare(*function))
+    rows = sorted(
+        threads.values(),
+        key=lambda row: (row.states_ns.get("blocked", 0) - row.sampled_ns, row.pid, row.tid),
+    )
+    shown = rows[:limit]
+    return ThreadReport(summarize(reader), shown, len(rows) - len(shown))

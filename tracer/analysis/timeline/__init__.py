@@ -1,0 +1,1 @@
+"""Queries behind the timeline page."""

@@ -1,0 +1,237 @@
+"""One row group of spans or samples, read into cells with no Python call per row."""
+
+from collections.abc import Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracer.analysis.timeline.bins import (
+    ERROR,
+    GAP,
+    STREAM,
+    TRACK_SHIFT,
+    Array,
+    Cells,
+    lane_order,
+    run_starts,
+)
+from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
+from tracer.analysis.timeline.types import DEEPEST_LANE, INFERRED, OPEN, RAISED
+from tracer.store.attrs import parse_attrs
+from tracer.store.encoding import integers, validity
+from tracer.store.segment_file import DamagedSegment, SegmentFile
+
+Key = TypeVar("Key", bound=Hashable)
+
+_FLAGS = {"ok": 0, "raised": RAISED, "open": OPEN}
+_ON_STREAMS = ("launch", "memcpy", "collective", "sync")
+_TEXTS = {"spans": ["kind", "name", "status", "attrs"], "samples": ["state"]}
+_TIMES = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
+_LONGEST_SAMPLE_NS = 10 * 10**9
+
+
+class Numbering(Generic[Key]):
+    def __init__(self) -> None:
+        self.keys: list[Key] = []
+        self._numbers: dict[Key, int] = {}
+
+    def of(self, key: Key) -> int:
+        if (number := self._numbers.setdefault(key, len(self.keys))) == len(self.keys):
+            self.keys.append(key)
+        return number
+
+
+class Names:
+    """What the numbers in one recording's cells stand for."""
+
+    def __init__(self) -> None:
+        self.tracks: Numbering[tuple[int, Any]] = Numbering()  # pid; tid, stream or gap reason
+        self.labels: Numbering[tuple[str, str]] = Numbering()  # kind and name
+        self.short_names: dict[int, str] = {}  # by label
+
+
+class Extent(NamedTuple):
+    rows: int
+    start_ns: int
+    first_end_ns: int
+    end_ns: int
+
+
+def extents(segment: SegmentFile) -> list[Extent]:
+    """Of each row group. Opening the segment has checked that these statistics exist."""
+    metadata = pq.read_metadata(segment.location)
+    positions = [metadata.schema.names.index(name) for name in _TIMES[segment.table]]
+    reach_ns = _LONGEST_SAMPLE_NS if segment.table == "samples" else 0
+    found = []
+    for index in range(metadata.num_row_groups if segment.footer.rows else 0):
+        group = metadata.row_group(index)
+        statistics: list[Any] = [group.column(position).statistics for position in positions]
+        starts, ends = statistics
+        found.append(Extent(group.num_rows, starts.min - reach_ns, ends.min, ends.max))
+    return found
+
+
+class Block:
+    def __init__(self, segment: SegmentFile, group: int, names: Names) -> None:
+        self._file = pq.ParquetFile(
+            segment.location,
+            read_dictionary=_TEXTS[segment.table],
+            page_checksum_verification=True,
+            pre_buffer=False,
+        )
+        self._group = group
+        self._names = names
+
+    def close(self) -> None:
+        self._file.close()
+
+    def samples(self) -> Cells:
+        states, picks = self._texts("state")
+        labels = np.array([self._names.labels.of(("state", s)) for s in states], np.int32)[picks]
+        end, weight = self._numbers("time_ns"), self._numbers("weight_ns")
+        lane = self._thread_lanes(self._numbers("pid", np.int32))
+        ones, zeros = np.ones(len(end), np.int32), np.zeros(len(end), np.uint8)
+        stack = self._numbers("stack_id")
+        cells = Cells(
+            lane, end - weight, end, ones, weight, zeros, weight, zeros, labels, stack, zeros
+        )
+        rows = np.flatnonzero((weight > 0) & (picks < len(states) - 1))
+        return cells.pick(rows[lane_order(lane[rows])])
+
+    def spans(self, wanted: SpanFilter, stack_ids: Array | None) -> Cells:
+        """Gaps pass every filter. A span on a stream comes twice: in its thread, and there."""
+        kinds, kind = self._texts("kind")
+        names, name = self._texts("name")
+        pairs, pair = _distinct(kind * len(names) + name, len(kinds) * len(names))
+        keys = [(kinds[number // len(names)], names[number % len(names)]) for number in pairs]
+        label = np.array([self._names.labels.of(key) for key in keys], np.int32).take(pair)
+        statuses, status = self._texts("status")
+        flags = np.array([_FLAGS.get(text, INFERRED) for text in statuses], np.uint8).take(status)
+        start, end = self._numbers("start_ns"), self._numbers("end_ns")
+        pid, depth = self._numbers("pid", np.int32), self._numbers("depth", np.int16)
+        length, stack = end - start, self._numbers("stack_id")
+
+        def has_kind(*these: str) -> Array:
+            return np.array([text in these for text in kinds]).take(kind)
+
+        is_kept = (depth >= 0) & (depth <= DEEPEST_LANE) & (length >= wanted.shortest_ns)
+        if wanted != EVERYTHING:
+            is_kept &= np.array([wanted.admits(*key) for key in keys]).take(pair)
+        if stack_ids is not None:
+            is_kept &= self._is_on(stack, stack_ids, wanted.outermost)
+        lane = self._thread_lanes(pid) | depth & DEEPEST_LANE
+        if "error" in kinds:
+            lane[has_kind("error")] |= ERROR
+        busy = length
+        if "gap" in kinds:
+            busy, gaps = length.copy(), np.flatnonzero(has_kind("gap"))
+            lane[gaps], busy[gaps] = self._gap_lanes(gaps, pid)
+            is_kept[gaps] = True
+        rows = np.flatnonzero(is_kept)
+        lane = lane.take(rows)
+        if set(kinds) & set(_ON_STREAMS):
+            copies = np.flatnonzero(has_kind(*_ON_STREAMS) & is_kept)
+            lanes = self._stream_lanes(copies, pid, label)
+            rows = np.concatenate([rows, copies[lanes >= 0]])
+            lane = np.concatenate([lane, lanes[lanes >= 0]])
+        order = lane_order(lane)
+        rows = rows.take(order)
+        rest = busy, flags, length, self._numbers("id"), label, stack, self._numbers("link")
+        return Cells(
+            lane.take(order),
+            start.take(rows),
+            end.take(rows),
+            np.ones(len(rows), np.int32),
+            *(column.take(rows) for column in rest),
+        )
+
+    def _is_on(self, stack: Array, stack_ids: Array, outermost: bool) -> Array:
+        is_here = np.isin(stack, stack_ids)
+        is_caused = np.isin(self._numbers("link_stack_id"), stack_ids)
+        if outermost:
+            is_here &= np.array(self._column("first_on_stack").to_numpy(False), bool)
+            is_caused &= ~np.isin(self._numbers("parent"), self._numbers("id")[is_caused])
+        return np.logical_or(is_here, is_caused)
+
+    def _thread_lanes(self, pid: Array) -> Array:
+        tid = self._numbers("tid", np.int32)
+        firsts = np.flatnonzero(run_starts(pid, tid))
+        threads, picks = self._pairs(pid[firsts], tid[firsts])
+        tracks = np.array([self._names.tracks.of(thread) for thread in threads], np.int32)
+        return np.repeat(tracks[picks] << TRACK_SHIFT, np.diff(firsts, append=len(pid)))
+
+    def _gap_lanes(self, rows: Array, pid: Array) -> tuple[Array, Array]:
+        """And the events lost."""
+        described, picks = self._attributes(rows, pid)
+        tracks = [
+            self._names.tracks.of((p, str(attrs.get("reason", "")))) for p, attrs in described
+        ]
+        lost = [_count(attrs.get("lost")) for _, attrs in described]
+        return np.array(tracks)[picks] << TRACK_SHIFT | GAP, np.array(lost)[picks]
+
+    def _stream_lanes(self, rows: Array, pid: Array, label: Array) -> Array:
+        """-1 without a stream, and for what was only captured into a graph."""
+        described, picks = self._attributes(rows, pid)
+        labels = np.zeros(len(described), np.int32)
+        labels[picks] = label[rows]
+        lanes = []
+        for (process, attrs), number in zip(described, labels.tolist(), strict=True):
+            if isinstance(short_name := attrs.get("short_name"), str):
+                self._names.short_names[number] = short_name
+            if type(stream := attrs.get("stream")) is int and attrs.get("graph") != "captured":
+                lanes.append(self._names.tracks.of((process, str(stream))) << TRACK_SHIFT | STREAM)
+            else:
+                lanes.append(-1)
+        return np.array(lanes, np.int32).take(picks)
+
+    def _attributes(self, rows: Array, pid: Array) -> tuple[list[tuple[int, Any]], Array]:
+        """The distinct pairs of pid and attributes in these rows, and each row's among them."""
+        column = self._column("attrs")
+        pairs, picks = self._pairs(pid[rows], _filled(column.indices, np.int32, -1)[rows])
+        texts = column.dictionary
+        return [(p, parse_attrs(texts[at].as_py()) if at >= 0 else {}) for p, at in pairs], picks
+
+    @staticmethod
+    def _pairs(first: Array, second: Array) -> tuple[list[tuple[int, int]], Array]:
+        keys = first.astype(np.int64) << 32 | second.astype(np.uint32)
+        _, rows, picks = np.unique(keys, return_index=True, return_inverse=True)
+        return list(zip(first[rows].tolist(), second[rows].tolist(), strict=True)), picks
+
+    def _texts(self, name: str) -> tuple[list[str], Array]:
+        """The last text is empty, and stands for null."""
+        column = self._column(name)
+        texts = column.dictionary.to_pylist()
+        return [*texts, ""], _filled(column.indices, np.int32, len(texts)).astype(np.intp)
+
+    def _numbers(self, name: str, dtype: type[np.integer[Any]] = np.int64) -> Array:
+        return _filled(self._column(name), dtype, 0)
+
+    def _column(self, name: str) -> Any:
+        try:
+            chunks = self._file.read_row_group(self._group, [name], use_threads=False).column(0)
+            return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        except (pa.ArrowException, OSError) as error:
+            raise DamagedSegment(str(error)) from error
+
+
+def _filled(column: Any, dtype: type[np.integer[Any]], null: int) -> Array:
+    if column.null_count == len(column):
+        return np.full(len(column), null, dtype)
+    values = integers(column, dtype)
+    return np.where(validity(column), values, dtype(null)) if column.null_count else values
+
+
+def _distinct(values: Array, bound: int) -> tuple[list[int], Array]:
+    """Like `np.unique`, without sorting where the values have few bits."""
+    if bound > 16 * len(values):
+        found, picks = np.unique(values, return_inverse=True)
+        return found.tolist(), picks
+    is_used = np.zeros(bound, bool)
+    is_used[values] = True
+    return np.flatnonzero(is_used).tolist(), (np.cumsum(is_used) - 1).take(values)
+
+
+def _count(value: object) -> int:
+    return value if type(value) is int and 0 <= value < 1 << 48 else 0

@@ -1,0 +1,197 @@
+"""What the timeline is drawn from. Importing it loads no engine.
+
+Unix times and stack ids are decimal strings, because JSON readers round integers above 2**53.
+Other times are nanoseconds from the `origin_ns` or `start_ns` beside them.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tracer.analysis.common.results import Summary
+
+RAISED, INFERRED, OPEN = 1, 2, 4
+DEEPEST_LANE = 63
+LABEL_LENGTH = 300
+
+# Which Python frames enclose a span. `own` is the user's lines and the modules.
+Frames = Literal["none", "own", "all"]
+# Self time of spans, samples on a CPU, or samples in any state.
+Basis = Literal["spans", "running", "wall"]
+# depth, start, end, count, busy time, flags (1 raised, 2 inferred, 4 open), and the id and
+# label of the longest. A count above 1 stands for spans too short to tell apart.
+SpanRow = tuple[int, int, int, int, int, int, int, int]
+
+
+@dataclass
+class Track:
+    recording: int
+    pid: int
+    tid: int
+    name: str | None
+    lanes: int  # the levels of nesting of its spans; 0 if it has none
+    states_ns: dict[str, int]
+
+
+@dataclass
+class Stream:
+    recording: int
+    pid: int
+    stream: str  # its handle; 0 is the default stream
+
+
+@dataclass
+class Overview:
+    origin_ns: str
+    duration_ns: int
+    summary: Summary
+    tracks: list[Track]
+    windows: list[tuple[int, int]]  # the latest stretches between gaps that hold spans
+    streams: list[Stream]
+    kinds: list[str]
+    density: list[int]  # the spans that start in each of equal parts of the duration
+    typical: tuple[int, int] | None  # a legible stretch late in the recording, if the whole is not
+    read_share: float  # below 1, all but the summary tells only of a part
+
+
+@dataclass
+class TrackPicture:
+    recording: int
+    pid: int
+    tid: int
+    spans: list[SpanRow] = field(default_factory=list)
+    # start, end, state, label of the line, and the stack id of the run's first sample
+    samples: list[tuple[int, int, str, int | None, str | None]] = field(default_factory=list)
+    # For each span and each run of samples, the innermost of the picture's `steps`, or -1.
+    span_steps: list[int] = field(default_factory=list)
+    sample_steps: list[int] = field(default_factory=list)
+    links: list[tuple[int, int]] = field(default_factory=list)  # a span's id, and its cause's
+
+
+@dataclass
+class StreamPicture(Stream):
+    spans: list[SpanRow]  # the host's calls that name the stream, not their time on the device
+
+
+@dataclass
+class Gap:
+    recording: int
+    pid: int
+    start: int
+    end: int
+    reason: str
+    lost: int | None
+    count: int  # above 1 for gaps too close to tell apart
+
+
+@dataclass(frozen=True)
+class Label:
+    kind: str  # a span kind, `line`, `module`, `state` or `doubt`
+    name: str
+    source: str | None = None  # the text of a line, or the class of a module
+    short: str | None = None  # of a kernel's name
+    function: str | None = None
+    user: bool = False
+
+
+@dataclass
+class Picture:
+    start_ns: str
+    resolution_ns: int
+    tracks: list[TrackPicture]
+    gaps: list[Gap]
+    labels: list[Label]
+    complete: bool  # false if there was too much to send even at the coarsest resolution
+    streams: list[StreamPicture] = field(default_factory=list)
+    # The lines and modules around spans, as a tree: an earlier step or -1, and a label.
+    steps: list[tuple[int, int]] = field(default_factory=list)
+
+
+@dataclass
+class SpanPlace:
+    recording: int
+    id: int
+    pid: int
+    tid: int
+    name: str
+    start_ns: str
+    end_ns: str
+
+
+@dataclass
+class Matches:
+    count: int
+    density: list[int]  # as in the overview
+    match: SpanPlace | None
+
+
+@dataclass
+class Flame:
+    basis: Basis
+    total_ns: int
+    nodes: list[tuple[int, int, int]]  # an earlier node or -1, a label, and the time
+    labels: list[Label]
+    complete: bool  # false if the narrowest nodes are left out
+
+
+@dataclass
+class SourceFile:
+    file: str
+    user: bool
+    kept: bool  # whether the recording has its whole text
+    sampled_ns: int
+
+
+@dataclass
+class SourceLine:
+    """Each time includes what the line called."""
+
+    line: int
+    source: str | None
+    sampled_ns: int
+    span_ns: int
+    caused_ns: int  # in backward nodes and on workers
+    calls: int
+
+
+@dataclass
+class SourceText:
+    file: str
+    text: str | None
+    lines: list[SourceLine]  # those that a frame names
+
+
+@dataclass
+class StackFrame:
+    file: str
+    line: int | None
+    function: str
+    user: bool
+    source: str | None
+
+
+@dataclass
+class StackDetails:
+    frames: list[StackFrame]  # innermost first
+    doubt: str | None
+
+
+@dataclass
+class SpanDetails:
+    id: int
+    parent: int | None
+    link: int | None
+    host: str
+    pid: int
+    tid: int
+    rank: int | None
+    kind: str
+    name: str
+    status: str
+    self_ns: int
+    start_ns: str
+    end_ns: str
+    attrs: dict[str, Any]
+    stack: StackDetails
+    link_stack: StackDetails | None  # of what caused it, even if that has no span
+    cause: SpanPlace | None  # what `link` names
+    effects: list[SpanPlace]  # the first spans whose `link` names this one

@@ -1,0 +1,1 @@
+"""Reads DWARF: source lines and unwind tables."""

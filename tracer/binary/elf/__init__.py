@@ -1,0 +1,1 @@
+"""Reads the headers, symbols and C++ classes of an ELF file."""

@@ -1,0 +1,109 @@
+"""Which symbol a call or jump through the PLT or the GOT is bound for."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracer.binary import x86
+from tracer.binary.elf.file import ElfFile, Section
+from tracer.binary.elf.symbol_section import STT_FUNC
+from tracer.model.text import decode
+
+_SHT_RELA = 4
+_MAX_RELOCATION_SECTIONS = 4
+_RELOCATION = np.dtype([("slot", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+_CHUNK = _RELOCATION.itemsize << 16
+_MAX_TABLE = 256 << 20
+_STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got")
+_MAX_STUBS = 4 << 20
+_STUB_ALIGNMENT = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Import:
+    name: str
+    address: int | None
+    """Where this file itself defines the function, if it does."""
+
+
+class Linkage:
+    def __init__(self, elf: ElfFile) -> None:
+        self._elf = elf
+
+    def stub_slot(self, address: int) -> int | None:
+        return x86.stub_slot(self._elf.read_up_to(address, x86.MAX_STUB_SIZE), address)
+
+    def import_at(self, slot: int) -> Import | None:
+        symbols = self._elf.symbols.dynamic
+        slots, numbers = self._slots
+        if symbols is None or slot < 0:
+            return None
+        position = int(slots.searchsorted(np.uint64(slot)))
+        if position == len(slots) or slots.item(position) != slot:
+            return None
+        if numbers.item(position) >= symbols.count:
+            raise self._elf.bad("a relocation names a symbol that does not exist")
+        row = symbols.rows(numbers.item(position), 1)[0]
+        is_defined = row["section"] != 0 and row["info"] & 0xF == STT_FUNC
+        name = decode(symbols.name(int(row["name"])))
+        return Import(name, int(row["address"]) if is_defined else None)
+
+    def ways_to(self, name: str) -> set[int]:
+        """The slots of an imported function, and the linker's stubs that jump through them."""
+        slots = {
+            slot
+            for slot in self._slots[0].tolist()
+            if (bound := self.import_at(slot)) and bound.name == name
+        }
+        stubs = set()
+        for section in filter(None, map(self._elf.section_named, _STUB_SECTIONS if slots else ())):
+            code = self._elf.read_up_to(section.address, min(section.size, _MAX_STUBS))
+            for at in range(0, len(code), _STUB_ALIGNMENT):
+                if x86.stub_slot(code[at : at + x86.MAX_STUB_SIZE], section.address + at) in slots:
+                    stubs.add(section.address + at)
+        return slots | stubs
+
+    def own_pointers(self, slots: Collection[int]) -> dict[int, int]:
+        """The addresses in this file that the loader puts into those slots."""
+        found: dict[int, int] = {}
+        for rows in self._relocations((x86.RELATIVE_RELOCATION,)) if slots else ():
+            rows = rows.compress(np.isin(rows["slot"], list(slots)))
+            found.update(zip(rows["slot"].tolist(), rows["addend"].tolist(), strict=True))
+        return found
+
+    def relocated(self, section: Section) -> NDArray[np.uint64]:
+        """Its words as if the file were loaded at 0. Imports are 0."""
+        words = np.frombuffer(self._elf.read(section.address, section.size & -8), "<u8").copy()
+        symbols = self._elf.symbols.dynamic
+        addresses = symbols.rows(0, symbols.count)["address"] if symbols else np.zeros(1, "<u8")
+        for rows in self._relocations(x86.POINTER_RELOCATIONS):
+            indices = (rows["slot"] - np.uint64(section.address)) // np.uint64(8)
+            is_inside = (indices < len(words)) & (rows["symbol"] < len(addresses))
+            rows = rows.compress(is_inside)
+            values = addresses[rows["symbol"]] + rows["addend"].astype(np.uint64)
+            words[indices.compress(is_inside)] = values
+        return words
+
+    @cached_property
+    def _slots(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
+        """Ascending addresses of slots, and the numbers of their symbols."""
+        rows = np.concatenate([np.empty(0, _RELOCATION), *self._relocations(x86.SLOT_RELOCATIONS)])
+        order = np.argsort(rows["slot"])
+        return rows["slot"][order], rows["symbol"][order]
+
+    def _relocations(self, types: tuple[int, ...]) -> Iterator[NDArray[Any]]:
+        # Tables that the loader does not see have no address.
+        tables = [s for s in self._elf.sections if s.type == _SHT_RELA and s.address]
+        for table in tables[:_MAX_RELOCATION_SECTIONS]:
+            if table.size % _RELOCATION.itemsize or table.size > _MAX_TABLE:
+                raise self._elf.bad("a relocation table is corrupt")
+            for done in range(0, table.size, _CHUNK):
+                chunk = self._elf.read_at_offset(
+                    table.offset + done, min(_CHUNK, table.size - done)
+                )
+                rows = np.frombuffer(chunk, _RELOCATION)
+                yield rows.compress(np.isin(rows["type"], types))

@@ -1,0 +1,124 @@
+"""One symbol section and its strings, read piece by piece and never kept."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracer.binary.elf.file import ElfFile, Section
+
+SHT_SYMTAB, SHT_DYNSYM = 2, 11
+STT_FUNC, STT_GNU_IFUNC = 2, 10
+MAX_NAME = 1 << 16
+
+_SHT_STRTAB = 3
+_SHT_GNU_VERSYM = 0x6FFFFFFF
+_VERSION_HIDDEN = 0x8000
+_MAX_SYMBOLS = 4 << 20
+_MAX_STRINGS = 1 << 30
+_CHUNK = 1 << 20
+_ROWS_PER_CHUNK = 1 << 16
+
+_ROW = np.dtype(
+    [
+        ("name", "<u4"),
+        ("info", "u1"),
+        # The visibility in the file. Here: whether a newer version of the symbol replaces it.
+        ("superseded", "u1"),
+        ("section", "<u2"),
+        ("address", "<u8"),
+        ("size", "<u8"),
+    ]
+)
+Rows = NDArray[np.void]
+
+
+class SymbolSection:
+    def __init__(self, elf: ElfFile, section: Section) -> None:
+        self._elf = elf
+        self._section = section
+        self.count = section.size // _ROW.itemsize
+        if section.entry_size != _ROW.itemsize or section.link >= len(elf.sections):
+            raise elf.bad("a symbol table is corrupt")
+        self._strings = elf.sections[section.link]
+        if self._strings.type != _SHT_STRTAB:
+            raise elf.bad("a symbol table has no names")
+        if self.count > _MAX_SYMBOLS or self._strings.size > _MAX_STRINGS:
+            raise elf.bad("a symbol table is too large")
+        elf.require_range(section.offset, section.size)
+        elf.require_range(self._strings.offset, self._strings.size)
+        self._versions = None
+        if section.type == SHT_DYNSYM:
+            self._versions = next((s for s in elf.sections if s.type == _SHT_GNU_VERSYM), None)
+
+    def rows(self, first: int, count: int) -> Rows:
+        count = max(0, min(count, self.count - first))
+        content = self._elf.read_at_offset(
+            self._section.offset + first * _ROW.itemsize, count * _ROW.itemsize
+        )
+        rows = np.frombuffer(bytearray(content), _ROW)
+        rows["superseded"] = 0
+        if self._versions is not None and self._versions.size == 2 * self.count:
+            versions = self._elf.read_at_offset(self._versions.offset + 2 * first, 2 * count)
+            rows["superseded"] = np.frombuffer(versions, "<u2") >= _VERSION_HIDDEN
+        return rows
+
+    def defined(self, having: bytes = b"") -> Iterator[Rows]:
+        """Batches of the named, defined symbols: at least all whose name has that text."""
+        strings = self._strings_having(having) if having else None
+        if strings is not None and not len(strings):
+            return
+        for first in range(0, self.count, _ROWS_PER_CHUNK):
+            rows = self.rows(first, _ROWS_PER_CHUNK)
+            names = rows["name"]
+            keep = (rows["section"] != 0) & (names != 0) & (names < self._strings.size)
+            if strings is not None:
+                keep &= np.searchsorted(strings, names, "right") % 2 == 1
+            yield rows.compress(keep)
+
+    def name(self, offset: int) -> bytes:
+        """Empty if the name is out of bounds or has no end."""
+        for size in (512, MAX_NAME):
+            name, end, _ = self._read_strings(offset, size).partition(b"\0")
+            if end:
+                return name
+        return b""
+
+    def names(self, ascending_offsets: Iterable[int]) -> Iterator[bytes]:
+        # Names may overlap, so a small hostile file could hold terabytes of them.
+        allowance = 16 * self._strings.size + _CHUNK
+        window, start = b"", 0
+        for offset in ascending_offsets:
+            end = window.find(0, offset - start)
+            if end < 0:
+                window, start = self._read_strings(offset, MAX_NAME), offset
+                end = window.find(0)
+            name = window[offset - start : max(end, 0)]
+            allowance -= len(name) if end >= 0 else MAX_NAME
+            if allowance < 0:
+                raise self._elf.bad("its symbol names are corrupt")
+            yield name
+
+    def _read_strings(self, offset: int, size: int) -> bytes:
+        size = min(size, self._strings.size - offset)
+        return self._elf.read_at_offset(self._strings.offset + offset, size) if size > 0 else b""
+
+    def _strings_having(self, text: bytes) -> NDArray[np.uint32] | None:
+        """Ascending pairs of a start and an end; None if so many that they narrow nothing.
+
+        Ranges, since a linker lets one name be the tail of another.
+        """
+        bounds: list[int] = []
+        position = 0
+        while position < self._strings.size:
+            chunk = self._read_strings(position, _CHUNK)
+            whole = chunk.rfind(0) + 1 or len(chunk)
+            end = 0
+            while (hit := chunk.find(text, end, whole)) >= 0:
+                start = max(chunk.rfind(0, end, hit) + 1, end)
+                end = chunk.find(0, hit) + 1 or whole
+                bounds += (position + start, position + end)
+            if len(bounds) > 200_000:
+                return None
+            position += whole
+        return np.array(bounds, np.uint32)

@@ -1,0 +1,1 @@
+"""Finds the instructions at which a function can be probed."""

@@ -1,0 +1,1 @@
+"""Stops a live process at a native call, for `tracer break`."""

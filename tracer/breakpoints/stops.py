@@ -1,0 +1,92 @@
+"""Sorts the kernel's stops into those that were asked for and those that go on at once."""
+
+import time
+
+from tracer.breakpoints.selection import Breakpoints, name_of
+from tracer.capture import family, messages
+from tracer.capture.abi import struct
+from tracer.linux import syscalls
+from tracer.session.counts_and_stops import Stop
+from tracer.session.temporary import Sitting
+from tracer.store.frames import Frame, Stack
+from tracer.target.source import is_user_code
+
+_SETTLING_S = 2
+_LOOK_S = 0.0002
+
+
+class Stops:
+    def __init__(self, sitting: Sitting, breakpoints: Breakpoints, wake_fd: int) -> None:
+        self._sitting = sitting
+        self._session = sitting.session
+        self._breakpoints = breakpoints
+        self._wake_fd = wake_fd
+
+    def stack_of(self, stop: Stop) -> Stack:
+        if origin := stop.label.origin:
+            frames = [Frame(*frame, is_user_code(frame[0]), None) for frame in origin]
+            return Stack(frames, next((f for f in frames if f.user), frames[0]), None)
+        return self._sitting.stacks.find(0, stop.stack_id or None)
+
+    def next_hit(self) -> Stop | None:
+        """One that fits, with its process at rest. The caller ends it with `finish`."""
+        while self._session.stops:
+            stop = self._session.stops[0]
+            is_at_rest = _comes_to_rest(stop)
+            # Other threads may have hit meanwhile, and resuming would undo their stops.
+            self._session.turn(self._wake_fd, until_ns=0)
+            stack = self.stack_of(stop)
+            self._breakpoints.note_seen(stop.label)
+            is_elsewhere = not self._breakpoints.fits(stack)
+            # Without a Python stack of its own, it is the label that tells its line.
+            is_by_label = not stop.stack_id and stop.label.kind != "error"
+            if not self._breakpoints.fits_name(stop.label) or (is_elsewhere and is_by_label):
+                stop.let_label_pass()
+            elif is_elsewhere:
+                stop.let_stack_pass()
+                if stack.doubt:
+                    self._session.note(
+                        "Calls whose line was not in what could be read of their "
+                        "Python stack were let pass."
+                    )
+            elif is_at_rest:
+                return stop
+            elif stop.followed.process.alive():
+                self._session.note(
+                    f"A call of {name_of(stop.label)} was missed: the process had been resumed."
+                )
+            self.finish(stop)
+        return None
+
+    def finish(self, stop: Stop) -> None:
+        """The process goes on, unless another of its threads has a stop to be looked at."""
+        self._session.stops.remove(stop)
+        if not any(other.followed is stop.followed for other in self._session.stops):
+            stop.resume()
+
+    def leave_only(self, stop: Stop) -> None:
+        """Take every probe out, and let all but this process go on. The warden stays, to resume
+        it should the tracer die. The session must not turn again."""
+        kernel, roster = self._sitting.kernel, self._session.roster
+        kernel.maps.control.holding, kernel.maps.control.stopped = 0, 1
+        slots = {followed.slot for followed in roster}
+        for followed in roster:
+            roster.retire(followed, time.monotonic_ns())
+        while slots:
+            kernel.wait(1, replies_only=True)
+            slots -= {r.slot for r in kernel.replies() if isinstance(r, messages.Unwatched)}
+        for kernel_pid, member in syscalls.items(kernel.maps.fd("family"), struct.member):
+            if member.pid != stop.followed.process.pid:
+                family.release(kernel.maps, kernel_pid)
+
+
+def _comes_to_rest(stop: Stop) -> bool:
+    """The kernel reports a stop before the signal for it has reached every thread."""
+    process, deadline = stop.followed.process, time.monotonic() + _SETTLING_S
+    while process.alive():
+        states = {tid: s.state for tid in process.thread_ids() if (s := process.thread_state(tid))}
+        is_stopped = states.get(stop.tid) in ("T", "t")
+        if (is_stopped and "R" not in states.values()) or time.monotonic() > deadline:
+            return is_stopped
+        time.sleep(_LOOK_S)
+    return False

@@ -1,0 +1,229 @@
+"""The tracer's handle on the kernel side: the maps, the rings and the warden."""
+
+import contextlib
+import ctypes
+import select
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracer.capture import family, host, messages
+from tracer.capture.abi import const, struct
+from tracer.capture.maps import RING_SIZES, Maps
+from tracer.capture.ring import Ring
+from tracer.capture.supervisor.uprobes import sweep_tracefs
+from tracer.linux import syscalls
+from tracer.model.errors import TracerError
+
+_MOST_PER_BATCH = 1 << 16
+_WARDEN_SILENCE_NS = 10 * 10**9
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Raw records. Whatever the spans and samples name is defined in this batch or an earlier."""
+
+    definitions: Sequence[bytes]
+    spans: bytes
+    samples: bytes
+
+
+class Kernel:
+    def __init__(self, budget: float | None, span_ring_size: int | None = None) -> None:
+        """Returns while the warden still loads the programs; `Started` says when it is done."""
+        # At full rate, 32 MB last a second and a half. Under a budget, little ever comes at once.
+        span_ring_size = span_ring_size or 1 << (23 if budget and budget <= 0.05 else 25)
+        try:
+            self.maps = Maps.create(span_ring_size)
+        except OSError as error:
+            raise host.explain_refusal(error) from None
+        self._spans = Ring(self.maps.fd("spans"), span_ring_size)
+        self._samples, self._definitions, self._events = (
+            Ring(self.maps.fd(name), RING_SIZES[name])
+            for name in ("samples", "definitions", "events")
+        )
+        self.maps.control.tracer_alive_ns = self._awake_since_ns = time.monotonic_ns()
+        self._events_lost = 0
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._warden = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "tracer.capture.supervisor.main",
+                    str(theirs.fileno()),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # out of reach of Ctrl-Z
+            )
+        self._channel = messages.Channel(ours)
+        self.send(messages.Start(), self.maps.fds)
+
+    def send(self, message: object, fds: Sequence[int] = ()) -> None:
+        # If the warden has gone, `replies` says why.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            self._channel.send(message, fds)
+
+    def wait(
+        self, timeout_s: float, others: Sequence[int] = (), replies_only: bool = False
+    ) -> set[int]:
+        """Until there is an event or a reply, or one of `others` is readable. Returns those."""
+        poller = select.poll()
+        for fd in (self._channel.socket.fileno(), *others, *[self._events.fd] * (not replies_only)):
+            poller.register(fd, select.POLLIN)
+        return {fd for fd, _ in poller.poll(max(timeout_s, 0) * 1000)}
+
+    def replies(self) -> Iterator[Any]:
+        poller = select.poll()
+        poller.register(self._channel.socket, select.POLLIN)
+        while poller.poll(0):
+            try:
+                reply, _ = self._channel.receive()
+            except EOFError:
+                raise TracerError(
+                    "The process that holds the probes has died, and the probes went with it.",
+                    "The recording so far is whole. Attach again.",
+                ) from None
+            if isinstance(reply, messages.Failed):
+                raise reply.error
+            yield reply
+
+    def events(self) -> list[Any]:
+        """A stop is given as a `stop_event`, which has the plain one inside."""
+        return [
+            (
+                struct.event if len(raw) == ctypes.sizeof(struct.event) else struct.stop_event
+            ).from_buffer_copy(raw)
+            for raw in self._events.records(self._events.head())
+        ]
+
+    def take_tallies(self, pid: int) -> list[Any]:
+        tallies = self.maps.fd("tallies")
+        own = [item for item in syscalls.items(tallies, struct.tally) if item[1].pid == pid]
+        for key, _ in own:
+            syscalls.delete(tallies, key)
+        return [tally for _, tally in own]
+
+    def let_pass(self, stack_key: int) -> None:
+        """Calls from this stack no longer stop the process."""
+        syscalls.update(self.maps.fd("seen"), stack_key ^ const.PASSES, ctypes.c_uint8(1))
+
+    def batches(self) -> Iterator[Batch]:
+        """What is in the rings now."""
+        spans_end, samples_end = self._spans.head(), self._samples.head()
+        definitions_end = self._definitions.head()
+        definitions = list(self._definitions.records(definitions_end))
+        if not self._definitions.is_read_to(definitions_end):
+            yield Batch(definitions, b"", b"")  # its writer was preempted; the rest can wait
+            return
+        while True:
+            spans = self._spans.take(ctypes.sizeof(struct.span), spans_end, _MOST_PER_BATCH)
+            samples = self._samples.take(ctypes.sizeof(struct.sample), samples_end, _MOST_PER_BATCH)
+            if not (definitions or spans or samples):
+                return
+            yield Batch(definitions, spans, samples)
+            definitions = []
+
+    def take_open_spans(self, pid: int, end_ns: int) -> bytes:
+        """End what a process still has open, as span records. Its probes must be disarmed."""
+        threads, records = self.maps.fd("threads"), []
+        for kernel_tid, thread in syscalls.items(threads, struct.thread):
+            if thread.pid != pid:
+                continue
+            syscalls.delete(threads, kernel_tid)
+            inside_ns = 0
+            for entry in reversed(thread.open[: min(thread.open_count, const.MAX_DEPTH)]):
+                span = entry.span
+                span.children_ns += inside_ns
+                inside_ns = span.children_ns
+                if not span.flags & const.SPAN_HIDDEN:
+                    span.end_ns, span.status = max(end_ns, span.start_ns), const.STATUS_OPEN
+                    inside_ns = span.end_ns - span.start_ns
+                    records.append(bytes(8) + bytes(span))
+        return b"".join(records)
+
+    def heartbeat(self) -> None:
+        """Tell the warden that we are reading. A warden that is silent cannot hold the budget."""
+        control, now = self.maps.control, time.monotonic_ns()
+        if now - control.tracer_alive_ns > _WARDEN_SILENCE_NS / 4:
+            self._awake_since_ns = now  # we were away too, so give it time
+        control.tracer_alive_ns = now
+        heard_ns = control.warden_alive_ns
+        if heard_ns and now - max(heard_ns, self._awake_since_ns) > _WARDEN_SILENCE_NS:
+            self._warden.kill()
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Around work that can take seconds, which the warden must not mistake for a stall."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(0.5):
+                self.heartbeat()
+
+        beating = threading.Thread(target=beat)
+        beating.start()
+        try:
+            yield
+        finally:
+            done.set()
+            beating.join()
+
+    def is_held(self, kernel_pid: int) -> bool:
+        member = syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member)
+        return bool(member and member.held)
+
+    def release_unannounced(self) -> None:
+        """With the ring of events full, a process may have been held without our knowing."""
+        lost = self.maps.control.counters[const.COUNTER_EVENTS_LOST]
+        if lost != self._events_lost:
+            self._events_lost = lost
+            family.release_all(self.maps)
+
+    def release(self, kernel_pid: int) -> None:
+        family.release(self.maps, kernel_pid)
+
+    def disown(self, kernel_pid: int) -> None:
+        """Forget a member that has no slot, so that its children do not become members."""
+        self.release(kernel_pid)
+        family.disown(self.maps, kernel_pid, const.NO_SLOT)
+
+    def forget_parked(self) -> None:
+        """These stacks would be taken for true by the next tracing of their threads, which cannot
+        know them. A thread that sleeps unnoted is read from user space, so all may go."""
+        for kernel_tid, _ in syscalls.items(self.maps.fd("parked"), struct.parked):
+            syscalls.delete(self.maps.fd("parked"), kernel_tid)
+
+    def is_member(self, kernel_pid: int) -> bool:
+        return syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member) is not None
+
+    def stop(self) -> None:
+        """Have the probes taken out. Recording ends at once; `close` waits for the rest."""
+        self.maps.control.holding = 0
+        self.maps.control.stopped = 1
+        self._channel.socket.shutdown(socket.SHUT_WR)
+
+    def last_replies(self) -> Iterator[Any]:
+        with contextlib.suppress(TracerError):
+            yield from self.replies()
+
+    def close(self) -> None:
+        """When this returns, no probe is left."""
+        self._channel.socket.close()
+        try:
+            self._warden.wait(_WARDEN_SILENCE_NS / 1e9)
+        except subprocess.TimeoutExpired:
+            self._warden.kill()
+            self._warden.wait()
+        if self._warden.returncode:
+            family.release_all(self.maps)
+            sweep_tracefs()
+        self.maps.close()

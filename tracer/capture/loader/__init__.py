@@ -1,0 +1,1 @@
+"""Compiles the BPF programs and loads them into the kernel."""

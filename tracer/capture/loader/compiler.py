@@ -1,0 +1,113 @@
+"""Compile the BPF programs with the distribution's bcc, without kernel headers, and cache them."""
+
+import hashlib
+import json
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tracer.binary.cache import cached
+from tracer.capture import abi
+from tracer.capture.loader import btf
+from tracer.model.errors import TracerError
+
+SYSTEM_PYTHON = "/usr/bin/python3"
+INSTALL_BCC = "Install it: sudo apt install python3-bpfcc (on Fedora: sudo dnf install python3-bcc)"
+
+_KERNEL_FIELDS = {
+    "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
+    "thread real_parent",
+    "thread_struct": "fsbase",
+    "signal_struct": "live thread_head pids",
+    "mm_struct": "exec_vm",
+    "pid": "level numbers",
+    "upid": "nr",
+    "files_struct": "fdt",
+    "fdtable": "fd",
+    "file": "private_data",
+    "perf_event": "hw",
+    "hw_perf_event": "target",
+}
+
+_INTEGERS = "".join(
+    f"typedef unsigned {name} u{bits}, __u{bits}, __be{bits};\n"
+    f"typedef signed {name} s{bits}, __s{bits};\n"
+    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
+)
+_TYPES = f"""{_INTEGERS}
+typedef u32 __wsum; typedef unsigned long size_t, uintptr_t; typedef _Bool bool;
+#define __aligned_u64 u64 __attribute__((aligned(8)))
+#define NULL ((void *)0)
+"""
+# bcc puts a prelude of its own before our code. This is the least of the kernel's headers that
+# lets the prelude compile; our programs use none of it.
+_HEADERS = {
+    "linux/kconfig.h": "#define CONFIG_BPF_SYSCALL 1",
+    "linux/types.h": _TYPES,
+    "linux/version.h": "#define LINUX_VERSION_CODE 0x50f00\n"
+    "#define KERNEL_VERSION(a, b, c) ((a) << 16 | (b) << 8 | (c))",
+    "linux/log2.h": "",
+    "linux/bpf_common.h": "",
+    "asm/page.h": "",
+    "uapi/linux/bpf.h": "",
+    "uapi/linux/ptrace.h": "",
+    "uapi/linux/if_ether.h": "",
+    "uapi/linux/if_packet.h": "",
+}
+
+
+def has_bcc() -> bool:
+    check = "import importlib.util as u; raise SystemExit(not u.find_spec('bcc.libbcc'))"
+    try:
+        return not subprocess.run(
+            [SYSTEM_PYTHON, "-I", "-c", check], capture_output=True
+        ).returncode
+    except OSError:
+        return False
+
+
+def require_bcc() -> None:
+    if not has_bcc():
+        raise TracerError("bcc, which compiles the probes, is not installed.", INSTALL_BCC)
+
+
+def compiled_programs() -> dict[str, bytes]:
+    """Each program's instructions for the running kernel, with maps as `enum map` numbers."""
+    types = btf.read_btf()
+    digest = hashlib.sha256(types)
+    for source in [*sorted(abi.SOURCES.iterdir()), Path(__file__)]:
+        digest.update(source.read_bytes())
+    programs = json.loads(cached(f"bpf {digest.hexdigest()}", lambda: _compile(types)))
+    return {name: bytes.fromhex(code) for name, code in programs.items()}
+
+
+def _compile(types: bytes) -> bytes:
+    require_bcc()
+    macros = btf.offset_macros(types, {name: f.split() for name, f in _KERNEL_FIELDS.items()})
+    source = "".join(path.read_text() for path in sorted(abi.SOURCES.glob("*.bpf.c")))
+    request = {
+        "source": source,
+        "flags": [f"-I{abi.SOURCES.resolve()}", *(f"-D{k}={v}" for k, v in macros.items())],
+        "programs": re.findall(r"^int (\w+)\(", source, re.MULTILINE),
+    }
+    with tempfile.TemporaryDirectory(prefix="tracer-headers-") as tree:
+        for name, text in _HEADERS.items():
+            header = Path(tree, "include", name)
+            header.parent.mkdir(parents=True, exist_ok=True)
+            header.write_text(f"#pragma once\n{text}\n")
+        child = subprocess.run(
+            [SYSTEM_PYTHON, "-I", str(Path(__file__).with_name("bcc_child.py"))],
+            input=json.dumps(request).encode(),
+            capture_output=True,
+            env={"BCC_KERNEL_SOURCE": tree},
+            start_new_session=True,
+        )
+    if child.returncode:
+        output = child.stderr.decode(errors="replace")
+        errors = [line for line in output.splitlines() if "error" in line.lower()]
+        raise TracerError(
+            f"bcc could not compile the probes: {'; '.join(errors[:5]) or output[-500:]}",
+            "Please report this with the output of `tracer doctor`.",
+        )
+    return child.stdout

@@ -1,0 +1,1 @@
+"""The process that owns every probe and enforces the budget."""

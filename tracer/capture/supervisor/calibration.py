@@ -1,0 +1,68 @@
+"""Measure what a probe hit and a sampling interrupt cost on this host, on a loop of our own."""
+
+import ctypes
+import mmap
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tracer.arch.x86_64 import machine
+from tracer.capture.supervisor.uprobes import Route, Spot, close_all
+from tracer.linux import syscalls
+
+
+@dataclass(frozen=True)
+class Costs:
+    trap_ns: int  # a hit on an instruction that the kernel emulates
+    step_ns: int  # on one that it single-steps
+    interrupt_ns: int
+
+
+def _typical_ns(loop: Callable[[int], None], count: int) -> int:
+    times = []
+    for _ in range(5):
+        began = time.thread_time_ns()
+        loop(count)
+        times.append(time.thread_time_ns() - began)
+    return sorted(times)[len(times) // 2]
+
+
+def _interrupt_ns(loop: Callable[[int], None]) -> int:
+    count, period_ns = 2_000_000, 200_000
+    quiet_ns = _typical_ns(loop, count)
+    clock = syscalls.open_perf_event(
+        syscalls.PERF_SOFTWARE, syscalls.CPU_CLOCK, tid=0, period=period_ns
+    )
+    interrupted_ns = _typical_ns(loop, count)
+    os.close(clock)
+    return max(interrupted_ns - quiet_ns, 0) * period_ns // interrupted_ns
+
+
+def calibrate(route: Route) -> Costs:
+    program = route.load("on_nothing")
+    fd = os.memfd_create("tracer-calibration")
+    copy = machine.CALIBRATION_LOOP.ljust(64, b"\0")
+    os.write(fd, (copy * 3).ljust(mmap.PAGESIZE, b"\0"))
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_ssize_t
+    # Python's mmap gives no address for memory that is not writable, and uprobes take no other.
+    protection = mmap.PROT_READ | mmap.PROT_EXEC
+    base = libc.mmap(None, mmap.PAGESIZE, protection, mmap.MAP_PRIVATE, fd, ctypes.c_long(0))
+    if base == -1:
+        raise OSError(ctypes.get_errno(), "cannot map the calibration loop")
+    emulated, stepped, plain = (
+        ctypes.CFUNCTYPE(None, ctypes.c_long)(base + index * len(copy)) for index in range(3)
+    )
+    spots = [Spot(machine.CALIBRATION_EMULATED), Spot(len(copy) + machine.CALIBRATION_STEPPED)]
+    link = route.attach(program, fd, spots, 0, os.getpid())
+    costs = Costs(
+        trap_ns=_typical_ns(emulated, 1000) // 1000,
+        step_ns=_typical_ns(stepped, 300) // 300,
+        interrupt_ns=_interrupt_ns(plain),
+    )
+    threading.Thread(target=close_all, args=([link],)).start()
+    os.close(fd)
+    os.close(program)
+    return costs

@@ -1,0 +1,341 @@
+"""Decides which of one process's probes are in. docs/overhead.md explains the policy."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tracer.capture.abi import const
+from tracer.capture.messages import Unit
+from tracer.capture.supervisor.budget import UNLIMITED, Bucket, Meter
+from tracer.capture.supervisor.calibration import Costs
+from tracer.capture.supervisor.pace import Pace
+
+SECOND = 10**9
+MILLISECOND = 10**6
+CALLS, SCOUTS, PARKING = const.TIER_CALLS, const.TIER_SCOUTS, const.TIER_PARKING
+TALLIES = const.TIER_TALLIES
+
+# We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
+_SPENDABLE = 0.6
+# The most of the budget that each tier may take from the calls.
+_SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, PARKING: 0.25}
+_BURST_NS = 4 * SECOND  # credit is saved for this long
+_LEAST_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
+_SCOUT_ALLOWANCE_NS = 4 * MILLISECOND
+_SITE_COST_NS = 8_000  # to put a site in or take it out
+_MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
+_LOOK_NS = 50 * MILLISECOND
+STEP_NS = 250 * MILLISECOND
+
+
+class Probes(Protocol):
+    """Methods that change probes return what that cost."""
+
+    def units(self, tier: int) -> list[Unit]: ...
+    def put_in(self, tier: int, wanted: Callable[[Unit], bool] = ...) -> int: ...
+    def put_in_scouts(self, wanted: Callable[[Unit], bool]) -> int: ...
+    def take_out(self, tier: int) -> int: ...
+    def sample_every(self, period_ns: int) -> int | None: ...
+    def replace_tallies(
+        self, wanted: Callable[[Unit], bool], parity: int, switch: Callable[[], None]
+    ) -> int: ...
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    clock: Callable[[], int]
+    sleep: Callable[[int], None]
+    switched: Callable[[int, int, str | None], None]  # tier, time, and why it is out
+    jitter: random.Random
+
+
+class Governor:
+    """Without a budget: everything is in, all the time."""
+
+    def __init__(self, process: Any, probes: Probes, costs: Costs, around: Surroundings) -> None:
+        self._process = process
+        self._probes = probes
+        self._costs = costs
+        self._around = around
+        self._meters = [Meter(allowance) for allowance in process.tiers]
+        self._accounted_ns = around.clock()
+        self._sampling = self._sampling_totals()
+        self._change_cost = 0
+
+    def apply(self, idle: bool) -> None:
+        """Bring in the probes of libraries that were added."""
+        for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, PARKING, CALLS):
+            self._put_in(tier, UNLIMITED)
+        self._renew_tallies(UNLIMITED)
+        self._sample_every(const.SAMPLE_PERIOD_NS)
+
+    def step(self, tracer_is_alive: bool) -> float:
+        """Returns the longest time until the next step."""
+        self.account()
+        return STEP_NS
+
+    def stop(self) -> None:
+        self.account()
+        self._disarm(CALLS, "ended")
+
+    def hand_over(self) -> None:
+        """Leave the process to a governor with another budget, which starts with nothing in."""
+        self.account()
+        for tier in range(const.TIERS):
+            self._take_out(tier, "attaching")
+        self._around.switched(CALLS, self._around.clock(), "attaching")  # also between windows
+        self._process.is_complete = False
+        self.account()
+
+    def check_code_guard(self) -> None:
+        """While this tier is armed, the kernel trusts that it sees code objects die."""
+        if not self._probes.units(const.TIER_CODE):
+            self._disarm(const.TIER_CODE, "missing")
+
+    def account(self) -> tuple[int, int, list[int]]:
+        """Add up the cost since the last time: in all, of sampling, and of each tier's hits."""
+        now = self._around.clock()
+        by_tier = [meter.new_cost() for meter in self._meters]
+        sampling_cost = self._sampling_cost(now - self._accounted_ns)
+        running_cost = sum(by_tier) + sampling_cost
+        total, self._change_cost = running_cost + self._change_cost, 0
+        self._accounted_ns = now
+        self._process.overhead_ns += total
+        if self._meters[CALLS].expected_armed:
+            is_open = not self._meters[CALLS].tripped
+            self._process.traced_cost_ns += running_cost if is_open else by_tier[CALLS]
+        return total, sampling_cost, by_tier
+
+    def _sampling_totals(self) -> tuple[int, int, int, int]:
+        process = self._process
+        return process.samples, process.sampling_ns, process.ticks, process.ticking_ns
+
+    def _sampling_cost(self, elapsed_ns: int) -> int:
+        totals, interrupt_ns = self._sampling_totals(), self._costs.interrupt_ns
+        samples, sampling_ns, ticks, ticking_ns = (
+            now - before for now, before in zip(totals, self._sampling, strict=True)
+        )
+        self._sampling = totals
+        # Threads that run side by side are sampled side by side, which delays the job only once.
+        period_ns = self._process.sample_period_ns
+        in_series = min(elapsed_ns / period_ns / samples, 1) if samples else 0
+        on_cpu_ns = (samples * interrupt_ns + sampling_ns) * in_series
+        return int(on_cpu_ns + ticks * interrupt_ns + ticking_ns)
+
+    def _sample_every(self, period_ns: int) -> None:
+        if period_ns == self._process.sample_period_ns:
+            return
+        if (cost := self._probes.sample_every(period_ns)) is not None:
+            self._process.sample_period_ns = period_ns
+            self._change_cost += cost
+
+    def _put_in(self, tier: int, allowance: float) -> None:
+        self._change_cost += self._probes.put_in(tier)
+        if tier != const.TIER_CODE or self._probes.units(tier):
+            self._arm(tier, allowance)
+        self.check_code_guard()
+
+    def _take_out(self, tier: int, reason: str) -> int:
+        self._disarm(tier, reason)
+        cost = self._probes.take_out(tier)
+        self._change_cost += cost
+        return cost
+
+    def _renew_tallies(self, allowance: float) -> None:
+        """Count all the functions that are to be counted, but for those found too hot."""
+        process, meter = self._process, self._meters[TALLIES]
+        if not self._probes.units(TALLIES):
+            return
+        meter.disarm(0)
+        meter.arm(allowance)
+        parity = 1 - process.tally_parity
+        self._change_cost += self._probes.replace_tallies(
+            lambda unit: process.used[unit.function] != const.USED_TOO_HOT,
+            parity,
+            lambda: setattr(process, "tally_parity", parity),
+        )
+
+    def _arm(self, tier: int, allowance: float) -> None:
+        if not self._meters[tier].expected_armed:
+            self._around.switched(tier, self._around.clock(), None)
+            self._meters[tier].arm(allowance)
+
+    def _disarm(self, tier: int, reason: str) -> None:
+        if self._meters[tier].expected_armed:
+            self._around.switched(tier, self._meters[tier].disarm(self._around.clock()), reason)
+
+
+class BudgetGovernor(Governor):
+    """Keeps the cost under a share of the time that passes, by taking probes out.
+
+    The calls are either all in (`is_complete`), or in windows that hold just the functions that the
+    process has used. Scouts on all the others tell when that set grows.
+    """
+
+    def __init__(
+        self, process: Any, probes: Probes, costs: Costs, around: Surroundings, budget: float
+    ) -> None:
+        super().__init__(process, probes, costs, around)
+        now, rate = around.clock(), budget * _SPENDABLE
+        self._main = Bucket(rate, max(rate * _BURST_NS, 2 * _LEAST_WINDOW_NS), now)
+        self._main.credit = max(rate * SECOND, _LEAST_WINDOW_NS)  # nothing has been saved yet
+        self._sides = {
+            tier: Bucket(budget * share, budget * share * 2 * _BURST_NS, now)
+            for tier, share in _SIDE_SHARES.items()
+        }
+        self._pace = Pace(budget, now)
+        self._savings = 0.0  # credit that the process had no use for
+        self._is_withdrawn = False
+        self._window_cost = 0  # of putting the last window in
+        self._threshold = 0.0  # the credit at which the next window opens
+
+    def apply(self, idle: bool) -> None:
+        self._is_withdrawn = False
+        self._put_in(const.TIER_LOADER, UNLIMITED)
+        for tier, bucket in self._sides.items():
+            if self._meters[tier].expected_armed or bucket.credit > 0:
+                self._put_in(tier, bucket.credit)
+        self._renew_tallies(self._main.capacity)
+        had_calls = any(self._process.used[unit.function] for unit in self._scoutable())
+        if not idle and not had_calls and self._scoutable():
+            self._put_in_scouts()
+            self._look()
+            idle = not any(self._process.used[unit.function] for unit in self._scoutable())
+        if self._process.is_complete or idle or not self._scoutable():
+            self._settle()
+            self._complete_calls()
+        else:
+            self._close_window("budget")
+            self._put_in_scouts()
+        if not had_calls:
+            # The first window is due at once. What it overdraws delays the second.
+            self._threshold = -UNLIMITED
+
+    def step(self, tracer_is_alive: bool) -> float:
+        self._settle()
+        period_ns = self._process.sample_period_ns
+        self._sample_every(self._pace.period_after(period_ns, self._around.clock()))
+        if not tracer_is_alive:
+            if not self._is_withdrawn:
+                self._withdraw()
+            self._is_withdrawn = True
+            return STEP_NS
+        self._is_withdrawn = False
+        for tier, bucket in self._sides.items():
+            self._govern_side(tier, bucket)
+        self._govern_tallies()
+        self._govern_calls()
+        if self._meters[CALLS].expected_armed:
+            return STEP_NS
+        return min(self._main.time_until(self._threshold) + MILLISECOND, STEP_NS)
+
+    def _settle(self) -> None:
+        total, sampling_cost, by_tier = self.account()
+        now = self._around.clock()
+        self._pace.charge(sampling_cost)
+        self._savings += self._main.settle(now, total)
+        for tier, bucket in self._sides.items():
+            bucket.settle(now, by_tier[tier])
+
+    def _look(self) -> None:
+        """Give the scouts time to find what the process calls, unless that gets dear."""
+        for _ in range(_LOOK_NS // (2 * MILLISECOND)):
+            if not self._meters[SCOUTS].tripped:
+                self._around.sleep(2 * MILLISECOND)
+
+    def _withdraw(self) -> None:
+        """Nobody reads what we record, so it should cost nothing."""
+        self._close_window("watchdog")
+        self._around.switched(CALLS, self._around.clock(), "watchdog")
+        for tier in (SCOUTS, TALLIES, *self._sides):
+            self._take_out(tier, "watchdog")
+
+    def _govern_side(self, tier: int, bucket: Bucket) -> None:
+        meter = self._meters[tier]
+        if meter.tripped:
+            bucket.credit -= self._take_out(tier, "budget")
+        elif meter.expected_armed:
+            meter.allow(bucket.credit)
+        elif bucket.credit >= bucket.capacity / 8 * self._around.jitter.uniform(1, 2):
+            self._put_in(tier, bucket.credit)
+
+    def _govern_tallies(self) -> None:
+        """They cannot be had in windows: "never called" must mean never."""
+        meter, allowance = self._meters[TALLIES], max(self._main.credit, _LEAST_WINDOW_NS)
+        if meter.tripped:
+            self._around.sleep(_MARKING_NS)
+            self._renew_tallies(allowance)
+        elif meter.expected_armed:
+            meter.allow(self._main.credit)
+        else:  # the watchdog took them out
+            self._renew_tallies(allowance)
+
+    def _govern_calls(self) -> None:
+        calls = self._meters[CALLS]
+        if calls.tripped or self._meters[SCOUTS].tripped:
+            self._close_window("budget")
+        if self._meters[SCOUTS].tripped:
+            self._take_out(SCOUTS, "budget")
+        self._settle()
+        if calls.expected_armed:
+            calls.allow(self._main.credit - self._window_cost)
+            if not self._process.is_complete and self._savings >= self._cost_of_completing():
+                self._complete_calls()
+        elif self._main.credit >= self._threshold:
+            self._open_window()
+
+    def _scoutable(self) -> list[Unit]:
+        return [unit for unit in self._probes.units(CALLS) if not unit.supporting]
+
+    def _put_in_scouts(self) -> None:
+        """A scout on a function that turned out to be used stays until it has cost its allowance:
+        replacing the scouts costs more than a few hits."""
+        used = self._process.used
+        cost = self._probes.put_in_scouts(lambda u: not u.supporting and not used[u.function])
+        self._change_cost += cost
+        self._arm(SCOUTS, _SCOUT_ALLOWANCE_NS)
+
+    def _open_window(self) -> None:
+        used = self._process.used
+        if not self._meters[SCOUTS].expected_armed:
+            self._put_in_scouts()
+        # A function that is first called while these go in would be in neither set.
+        self._window_cost, before = 0, None
+        while before != (now_used := bytes(used)):
+            before = now_used
+            self._window_cost += self._probes.put_in(
+                CALLS, lambda unit: unit.supporting or bool(used[unit.function])
+            )
+        self._change_cost += self._window_cost
+        self._settle()
+        self._arm(CALLS, max(self._main.credit - self._window_cost, _LEAST_WINDOW_NS / 2))
+        if bytes(used) != before:
+            self._close_window("budget")
+
+    def _close_window(self, reason: str) -> None:
+        self._settle()
+        was_open = self._meters[CALLS].expected_armed
+        cost = self._take_out(CALLS, reason)
+        if self._process.is_complete:
+            self._main.credit += cost  # it was paid for in advance
+        self._process.is_complete, self._savings = False, 0
+        if was_open:
+            least = max(_LEAST_WINDOW_NS, 5 * self._window_cost)
+            # The jitter keeps windows from locking onto one phase of a training step.
+            wanted = least * self._around.jitter.uniform(1, 2)
+            self._threshold = min(wanted, self._main.capacity * self._around.jitter.uniform(0.6, 1))
+
+    def _cost_of_completing(self) -> int:
+        sites = sum(len(unit.entries) + len(unit.exits) for unit in self._probes.units(CALLS))
+        return 2 * sites * _SITE_COST_NS
+
+    def _complete_calls(self) -> None:
+        """Paid from savings, or done while the process makes no calls."""
+        cost = self._probes.put_in(CALLS) + self._take_out(SCOUTS, "complete")
+        self._process.overhead_ns += cost
+        self._change_cost = 0
+        self._process.is_complete, self._window_cost = True, 0
+        if self._meters[CALLS].tripped:
+            self._disarm(CALLS, "budget")
+        self._arm(CALLS, max(self._main.credit, _LEAST_WINDOW_NS / 2))

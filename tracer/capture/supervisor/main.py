@@ -1,0 +1,202 @@
+"""The process that owns every probe.
+
+It is apart from the tracer so that the budget holds, and the probes come out, even when the tracer
+is stopped, starved or killed. It stays small: no numpy, and no parsing of what a target supplies.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+import weakref
+
+from tracer.capture import family, messages
+from tracer.capture.abi import const
+from tracer.capture.loader.programs import Programs
+from tracer.capture.maps import RING_SIZES, Maps
+from tracer.capture.ring import Ring
+from tracer.capture.supervisor.calibration import calibrate
+from tracer.capture.supervisor.probe_set import UprobePrograms, has_exited
+from tracer.capture.supervisor.sampler import SamplingPrograms
+from tracer.capture.supervisor.uprobes import Descriptors, choose_route, close_all
+from tracer.capture.supervisor.worker import Equipment, Keeper
+from tracer.linux import syscalls
+from tracer.linux.heap import release_heap
+from tracer.model.errors import TracerError
+
+_TRACEPOINTS = {
+    "on_fork": "sched_process_fork",
+    "on_exec": "sched_process_exec",
+    "on_exit": "sched_process_exit",
+}
+
+
+class _Units(list[messages.Unit]):
+    """A plain list cannot be referred to weakly."""
+
+
+class Warden:
+    def __init__(self, channel: messages.Channel, maps: Maps) -> None:
+        programs = Programs(maps.fds)
+        route = choose_route(programs)
+        costs = calibrate(route)
+        cold_ns = costs.trap_ns // 2  # a real job pays about this beyond a loop that stays in cache
+        maps.control.trap_ns = costs.trap_ns + cold_ns
+        maps.control.step_ns = costs.step_ns + cold_ns
+        uprobes = UprobePrograms(
+            on_site=route.load("on_site"),
+            on_scout=route.load("on_scout"),
+            on_nothing=route.load("on_nothing"),
+            on_tally=functools.cache(lambda: route.load("on_tally")),
+        )
+        sampling = SamplingPrograms(
+            *(programs.load(n, syscalls.PERF_PROGRAM) for n in ("on_clock", "on_switch", "on_tick"))
+        )
+        self._equipment = Equipment(channel, maps, route, uprobes, sampling, costs)
+        self._adopt = programs.load("adopt", syscalls.RAW_TRACEPOINT_PROGRAM)
+        self._tracepoints = [
+            syscalls.link_tracepoint(programs.load(name, syscalls.RAW_TRACEPOINT_PROGRAM), point)
+            for name, point in _TRACEPOINTS.items()
+        ]
+        self._maps = maps
+        self._alarms = Ring(maps.fd("alarms"), RING_SIZES["alarms"])
+        self._keepers: dict[int, Keeper] = {}
+        self._dismissed: list[Keeper] = []
+        # Those of libtorch take 2 MB, so the processes that have the same file share them.
+        self._units: weakref.WeakValueDictionary[int, _Units] = weakref.WeakValueDictionary()
+        # Only now, so that loading the programs has not taken a CPU from the target.
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, 0, -20)
+        channel.send(messages.Started(route.name, costs))
+
+    def serve(self) -> None:
+        """Until the tracer closes its end, or dies. It may be stopped halfway through a message,
+        or with ours unread, so nothing that the budget depends on waits for it."""
+        threading.Thread(target=self._stand_guard, daemon=True).start()
+        threading.Thread(target=self._equipment.deliver, daemon=True).start()
+        while True:
+            self._obey(*self._equipment.channel.receive())
+
+    def _stand_guard(self) -> None:
+        while True:
+            self._maps.control.warden_alive_ns = time.monotonic_ns()
+            select.select([self._alarms.fd], [], [], 1)
+            alarms = self._alarms.records(self._alarms.head())
+            alarmed = {int.from_bytes(record, "little") for record in alarms}
+            for keeper in list(self._keepers.values()):
+                if keeper.pid in alarmed:
+                    keeper.wake()
+            if self._maps.control.holding and not self._equipment.tracer_is_alive():
+                family.release_all(self._maps)
+            if not alarmed:
+                release_heap()
+
+    def _obey(self, message: object, fds: list[int]) -> None:
+        match message:
+            case messages.Watch(slot=slot):
+                kernel_pid = self._admit(message, fds[0])
+                self._keepers[slot] = Keeper(self._equipment, message, fds[0], kernel_pid)
+                self._keepers[slot].start()
+            case messages.ParentNext(enabled=enabled):
+                parent = self._enrol(messages.Watch(const.NO_SLOT, os.getppid(), True, 0))
+                if enabled:
+                    self._maps.control.holding = parent
+                else:
+                    syscalls.delete(self._maps.fd("family"), parent)
+                self._equipment.tell(message)
+            case messages.Unwatch(slot=slot):
+                keeper = self._keepers.pop(slot)
+                if message.disown and keeper.kernel_pid is not None:
+                    family.disown(self._maps, keeper.kernel_pid, slot)
+                keeper.order(message, fds)
+                self._dismissed = [*filter(Keeper.is_alive, self._dismissed), keeper]
+            case messages.AddLibrary(slot=slot):
+                units = self._units.setdefault(message.plan, _Units(message.units))
+                self._keepers[slot].order(dataclasses.replace(message, units=units), fds)
+            case (
+                messages.RemoveLibrary(slot=slot)
+                | messages.Apply(slot=slot)
+                | messages.SetBudget(slot=slot)
+                | messages.Sweep(slot=slot)
+            ):
+                self._keepers[slot].order(message, fds)
+
+    def _admit(self, watch: messages.Watch, pidfd: int) -> int | None:
+        """Once a process is enrolled, the kernel ends its tracing at any exec. So a check that
+        comes after that leaves no moment in which a setuid program could be recorded."""
+        kernel_pid = None
+        try:
+            kernel_pid = self._enrol(watch, pidfd)
+            status = os.stat(f"/proc/{watch.pid}/status")
+        except (ProcessLookupError, FileNotFoundError):
+            return kernel_pid
+        except OSError as error:
+            cause = f"The kernel refused to watch process {watch.pid}: {error.strerror}."
+            fault = TracerError(cause, f"Run `tracer doctor --pid {watch.pid}` to see why.")
+            self._equipment.tell(messages.Fault(watch.slot, fault))
+            return kernel_pid
+        if watch.owner in (None, (status.st_uid, status.st_gid)):
+            return kernel_pid
+        family.disown(self._maps, kernel_pid, watch.slot)
+        self._equipment.tell(messages.Refused(watch.slot))
+        return None
+
+    def _enrol(self, watch: messages.Watch, pidfd: int | None = None) -> int:
+        event = syscalls.open_perf_event(
+            syscalls.PERF_SOFTWARE, syscalls.DUMMY, tid=watch.pid, flags=syscalls.PERF_DISABLED
+        )
+        try:
+            if pidfd is not None and has_exited(pidfd):
+                raise ProcessLookupError  # and the pid may be another's by now
+            return syscalls.run_program(
+                self._adopt, event, watch.slot, watch.follow, watch.overlooks
+            )
+        finally:
+            os.close(event)
+
+    def close(self) -> None:
+        self._maps.control.holding = 0
+        family.release_all(self._maps)
+        for slot, keeper in self._keepers.items():
+            keeper.order(messages.Unwatch(slot), [])
+        close_all(Descriptors(fd) for fd in self._tracepoints)
+        for keeper in (*self._keepers.values(), *self._dismissed):
+            keeper.join()
+        family.release_all(self._maps)  # one may have been about to stop the first time
+
+
+def _prepare() -> None:
+    # A service manager signals all of our processes at once; the tracer then ends us in order.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+def main() -> None:
+    _prepare()
+    channel = messages.Channel(socket.socket(fileno=int(sys.argv[1])))
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        _, map_fds = channel.receive()
+        try:
+            warden = Warden(channel, Maps(map_fds))
+            try:
+                warden.serve()
+            finally:
+                warden.close()
+        except TracerError as error:
+            channel.send(messages.Failed(error))
+        except OSError as error:
+            cause = f"The kernel refused to set up probes: {error.strerror}."
+            channel.send(messages.Failed(TracerError(cause, "Run `tracer doctor` to see why.")))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""The perf events behind one process's samples; samples.bpf.c says how they work together."""
+
+import contextlib
+import fcntl
+import os
+from dataclasses import dataclass
+
+from tracer.capture.supervisor.uprobes import Descriptors, Link, close_all
+from tracer.linux import syscalls
+from tracer.linux.syscalls import CONTEXT_SWITCHES, CPU_CLOCK, PERF_SOFTWARE
+
+
+@dataclass(frozen=True)
+class SamplingPrograms:
+    on_clock: int
+    on_switch: int
+    on_tick: int
+
+
+class _Events:
+    def __init__(self) -> None:
+        self.events: list[int] = []
+        self._links: list[int] = []
+
+    def cover_threads(self, program: int, config: int, period: int, pid: int) -> None:
+        """Later threads inherit the events, but one born meanwhile may have missed them."""
+        covered: set[int] = set()
+        for _ in range(3):
+            for tid in {int(name) for name in os.listdir(f"/proc/{pid}/task")} - covered:
+                covered.add(tid)
+                with contextlib.suppress(ProcessLookupError):
+                    self.open(program, config, period, tid=tid)
+
+    def open(
+        self, program: int, config: int, period: int, tid: int = -1, cpu: int = -1, cookie: int = 0
+    ) -> None:
+        flags = syscalls.PERF_INHERIT_TO_THREADS if tid > 0 else 0
+        event = syscalls.open_perf_event(
+            PERF_SOFTWARE, config, tid=tid, cpu=cpu, period=period, flags=flags
+        )
+        self.events.append(event)
+        self._links.append(syscalls.link_perf_event(program, event, cookie))
+
+    def link(self) -> Link:
+        return Descriptors(*self._links, *self.events)
+
+
+class Sampler:
+    def __init__(self, programs: SamplingPrograms, pid: int, slot: int, period_ns: int) -> None:
+        self._programs = programs
+        self._pid = pid
+        self._slot = slot
+        self._watches_switches = True
+        self._timers = self._open_timers(period_ns)
+        self._switches = _Events()
+        try:
+            self._switches.cover_threads(programs.on_switch, CONTEXT_SWITCHES, 1, pid)
+        except OSError:
+            close_all(self.links())
+            raise
+
+    def set_period(self, period_ns: int) -> None:
+        """A change in place would not reach the threads that inherited their timers."""
+        old, self._timers = self._timers, self._open_timers(period_ns)
+        old.link().close()
+
+    def _open_timers(self, period_ns: int) -> _Events:
+        timers, cpus = _Events(), sorted(os.sched_getaffinity(0))
+        try:
+            timers.cover_threads(self._programs.on_clock, CPU_CLOCK, period_ns, self._pid)
+            cpu = cpus[-1 - self._slot % len(cpus)]
+            timers.open(self._programs.on_tick, CPU_CLOCK, period_ns, cpu=cpu, cookie=self._slot)
+        except OSError:
+            timers.link().close()
+            raise
+        return timers
+
+    def watch_switches(self, enabled: bool) -> None:
+        if enabled == self._watches_switches:
+            return
+        self._watches_switches = enabled
+        for event in self._switches.events:
+            fcntl.ioctl(event, syscalls.PERF_ENABLE if enabled else syscalls.PERF_DISABLE)
+
+    def links(self) -> list[Link]:
+        """For the caller to close."""
+        return [self._timers.link(), self._switches.link()]

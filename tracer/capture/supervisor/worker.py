@@ -1,0 +1,157 @@
+"""The warden's thread for one process: it runs the governor and carries out the tracer's orders."""
+
+import contextlib
+import os
+import queue
+import random
+import threading
+import time
+from dataclasses import dataclass, field
+
+from tracer.capture import messages
+from tracer.capture.abi import const
+from tracer.capture.maps import Maps
+from tracer.capture.supervisor.calibration import Costs
+from tracer.capture.supervisor.governor import SECOND, BudgetGovernor, Governor, Surroundings
+from tracer.capture.supervisor.probe_set import ProbeSet, UprobePrograms
+from tracer.capture.supervisor.sampler import Sampler, SamplingPrograms
+from tracer.capture.supervisor.uprobes import Descriptors, Route, close_all
+from tracer.model.errors import TracerError
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What all the keepers share."""
+
+    channel: messages.Channel
+    maps: Maps
+    route: Route
+    uprobes: UprobePrograms
+    sampling: SamplingPrograms
+    costs: Costs
+
+    _outbox: "queue.SimpleQueue[object]" = field(default_factory=queue.SimpleQueue)
+
+    def tell(self, message: object) -> None:
+        self._outbox.put(message)
+
+    def deliver(self) -> None:
+        """Until the tracer is gone, which the main thread finds out for itself."""
+        with contextlib.suppress(OSError):
+            while True:
+                self.channel.send(self._outbox.get())
+
+    def tracer_is_alive(self) -> bool:
+        silent_ns: int = time.monotonic_ns() - self.maps.control.tracer_alive_ns
+        return silent_ns < int(const.WATCHDOG_NS)
+
+
+class Keeper(threading.Thread):
+    def __init__(
+        self, equipment: Equipment, watch: messages.Watch, pidfd: int, kernel_pid: int | None
+    ) -> None:
+        """Without `kernel_pid` the process was not enrolled, and gets no probes."""
+        super().__init__()
+        self.pid = watch.pid
+        self.kernel_pid = kernel_pid
+        self._equipment = equipment
+        self._watch = watch
+        self._slot = watch.slot
+        self._pidfd = pidfd
+        self._orders: queue.SimpleQueue[tuple[object, list[int]]] = queue.SimpleQueue()
+        self._is_dismissed = False
+        self._has_tried_sampling = False
+        self._probes = ProbeSet(equipment.route, equipment.uprobes, self.pid, pidfd, self._refused)
+        self._governor = self._governor_for(watch.budget)
+
+    def order(self, message: object, fds: list[int]) -> None:
+        self._orders.put((message, fds))
+
+    def wake(self) -> None:
+        self.order(None, [])
+
+    def run(self) -> None:
+        try:
+            if self.kernel_pid is not None:
+                self._serve()
+        except Exception as error:
+            cause = f"The probes of process {self.pid} were removed after a fault: {error!r}."
+            fault = messages.Fault(self._slot, TracerError(cause, "Please report this."))
+            self._equipment.tell(fault)
+        finally:
+            self._governor.stop()
+            close_all(self._probes.links())
+            os.close(self._pidfd)
+            while not self._is_dismissed:  # the slot is the tracer's until it says so
+                Descriptors(*self._next_order(None)[1]).close()
+            self._equipment.tell(messages.Unwatched(self._slot))
+
+    def _next_order(self, wait_s: float | None) -> tuple[object, list[int]]:
+        try:
+            message, fds = self._orders.get(timeout=wait_s)
+        except queue.Empty:
+            return None, []
+        self._is_dismissed = isinstance(message, messages.Unwatch)
+        return message, fds
+
+    def _serve(self) -> None:
+        probes = self._probes
+        if self._watch.samples_at_once:
+            self._start_sampling()
+        wait_s: float | None = None  # there is nothing to govern until the first Apply
+        while True:
+            message, fds = self._next_order(wait_s)
+            match message:
+                case messages.Unwatch():
+                    return
+                case messages.AddLibrary():
+                    probes.add(message, fds[0])
+                    continue
+                case messages.RemoveLibrary(cookie=cookie):
+                    probes.remove(cookie)
+                    self._governor.check_code_guard()
+                    continue
+                case messages.Sweep(pid=pid):
+                    probes.sweep(pid, fds[0])
+                    os.close(fds[0])
+                case messages.SetBudget(budget=budget):
+                    self._governor.hand_over()
+                    self._governor = self._governor_for(budget)
+                    self._governor.apply(idle=False)
+                case messages.Apply(idle=idle):
+                    self._start_sampling()
+                    self._governor.apply(idle)
+            applied_ns = time.monotonic_ns()
+            wait_s = self._governor.step(self._equipment.tracer_is_alive()) / SECOND
+            if isinstance(message, messages.Apply):
+                self._equipment.tell(messages.Applied(self._slot, applied_ns))
+
+    def _governor_for(self, budget: float | None) -> Governor:
+        around = Surroundings(
+            time.monotonic_ns, lambda ns: time.sleep(ns / SECOND), self._switched, random.Random()
+        )
+        shared = self._equipment.maps.processes[self._slot]
+        parts = (shared, self._probes, self._equipment.costs, around)
+        return Governor(*parts) if budget is None else BudgetGovernor(*parts, budget)
+
+    def _start_sampling(self) -> None:
+        if self._has_tried_sampling:
+            return
+        self._has_tried_sampling = True
+        programs, period_ns = self._equipment.sampling, const.SAMPLE_PERIOD_NS
+        self._equipment.maps.processes[self._slot].sample_period_ns = period_ns
+        try:
+            self._probes.sampler = Sampler(programs, self.pid, self._slot, period_ns)
+        except (FileNotFoundError, ProcessLookupError):
+            pass
+        except OSError as error:
+            self._note(f"Process {self.pid} is not sampled: {error}.")
+
+    def _switched(self, tier: int, time_ns: int, reason: str | None) -> None:
+        self._equipment.tell(messages.Switched(self._slot, tier, time_ns, reason))
+
+    def _refused(self, library: str, error: OSError) -> None:
+        self._note(f"{library} is not traced: the kernel refused its probes ({error.strerror}).")
+
+    def _note(self, text: str) -> None:
+        self._equipment.tell(messages.Note(self._slot, text))

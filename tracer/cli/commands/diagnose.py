@@ -1,0 +1,76 @@
+"""`tracer diagnose`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from tracer.analysis.common.results import Summary
+from tracer.analysis.diagnosis import Diagnosis, Finding, examine
+from tracer.cli.reading import recordings_argument, warn
+from tracer.render.layout import (
+    bold,
+    dim,
+    duration,
+    fit,
+    fit_path,
+    output_width,
+    paragraph,
+    plural,
+    show,
+)
+from tracer.store.frames import place
+
+_INDENT = "   "
+
+
+@click.command("diagnose")
+@recordings_argument
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
+def command(recordings: list[Path], as_json: bool) -> None:
+    """Find what costs a job time: stragglers, hangs, syncs, slow loading and more.
+
+    Each finding has evidence, the line to look at and a next step. For a job on several hosts,
+    give all its recordings.
+    """
+    from tracer.analysis.common.summary import summarize
+    from tracer.render.reports import render_head
+    from tracer.store.database import Database
+    from tracer.store.reader import Reader, read
+
+    def query(reader: Reader) -> tuple[Summary, Diagnosis]:
+        reader.leave_out_damaged()
+        return summarize(reader), examine(reader)
+
+    with Database() as database:
+        summary, diagnosis = read(recordings, database, query)
+    warn(summary.warnings)
+    if as_json:
+        warn(f"not checked: {text}" for text in diagnosis.unchecked)
+        click.echo(json.dumps(diagnosis.findings, default=vars, indent=2))
+        return
+    width = output_width()
+    lines = [*render_head(summary, width), ""]
+    for number, finding in enumerate(diagnosis.findings, 1):
+        lines += [*_render(number, finding, width), ""]
+    if not diagnosis.findings:
+        lines.append("No findings. `tracer report` shows where the time goes.")
+    for text in diagnosis.unchecked:
+        lines += paragraph(text, width, "Not checked: ")
+    show(lines[:-1] if lines[-1] == "" else lines)
+
+
+def _render(number: int, finding: Finding, width: int | None) -> list[str]:
+    evidence, room = finding.evidence, width and width - len(_INDENT)
+    cost = f"{duration(finding.lost_ns)} lost" if finding.lost_ns else "cost unknown"
+    lines = [bold(f"{number}. {finding.kind}: {cost}"), *paragraph(finding.summary, width, _INDENT)]
+    if finding.file:
+        lines.append(_INDENT + bold(fit_path(place(finding.file, finding.line), room)))
+    if evidence["source"]:
+        lines.append(_INDENT + fit(f"│ {evidence['source']}", room))
+    for text in evidence["details"]:
+        lines += map(dim, paragraph(text, width, _INDENT))
+    lines += paragraph(finding.next_step, width, f"{_INDENT}Next: ")
+    if lesser := evidence.get("lesser_findings"):
+        lines.append(dim(f"{_INDENT}{plural(lesser, 'lesser finding')} of this kind left out."))
+    return lines

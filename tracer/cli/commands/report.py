@@ -1,0 +1,143 @@
+"""`tracer report`, and the summary that ends an attach."""
+
+import json
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracer.analysis.calltree.report import report_tree
+from tracer.analysis.common.places import WantedLine
+from tracer.analysis.common.results import Report, TreeReport
+from tracer.analysis.reports.by_name import (
+    REPORTS,
+    make_report,
+    quick_errors,
+    quick_lines,
+    quick_operators,
+    quick_syncs,
+)
+from tracer.analysis.reports.kernels import report_kernels
+from tracer.cli.commands.explain import parse_optional_line
+from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_options
+from tracer.cli.reading import recordings_argument, warn
+from tracer.model.text import printable
+from tracer.render.errors import render_errors
+from tracer.render.kernels import render_syncs
+from tracer.render.layout import output_width, show
+from tracer.render.reports import (
+    explain_estimates,
+    render,
+    render_head,
+    render_idle,
+    render_lines,
+    render_operators,
+    render_tree,
+)
+from tracer.store.database import Database
+from tracer.store.reader import Reader, read
+
+_TABLE_ROWS = 20
+_TREE_BRANCHES = 50
+_SUMMARY_ROWS = 8
+_SUMMARY_ERRORS = 3
+
+
+@click.command("report")
+@recordings_argument
+@click.option("--by", type=click.Choice(list(REPORTS)), help="The table.  [default: line]")
+@click.option("--kernel", metavar="GLOB", help="Which lines launch these kernels?")
+@click.option(
+    "--at", callback=parse_optional_line, metavar="FILE:LINE", help="Which kernels does it launch?"
+)
+@verbosity_options
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Rows, or branches under each node; 0 for all.  "
+    f"[default: {_TABLE_ROWS} rows, {_TREE_BRANCHES} branches; all with --json]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
+def command(
+    recordings: list[Path],
+    by: str | None,
+    kernel: str | None,
+    at: WantedLine | None,
+    limit: int | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Show where the time went: by line, operator, module, kernel, rank or thread, or as a tree."""
+    verbosity = verbosity_from(given)
+    is_tree = given["verbosity"] is not None
+    if is_narrowed := kernel is not None or at is not None:
+        if by not in (None, "kernel"):
+            raise click.UsageError("--kernel and --at go with --by kernel.")
+        by = "kernel"
+    if by and is_tree:
+        raise click.UsageError("Give either --by, for a table, or -v, for the call tree.")
+    if by is None and replace(verbosity, ranks=None) != Verbosity():
+        is_tree = True  # only the tree has Python stacks
+    usual = _TREE_BRANCHES if is_tree else _TABLE_ROWS
+    most = usual if limit is None and not as_json else limit or None
+
+    def query(reader: Reader) -> Report | TreeReport:
+        reader.leave_out_damaged()
+        if verbosity.ranks is not None:
+            reader.keep_ranks(verbosity.ranks)
+        if is_tree:
+            return report_tree(reader, verbosity, most)
+        if is_narrowed:
+            return report_kernels(reader, most, kernel, at)
+        return make_report(reader, by or "line", most)
+
+    with Database() as database:
+        report = read(recordings, database, query)
+    warn(report.summary.warnings)
+    if as_json:
+        click.echo(json.dumps(report, default=vars, indent=2))
+    elif isinstance(report, TreeReport):
+        show(render_tree(report, output_width()))
+    else:
+        show(render(report, output_width(), is_whole=is_narrowed or most is None))
+
+
+def print_summary(path: Path) -> None:
+    """Takes well under a second, however many spans there are."""
+    with Database(memory_mb=80, threads=2) as database:
+        lines, operators, syncs, errors = read(
+            [path],
+            database,
+            lambda r: (
+                quick_lines(r, _SUMMARY_ROWS),
+                quick_operators(r, _SUMMARY_ROWS),
+                quick_syncs(r, _SUMMARY_ERRORS),
+                quick_errors(r, _SUMMARY_ERRORS),
+            ),
+        )
+    warn(lines.summary.warnings)
+    width = output_width()
+    argument = printable(shlex.quote(str(path)))
+    show(
+        [
+            *render_head(lines.summary, width),
+            "",
+            *render_lines(lines, width),
+            *render_idle(lines, width),
+            "",
+            *render_operators(operators, width),
+            *explain_estimates([*lines.rows, *operators.rows], width),
+            *[""] * bool(syncs),
+            *render_syncs(syncs, width),
+            *render_errors(errors, width),
+            "",
+            f"More:     tracer report {argument} --by {'|'.join(REPORTS)}",
+            f"Tree:     tracer report {argument} -v 2",
+            f"A line:   tracer explain {argument} FILE:LINE",
+            f"Findings: tracer diagnose {argument}",
+            f"Timeline: tracer serve {argument}",
+        ]
+    )

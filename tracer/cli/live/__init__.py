@@ -1,0 +1,1 @@
+"""The terminal side of the commands that trace a process."""

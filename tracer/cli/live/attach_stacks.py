@@ -1,0 +1,41 @@
+"""Where the processes stand as `attach` begins. A job that has hung fires no probe, and this is all
+that there is to see of it."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+
+from tracer.model.errors import TracerError
+from tracer.render.process_groups import render_processes
+from tracer.render.thread_stacks import render
+from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
+from tracer.target.libraries import Libraries
+from tracer.target.process import Process
+from tracer.target.rank import membership, ranks_below
+from tracer.target.stacks import ProcessStacks, snapshot
+
+_MOST_NAMED, _MOST_RANKS = 4, 16
+
+
+def stacks_now(pids: Sequence[int], with_ranks: bool) -> list[str]:
+    """Printable blocks. What has exited, or is beyond our rights, is left out."""
+    blocks = []
+    for pid in pids[:_MOST_NAMED]:
+        with suppress(TracerError), Process(pid) as process:
+            below = ranks_below(process)[:_MOST_RANKS] if with_ranks else []
+            if ranks := list(filter(None, map(_stacks_of, below))):
+                blocks.append(f"\nThe ranks of {pid} now:\n{render_processes(ranks, brief=True)}\n")
+            elif own := _stacks_of(pid):
+                blocks.append(f"\nProcess {pid} now:\n{render(own.threads, brief=True)}\n")
+    return blocks
+
+
+def _stacks_of(pid: int) -> ProcessStacks | None:
+    with suppress(TracerError), Process(pid) as process, closing(Libraries(process)) as libraries:
+        libraries.refresh()
+        python = None
+        with suppress(UnsupportedPython):
+            python = find_interpreter(process, libraries)
+        threads = snapshot(process, libraries, python, native_lines=False)
+        version = python.version_text if python else None
+        return ProcessStacks(pid, process.command(), version, membership(process).rank, threads)
+    return None

@@ -1,1 +1,0 @@
-"""Questions put to a live process, of which no recording is kept: `reach` and `break`."""

@@ -1,0 +1,1 @@
+"""Calls into Linux and its C library."""

@@ -1,0 +1,1 @@
+"""Tells whether a process calls some native functions, for `tracer reach`."""

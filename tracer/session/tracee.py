@@ -1,0 +1,200 @@
+"""One traced process, from when we meet it until it exits or calls exec."""
+
+import ctypes
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tracer.capture import abi, messages
+from tracer.capture.abi import const, struct
+from tracer.capture.client import Kernel
+from tracer.correlate.coverage import Coverage
+from tracer.session.catalog import Catalog
+from tracer.session.view import LiveView
+from tracer.store.manifest import ProcessInfo
+from tracer.target.cpython.interpreter import Interpreter, UnsupportedPython, find_interpreter
+from tracer.target.libraries import Library
+from tracer.target.process import Process
+
+# A library may replace another of just its size, which the quick look would not show.
+_THOROUGH_SCAN_NS = 10 * 10**9
+_THINNED = (
+    "Samples were taken less often at times, to keep to the budget. Each then counts for longer."
+)
+_SIDE_TIERS = {
+    const.TIER_RARE: (
+        "rare_probe_pauses",
+        "GC, import, compile, error and collective spans, and CUDA's kernel names and capture "
+        "labels, are missing at times",
+    ),
+    const.TIER_PARKING: ("wait_sampling_pauses", "Some samples of waiting threads have no stack"),
+}
+
+
+class Followed:
+    def __init__(
+        self,
+        process: Process,
+        info: ProcessInfo,
+        slot: int,
+        since_ns: int,
+        kernel: Kernel,
+        catalog: Catalog,
+        note: Callable[[str], None],
+    ) -> None:
+        self.process = process
+        self.info = info
+        self.slot = slot
+        self.shared = kernel.maps.processes[slot]
+        ctypes.memset(ctypes.addressof(self.shared), 0, ctypes.sizeof(self.shared))
+        self.shared.pid, self.shared.salt = process.pid, int.from_bytes(os.urandom(8))
+        self.view = LiveView(process, self.shared, info.rank)
+        self.coverage = Coverage(since_ns, "warden", "attaching")
+        self.functions = 0  # that give spans
+        self.unapplied = 0
+        self.held_as: int | None = None  # its kernel-wide pid, while it waits for us
+        self._kernel = kernel
+        self._catalog = catalog
+        self._note = note
+        self._before = (info.traced_ns, info.overhead_ns, info.probe_ns, info.lost_events)
+        self._lost = 0
+        self._cookies: dict[Library, int] = {}
+        self._code_size = -1
+        self._scanned_ns = self._thoroughly_ns = since_ns
+        self._python_is_unsupported = False
+
+    @property
+    def matters(self) -> bool:
+        """False for the shells and tools that a job starts along the way."""
+        return bool(self.functions or self.info.python or self.shared.samples)
+
+    @property
+    def shortfalls(self) -> Counter[str]:
+        return counted(self.shared.counters)
+
+    def scan(self, *, thoroughly: bool = False) -> bool:
+        """Hand the warden the probes of new libraries. After True, call `apply`."""
+        now, code_size = time.monotonic_ns(), self.process.code_size()
+        missed_from_ns, self._scanned_ns = self._scanned_ns, now
+        is_due = thoroughly or now - self._thoroughly_ns > _THOROUGH_SCAN_NS
+        if code_size == self._code_size and not is_due:
+            return False
+        self._code_size, self._thoroughly_ns = code_size, now
+        added, removed = self.view.libraries.refresh()
+        for library in removed:
+            if library in self._cookies:
+                self._kernel.send(messages.RemoveLibrary(self.slot, self._cookies.pop(library)))
+        if self.view.interpreter and self.view.interpreter.library in removed:
+            self.view.interpreter = None  # its file was touched, and counts as new
+        for path, why in self.view.libraries.unreadable.items():
+            self._note(f"{path} is not traced: {why}")
+        if not added:
+            return False
+        functions = self.functions
+        with self._kernel.busy():
+            if not self.is_python:
+                self._find_python()
+            has_new = any([self._add(library) for library in added])  # noqa: C419 (adds them all)
+        is_held = self._kernel.is_held(self.held_as or self.shared.kernel_pid)
+        if self.functions > functions and not is_held:
+            self.coverage.report("library", "library", missed_from_ns)
+        return has_new
+
+    def begin(self, now: int, clock_offset_ns: int) -> None:
+        """The time that we took to get ready is no part of the recording."""
+        self.coverage = Coverage(now, "warden", "attaching")
+        self.info.started_ns = self.info.until_ns = now + clock_offset_ns
+
+    def apply(self, *, idle: bool) -> None:
+        self.unapplied += 1
+        self._kernel.send(messages.Apply(self.slot, idle))
+
+    def applied(self, time_ns: int) -> None:
+        self.unapplied -= 1
+        if not self.unapplied:
+            self.coverage.report("library", None, time_ns)
+        self.release_if_ready()
+
+    def release_if_ready(self) -> None:
+        if self.held_as is not None and not self.unapplied:
+            self._scanned_ns = time.monotonic_ns()
+            self._kernel.release(self.held_as)
+            self.held_as = None
+
+    def switched(self, message: messages.Switched, counters: dict[str, int]) -> None:
+        if message.reason == "ended":
+            return
+        if message.reason:
+            self.view.note_disarmed(message.tier, message.time_ns)
+        if message.tier == const.TIER_CALLS:
+            self.coverage.report("warden", message.reason, message.time_ns)
+        elif message.reason == "budget" and message.tier in _SIDE_TIERS:
+            counter, consequence = _SIDE_TIERS[message.tier]
+            counters[counter] = counters.get(counter, 0) + 1
+            self._note(f"{consequence}: their probes were paused to keep to the budget.")
+
+    def update_info(self, now: int, clock_offset_ns: int) -> None:
+        shared, info = self.shared, self.info
+        if (lost := shared.lost) > self._lost:
+            from_ns, shared.lost_from_ns = shared.lost_from_ns, 0
+            self.coverage.lose(lost - self._lost, from_ns, shared.lost_until_ns)
+            self._lost = lost
+        own = (self.coverage.traced_ns(now), shared.overhead_ns, shared.traced_cost_ns, lost)
+        info.traced_ns, info.overhead_ns, info.probe_ns, info.lost_events = (
+            before + since for before, since in zip(self._before, own, strict=True)
+        )
+        info.until_ns = now + clock_offset_ns
+        if shared.sample_period_ns > const.SAMPLE_PERIOD_NS:
+            self._note(_THINNED)
+        if self.view.world_size:
+            info.rank, info.world_size = self.view.rank, self.view.world_size
+
+    def _find_python(self) -> None:
+        try:
+            python = self.view.interpreter = find_interpreter(self.process, self.view.libraries)
+        except UnsupportedPython as error:
+            self._python_is_unsupported = True
+            self._note(str(error))
+            return
+        if python:
+            self.info.python = python.version_text
+            _describe_python(self.shared.python, python)
+
+    @property
+    def is_python(self) -> bool:
+        return self._python_is_unsupported or self.view.interpreter is not None
+
+    def _add(self, library: Library) -> bool:
+        installed = self._catalog.probes_of(library, self.view.interpreter)
+        if installed is None:
+            return False
+        if installed.differs_in(self.process, library.bias):
+            self._note(f"{library.name} is not traced: its code in memory differs from the file.")
+            return False
+        self._cookies[library] = cookie = installed.cookie(self.slot, library.bias)
+        plan = installed.serial
+        message = messages.AddLibrary(self.slot, cookie, library.name, installed.units, plan)
+        self._kernel.send(message, [library.elf.fd])
+        self.functions += installed.functions
+        if installed.scope:
+            self.view.watch_scope(installed.scope)
+        return True
+
+
+def counted(counters: Iterable[int]) -> Counter[str]:
+    return +Counter(dict(zip(abi.names("COUNTER_"), counters, strict=True)))
+
+
+def _describe_python(shared: Any, python: Interpreter) -> None:
+    layout = python.layout
+    for name, _ in struct.python._fields_:
+        if hasattr(layout, name):
+            setattr(shared, name, getattr(layout, name))
+    last = max(
+        layout.frame_previous, layout.frame_code, layout.frame_instruction, layout.frame_owner
+    )
+    shared.frame_size = last // 8 * 8 + 8
+    shared.runtime_end = python.runtime_end
+    shared.runtime_start = python.runtime_start  # last, since this is what turns the walk on

@@ -1,0 +1,84 @@
+"""Observes, unwinds, names and merges."""
+
+from contextlib import closing
+
+from tracer.binary.unwind import NativeStack, Unwinder
+from tracer.linux.heap import release_heap
+from tracer.target.cpython.frames import Frame
+from tracer.target.cpython.interpreter import Interpreter
+from tracer.target.libraries import Libraries
+from tracer.target.maps import read_maps
+from tracer.target.process import Process
+from tracer.target.source import SourceFiles, is_user_code
+from tracer.target.stacks.merge import merge
+from tracer.target.stacks.model import StackFrame, ThreadStack
+from tracer.target.stacks.naming import Namer
+from tracer.target.stacks.observe import Observer
+
+# Those in which threads commonly wait.
+_SYSCALLS = {
+    0: "read", 1: "write", 2: "open", 7: "poll", 9: "mmap", 16: "ioctl", 17: "pread", 18: "pwrite",
+    19: "readv", 20: "writev", 23: "select", 34: "pause", 35: "nanosleep", 42: "connect",
+    43: "accept", 44: "sendto", 45: "recvfrom", 46: "sendmsg", 47: "recvmsg", 56: "clone",
+    58: "vfork", 61: "wait4", 72: "fcntl", 73: "flock", 74: "fsync", 75: "fdatasync",
+    128: "sigtimedwait", 130: "sigsuspend", 202: "futex", 208: "io_getevents",
+    219: "restart_syscall", 230: "clock_nanosleep", 232: "epoll_wait", 247: "waitid",
+    257: "openat", 270: "pselect", 271: "ppoll", 281: "epoll_pwait", 288: "accept4",
+    426: "io_uring_enter", 435: "clone3", 441: "epoll_pwait2",
+}  # fmt: skip
+
+
+def snapshot(
+    process: Process,
+    libraries: Libraries,
+    interpreter: Interpreter | None,
+    *,
+    native_lines: bool = True,
+) -> list[ThreadStack]:
+    """Every thread, the main one first. Each is caught at its own moment.
+
+    `native_lines` takes tenths of a second for each library that has debug information.
+    """
+    mappings = read_maps(process)
+    python_library = interpreter.library if interpreter else None
+    stacks = []
+    with (
+        closing(Namer(process, libraries, mappings, python_library)) as namer,
+        closing(Unwinder(namer)) as unwinder,
+        closing(SourceFiles(process)) as sources,
+    ):
+        # Naming is slow at first, so it waits until every thread has been caught.
+        caught = []
+        for seen in Observer(process, interpreter, mappings).observe_all():
+            if isinstance(seen.native, str):
+                native = NativeStack([], seen.native)
+            else:
+                native = unwinder.unwind(*seen.native)
+            name = process.thread_name(seen.tid) or ""
+            caught.append(
+                (seen.tid, name, seen.state, seen.syscall, seen.moved, seen.python, native)
+            )
+        if native_lines:
+            namer.find_sources(frame.address for *_, native in caught for frame in native.frames)
+        for tid, name, state, number, moved, python, native in caught:
+            frames = merge(
+                native,
+                [namer.frame(frame.address) for frame in native.frames],
+                python,
+                [_python_frame(frame, sources) for frame in python.frames],
+                python_library.path if python_library else None,
+            )
+            syscall = None if number is None else _SYSCALLS.get(number, f"system call {number}")
+            stacks.append(ThreadStack(tid, name, state, syscall, tuple(frames), moved))
+    release_heap()
+    return sorted(stacks, key=lambda stack: (stack.tid != process.pid, stack.tid))
+
+
+def _python_frame(frame: Frame, sources: SourceFiles) -> StackFrame:
+    try:
+        path = sources.absolute(frame.file.encode("utf-8", "surrogateescape"))
+    except UnicodeEncodeError:  # no file can have this name
+        return StackFrame("python", frame.function, frame.file, frame.line)
+    file = path.decode("utf-8", "surrogateescape")
+    source = sources.line(path, frame.line) if frame.line and is_user_code(file) else None
+    return StackFrame("python", frame.function, file, frame.line, source)
