@@ -30,7 +30,7 @@ from tracer.store.reader import OutOfMemory, Reader, read
 Result = TypeVar("Result")
 Range = tuple[int, int] | None
 
-_MOST_MB = 256  # for DuckDB, in place of the timeline's caches
+_MAX_MB = 256  # for DuckDB, in place of the timeline's caches
 
 
 class Engine:
@@ -44,8 +44,8 @@ class Engine:
         self._indexes = Indexes()
         self._stretching = threading.Lock()
 
-    def overview(self, paths: list[Path], patience_s: float | None) -> types.Overview:
-        return self._indexed(paths, lambda recordings: overview(recordings, patience_s))
+    def overview(self, paths: list[Path], timeout_s: float | None) -> types.Overview:
+        return self._indexed(paths, lambda recordings: overview(recordings, timeout_s))
 
     def picture(
         self,
@@ -123,7 +123,7 @@ class Engine:
             self._indexes.empty_caches()
             release_heap()
             try:
-                with self._database.allowing(_MOST_MB):
+                with self._database.allowing(_MAX_MB):
                     return read(paths, self._database, narrowed)
             finally:
                 release_heap()

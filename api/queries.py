@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tracer.api.engine import Engine
 
 _WORKERS = 2
-_MOST_WAITING = 32
+_MAX_WAITING = 32
 
 
 class Queries:
@@ -28,7 +28,7 @@ class Queries:
         self._loading = threading.Lock()
 
     async def answer(self, query: "Callable[[Engine], object]", is_slow: bool = False) -> Response:
-        if self._waiting >= _MOST_WAITING:
+        if self._waiting >= _MAX_WAITING:
             raise HTTPException(429, "Too many queries are waiting.", {"Retry-After": "1"})
         self._waiting += 1
         try:

@@ -19,8 +19,8 @@ from tests.support.daemons import Daemon, marker, rule
 from tests.support.harness import Target, children_of, wait_until
 
 TARGETS, CONTROLS, PAGES = 16, 4, 2
-BUDGET, MOST_MEGABYTES, MOST_SCRAPE_S = 0.02, 400, 0.2
-MOST_GROWTH = 0.05  # from the third fifth of the run to the last
+BUDGET, MAX_MEGABYTES, MAX_SCRAPE_S = 0.02, 400, 0.2
+MAX_GROWTH = 0.05  # from the third fifth of the run to the last
 # Tracing every call would cost each about twice its budget, and all of them fit on one core.
 STEPS_PER_SECOND = 60
 
@@ -57,7 +57,7 @@ def daemon(options):
             *_cost_rows(before, after),
             ["Lost events", f"{lost:,}", "", ""],
             *_usage_rows(readings, after[0] - before[0]),
-            _latency_row("Scrape", scrapes, MOST_SCRAPE_S),
+            _latency_row("Scrape", scrapes, MAX_SCRAPE_S),
             _latency_row("A page's request", pages),
         ],
     )
@@ -171,7 +171,7 @@ def _usage_rows(readings, seconds):
     growth = fifths[4] / fifths[2] - 1
     return [
         *(
-            [title, f"{peak:.0f} MB", *_verdict(peak, MOST_MEGABYTES, f"{MOST_MEGABYTES} MB")]
+            [title, f"{peak:.0f} MB", *_verdict(peak, MAX_MEGABYTES, f"{MAX_MEGABYTES} MB")]
             for title, peak in (
                 ("Peak memory: the sum of its processes' resident sizes", max(resident)),
                 ("Peak memory: pages that they share counted once", max(physical)),
@@ -180,7 +180,7 @@ def _usage_rows(readings, seconds):
         [
             "Median memory in each fifth of the run",
             ", ".join(f"{each:.0f}" for each in fifths) + " MB",
-            *_verdict(growth, MOST_GROWTH, f"{MOST_GROWTH:.0%} more in the last than the third"),
+            *_verdict(growth, MAX_GROWTH, f"{MAX_GROWTH:.0%} more in the last than the third"),
         ],
         ["Its CPU, of one core", f"{(cpu[-1] - cpu[0]) / seconds:.0%}", "", ""],
     ]

@@ -70,7 +70,7 @@ def attached(target, *arguments, when_started=None, **options):
 
 
 def usage(tracer):
-    """CPU seconds and resident megabytes of the tracer, its warden and its server together."""
+    """CPU seconds and resident megabytes of the tracer, its supervisor and its server together."""
     seconds = megabytes = 0
     for pid in (tracer.process.pid, *children_of(tracer.process.pid)):
         ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:13]

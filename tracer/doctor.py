@@ -1,4 +1,4 @@
-"""What works on this host and in a target, and what mends the rest. No probe goes into a target."""
+"""What works on this host and in a target, and what fixes the rest. No probe goes into a target."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from tracer.binary.cache import cached
 from tracer.binary.dwarf import libdw
 from tracer.binary.elf.file import BadElf
 from tracer.capture import host, messages
-from tracer.capture.client import Kernel
+from tracer.capture.client import BpfClient
 from tracer.capture.loader import btf, compiler
 from tracer.model.errors import TracerError
 from tracer.plan import plan_file
@@ -53,7 +53,7 @@ def check_host() -> Iterator[Check]:
     required.append(_check_bcc())
     yield from required
     if lacking := [check.name for check in required if check.status == "failed"]:
-        yield Check("capture", "unchecked", f"mend first: {', '.join(lacking)}")
+        yield Check("capture", "unchecked", f"fix first: {', '.join(lacking)}")
     else:
         yield _check_capture()
     yield _check_libdw()
@@ -105,24 +105,24 @@ def _check_bcc() -> Check:
 def _check_capture() -> Check:
     """Starts what `attach` starts, which loads every program and probes a loop of its own."""
     try:
-        with closing(Kernel(budget=0.02)) as kernel:
-            started = _wait_until_started(kernel)
+        with closing(BpfClient(budget=0.02)) as bpf:
+            started = _wait_until_started(bpf)
     except TracerError as error:
         return _from_error("capture", "failed", error)
     costs = started.costs
     return Check(
         "capture",
         "ok",
-        f"through {started.route}; a hit costs {costs.trap_ns / 1000:.2f} µs, "
+        f"through {started.backend}; a hit costs {costs.trap_ns / 1000:.2f} µs, "
         f"or {costs.step_ns / 1000:.2f} µs where the kernel must single-step",
     )
 
 
-def _wait_until_started(kernel: Kernel) -> messages.Started:
+def _wait_until_started(bpf: BpfClient) -> messages.Started:
     deadline = time.monotonic() + _START_TIMEOUT_S
     while (left_s := deadline - time.monotonic()) > 0:
-        kernel.wait(left_s, replies_only=True)
-        for reply in kernel.replies():
+        bpf.wait(left_s, replies_only=True)
+        for reply in bpf.replies():
             if isinstance(reply, messages.Started):
                 return reply
     raise TracerError(

@@ -18,6 +18,7 @@ from tracer.model.errors import TracerError
 from tracer.spec import (
     Annotation,
     Call,
+    CallCounter,
     CallsTo,
     Context,
     Exits,
@@ -31,10 +32,9 @@ from tracer.spec import (
     Reader,
     Scope,
     Step,
-    Tally,
 )
 
-Tier = Literal["calls", "rare", "code", "loader", "tallies"]
+Tier = Literal["calls", "rare", "code", "loader", "call_counters"]
 
 _HOOK_TIERS: dict[str, Tier] = {"catch": "calls", "free_code": "code", "load": "loader"}
 _ACTIONS: dict[type, str] = {
@@ -42,7 +42,7 @@ _ACTIONS: dict[type, str] = {
     Moment: "moment",
     Annotation: "annotate",
     Origin: "origin",
-    Tally: "tally",
+    CallCounter: "count",
 }
 _EXITS = {SiteKind.CUT: "cut", SiteKind.RETURN: "return", SiteKind.TAIL: "tail"}
 
@@ -125,7 +125,7 @@ def _places(probe: Probe) -> Sequence[Place]:
             return probe.copies
         case Interval():
             return [*probe.begins, *probe.ends]
-        case Hook() | Tally():
+        case Hook() | CallCounter():
             return [Place(probe.function)]
         case Scope():
             return []
@@ -136,8 +136,8 @@ def _tier(probe: Probe) -> Tier:
     match probe:
         case Hook():
             return _HOOK_TIERS[probe.meaning]
-        case Tally():
-            return "tallies"
+        case CallCounter():
+            return "call_counters"
         case Moment() | Call(rare=True) | Interval(rare=True):
             return "rare"
     return "calls"
@@ -249,7 +249,7 @@ class _Planner:
                 for site in (sites.entry, *sites.exits):
                     self._site(site, owner.tier).in_caller = True
             self._add_exits(planned, sites, "handle" if has_handle else None)
-            # What only matters inside a call needs no scout, and comes and goes with that call.
+            # What matters only inside a call needs no discovery probe: it goes in with that call.
             (owner.exits if action == "end" or place.within else owner.entries).append(entry)
 
     def _is_taken(self, sites: FunctionSites) -> bool:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 from tracer.arch.x86_64 import machine
 from tracer.model import text
 
-if TYPE_CHECKING:  # numpy would delay the start of the warden
+if TYPE_CHECKING:  # numpy would delay the start of the supervisor
     from tracer.binary.elf.file import ElfFile, Marker
     from tracer.binary.elf.symbols import Symbol
 
@@ -322,7 +322,7 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class CallCounter:
     """Counts the calls of a function by Python stack, in the kernel. It makes no spans."""
 
     function: Symbol
@@ -345,7 +345,7 @@ class Scope:
     methods: Sequence[Method]
 
 
-Probe = Call | Interval | Hook | Moment | Annotation | Origin | Tally | Scope
+Probe = Call | Interval | Hook | Moment | Annotation | Origin | CallCounter | Scope
 
 
 class UserProbe(NamedTuple):

@@ -17,14 +17,14 @@ from tracer.store.manifest import Manifest
 from tracer.store.recording import Recording
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-MOST_NAMES = 200
-MOST_TARGETS = 64
+MAX_NAMES = 200
+MAX_TARGETS = 64
 EXPIRY_NS = 300 * 10**9
 
-_MOST_KINDS = 32
-_MOST_REASONS = 64
+_MAX_KINDS = 32
+_MAX_REASONS = 64
 # These come by the hundred as a job starts, and would leave no series for its operators.
-_MOST_NAMES_OF_KIND = {"import": 10, "python": 40, "launch": 40, "pass": 20}
+_MAX_NAMES_OF_KIND = {"import": 10, "python": 40, "launch": 40, "pass": 20}
 
 _SPANS = Family("spans_total", "Spans observed while probes were in.", ("kind", "name"))
 _DURATIONS = Family("span_duration_seconds", "Host time of observed spans.", ("kind", "name"), True)
@@ -64,10 +64,10 @@ class _Overall:
     """The counters without a `target` label. They keep what dead targets added."""
 
     def __init__(self) -> None:
-        self._names = _Admitted(MOST_NAMES)
-        self._names_of_kind = {kind: _Admitted(most) for kind, most in _MOST_NAMES_OF_KIND.items()}
-        self._kinds = _Admitted(_MOST_KINDS)
-        self._reasons = _Admitted(_MOST_REASONS)
+        self._names = _Admitted(MAX_NAMES)
+        self._names_of_kind = {kind: _Admitted(most) for kind, most in _MAX_NAMES_OF_KIND.items()}
+        self._kinds = _Admitted(_MAX_KINDS)
+        self._reasons = _Admitted(_MAX_REASONS)
         self._spans: dict[tuple[str, str], list[int]] = {}
         self._shortfalls: Counter[str] = Counter()
         self._coverage = [0, 0, 0, 0]
@@ -150,7 +150,7 @@ class Metrics:
     def _label(self, path: Path, recording: Recording, now: int) -> str:
         if path not in self._labels:
             label = (recording.manifest.target or recording.name)[:LABEL_LENGTH]
-            if label not in self._targets and len(self._targets) >= MOST_TARGETS:
+            if label not in self._targets and len(self._targets) >= MAX_TARGETS:
                 label = OTHER
             self._labels[path] = label
             self._targets.setdefault(label, Target(now))

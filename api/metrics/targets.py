@@ -9,10 +9,10 @@ from tracer.store.activity import OTHER
 from tracer.store.busiest import Busiest
 from tracer.store.recording import Recording
 
-MOST_OPERATORS = 20
-MOST_LINES = 20
-MOST_RANKS = 64
-_MOST_DEVICE_SERIES = 64
+MAX_OPERATORS = 20
+MAX_LINES = 20
+MAX_RANKS = 64
+_MAX_DEVICE_SERIES = 64
 _OPERATOR_KINDS = frozenset({"op", "backward", "kernel", "packed", "native"})
 _STATES = frozenset({"running", "gil", "blocked", "runnable"})
 _PLACE_SHOWN_AFTER_NS = 10 * 10**9  # sooner, a healthy job would make a series of every line
@@ -87,8 +87,8 @@ class Target:
         self._lines: dict[Labels, list[int]] = {}
         self._ranks: dict[Labels, list[int]] = {}
         self._device: dict[Labels, list[int]] = {}
-        self._busiest_operators: Busiest[Labels] = Busiest(MOST_OPERATORS)
-        self._busiest_lines: Busiest[str] = Busiest(MOST_LINES)
+        self._busiest_operators: Busiest[Labels] = Busiest(MAX_OPERATORS)
+        self._busiest_lines: Busiest[str] = Busiest(MAX_LINES)
 
     def add(self, growths: Sequence[Growth], now: int) -> None:
         elapsed_ns, self._added_ns = now - self._added_ns, now
@@ -97,10 +97,10 @@ class Target:
         for growth in growths:
             add(self._coverage, growth.coverage)
             for rank, numbers in growth.ranks:
-                fits = (rank,) in self._ranks or len(self._ranks) < MOST_RANKS
+                fits = (rank,) in self._ranks or len(self._ranks) < MAX_RANKS
                 _add_to(self._ranks, (rank if fits else OTHER,), numbers)
             for key, numbers in growth.device:
-                fits = key in self._device or len(self._device) < _MOST_DEVICE_SERIES
+                fits = key in self._device or len(self._device) < _MAX_DEVICE_SERIES
                 if key[0] in _DEVICE:
                     _add_to(self._device, key if fits else (key[0], OTHER, ""), numbers)
 

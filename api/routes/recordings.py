@@ -19,7 +19,7 @@ from tracer.model.text import valid
 from tracer.store.recording import open_recording
 
 _LONGEST_RANGE_NS = 2**53  # so that offsets within it are exact in a browser
-_MOST_RECORDINGS = 1024
+_MAX_RECORDINGS = 1024
 _UNIX_TIME = Query(ge=0, lt=2**62, description="Unix time in nanoseconds")
 _Time = Annotated[int, _UNIX_TIME]
 _Id = Annotated[int, InPath(ge=-(2**63), lt=2**63)]
@@ -96,7 +96,7 @@ def create_router(visible: Visible) -> APIRouter:
         paths: Paths,
         recording: Annotated[
             list[int] | None,
-            Query(max_length=_MOST_RECORDINGS, description="Repeatable. Default: all, together"),
+            Query(max_length=_MAX_RECORDINGS, description="Repeatable. Default: all, together"),
         ] = None,
     ) -> list[Path]:
         if not paths:
@@ -120,8 +120,8 @@ def create_router(visible: Visible) -> APIRouter:
         ] = None,
     ) -> Response:
         """The extent, coverage, threads, streams and traced windows."""
-        patience_s = None if patience_ms is None else patience_ms / 1000
-        return await queries.answer(lambda engine: engine.overview(selection, patience_s))
+        timeout_s = None if patience_ms is None else patience_ms / 1000
+        return await queries.answer(lambda engine: engine.overview(selection, timeout_s))
 
     @router.get("/timeline", response_model=types.Picture)
     async def timeline(
@@ -141,7 +141,7 @@ def create_router(visible: Visible) -> APIRouter:
         selection: Chosen,
         wanted: _Filter,
         from_ns: _Time = 0,
-        from_recording: Annotated[int, Query(ge=0, le=_MOST_RECORDINGS)] = 0,
+        from_recording: Annotated[int, Query(ge=0, le=_MAX_RECORDINGS)] = 0,
         from_id: Annotated[int, Query(ge=0, le=2**53)] = 0,
         backwards: bool = False,
     ) -> Response:

@@ -14,7 +14,7 @@ from tracer.model.text import valid
 
 Ask = Callable[[dict[str, Any]], Any]
 
-_MOST_WAITING = 32
+_MAX_WAITING = 32
 _STATUSES = {"invalid": 422, "denied": 403, "missing": 404, "impossible": 409}
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The body is not JSON"},
@@ -61,7 +61,7 @@ class _Line:
         self._waiting = 0
 
     async def ask(self, operation: str, **arguments: Any) -> Any:
-        if self._waiting >= _MOST_WAITING:
+        if self._waiting >= _MAX_WAITING:
             raise HTTPException(429, "Too many requests are waiting.", {"Retry-After": "1"})
         self._waiting += 1
         try:

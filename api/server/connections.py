@@ -17,10 +17,10 @@ from tracer.api.server.access import Access, Limits
 
 _CHECKS_PER_LIMIT = 10
 _LINGER_SECONDS = 1
-_MOST_LINGERING = 64
+_MAX_LINGERING = 64
 
 
-class Door:
+class Acceptor:
     def __init__(self, listener: socket.socket, server: uvicorn.Server, access: Access) -> None:
         self._listener = listener
         self._server = server
@@ -80,7 +80,7 @@ class Door:
 
         # Closed before the request arrives, it would be reset, and the answer might be lost.
         self._lingering += 1
-        if self._lingering > _MOST_LINGERING:
+        if self._lingering > _MAX_LINGERING:
             close()
         else:
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, close)

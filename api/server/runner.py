@@ -8,7 +8,7 @@ import uvicorn
 
 from tracer.api.app import Service, create_app
 from tracer.api.server.access import Access, is_loopback
-from tracer.api.server.connections import Door
+from tracer.api.server.connections import Acceptor
 
 
 class Server(uvicorn.Server):
@@ -30,11 +30,11 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=1,
         )
         super().__init__(config)
-        self._door = Door(listener, self, access)
+        self._acceptor = Acceptor(listener, self, access)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
-        self._admitting = asyncio.create_task(self._door.admit())
+        self._admitting = asyncio.create_task(self._acceptor.admit())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._admitting.cancel()

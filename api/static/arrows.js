@@ -4,8 +4,8 @@ import { isSame } from "./model.js";
 import { GUTTER, LANE, heightOf } from "./scene.js";
 import { colours } from "./theme.js";
 
-const MOST_ARROWS = 120; // more would hide the picture
-const LEAST_WIDTH = 3; // of a box whose arrow is worth drawing
+const MAX_ARROWS = 120; // more would hide the picture
+const MIN_WIDTH = 3; // of a box whose arrow is worth drawing
 const OVERSHOOT = 200; // how far beyond the canvas an arrow may end
 
 export function paintArrows(context, scene, state) {
@@ -29,8 +29,8 @@ function linksInView(scene, { filters, hovered }) {
     .map((box) => [byId.get(`${box.item.recording}/${box.item.link}`), box])
     .filter(([cause]) => cause);
   const isPointedAt = (pair) => pair.some(({ item }) => isSame(item, hovered));
-  const wide = pairs.filter(([, effect]) => effect.width >= LEAST_WIDTH);
-  const shown = filters.arrows && wide.length <= MOST_ARROWS ? wide : [];
+  const wide = pairs.filter(([, effect]) => effect.width >= MIN_WIDTH);
+  const shown = filters.arrows && wide.length <= MAX_ARROWS ? wide : [];
   return [...new Set([...shown, ...pairs.filter(isPointedAt)])].map((pair) => ({
     from: middleOf(pair[0]),
     to: middleOf(pair[1]),

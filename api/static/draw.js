@@ -13,7 +13,7 @@ import { colours } from "./theme.js";
 const STATUS_MARKS = { raised: "✕ ", inferred: "? ", open: "▸ ", ok: "" };
 const PAINTERS = { span: paintSpan, sample: paintSample, frame: paintFrame, gap: paintGap };
 const UNMATCHED = 0.22;
-const LEAST_LABELLED = 23;
+const MIN_LABELLED = 23;
 
 export function drawTimeline(canvas, scene, state) {
   const context = prepare(canvas, scene.width, scene.height);
@@ -61,7 +61,7 @@ function paintSpan(context, box) {
   }
   if (item.status === "inferred") outline(context, box, warning, 1, [3, 2]);
   if (item.status === "open") outline(context, box, warning, 1);
-  if (width < LEAST_LABELLED) return;
+  if (width < MIN_LABELLED) return;
   const texts = item.label.texts.map((text) => STATUS_MARKS[item.status] + text);
   write(context, texts, x + 4, y + height / 2, width - 7, item.status === "raised" ? "#fff" : ink);
 }
@@ -107,7 +107,7 @@ function paintFrame(context, box) {
   fillBox(context, box, true);
   if (rough && width > 8) outline(context, { ...box, width: width - 1 }, faint, 1, [1, 2]);
   context.globalAlpha = opacity;
-  if (width < LEAST_LABELLED) return;
+  if (width < MIN_LABELLED) return;
   if (rough) context.font = `italic 11px ${font}`;
   const { texts } = item.label;
   const worthCutting = width > 240 ? texts.slice(0, 1) : texts;

@@ -6,7 +6,7 @@ import { readOverview, readPicture } from "./model.js";
 const POLL_MS = 1500;
 const LIST_EVERY_MS = 4000;
 const HOTTEST_EVERY_MS = 5000;
-const [FIRST_PATIENCE_MS, PATIENCE_MS] = [60, 400];
+const [FIRST_TIMEOUT_MS, TIMEOUT_MS] = [60, 400];
 const MARGIN = 0.25; // of the view, fetched on each side so that a pan has something to show
 
 export class Loader {
@@ -87,7 +87,7 @@ export class Loader {
     const { shown, overview: before } = state;
     if (!shown.length) return;
     if (before?.summary.live) this.#later("overview", POLL_MS, this.#loadOverview); // if this fails
-    const patience = before ? PATIENCE_MS : FIRST_PATIENCE_MS;
+    const patience = before ? TIMEOUT_MS : FIRST_TIMEOUT_MS;
     const overview = readOverview(
       await get("overview", { recording: shown, patience_ms: patience }),
     );

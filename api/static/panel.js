@@ -9,7 +9,7 @@ import { duration } from "./format.js";
 import { source } from "./source.js";
 import { table } from "./table.js";
 
-const LEAST_HEIGHT = 34; // the tabs alone
+const MIN_HEIGHT = 34; // the tabs alone
 
 // A tab has a `name`, a `title`, the `fields` of the state that it shows, and `render(state)`,
 // which gives its content. It may have `shown(pane, state)`, and `prefetch(state)` for a badge.
@@ -97,7 +97,7 @@ function connectSplitter() {
   splitter.onpointerdown = ({ pointerId }) => splitter.setPointerCapture(pointerId);
   splitter.onpointermove = ({ pointerId, clientY }) => {
     if (!splitter.hasPointerCapture(pointerId)) return;
-    const height = Math.max(LEAST_HEIGHT, innerHeight - clientY);
+    const height = Math.max(MIN_HEIGHT, innerHeight - clientY);
     localStorage.setItem("panel", resize(`${(100 * height) / innerHeight}vh`));
   };
 }

@@ -6,8 +6,8 @@ const SHORTEST_VIEW = 200;
 const OVERHANG = 0.1; // of a view, by which it may pass either end of the recording
 const LIVE_VIEW = 5e9;
 const LONGEST_WINDOW_VIEW = 2e9;
-const LEAST_VISIBLE = 0.02; // of a view, below which a stretch of spans is easily missed
-const LEAST_SHOWN = 0.01; // of a view, below which a span that we go to gets a closer one
+const MIN_VISIBLE = 0.02; // of a view, below which a stretch of spans is easily missed
+const MIN_SHOWN = 0.01; // of a view, below which a span that we go to gets a closer one
 
 export const NO_FILTERS = {
   frames: "own",
@@ -128,7 +128,7 @@ export class State extends EventTarget {
   goTo(place) {
     const selected = { ...this.located(place), type: "span", count: 1 };
     const [length, middle] = [selected.end - selected.start, (selected.start + selected.end) / 2];
-    if (length > this.length || (length && length < LEAST_SHOWN * this.length)) {
+    if (length > this.length || (length && length < MIN_SHOWN * this.length)) {
       this.frame(selected, 4);
     } else if (selected.start < this.view.start || selected.end > this.view.end) {
       this.show(middle - this.length / 2, middle + this.length / 2);
@@ -225,7 +225,7 @@ export class State extends EventTarget {
       (sum, w) => sum + Math.max(0, w.end - Math.max(w.start, start)),
       0,
     );
-    if (!windows.length || shown >= LEAST_VISIBLE * (end - start)) return null;
+    if (!windows.length || shown >= MIN_VISIBLE * (end - start)) return null;
     const last = windows.at(-1);
     return { start: Math.max(last.start, last.end - LIVE_VIEW), end: last.end };
   }

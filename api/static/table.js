@@ -14,7 +14,7 @@ import {
 } from "./format.js";
 import { queryFor } from "./model.js";
 
-const MOST_ROWS = 500;
+const MAX_ROWS = 500;
 const GROUPS = { op: "Operator", line: "Line" };
 // Fields that another column shows, or that say nothing in a table.
 const UNSHOWN = new Set(["recording", "file", "line", "stack_doubt", "forward_ns", "short_name"]);
@@ -41,7 +41,7 @@ export const table = {
     const by = names.includes(state.tableBy) ? state.tableBy : names[0];
     const groups = names.map((name) => [name, GROUPS[name] ?? fieldTitle(name)]);
     const picker = choices(groups, by, (tableBy) => state.set({ tableBy }));
-    const report = await get("report", { ...state.scope(state.range), by, limit: MOST_ROWS }).catch(
+    const report = await get("report", { ...state.scope(state.range), by, limit: MAX_ROWS }).catch(
       (error) => ({ error }),
     );
     if (report.error)

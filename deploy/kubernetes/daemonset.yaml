@@ -52,7 +52,7 @@ spec:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 30
             timeoutSeconds: 10
-          # No CPU limit: a throttled warden could not take probes out in time.
+          # No CPU limit: a throttled supervisor could not take probes out in time.
           resources:
             requests: { cpu: 100m, memory: 512Mi }
             limits: { memory: 2Gi }

@@ -113,7 +113,7 @@ INLINE void read_arguments(struct process *process, struct thread *thread, struc
 	run_reader(thread, regs, reader);
 	if (!(thread->position | thread->header.backtrace))
 		return;
-	thread->header.era = process->tiers[TIER_RARE].epoch + process->lessons_lost;
+	thread->header.epoch = process->tiers[TIER_RARE].epoch + process->lessons_lost;
 	u64 label = label_fields(process, thread);
 
 	if (label)
@@ -266,7 +266,7 @@ int on_site(struct registers *regs)
 
 /* On the entry of a function that windows leave out. The first call ends the open window, which
  * would otherwise miss it. */
-int on_scout(struct registers *regs)
+int on_discovery(struct registers *regs)
 {
 	struct process *process;
 	struct site *site = site_of(regs, &process);
@@ -280,37 +280,37 @@ int on_scout(struct registers *regs)
 		*used = USED_CALLED;
 		disarm(process, &process->tiers[TIER_CALLS], now);
 	}
-	charge(process, &process->tiers[TIER_SCOUTS], trap_cost(site), now);
+	charge(process, &process->tiers[TIER_DISCOVERY], trap_cost(site), now);
 	return 0;
 }
 
-/* A function that is hit while the tier is over its allowance is marked, and the warden replaces
+/* A function that is hit while the tier is over its allowance is marked, and the supervisor replaces
  * the link with one that leaves it out. For a moment both are in; the parity says which counts. */
-int on_tally(struct registers *regs)
+int on_count(struct registers *regs)
 {
 	u64 began = now_ns();
 	struct process *process;
 	struct site *site = site_of(regs, &process);
 
-	if (!site || (link_cookie(regs) + regs->ip) >> PARITY_SHIFT & 1 ^ process->tally_parity)
+	if (!site || (link_cookie(regs) + regs->ip) >> PARITY_SHIFT & 1 ^ process->counter_parity)
 		return 0;
-	struct allowance *tier = &process->tiers[TIER_TALLIES];
+	struct allowance *tier = &process->tiers[TIER_CALL_COUNTERS];
 	u8 *used = used_flag(process, site);
 
 	if (*used != USED_TOO_HOT) {
-		struct tally first = {0, stack_from(process, innermost_frame(process)), process->pid, site->function};
+		struct call_count first = {0, stack_from(process, innermost_frame(process)), process->pid, site->function};
 		u64 key = mix(mix(process->salt, first.stack), first.function);
-		struct tally *tally = map_lookup(MAP(TALLIES), &key);
+		struct call_count *counter = map_lookup(MAP(CALL_COUNTERS), &key);
 
-		if (!tally) {
-			map_update(MAP(TALLIES), &key, &first, ONLY_IF_NEW);
-			tally = map_lookup(MAP(TALLIES), &key);
+		if (!counter) {
+			map_update(MAP(CALL_COUNTERS), &key, &first, ONLY_IF_NEW);
+			counter = map_lookup(MAP(CALL_COUNTERS), &key);
 		}
-		if (tally)
-			ADD(tally->count, 1);
+		if (counter)
+			ADD(counter->count, 1);
 		else
 			COUNT_FOR(process, CALLS_UNCOUNTED);
-		if (!is_armed(tier) && (!tally || tally->count > FEW_CALLS))
+		if (!is_armed(tier) && (!counter || counter->count > FEW_CALLS))
 			*used = USED_TOO_HOT;
 		else if (!*used) /* another thread may just have marked it */
 			*used = USED_CALLED;

@@ -84,7 +84,7 @@ INLINE void end_thread(struct process *process, u32 kernel_tid)
 			pop(process, thread, is_disarmed(process, innermost(thread)) ? STATUS_DISARMED : STATUS_OPEN, now);
 	}
 	map_delete(MAP(THREADS), &kernel_tid);
-	map_delete(MAP(PARKED), &kernel_tid);
+	map_delete(MAP(OFF_CPU), &kernel_tid);
 }
 
 INLINE void vacate(struct process *process)

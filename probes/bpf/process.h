@@ -84,7 +84,7 @@ INLINE int is_armed(struct allowance *tier)
 	return tier->epoch & 1;
 }
 
-/* Stop recording at once, and wake the warden to take the probes out. */
+/* Stop recording at once, and wake the supervisor to take the probes out. */
 INLINE void disarm(struct process *process, struct allowance *tier, u64 now)
 {
 	u64 epoch = tier->epoch, pid = process->pid;

@@ -107,7 +107,7 @@ INLINE u64 label_fields(struct process *process, struct thread *thread)
 	struct fields_record *header = &thread->header;
 	u64 hash = mix(mix(process->salt, CONTROL->generation), header->function);
 
-	hash = mix(mix(mix(hash, process->label_epoch + header->era), header->annotates), header->backtrace);
+	hash = mix(mix(mix(hash, process->label_epoch + header->epoch), header->annotates), header->backtrace);
 #pragma nounroll
 	for (u32 at = 0; at < MAX_FIELDS_SIZE; at += 8) {
 		if (at >= *(volatile u64 *)&thread->position)

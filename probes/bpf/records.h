@@ -31,7 +31,7 @@
 
 /* A link's cookie plus the instruction pointer is (slot, file, address in the file). */
 #define SLOT_SHIFT 56
-#define PARITY_SHIFT 55 /* see on_tally */
+#define PARITY_SHIFT 55 /* see on_count */
 #define FILE_SHIFT 40
 #define NO_SLOT 0xffff
 
@@ -46,11 +46,11 @@ enum map {
 	MAP_SITES,
 	MAP_READERS,
 	MAP_THREADS,
-	MAP_PARKED,
+	MAP_OFF_CPU,
 	MAP_SEEN,
 	MAP_CODES,
 	MAP_ORIGINS,
-	MAP_TALLIES,
+	MAP_CALL_COUNTERS,
 	MAP_SCRATCH,
 	MAP_SPANS,
 	MAP_SAMPLES,
@@ -79,9 +79,9 @@ enum tier {
 	TIER_RARE,    /* GC, imports: in while they are cheap */
 	TIER_CODE,    /* the death of code objects */
 	TIER_LOADER,  /* holds a process while its new library is probed */
-	TIER_SCOUTS,  /* entries of the calls not seen yet */
-	TIER_PARKING, /* the stack of a thread that leaves the CPU */
-	TIER_TALLIES, /* functions that are only counted */
+	TIER_DISCOVERY,  /* entries of the calls not seen yet */
+	TIER_OFF_CPU, /* the stack of a thread that leaves the CPU */
+	TIER_CALL_COUNTERS, /* functions that are only counted */
 	TIERS,
 };
 
@@ -141,11 +141,11 @@ struct process {
 	u64 sampling_ns;
 	u64 ticks;
 	u64 ticking_ns;
-	u64 sample_period_ns; /* this and the next four are the warden's */
+	u64 sample_period_ns; /* this and the next four are the supervisor's */
 	u64 overhead_ns;
 	u64 traced_cost_ns;
 	u64 is_complete; /* all the calls are in, not just those that it has used */
-	u64 tally_parity;
+	u64 counter_parity;
 	u64 counters[COUNTERS]; /* its part of those in `control` */
 	struct allowance tiers[TIERS];
 	struct python python;
@@ -181,7 +181,7 @@ enum action {
 	ACTION_MOMENT,   /* a span of no length */
 	ACTION_ANNOTATE, /* adds fields to the innermost span */
 	ACTION_ORIGIN,   /* a later call with this key is linked to the innermost span */
-	ACTION_TALLY,
+	ACTION_COUNT,
 	ACTION_CATCH,
 	ACTION_FREE_CODE,
 	ACTION_LOAD,
@@ -315,7 +315,7 @@ struct fields_record {
 	u64 pid;
 	u64 annotates; /* the label so far, or 0 */
 	u64 backtrace; /* the key of a backtrace record, or 0 */
-	u64 era; /* grows whenever a silent call may have gone unseen */
+	u64 epoch; /* grows whenever a silent call may have gone unseen */
 };
 
 /* Then the stack, from the stack pointer up. */
@@ -331,7 +331,7 @@ struct origin {
 	u64 stack;
 };
 
-struct tally {
+struct call_count {
 	u64 count;
 	u64 stack;
 	u32 pid;
@@ -371,7 +371,7 @@ struct control {
 	u64 holding;    /* the tracer's kernel-wide pid, if members stop at exec and for libraries */
 	u64 stopped;    /* nothing is recorded, although probes may be in */
 	u64 tracer_alive_ns;
-	u64 warden_alive_ns;
+	u64 supervisor_alive_ns;
 	u64 trap_ns;    /* calibrated cost of a hit on an emulated instruction */
 	u64 step_ns;    /* and on a single-stepped one */
 	u64 counters[COUNTERS];
@@ -447,7 +447,7 @@ struct sample {
 };
 
 /* Where a thread stood when it last left the CPU. */
-struct parked {
+struct off_cpu {
 	u64 switches;
 	u64 stack;
 	u64 address;

@@ -14,18 +14,18 @@ INLINE u64 switches_of(u64 task)
 	return kernel_word(task + TASK_STRUCT_NVCSW) + kernel_word(task + TASK_STRUCT_NIVCSW);
 }
 
-INLINE struct parked *current_parked(struct process *process)
+INLINE struct off_cpu *current_off_cpu(struct process *process)
 {
 	u32 kernel_tid = current_ids();
-	struct parked *parked = map_lookup(MAP(PARKED), &kernel_tid);
-	struct parked blank = {.stack = STACK_UNKNOWN};
+	struct off_cpu *off_cpu = map_lookup(MAP(OFF_CPU), &kernel_tid);
+	struct off_cpu blank = {.stack = STACK_UNKNOWN};
 
-	if (!parked) {
+	if (!off_cpu) {
 		announce_thread(process->pid, visible_id(current_task()));
-		map_update(MAP(PARKED), &kernel_tid, &blank, 0);
+		map_update(MAP(OFF_CPU), &kernel_tid, &blank, 0);
 	}
 	OPAQUE(kernel_tid); /* one look-up for both paths, so that the verifier merges them */
-	return map_lookup(MAP(PARKED), &kernel_tid);
+	return map_lookup(MAP(OFF_CPU), &kernel_tid);
 }
 
 INLINE u64 user_register(u64 offset)
@@ -47,12 +47,12 @@ int on_clock(void *context)
 {
 	u64 began = now_ns();
 	struct process *process = current_process();
-	struct parked *parked = process ? current_parked(process) : 0;
+	struct off_cpu *off_cpu = process ? current_off_cpu(process) : 0;
 
 	/* A thread born while we attached has both an inherited clock and one of its own. */
-	if (!parked || CONTROL->stopped || began - parked->sampled_ns < process->sample_period_ns / 2)
+	if (!off_cpu || CONTROL->stopped || began - off_cpu->sampled_ns < process->sample_period_ns / 2)
 		return 0;
-	parked->sampled_ns = began;
+	off_cpu->sampled_ns = began;
 	struct sample sample = {
 		.time_ns = began,
 		.address = USER_REGISTER(ip),
@@ -85,15 +85,15 @@ int on_switch(void *context)
 
 	if (!process || CONTROL->stopped)
 		return 0;
-	struct allowance *tier = &process->tiers[TIER_PARKING];
-	struct parked *parked = is_armed(tier) ? current_parked(process) : 0;
+	struct allowance *tier = &process->tiers[TIER_OFF_CPU];
+	struct off_cpu *off_cpu = is_armed(tier) ? current_off_cpu(process) : 0;
 
-	if (parked) {
+	if (off_cpu) {
 		/* First, or older verifiers check the walk once for each outcome of the rest. */
-		parked->stack = stack_from(process, innermost_frame(process));
-		parked->address = USER_REGISTER(ip);
-		parked->wants_gil = waits_for_gil(&process->python);
-		parked->switches = switches_of(current_task());
+		off_cpu->stack = stack_from(process, innermost_frame(process));
+		off_cpu->address = USER_REGISTER(ip);
+		off_cpu->wants_gil = waits_for_gil(&process->python);
+		off_cpu->switches = switches_of(current_task());
 	}
 	u64 ended = now_ns();
 
@@ -118,12 +118,12 @@ INLINE void sample_waiting(struct process *process, u64 task, u64 now)
 		.state = STATE_BLOCKED,
 		.weight_ns = process->sample_period_ns,
 	};
-	struct parked *parked = map_lookup(MAP(PARKED), &kernel_tid);
+	struct off_cpu *off_cpu = map_lookup(MAP(OFF_CPU), &kernel_tid);
 
-	if (parked && parked->switches == sample.switches) {
-		sample.stack = parked->stack;
-		sample.address = parked->address;
-		sample.state = parked->wants_gil ? STATE_GIL : STATE_BLOCKED;
+	if (off_cpu && off_cpu->switches == sample.switches) {
+		sample.stack = off_cpu->stack;
+		sample.address = off_cpu->address;
+		sample.state = off_cpu->wants_gil ? STATE_GIL : STATE_BLOCKED;
 	}
 	if (state == TASK_RUNNING)
 		sample.state = STATE_RUNNABLE;

@@ -5,7 +5,7 @@ from tracer.spec import SAME, Code, Field, Reader, Value
 
 DEFAULT_STREAM, _LEGACY_STREAM, PER_THREAD_STREAM = 0, 1, 2
 LONGEST_STRING = 1 << 14
-_MOST_CAPTURES = 1024
+_MAX_CAPTURES = 1024
 _PAGE = 4096
 
 
@@ -52,7 +52,7 @@ class Captures:
         self._streams: set[int] = set()
 
     def begin(self, stream: int) -> None:
-        if stream != DEFAULT_STREAM and len(self._streams) < _MOST_CAPTURES:
+        if stream != DEFAULT_STREAM and len(self._streams) < _MAX_CAPTURES:
             self._streams.add(stream)
 
     def end(self, stream: int) -> None:

@@ -10,7 +10,7 @@ from tracer.probes.cuda.common import string_at, string_read, string_reader
 from tracer.probes.cuda.stubs import Stubs
 from tracer.spec import Code, Field, Mapped, Reader, Value
 
-_MOST_HANDLES = 100_000
+_MAX_HANDLES = 100_000
 _LONGEST_SHORT_NAME = 120
 _SYMBOL = re.compile(rb"[A-Za-z_$][\w$.]*")
 # In template arguments: a name that is neither a namespace nor a number's suffix.
@@ -36,7 +36,7 @@ class Handles:
         self._modules: dict[int, int] = {}
 
     def learn(self, handle: int, symbol: str | None, module: int = 0) -> None:
-        if len(self.symbols) >= _MOST_HANDLES:
+        if len(self.symbols) >= _MAX_HANDLES:
             self.forget()
         self.symbols[handle], self._modules[handle] = symbol, module
 

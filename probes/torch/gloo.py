@@ -33,7 +33,7 @@ _OPERATIONS = """
     sparse_all_reduce reduce_scatter all_gather
 """.split()  # noqa: SIM905
 _GLOO_WORK = re.compile(r"N4c10d(12_GLOBAL__N_1)?\d+Async\w+Work\w*")
-_MOST_RANKS = 1 << 20
+_MAX_RANKS = 1 << 20
 _ANY_WAIT = Label("collective", "c10d wait", {"phase": "wait"})
 # DDP waits for futures, in inlined code that serves every back end, and then copies the gradients.
 _DDP_WAIT = Label("collective", "DDP gradients wait", {"operation": "all_reduce", "phase": "wait"})
@@ -161,7 +161,7 @@ def _wait(layout: GlooLayout) -> tuple[Reader, Describe]:
 
 def _membership(fields: _Fields, code: Code) -> dict[str, object]:
     rank, size = _integer(fields, "group_rank"), _integer(fields, "group_size")
-    if rank is None or size is None or not 0 <= rank < size <= _MOST_RANKS:
+    if rank is None or size is None or not 0 <= rank < size <= _MAX_RANKS:
         return {}
     name, description = (
         field and field.text() for field in map(fields.get, ("communicator", "description"))

@@ -42,7 +42,7 @@ _CLOSURE_NAME = 24  # in a VMClosureObj
 # The VM's executable, that one's table of functions, and the size of an entry.
 _EXECUTABLE, _FUNCTION_TABLE, _FUNCTION_INFO = 0x98, 0x28, 96
 _FUNCTION_INDEX = 16  # in an Instruction
-_MOST_THROWS = 1000
+_MAX_THROWS = 1000
 _FIRST_FRAME_SIZE = 320
 _FIRST_FRAME = re.compile(r'\s*File "([^"\n]+)", line (\d{1,9}), in ([^\n]+)')
 
@@ -227,7 +227,7 @@ def _describe_throw(reading: Reading) -> Label | None:
         return None
     frames = [frame.as_attrs() for frame in reading.backtrace[1:]]
     attrs = {"file": file.text(), "line": line.integer(), "function": function.text()}
-    if len(throws := reading.code.memo(_Throws)) < _MOST_THROWS:
+    if len(throws := reading.code.memo(_Throws)) < _MAX_THROWS:
         # An error does not say which of its place's callers it came by, so keep what they share.
         place = (file.text(), line.integer())
         if isinstance(known := throws.get(place, {}).get("native_frames"), list):

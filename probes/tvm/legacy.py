@@ -23,7 +23,7 @@ from tracer.spec import (
 
 # From a PassInfoNode to its String, which is a 16-byte header, the text and its length.
 PASS_NAME = SAME.load(24).plus(24).as_bytes(8) + SAME.load(-8).as_string()
-_MOST_NAMES = 100_000
+_MAX_NAMES = 100_000
 _LOCATION = re.compile(r'File "([^"\n]+)", line (\d{1,9})')
 
 
@@ -79,7 +79,7 @@ def _describe_lookup(reading: Reading) -> Label | None:
 
 def _learn(reading: Reading) -> None:
     names, handle = reading.code.memo(_Names), reading.fields[0]
-    if handle and len(names) < _MOST_NAMES:
+    if handle and len(names) < _MAX_NAMES:
         names[handle.integer()] = reading.label.name
 
 

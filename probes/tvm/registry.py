@@ -28,14 +28,14 @@ _IS_SMALL_MAP = 1 << 63
 _BLOCK_SLOTS, _ITEM_SIZE, _FIRST_UNUSED_MARK = 16, 48, 0xFE
 _TYPE_TABLE = struct.Struct("<8xQQ40xQQ8xQ")  # types, attribute columns, and the columns' names
 
-_MOST_SEARCHED_BYTES = 8 << 20
-_MOST_CLOSURES = 256
-_MOST_WATCHED = 16
+_MAX_SEARCHED_BYTES = 8 << 20
+_MAX_CLOSURES = 256
+_MAX_WATCHED = 16
 # For one look at the tables; the wheel's take a tenth of each.
-_MOST_READS, _MOST_BYTES = 200_000, 16 << 20
+_MAX_READS, _MAX_BYTES = 200_000, 16 << 20
 _SAME_BATCH_S = 0.05
-_MOST_STATICS = 1 << 16
-_MOST_ENTRIES = 1 << 16
+_MAX_STATICS = 1 << 16
+_MAX_ENTRIES = 1 << 16
 _NAME = re.compile(rb"[!-~]{1,200}")
 
 
@@ -81,13 +81,13 @@ class Registry:
 
     def closure_name(self, code: Code, address: int) -> str | None:
         """After the registered functions that make closures of this code, if nothing else does."""
-        if address in self._closures or len(self._closures) >= _MOST_CLOSURES:
+        if address in self._closures or len(self._closures) >= _MAX_CLOSURES:
             return self._closures.get(address)
         self._closures[address] = None
         for library in code.libraries_mapped():
             elf, bias = library.elf, library.bias
             size = sum(segment.filesz for segment in elf.segments if segment.executable)
-            if elf.is_code(address - bias) and size <= _MOST_SEARCHED_BYTES:
+            if elf.is_code(address - bias) and size <= _MAX_SEARCHED_BYTES:
                 by_code = [(cpp_call(f.cell) - bias, f.name) for f in self._functions.values()]
                 makers = functions_pointing_to(elf, address - bias)
                 helpers = makers - dict(by_code).keys() - {None}
@@ -119,7 +119,7 @@ class Registry:
             h: _Function(name, cells[h]) for h, name in (methods | functions).items()
         }
         self.globals = set(functions.values())
-        watched = list(tables.counts.items())[:_MOST_WATCHED]
+        watched = list(tables.counts.items())[:_MAX_WATCHED]
         self._watched, self._sizes = [at for at, _ in watched], [size for _, size in watched]
         self.is_stale = False
 
@@ -127,14 +127,14 @@ class Registry:
 class _Tables:
     def __init__(self, code: Code) -> None:
         self._code = code
-        self._reads, self._bytes = _MOST_READS, _MOST_BYTES
+        self._reads, self._bytes = _MAX_READS, _MAX_BYTES
         self.counts: dict[int, bytes | None] = {}
         self._roots: list[int] = []
         for library in code.libraries_mapped():
             if library.name.startswith("libtvm_ffi.") and (
                 bss := library.elf.section_named(".bss")
             ):
-                self._roots += self._words(library.bias + bss.address, min(bss.size, _MOST_STATICS))
+                self._roots += self._words(library.bias + bss.address, min(bss.size, _MAX_STATICS))
         self._roots = [root for root in dict.fromkeys(self._roots) if root and not root % 8]
 
     def read(self, address: int, size: int) -> bytes | None:
@@ -154,7 +154,7 @@ class _Tables:
             if not (fields := self._unpack(_TYPE_TABLE, root)):
                 continue
             first, end, columns, columns_end, column_names = fields
-            infos = self._words(first, end - first) if 0 < end - first <= 8 * _MOST_ENTRIES else []
+            infos = self._words(first, end - first) if 0 < end - first <= 8 * _MAX_ENTRIES else []
             keys = {}
             for index, info in enumerate(infos):
                 if not info:
@@ -174,7 +174,7 @@ class _Tables:
 
     def _column(self, address: int, name: str, keys: dict[int, str]) -> Iterator[tuple[int, str]]:
         array, count, first = self._unpack(_COLUMN, address) or (0, 0, 0)
-        raw = self.read(array, count * _ANY.size) if 0 < count <= _MOST_ENTRIES else None
+        raw = self.read(array, count * _ANY.size) if 0 < count <= _MAX_ENTRIES else None
         values = list(_ANY.iter_unpack(raw or b""))
         uses = Counter(values)
         for index, (kind, _, handle) in enumerate(values, first):
@@ -191,7 +191,7 @@ class _Tables:
     def _items(self, address: int) -> Iterator[tuple[str, tuple[int, ...]]]:
         """Of a Map with string keys."""
         kind, data, size, slots = self._unpack(_MAP_FIELDS, address) or [0] * 4
-        if kind != _MAP or not size <= slots & ~_IS_SMALL_MAP <= _MOST_ENTRIES:
+        if kind != _MAP or not size <= slots & ~_IS_SMALL_MAP <= _MAX_ENTRIES:
             return
         self.counts[address + OBJECT_HEADER + 8] = struct.pack("<Q", size)
         if slots & _IS_SMALL_MAP:

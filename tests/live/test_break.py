@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.harness import (
     DEMO_PROBE,
-    PATIENCE_S,
     PROGRAMS,
+    TIMEOUT_S,
     changed_code_bytes,
     line_named,
     wait_until,
@@ -55,7 +55,7 @@ def test_stops_at_the_line_each_time_and_shows_the_arguments(torch_job, break_in
         assert is_stopped(torch_job.pid)
         tracer.type("\n")
         assert torch_job.result() == PRODUCT
-    tracer.process.wait(PATIENCE_S)
+    tracer.process.wait(TIMEOUT_S)
     output = tracer.finish()
     assert FIRST_ARGUMENT.findall(output) == ["2", "2"]
     assert "self  float32[2, 3] cpu  0, 1, 2, 3, 4, 5\n" in output
@@ -94,7 +94,7 @@ def test_the_vscode_configuration_stops_a_debugger_that_continues_at_once(job, b
     commands += [f"attach {job.pid}", "continue", "shell sleep 0.5"]
     options = [word for command in commands for word in ("-ex", command)]
     gdb = subprocess.run(
-        ["gdb", "-batch", *options], capture_output=True, text=True, timeout=PATIENCE_S
+        ["gdb", "-batch", *options], capture_output=True, text=True, timeout=TIMEOUT_S
     )
     assert re.search(r"Temporary breakpoint 1, .* in demo::branch", gdb.stdout), gdb
     tracer.finish()
@@ -153,7 +153,7 @@ def test_a_command_waits_at_the_prompt_and_resumes_when_the_tracer_is_killed(req
     tracer = Inquiry(request, "break", *AT_CHOSEN_MM, "--", sys.executable, PROGRAMS / JOB, "once")
     tracer.wait_for_line("stopped: ")
     pid = int(re.search(r"^tracing (\d+)", tracer.log, re.M)[1])
-    time.sleep(const.WATCHDOG_NS / 1e9 + 1.5)  # the warden must not take the wait for our death
+    time.sleep(const.WATCHDOG_NS / 1e9 + 1.5)  # the supervisor must not take the wait for our death
     assert is_stopped(pid)
     tracer.process.kill()
     assert f"result {PRODUCT}" in tracer.finish(status=-signal.SIGKILL)

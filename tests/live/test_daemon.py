@@ -306,7 +306,7 @@ def test_each_process_has_only_the_privilege_that_it_needs(daemon, job):
     entry = trace(daemon, job)
     daemon.http.get("/healthz").raise_for_status()
     needed = sum(1 << bit for bit in CAPABILITIES.values())
-    for pid in (daemon.process.pid, daemon.child("warden")):
+    for pid in (daemon.process.pid, daemon.child("supervisor")):
         for tid in os.listdir(f"/proc/{pid}/task"):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 assert int(status(tid)["CapPrm"][0], 16) & ~needed == 0
@@ -341,7 +341,7 @@ def test_rules_attach_again_whichever_process_is_killed(start_marked):
 
         daemon.start()
         record_calls(1)
-        for name in ("web_child", "warden"):
+        for name in ("web_child", "supervisor"):
             os.kill(daemon.child(name), signal.SIGKILL)
         daemon.wait_for(job.pid, "ended")
         record_calls(2)
@@ -350,7 +350,7 @@ def test_rules_attach_again_whichever_process_is_killed(start_marked):
         counted = re.findall(r'spans_total.*demo::leaf"} (\d+)', daemon.http.get("/metrics").text)
         assert counted in ([], ["1"], ["2"])
 
-        helpers = [daemon.child(name) for name in ("web_child", "warden")]
+        helpers = [daemon.child(name) for name in ("web_child", "supervisor")]
         daemon.process.kill()
         wait_until(lambda: not any(map(is_running, helpers)), "its helpers have ended")
         assert not changed_code_bytes(job.pid, "libdemo.so")

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests.support.fuzzing import fuzz
-from tests.support.harness import PATIENCE_S, wait_until
+from tests.support.harness import TIMEOUT_S, wait_until
 from tests.support.recordings import run_tracer
 from tests.support.storage import FolderDouble, globbed, isolate
 from tracer.store.manifest_file import load_manifest
@@ -52,7 +52,7 @@ def daemon(tmp_path_factory):
         try:
             url = wait_until(lambda: re.search(r"http://[\d.:]+", log()), "it listens")[0]
             headers = {"Authorization": "Bearer secret"}
-            with httpx.Client(base_url=url, headers=headers, timeout=PATIENCE_S) as http:
+            with httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT_S) as http:
                 jobs = [int(pid) for pid in re.findall(r"^job (\d+)", log(), re.MULTILINE)]
                 target = http.post("/api/v1/targets", json={"pid": jobs[0]}).json()["id"]
                 yield SimpleNamespace(

@@ -15,14 +15,14 @@ import pytest
 from tests.support.daemons import Daemon, as_user, made_up_user, marker, rule
 from tests.support.harness import (
     DEMO_PROBE,
-    PATIENCE_S,
     PROGRAMS,
+    TIMEOUT_S,
     TRACER,
     changed_code_bytes,
     line_named,
     wait_until,
 )
-from tracer.daemon.admission import TargetGate
+from tracer.daemon.admission import TargetAccessPolicy
 from tracer.daemon.rights import Peer, credentials_of, yama_scope
 from tracer.target.files import FileView
 from tracer.target.process import Process, Unreadable
@@ -86,7 +86,7 @@ def test_attach_needs_no_sudo_and_behaves_as_usual(daemon, start_as, attach_as_a
     job.call("branch", 1, 5)
 
     url, token = re.search(r"(http://\S+)#token=(\S+)", tracer.announcement).groups()
-    options = {"headers": {"Authorization": f"Bearer {token}"}, "timeout": PATIENCE_S}
+    options = {"headers": {"Authorization": f"Bearer {token}"}, "timeout": TIMEOUT_S}
     wait_until(lambda: tracer.recording.process(job.pid), "the copy names the process")
     served = httpx.get(f"{url}api/v1/recordings", trust_env=False, **options).json()
     assert [each["pids"] for each in served] == [[job.pid]]
@@ -193,7 +193,7 @@ def test_nothing_is_read_between_a_setuid_exec_and_our_hearing_of_it(daemon, sta
     secret.chmod(0o600)
     os.chown(secret, BOB, BOB)
     with Process(job.pid) as plain:
-        gate = TargetGate(Peer(job.pid, credentials_of(plain)), 0)
+        gate = TargetAccessPolicy(Peer(job.pid, credentials_of(plain)), 0)
         with gate.open(job.pid) as guarded:
             views = FileView(plain), FileView(guarded)
             job.tell("become", daemon.setuid_cat)

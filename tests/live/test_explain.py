@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.support.harness import PATIENCE_S, PROGRAMS, TRACER, line_named
+from tests.support.harness import PROGRAMS, TIMEOUT_S, TRACER, line_named
 
 JOB = "explain_job.py"
 FOREVER = ("--timeout", "10000")  # so that only seeing the line can end it
@@ -36,7 +36,7 @@ def explain(job, request):
 
 
 def output_of(process):
-    output, log = process.communicate(timeout=PATIENCE_S)
+    output, log = process.communicate(timeout=TIMEOUT_S)
     assert process.returncode == 0, log
     return output
 

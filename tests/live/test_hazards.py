@@ -64,13 +64,13 @@ def test_killing_the_tracer_under_load_leaves_the_target_as_it_was(
     monkeypatch.setenv("TRACER_ROUTE", route)
     job = start_job("/usr/bin/python3")
     tracer = attach(job)
-    warden = tracer.warden()
+    supervisor = tracer.supervisor()
     job.start_calling("branch", 1, 0.001)
     assert breakpoints(job.pid) and semaphores(job.pid)
     wait_until(lambda: tracer.recording.count("demo::leaf"), "spans are written")
     tracer.process.send_signal(number)
     recording = tracer.finish(-number if number == signal.SIGKILL else 0)
-    wait_until(lambda: not is_running(warden), "the warden has left")
+    wait_until(lambda: not is_running(supervisor), "the supervisor has left")
     assert (breakpoints(job.pid), semaphores(job.pid)) == (0, 0)
     assert job.stop_calling() > 0
     assert recording.spans("native")
@@ -87,10 +87,10 @@ def test_killing_everything_while_it_attaches_leaves_nothing_for_long(
     probe = ("--probe", "libstdc++:std::*::_M_*")  # enough sites to take a while
     tracer = start_tracer("attach", "--pid", job.pid, "--budget=off", *DEMO_PROBE, *probe)
     wait_until(lambda: semaphores(job.pid), "the first probes are in")
-    warden = tracer.warden()
-    os.kill(warden, signal.SIGKILL)
+    supervisor = tracer.supervisor()
+    os.kill(supervisor, signal.SIGKILL)
     tracer.process.kill()
-    wait_until(lambda: not is_running(warden), "the warden has died")
+    wait_until(lambda: not is_running(supervisor), "the supervisor has died")
     wait_until(lambda: (breakpoints(job.pid), semaphores(job.pid)) == (0, 0), "the probes are out")
     assert job.stop_calling() > 0
     if route == "tracefs":
@@ -100,10 +100,10 @@ def test_killing_everything_while_it_attaches_leaves_nothing_for_long(
         assert not left & tracefs_leftovers()
 
 
-def test_the_wardens_death_ends_tracing_with_a_message(job, attach):
+def test_the_supervisors_death_ends_tracing_with_a_message(job, attach):
     tracer = attach(job)
     job.call("branch")
-    os.kill(tracer.warden(), signal.SIGKILL)
+    os.kill(tracer.supervisor(), signal.SIGKILL)
     assert tree(tracer.finish(1).spans("native")) == BRANCH
     assert "holds the probes has died" in tracer.log
     assert breakpoints(job.pid) == 0

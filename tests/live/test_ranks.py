@@ -16,8 +16,8 @@ import pytest
 
 from tests.support.findings import findings_of, let_pass, only, place_named, place_of
 from tests.support.harness import (
-    PATIENCE_S,
     PROGRAMS,
+    TIMEOUT_S,
     TRACER,
     Recording,
     Tracer,
@@ -279,7 +279,7 @@ def test_a_hang_that_ends_in_gloos_timeout(tmp_path):
             tracer.wait_for_line("tracing ")
             job.take_steps(5)
             job.hang("barrier")
-            tracer.process.wait(PATIENCE_S)
+            tracer.process.wait(TIMEOUT_S)
             findings = findings_of(tracer.finish())
     (found,) = (each for each in findings if each["kind"] == "hang")
     assert (found["rank"], place_of(found)) == (2, at("stuck"))

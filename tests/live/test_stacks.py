@@ -43,7 +43,7 @@ def executable(request, tmp_path_factory):
 
 
 @contextlib.contextmanager
-def parked(python, mode, library, syscall):
+def off_cpu(python, mode, library, syscall):
     """The job, the thread that reported, and its callers as Python gave them."""
     with started(python, program("stacks_python.py"), mode, library) as job:
         report = json.loads(job.greeting)
@@ -89,7 +89,7 @@ MIXED = ["wait_forever", "report_and", "callback", "call_back", "steps", "__init
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_python_frames_are_exact_and_interleave_with_native_ones(python, library):
-    with parked(python, "in_thread", library, PAUSE) as (job, tid, callers):
+    with off_cpu(python, "in_thread", library, PAUSE) as (job, tid, callers):
         found = read_stack(job.process, inspect(job.process)[1], tid)
         assert (found.frames[1:], found.doubt) == (callers, None)
         stack = stacks_of(job.process)[tid]
@@ -100,14 +100,14 @@ def test_python_frames_are_exact_and_interleave_with_native_ones(python, library
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_python_frames_go_on_where_unwinding_stops(python, library):
-    with parked(python, "dynamic_frame", library, PAUSE) as (job, tid, _):
+    with off_cpu(python, "dynamic_frame", library, PAUSE) as (job, tid, _):
         found = names(stacks_of(job.process)[tid], library)
     assert found == ["wait_with_alloca", "GAP", "report_and", "dynamic_frame", "<module>"]
 
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_a_running_thread(python, library):
-    with parked(python, "running", library, None) as (job, tid, _):
+    with off_cpu(python, "running", library, None) as (job, tid, _):
         stack = stack_when(job.process, tid, lambda stack: stack.frames[0].file == library)
     assert names(stack, library) == ["spin_without_table", "report_and", "running", "<module>"]
     assert stack.state in ON_OR_NEAR_A_CPU
@@ -125,17 +125,17 @@ def test_a_forked_child_in_a_container(python, library):
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_waiting_for_the_gil_is_told_from_waiting_for_a_lock(python, library):
-    with parked(python, "gil", library, PAUSE) as (job, holder, _):
+    with off_cpu(python, "gil", library, PAUSE) as (job, holder, _):
         for tid in set(job.process.thread_ids()) - {holder}:
             stack_when(job.process, tid, lambda stack: stack.state == "waiting for the GIL")
         assert stacks_of(job.process)[holder].state == "blocked"
-    with parked(python, "named", library, FUTEX) as (job, tid, _):
+    with off_cpu(python, "named", library, FUTEX) as (job, tid, _):
         assert stacks_of(job.process)[tid].state == "blocked"
 
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_deep_recursion_is_cut_and_says_so(python, library):
-    with parked(python, "deep", library, FUTEX) as (job, tid, callers):
+    with off_cpu(python, "deep", library, FUTEX) as (job, tid, callers):
         found = read_stack(job.process, inspect(job.process)[1], tid)
         assert (found.frames[1:], found.doubt) == (callers[: MAX_FRAMES - 1], "cut")
         stack = stacks_of(job.process)[tid]
@@ -145,7 +145,7 @@ def test_deep_recursion_is_cut_and_says_so(python, library):
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_awkward_names_are_exact_and_harmless(python, library):
-    with parked(python, "named", library, FUTEX) as (job, tid, callers):
+    with off_cpu(python, "named", library, FUTEX) as (job, tid, callers):
         assert read_stack(job.process, inspect(job.process)[1], tid).frames[1:] == callers
         text = tracer_stacks("--pid", tid).stdout
         [document] = json.loads(tracer_stacks("--pid", tid, "--json").stdout)
@@ -215,7 +215,7 @@ def test_a_static_program(tmp_path):
 
 
 def test_the_target_is_not_even_woken_and_nothing_stays_open(library):
-    with parked(sys.executable, "mixed", library, PAUSE) as (job, tid, _):
+    with off_cpu(sys.executable, "mixed", library, PAUSE) as (job, tid, _):
         libraries, interpreter = inspect(job.process)
         snapshot(job.process, libraries, interpreter)  # may start the demangler
         before = job.process.thread_state(tid), set(os.listdir("/proc/self/fd"))
@@ -225,7 +225,7 @@ def test_the_target_is_not_even_woken_and_nothing_stays_open(library):
 
 
 def test_a_stopped_process_stays_stopped(library):
-    with parked(sys.executable, "mixed", library, PAUSE) as (job, tid, _):
+    with off_cpu(sys.executable, "mixed", library, PAUSE) as (job, tid, _):
         job.process.signal(signal.SIGSTOP)
         os.waitpid(tid, os.WUNTRACED)
         stack = stacks_of(job.process)[tid]

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from tracer.api.server.launch import login_url, open_listener
 from tracer.api.server.runner import create_server
 
-_PATIENCE_MS = 30_000
+_TIMEOUT_MS = 30_000
 _BOXES = """async () => {
     const { scene } = await import("/static/main.js");
     const { left, top } = document.getElementById("timeline").getBoundingClientRect();
@@ -99,7 +99,7 @@ class Timeline:
         return self.page.inner_text(selector)
 
     def wait_for_text(self, selector, text):
-        expect(self.page.locator(selector)).to_contain_text(text, timeout=_PATIENCE_MS)
+        expect(self.page.locator(selector)).to_contain_text(text, timeout=_TIMEOUT_MS)
 
 
 @contextlib.contextmanager
@@ -122,7 +122,7 @@ def open_timeline(url, browser=None, **context):
         browser = browser or stack.enter_context(chromium())
         page = browser.new_page(**{"viewport": {"width": 1400, "height": 800}, **context})
         stack.callback(page.close)
-        page.set_default_timeout(_PATIENCE_MS)
+        page.set_default_timeout(_TIMEOUT_MS)
         timeline = Timeline(page)
         page.goto(url)
         yield timeline

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.harness import PATIENCE_S, PROGRAMS, TRACER, Recording, children_of, wait_until
+from tests.support.harness import PROGRAMS, TIMEOUT_S, TRACER, Recording, children_of, wait_until
 from tracer.daemon.protocol import Client
 
 TOKEN = "a-token-for-tests"
@@ -64,7 +64,7 @@ class Daemon:
         self.http = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {TOKEN}"},
-            timeout=PATIENCE_S,
+            timeout=TIMEOUT_S,
             trust_env=False,
         )
         return self
@@ -116,7 +116,7 @@ class Daemon:
 
     def stop(self):
         self.process.terminate()
-        assert self.process.wait(PATIENCE_S) == 0, self.log
+        assert self.process.wait(TIMEOUT_S) == 0, self.log
         assert "Traceback" not in self.log, self.log
 
     def close(self):

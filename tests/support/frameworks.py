@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import PATIENCE_S, PROGRAMS, Target, Tracer, line_named, wait_until
+from tests.support.harness import PROGRAMS, TIMEOUT_S, Target, Tracer, line_named, wait_until
 from tests.support.reach_and_break import Inquiry
 
 # Resolved, since OneFlow knows its own frames only by their real path.
@@ -125,5 +125,5 @@ def step_in_pdb(start_tracer, python, script, stop_at, expected):
     shown = type_and_await("next\n", expected)
     tracer.process.stdin.write("quit\n")
     tracer.process.stdin.close()
-    tracer.process.wait(PATIENCE_S)
+    tracer.process.wait(TIMEOUT_S)
     return shown

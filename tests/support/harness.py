@@ -15,7 +15,7 @@ import duckdb
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 TRACER = [sys.executable, "-m", "tracer"]
-PATIENCE_S = 60 * float(os.environ.get("TRACER_TEST_SLOWNESS", 1))
+TIMEOUT_S = 60 * float(os.environ.get("TRACER_TEST_SLOWNESS", 1))
 DEMO_PROBE = ("--probe", "libdemo.so:demo::*")
 
 
@@ -26,7 +26,7 @@ def line_named(program, name):
 
 
 def wait_until(condition, what, pause_s=0.02):
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(pause_s)
@@ -171,12 +171,12 @@ class Tracer:
         self._lines.put(None)
 
     def wait_for_line(self, start):
-        while (line := self._lines.get(timeout=PATIENCE_S)) is not None:
+        while (line := self._lines.get(timeout=TIMEOUT_S)) is not None:
             if line.startswith(start):
                 return line
         raise AssertionError(f"no line starts with {start!r} in:\n{self.log}")
 
-    def warden(self):
+    def supervisor(self):
         """Its pid, or None if there is none yet."""
         for pid in children_of(self.process.pid):
             if b"capture.supervisor" in Path(f"/proc/{pid}/cmdline").read_bytes():
@@ -185,8 +185,8 @@ class Tracer:
 
     def finish(self, status=0):
         self.summary = self.process.stdout.read()
-        self.process.wait(PATIENCE_S)
-        self._reader.join(PATIENCE_S)
+        self.process.wait(TIMEOUT_S)
+        self._reader.join(TIMEOUT_S)
         assert self.process.returncode == status, self.log
         assert "Traceback" not in self.log, self.log
         return self.recording

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support.harness import PATIENCE_S, TRACER
+from tests.support.harness import TIMEOUT_S, TRACER
 
 
 class Inquiry:
@@ -29,7 +29,7 @@ class Inquiry:
         self.process.stdin.close()
         output = self.process.stdout.read()
         self.log += self.process.stderr.read()
-        assert self.process.wait(PATIENCE_S) == status, self.log
+        assert self.process.wait(TIMEOUT_S) == status, self.log
         assert "Traceback" not in self.log, self.log
         return output
 

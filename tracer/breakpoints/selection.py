@@ -24,7 +24,7 @@ from tracer.store.frames import Stack
 _OPERATOR_KINDS = ("op", "packed")
 _NAMED_KINDS = (*_OPERATOR_KINDS, "pass", "kernel", "launch")
 _OTHER_NAMES = ("short_name", "operator")
-_MOST_NAMES = 20_000
+_MAX_NAMES = 20_000
 
 
 class Breakpoints:
@@ -102,7 +102,7 @@ class Breakpoints:
     def note_seen(self, label: Label) -> None:
         """Of a call whose name was read at run time."""
         self._has_match |= self.fits_name(label)
-        if label.kind != "error" and len(self._known) < _MOST_NAMES:
+        if label.kind != "error" and len(self._known) < _MAX_NAMES:
             self._known.add(label.name)
 
     def _error_moments(self, probes: Sequence[Probe]) -> list[Moment]:

@@ -7,7 +7,7 @@ from tracer.capture import family, messages
 from tracer.capture.abi import struct
 from tracer.linux import syscalls
 from tracer.session.counts_and_stops import Stop
-from tracer.session.temporary import Sitting
+from tracer.session.temporary import TemporarySession
 from tracer.store.frames import Frame, Stack
 from tracer.target.source import is_user_code
 
@@ -16,9 +16,9 @@ _LOOK_S = 0.0002
 
 
 class Stops:
-    def __init__(self, sitting: Sitting, breakpoints: Breakpoints, wake_fd: int) -> None:
-        self._sitting = sitting
-        self._session = sitting.session
+    def __init__(self, temporary: TemporarySession, breakpoints: Breakpoints, wake_fd: int) -> None:
+        self._temporary = temporary
+        self._session = temporary.session
         self._breakpoints = breakpoints
         self._wake_fd = wake_fd
 
@@ -26,7 +26,7 @@ class Stops:
         if origin := stop.label.origin:
             frames = [Frame(*frame, is_user_code(frame[0]), None) for frame in origin]
             return Stack(frames, next((f for f in frames if f.user), frames[0]), None)
-        return self._sitting.stacks.find(0, stop.stack_id or None)
+        return self._temporary.stacks.find(0, stop.stack_id or None)
 
     def next_hit(self) -> Stop | None:
         """One that fits, with its process at rest. The caller ends it with `finish`."""
@@ -51,7 +51,7 @@ class Stops:
                     )
             elif is_at_rest:
                 return stop
-            elif stop.followed.process.alive():
+            elif stop.tracee.process.alive():
                 self._session.note(
                     f"A call of {name_of(stop.label)} was missed: the process had been resumed."
                 )
@@ -61,28 +61,28 @@ class Stops:
     def finish(self, stop: Stop) -> None:
         """The process goes on, unless another of its threads has a stop to be looked at."""
         self._session.stops.remove(stop)
-        if not any(other.followed is stop.followed for other in self._session.stops):
+        if not any(other.tracee is stop.tracee for other in self._session.stops):
             stop.resume()
 
     def leave_only(self, stop: Stop) -> None:
-        """Take every probe out, and let all but this process go on. The warden stays, to resume
+        """Take every probe out, and let all but this process go on. The supervisor stays, to resume
         it should the tracer die. The session must not turn again."""
-        kernel, roster = self._sitting.kernel, self._session.roster
-        kernel.maps.control.holding, kernel.maps.control.stopped = 0, 1
-        slots = {followed.slot for followed in roster}
-        for followed in roster:
-            roster.retire(followed, time.monotonic_ns())
+        bpf, tracees = self._temporary.bpf, self._session.tracees
+        bpf.maps.control.holding, bpf.maps.control.stopped = 0, 1
+        slots = {tracee.slot for tracee in tracees}
+        for tracee in tracees:
+            tracees.retire(tracee, time.monotonic_ns())
         while slots:
-            kernel.wait(1, replies_only=True)
-            slots -= {r.slot for r in kernel.replies() if isinstance(r, messages.Unwatched)}
-        for kernel_pid, member in syscalls.items(kernel.maps.fd("family"), struct.member):
-            if member.pid != stop.followed.process.pid:
-                family.release(kernel.maps, kernel_pid)
+            bpf.wait(1, replies_only=True)
+            slots -= {r.slot for r in bpf.replies() if isinstance(r, messages.Unwatched)}
+        for kernel_pid, member in syscalls.items(bpf.maps.fd("family"), struct.member):
+            if member.pid != stop.tracee.process.pid:
+                family.release(bpf.maps, kernel_pid)
 
 
 def _comes_to_rest(stop: Stop) -> bool:
     """The kernel reports a stop before the signal for it has reached every thread."""
-    process, deadline = stop.followed.process, time.monotonic() + _SETTLING_S
+    process, deadline = stop.tracee.process, time.monotonic() + _SETTLING_S
     while process.alive():
         states = {tid: s.state for tid in process.thread_ids() if (s := process.thread_state(tid))}
         is_stopped = states.get(stop.tid) in ("T", "t")

@@ -1,4 +1,4 @@
-"""The tracer's handle on the kernel side: the maps, the rings and the warden."""
+"""The tracer's handle on the kernel side: the maps, the rings and the supervisor."""
 
 import contextlib
 import ctypes
@@ -20,8 +20,8 @@ from tracer.capture.supervisor.uprobes import sweep_tracefs
 from tracer.linux import syscalls
 from tracer.model.errors import TracerError
 
-_MOST_PER_BATCH = 1 << 16
-_WARDEN_SILENCE_NS = 10 * 10**9
+_MAX_PER_BATCH = 1 << 16
+_SUPERVISOR_SILENCE_NS = 10 * 10**9
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Batch:
     samples: bytes
 
 
-class Kernel:
+class BpfClient:
     def __init__(self, budget: float | None, span_ring_size: int | None = None) -> None:
-        """Returns while the warden still loads the programs; `Started` says when it is done."""
+        """Returns while the supervisor still loads the programs; `Started` says when it is done."""
         # At full rate, 32 MB last a second and a half. Under a budget, little ever comes at once.
         span_ring_size = span_ring_size or 1 << (23 if budget and budget <= 0.05 else 25)
         try:
@@ -51,7 +51,7 @@ class Kernel:
         self._events_lost = 0
         ours, theirs = socket.socketpair()
         with theirs:
-            self._warden = subprocess.Popen(
+            self._supervisor = subprocess.Popen(
                 [
                     sys.executable,
                     "-P",
@@ -68,7 +68,7 @@ class Kernel:
         self.send(messages.Start(), self.maps.fds)
 
     def send(self, message: object, fds: Sequence[int] = ()) -> None:
-        # If the warden has gone, `replies` says why.
+        # If the supervisor has gone, `replies` says why.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._channel.send(message, fds)
 
@@ -105,12 +105,14 @@ class Kernel:
             for raw in self._events.records(self._events.head())
         ]
 
-    def take_tallies(self, pid: int) -> list[Any]:
-        tallies = self.maps.fd("tallies")
-        own = [item for item in syscalls.items(tallies, struct.tally) if item[1].pid == pid]
+    def take_call_counters(self, pid: int) -> list[Any]:
+        call_counters = self.maps.fd("call_counters")
+        own = [
+            item for item in syscalls.items(call_counters, struct.call_count) if item[1].pid == pid
+        ]
         for key, _ in own:
-            syscalls.delete(tallies, key)
-        return [tally for _, tally in own]
+            syscalls.delete(call_counters, key)
+        return [counter for _, counter in own]
 
     def let_pass(self, stack_key: int) -> None:
         """Calls from this stack no longer stop the process."""
@@ -125,8 +127,8 @@ class Kernel:
             yield Batch(definitions, b"", b"")  # its writer was preempted; the rest can wait
             return
         while True:
-            spans = self._spans.take(ctypes.sizeof(struct.span), spans_end, _MOST_PER_BATCH)
-            samples = self._samples.take(ctypes.sizeof(struct.sample), samples_end, _MOST_PER_BATCH)
+            spans = self._spans.take(ctypes.sizeof(struct.span), spans_end, _MAX_PER_BATCH)
+            samples = self._samples.take(ctypes.sizeof(struct.sample), samples_end, _MAX_PER_BATCH)
             if not (definitions or spans or samples):
                 return
             yield Batch(definitions, spans, samples)
@@ -151,18 +153,18 @@ class Kernel:
         return b"".join(records)
 
     def heartbeat(self) -> None:
-        """Tell the warden that we are reading. A warden that is silent cannot hold the budget."""
+        """Tell the supervisor that we are reading. If it is silent, it cannot hold the budget."""
         control, now = self.maps.control, time.monotonic_ns()
-        if now - control.tracer_alive_ns > _WARDEN_SILENCE_NS / 4:
+        if now - control.tracer_alive_ns > _SUPERVISOR_SILENCE_NS / 4:
             self._awake_since_ns = now  # we were away too, so give it time
         control.tracer_alive_ns = now
-        heard_ns = control.warden_alive_ns
-        if heard_ns and now - max(heard_ns, self._awake_since_ns) > _WARDEN_SILENCE_NS:
-            self._warden.kill()
+        heard_ns = control.supervisor_alive_ns
+        if heard_ns and now - max(heard_ns, self._awake_since_ns) > _SUPERVISOR_SILENCE_NS:
+            self._supervisor.kill()
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
-        """Around work that can take seconds, which the warden must not mistake for a stall."""
+        """Around work that can take seconds, which the supervisor must not mistake for a stall."""
         done = threading.Event()
 
         def beat() -> None:
@@ -196,11 +198,11 @@ class Kernel:
         self.release(kernel_pid)
         family.disown(self.maps, kernel_pid, const.NO_SLOT)
 
-    def forget_parked(self) -> None:
+    def forget_off_cpu(self) -> None:
         """These stacks would be taken for true by the next tracing of their threads, which cannot
         know them. A thread that sleeps unnoted is read from user space, so all may go."""
-        for kernel_tid, _ in syscalls.items(self.maps.fd("parked"), struct.parked):
-            syscalls.delete(self.maps.fd("parked"), kernel_tid)
+        for kernel_tid, _ in syscalls.items(self.maps.fd("off_cpu"), struct.off_cpu):
+            syscalls.delete(self.maps.fd("off_cpu"), kernel_tid)
 
     def is_member(self, kernel_pid: int) -> bool:
         return syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member) is not None
@@ -219,11 +221,11 @@ class Kernel:
         """When this returns, no probe is left."""
         self._channel.socket.close()
         try:
-            self._warden.wait(_WARDEN_SILENCE_NS / 1e9)
+            self._supervisor.wait(_SUPERVISOR_SILENCE_NS / 1e9)
         except subprocess.TimeoutExpired:
-            self._warden.kill()
-            self._warden.wait()
-        if self._warden.returncode:
+            self._supervisor.kill()
+            self._supervisor.wait()
+        if self._supervisor.returncode:
             family.release_all(self.maps)
             sweep_tracefs()
         self.maps.close()

@@ -1,4 +1,4 @@
-"""The kernel's list of our processes, as the tracer and the warden both use it."""
+"""The kernel's list of our processes, as the tracer and the supervisor both use it."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""What tracing needs of the host, each with the command that mends it."""
+"""What tracing needs of the host, each with the command that fixes it."""
 
 import os
 import platform

@@ -27,11 +27,11 @@ def _shapes(span_ring_size: int) -> dict[str, tuple[int, ...]]:
         "sites": (HASH, 8, size(struct.site), MAX_SITES),
         "readers": (ARRAY, 4, size(struct.reader), const.MAX_READERS),
         "threads": (HASH, 4, size(struct.thread), MAX_THREADS),
-        "parked": (LRU_HASH, 4, size(struct.parked), 1 << 14),
+        "off_cpu": (LRU_HASH, 4, size(struct.off_cpu), 1 << 14),
         "seen": (LRU_HASH, 8, 1, 1 << 16),
         "codes": (LRU_HASH, 8, 8, 1 << 15),
         "origins": (LRU_HASH, 8, size(struct.origin), 1 << 16),
-        "tallies": (HASH, 8, size(struct.tally), 1 << 16, NO_PREALLOC),
+        "call_counters": (HASH, 8, size(struct.call_count), 1 << 16, NO_PREALLOC),
         "scratch": (ARRAY, 4, const.SCRATCH_SIZE, const.SCRATCH_BUFFERS),
         **{name: (RING, 0, 0, ring_size) for name, ring_size in rings.items()},
     }

@@ -1,4 +1,4 @@
-"""What the tracer and its warden say to each other. Both ends are ours, so pickle is safe."""
+"""What the tracer and its supervisor say to each other. Both ends are ours, so pickle is safe."""
 
 import pickle
 import socket
@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tracer.capture.supervisor.calibration import Costs
-from tracer.capture.supervisor.uprobes import Spot
+from tracer.capture.supervisor.uprobes import ProbeSite
 from tracer.model.errors import TracerError
 
 _LENGTH = struct.Struct("I")
 
 
-class Unit(NamedTuple):
+class ProbeGroup(NamedTuple):
     """The sites of one function or interval, which go in and out together."""
 
     function: int
     tier: int
-    entries: tuple[Spot, ...]
-    exits: tuple[Spot, ...]
+    entries: tuple[ProbeSite, ...]
+    exits: tuple[ProbeSite, ...]
     # Goes into every window, used or not: it is needed to make sense of the others.
     supporting: bool = False
 
@@ -33,7 +33,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Started:
-    route: str
+    backend: str
     costs: Costs
 
 
@@ -70,7 +70,7 @@ class AddLibrary:
     slot: int
     cookie: int
     name: str
-    units: Sequence[Unit]
+    groups: Sequence[ProbeGroup]
     plan: int  # the same number means the same units
 
 
@@ -147,7 +147,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Failed:
-    """The warden gives up."""
+    """The supervisor gives up."""
 
     error: TracerError
 

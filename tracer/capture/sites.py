@@ -9,12 +9,12 @@ from tracer.arch.x86_64 import machine
 from tracer.binary.elf.file import ElfFile
 from tracer.capture.abi import const, struct
 from tracer.capture.maps import MAX_SITES, Maps
-from tracer.capture.messages import Unit
-from tracer.capture.supervisor.uprobes import Spot
+from tracer.capture.messages import ProbeGroup
+from tracer.capture.supervisor.uprobes import ProbeSite
 from tracer.linux import syscalls
 from tracer.model.errors import TracerError
 from tracer.plan import FilePlan, PlannedSite
-from tracer.spec import Annotation, Call, Hook, Interval, Moment, Probe, Reader, Scope, Tally
+from tracer.spec import Annotation, Call, CallCounter, Hook, Interval, Moment, Probe, Reader, Scope
 from tracer.target.process import Process
 
 _FILES = 1 << const.PARITY_SHIFT - const.FILE_SHIFT
@@ -25,7 +25,7 @@ class InstalledFile:
     number: int
     serial: int  # unlike `number`, never reused
     numbers: range  # of its functions
-    units: Sequence[Unit]
+    groups: Sequence[ProbeGroup]
     code: Sequence[tuple[int, bytes]]  # each site's address in the file, and its instruction
     functions: int  # that give spans or counts
     scope: Scope | None
@@ -54,7 +54,7 @@ class SiteTable:
         """A shared table numbers functions without end, and a process's `used` flags go by the
         remainder. Two functions with one flag merely go into windows together."""
         self._maps = maps
-        self._most_functions = 2**32 if is_shared else const.MAX_FUNCTIONS
+        self._max_functions = 2**32 if is_shared else const.MAX_FUNCTIONS
         self._free_files = deque(range(1, _FILES))
         self._serials = itertools.count()
         self._sites = 0
@@ -74,13 +74,13 @@ class SiteTable:
         values = b"".join(map(self._encode, plan.sites.values()))
         if keys:
             syscalls.update_many(self._maps.fd("sites"), keys, values)
-        spots = {address: _spot(site, elf) for address, site in plan.sites.items()}
-        units = [
-            Unit(
+        sites = {address: _probe_site(site, elf) for address, site in plan.sites.items()}
+        groups = [
+            ProbeGroup(
                 self._numbers[planned.probe] % const.MAX_FUNCTIONS,
                 _named("TIER", planned.tier),
-                tuple(spots[site.address] for site in planned.entries),
-                tuple(spots[site.address] for site in planned.exits),
+                tuple(sites[site.address] for site in planned.entries),
+                tuple(sites[site.address] for site in planned.exits),
                 supporting=isinstance(planned.probe, Hook),
             )
             for planned in plan.probes
@@ -88,14 +88,14 @@ class SiteTable:
         ]
         code = [(site.address, site.code) for site in plan.sites.values()]
         functions = sum(
-            p.tier in ("calls", "tallies")
-            and isinstance(p.probe, Call | Interval | Tally)
+            p.tier in ("calls", "call_counters")
+            and isinstance(p.probe, Call | Interval | CallCounter)
             and bool(p.entries)
             for p in plan.probes
         )
         numbers = range(first, len(self.probes))
         return InstalledFile(
-            number, next(self._serials), numbers, units, code, functions, plan.scope
+            number, next(self._serials), numbers, groups, code, functions, plan.scope
         )
 
     def uninstall(self, file: InstalledFile) -> None:
@@ -112,7 +112,7 @@ class SiteTable:
     def _check_room(self, plan: FilePlan, elf: ElfFile) -> None:
         functions = len(self.probes) + len(plan.probes)
         if (
-            functions > self._most_functions
+            functions > self._max_functions
             or self._sites + len(plan.sites) > MAX_SITES
             or not self._free_files
             or max(plan.sites, default=0) >> const.FILE_SHIFT
@@ -120,7 +120,7 @@ class SiteTable:
             raise TracerError(
                 f"With {elf.path} there would be {functions:,} functions at "
                 f"{self._sites + len(plan.sites):,} sites; the limits are "
-                f"{self._most_functions:,} and {MAX_SITES:,}.",
+                f"{self._max_functions:,} and {MAX_SITES:,}.",
                 "Narrow the --probe globs.",
             )
 
@@ -174,7 +174,7 @@ class SiteTable:
         return self._readers[reader]
 
 
-def _spot(site: PlannedSite, elf: ElfFile) -> Spot:
+def _probe_site(site: PlannedSite, elf: ElfFile) -> ProbeSite:
     offset = elf.offset_of(site.address)
     assert offset is not None, "a site was decoded from the file, so it lies in the file"
-    return Spot(offset, (elf.offset_of(site.semaphore) or 0) if site.semaphore else 0)
+    return ProbeSite(offset, (elf.offset_of(site.semaphore) or 0) if site.semaphore else 0)

@@ -57,7 +57,7 @@ class Labels:
         describe = getattr(self._probe(record.function), "describe", None)
         view = self._views(record.pid)
         if describe and view:
-            view.enter_era(record.era)
+            view.enter_epoch(record.epoch)
             fields = list(_fields(raw[ctypes.sizeof(record) :], view))
             backtrace = self._backtraces.get(record.backtrace) or []
             try:

@@ -15,7 +15,7 @@ from tracer.spec import NativeFrame
 
 _STATES = abi.names("STATE_")
 _NOWHERE = NativeFrame(None, None, None)
-_MOST_READS_PER_BATCH = 32
+_MAX_READS_PER_BATCH = 32
 
 
 class Samples:
@@ -56,7 +56,7 @@ class Samples:
                 stack_ids[own] = 0
             first, last = samples["switches"][own[[0, -1]]].tolist()
             # Only the latest sleep can still be going on.
-            if self.waits.get((tid, last)) is None and reads < _MOST_READS_PER_BATCH:
+            if self.waits.get((tid, last)) is None and reads < _MAX_READS_PER_BATCH:
                 reads += 1
                 if found := view.waiting(tid, last):
                     stack_id = self._stacks.id_of_read(view, found.stack)

@@ -34,7 +34,7 @@ _VARIETIES = {
 }
 # Watchdog threads and polling loops make these in a job that has hung.
 _NOT_PROGRESS = frozenset({"gc", "error", "python", "sync", "alloc"})
-_MOST_BYTES = 1 << 44  # more in one call is a misread argument
+_MAX_BYTES = 1 << 44  # more in one call is a misread argument
 
 
 class _Meaning(NamedTuple):
@@ -160,5 +160,5 @@ def _device_meaning(label: Columns) -> _Meaning:
     return _Meaning(
         name,
         (kind, shorten(str(variety or "unknown")), shorten(str(attrs.get("backend") or ""))),
-        size if isinstance(size, int) and 0 <= size < _MOST_BYTES else 0,
+        size if isinstance(size, int) and 0 <= size < _MAX_BYTES else 0,
     )

@@ -26,7 +26,7 @@ class ProcessView(Code, Protocol):
     @property
     def python_version(self) -> tuple[int, int] | None: ...
 
-    def enter_era(self, era: int) -> None:
+    def enter_epoch(self, epoch: int) -> None:
         """Forget the memos of an earlier one."""
 
     def constant(self, address: int, size: int) -> bytes:

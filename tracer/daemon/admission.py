@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from tracer.daemon.rights import Credentials, Peer, credentials_of, owner_of
 from tracer.model.errors import TracerError
-from tracer.session.access_policy import Gate, Refused
+from tracer.session.access_policy import AccessPolicy, Refused
 from tracer.target.process import Process, Unreadable
 
-_MOST_REMEMBERED = 64
-_MOST_ENTRY_BYTES = 8 << 20
+_MAX_REMEMBERED = 64
+_MAX_ENTRY_BYTES = 8 << 20
 
 
 class Guarded(Process):
@@ -55,7 +55,7 @@ class Guarded(Process):
             raise ProcessLookupError
         return fd
 
-    def read_entry(self, name: str, limit: int = _MOST_ENTRY_BYTES) -> bytes:
+    def read_entry(self, name: str, limit: int = _MAX_ENTRY_BYTES) -> bytes:
         content = super().read_entry(name, limit)
         return content if self._is_as_admitted() else b""
 
@@ -69,7 +69,7 @@ class Guarded(Process):
         return not self.refusal and (owner_of(self) == self.owner or self.check())
 
 
-class TargetGate(Gate):
+class TargetAccessPolicy(AccessPolicy):
     def __init__(self, user: Peer | None, yama: int) -> None:
         """Without a `user`, every process is admitted, and what they were is remembered."""
         self.uid = user.uid if user else None
@@ -93,13 +93,13 @@ class TargetGate(Gate):
         return process.owner if self._user and isinstance(process, Guarded) else None
 
     def met_only_what_is_open_to(self, peer: Peer, yama: int) -> bool:
-        if len(self._met) >= _MOST_REMEMBERED:
+        if len(self._met) >= _MAX_REMEMBERED:
             return False
         return not any(peer.obstacle(each, yama, is_descendant=False) for each in self._met)
 
     def _obstacle(self, credentials: Credentials) -> str | None:
         # Yama's question of descent is put when the target is asked for; its children descend too.
         obstacle = self._user and self._user.obstacle(credentials, self._yama, is_descendant=True)
-        if not obstacle and len(self._met) < _MOST_REMEMBERED:
+        if not obstacle and len(self._met) < _MAX_REMEMBERED:
             self._met.add(credentials)
         return obstacle or None

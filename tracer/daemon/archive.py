@@ -25,7 +25,7 @@ from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manife
 from tracer.store.segments import list_segments
 
 _DESCRIPTION = "target.json"
-_MOST_PAST = 1000  # recordings, and as many windows
+_MAX_PAST = 1000  # recordings, and as many windows
 _AGEING_TABLES = ("spans", "samples")
 
 
@@ -146,7 +146,7 @@ class Archive:
         items = list(filter(chosen, self.items.values()))
         while items and (
             (is_large := sum(item.entry.disk_bytes for item in items) > room)
-            or len(items) > _MOST_PAST
+            or len(items) > _MAX_PAST
         ):
             shares: Counter[tuple[int | None, str | None]] = Counter()
             for item in items:

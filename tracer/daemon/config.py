@@ -20,8 +20,8 @@ from tracer.session.settings import probe_from
 from tracer.spec import Options, UserProbe
 
 DEFAULT_PATH = Path("/etc/tracer/config.toml")
-_MOST_BYTES = 1 << 18
-_SEE_DOCS = "Mend it, and try it with `tracer daemon check`. docs/daemon.md lists every setting."
+_MAX_BYTES = 1 << 18
+_SEE_DOCS = "Fix it, and try it with `tracer daemon check`. docs/daemon.md lists every setting."
 
 
 def _name(value: Any) -> str:
@@ -146,7 +146,7 @@ def load_config(path: Path | None) -> Config:
     """Without `path`, the default file, which need not exist."""
     try:
         with open(path or DEFAULT_PATH, "rb") as file:
-            raw = file.read(_MOST_BYTES + 1)
+            raw = file.read(_MAX_BYTES + 1)
     except OSError as error:
         if path is None and isinstance(error, FileNotFoundError):
             return Config()
@@ -158,7 +158,7 @@ def load_config(path: Path | None) -> Config:
 
 
 def parse_config(raw: bytes, name: str) -> Config:
-    if len(raw) > _MOST_BYTES:
+    if len(raw) > _MAX_BYTES:
         raise TracerError(f"{name} is too large for a config file.", _SEE_DOCS)
     lines = _decode(raw, name).replace("\r\n", "\n").removesuffix("\n").split("\n")
     try:

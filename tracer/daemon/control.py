@@ -20,8 +20,8 @@ from tracer.daemon import protocol
 from tracer.daemon.rights import Peer, peer_ids, peer_of
 from tracer.model.errors import TracerError
 
-_MOST_REQUEST_BYTES = 1 << 16
-_MOST_PER_USER, _MOST_CONNECTIONS = 32, 256
+_MAX_REQUEST_BYTES = 1 << 16
+_MAX_PER_USER, _MAX_CONNECTIONS = 32, 256
 _FIRST_REQUEST_S, _IDLE_S = 10, 60
 _COSTLY, _PAUSE_S = ("attach", "keep", "settle"), 0.5  # between two of these from one user
 
@@ -70,8 +70,8 @@ class Control:
                 continue
             uid = peer_ids(link)[1]
             with self._counting:
-                is_full = self._open.total() >= _MOST_CONNECTIONS and uid != 0
-                if has_room := self._open[uid] < _MOST_PER_USER and not is_full:
+                is_full = self._open.total() >= _MAX_CONNECTIONS and uid != 0
+                if has_room := self._open[uid] < _MAX_PER_USER and not is_full:
                     self._open[uid] += 1
             if has_room:
                 threading.Thread(target=self._greet, args=(link, uid), daemon=True).start()
@@ -99,7 +99,7 @@ class Control:
     def _answer_one(self, link: socket.socket, request: Request) -> None:
         try:
             try:
-                request.message = protocol.receive(link, _MOST_REQUEST_BYTES, request.fds) or {}
+                request.message = protocol.receive(link, _MAX_REQUEST_BYTES, request.fds) or {}
             except ValueError as error:
                 _turn_away(link, Declined("invalid", f"That is no request: {error}."))
                 raise EOFError from None

@@ -14,7 +14,7 @@ from tracer.model.text import decode
 _LOOK_S = 0.25
 # A new process may still call exec, change its user or move to its cgroup. Old ones rarely do.
 _YOUNG_S, _OLD_LOOK_S = 3, 5
-_MOST_BYTES = 8192
+_MAX_BYTES = 8192
 
 Read = Callable[[str, int], bytes]  # the first bytes of one of a process's entries in /proc
 Birth = tuple[int, int]  # a pid, and the clock tick at which its process started
@@ -32,7 +32,7 @@ def reader_of(pid: int) -> Read:
 
 
 def first_match(rules: Sequence[Rule], read: Read) -> Rule | None:
-    command = decode(read("cmdline", _MOST_BYTES).rstrip(b"\0").replace(b"\0", b" "))
+    command = decode(read("cmdline", _MAX_BYTES).rstrip(b"\0").replace(b"\0", b" "))
     if not command:  # a kernel thread, or a process that has exited
         return None
     for rule in rules:
@@ -46,12 +46,12 @@ def first_match(rules: Sequence[Rule], read: Read) -> Rule | None:
 
 
 def _effective_uid(read: Read) -> int | None:
-    uids = read("status", _MOST_BYTES).partition(b"\nUid:")[2].split()
+    uids = read("status", _MAX_BYTES).partition(b"\nUid:")[2].split()
     return int(uids[1]) if uids else None
 
 
 def _is_in_cgroup(read: Read, glob: str) -> bool:
-    lines = decode(read("cgroup", _MOST_BYTES)).split("\n")
+    lines = decode(read("cgroup", _MAX_BYTES)).split("\n")
     paths = {PurePosixPath(line.split(":", 2)[-1]) for line in lines if line}
     glob = glob.rstrip("/") or "/"
     return any(fnmatchcase(str(each), glob) for path in paths for each in (path, *path.parents))
@@ -66,19 +66,19 @@ def _all_pids() -> list[int]:
 
 def lineage(pid: int) -> Iterator[Birth]:
     """The process, its parent, and so on."""
-    while pid and (fields := reader_of(pid)("stat", _MOST_BYTES).rpartition(b")")[2].split()):
+    while pid and (fields := reader_of(pid)("stat", _MAX_BYTES).rpartition(b")")[2].split()):
         yield pid, int(fields[19])
         pid = int(fields[1])
 
 
-class Lookout(threading.Thread):
+class ProcessScanner(threading.Thread):
     """A thread, because reading a command line waits for a process whose memory is locked up.
 
     A match is reported each time that it is looked at, parents first.
     """
 
     def __init__(self, wake: Callable[[], None]) -> None:
-        super().__init__(name="lookout", daemon=True)
+        super().__init__(name="scanner", daemon=True)
         self.rules: Sequence[Rule] = ()
         self.matches: queue.Queue[int] = queue.Queue(1024)
         self._wake = wake

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from tracer.daemon.protocol import MOST_DESCRIPTORS, Client, close_each
+from tracer.daemon.protocol import MAX_DESCRIPTORS, Client, close_each
 from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Owner, claim_folder
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
@@ -56,8 +56,8 @@ class Mirror:
 
     def _copy(self, names: list[str]) -> bool:
         wanted = sorted(set(names) - self._copied, key=_order)
-        for at in range(0, len(wanted), MOST_DESCRIPTORS // 4):
-            contents = self._fetch(some := wanted[at : at + MOST_DESCRIPTORS // 4])
+        for at in range(0, len(wanted), MAX_DESCRIPTORS // 4):
+            contents = self._fetch(some := wanted[at : at + MAX_DESCRIPTORS // 4])
             for name in some:
                 if name not in contents:
                     return False

@@ -16,8 +16,8 @@ from tracer.api.routes.targets_model import Declined
 from tracer.model.errors import TracerError
 
 DEFAULT_SOCKET = Path("/run/tracer/tracer.sock")
-MOST_DESCRIPTORS = 64
-_MOST_ANSWER_BYTES = 64 << 20
+MAX_DESCRIPTORS = 64
+_MAX_ANSWER_BYTES = 64 << 20
 
 
 class NoDaemon(TracerError):
@@ -34,17 +34,17 @@ def send(connection: socket.socket, message: object, fds: Sequence[int] = ()) ->
         connection.sendall(rest)
 
 
-def receive(connection: socket.socket, most_bytes: int, fds: list[int]) -> Any:
+def receive(connection: socket.socket, max_bytes: int, fds: list[int]) -> Any:
     """Adds to `fds`, which are the caller's to close even if it raises: EOFError at the end,
     ValueError for what is no message."""
     line = bytearray()
     while not line.endswith(b"\n"):
-        part, more, _, _ = socket.recv_fds(connection, 1 << 16, MOST_DESCRIPTORS)
+        part, more, _, _ = socket.recv_fds(connection, 1 << 16, MAX_DESCRIPTORS)
         fds += more
         line += part
         if not part:
             raise EOFError
-        if len(line) > most_bytes or len(fds) > MOST_DESCRIPTORS:
+        if len(line) > max_bytes or len(fds) > MAX_DESCRIPTORS:
             raise ValueError("it is too large")
     try:
         return json.loads(line)
@@ -88,7 +88,7 @@ class Client:
             with contextlib.suppress(BrokenPipeError):  # it may have said why before it hung up
                 send(self._connection, request, fds)
             into = [] if received is None else received
-            answer = receive(self._connection, _MOST_ANSWER_BYTES, into)
+            answer = receive(self._connection, _MAX_ANSWER_BYTES, into)
         except (EOFError, OSError, ValueError):
             raise NoDaemon("The daemon has gone.", "Its log may say why.") from None
         if "fault" in answer:

@@ -13,12 +13,12 @@ from typing import Any
 
 from tracer.api.routes.targets_model import Declined
 from tracer.daemon import values
-from tracer.daemon.admission import Guarded, TargetGate
+from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Item
 from tracer.daemon.config import Wishes
 from tracer.daemon.control import Request
 from tracer.daemon.matching import lineage
-from tracer.daemon.protocol import MOST_DESCRIPTORS
+from tracer.daemon.protocol import MAX_DESCRIPTORS
 from tracer.daemon.rights import Peer, credentials_of, pid_of
 from tracer.daemon.target import Target, describe
 from tracer.daemon.targets import Targets
@@ -36,7 +36,7 @@ class _Nothing:
 
 @dataclass(frozen=True, kw_only=True)
 class _Attach(Wishes):
-    pids: tuple[int, ...] = setting(several(values.count, MOST_DESCRIPTORS), ())  # or pidfds
+    pids: tuple[int, ...] = setting(several(values.count, MAX_DESCRIPTORS), ())  # or pidfds
     duration: float | None = setting(values.seconds, None)
     max_disk: int | None = setting(values.size, None)
     # It ends with the connection. And if the process is traced already, that target will do.
@@ -60,10 +60,10 @@ class _Keep(_One):
 
 @dataclass(frozen=True)
 class _Open(_One):
-    names: tuple[str, ...] = setting(several(values.text, MOST_DESCRIPTORS))
+    names: tuple[str, ...] = setting(several(values.text, MAX_DESCRIPTORS))
 
 
-class Answerer:
+class RequestHandler:
     """Meets one request. Root and the HTTP server have no `user`, and may see everything."""
 
     def __init__(self, targets: Targets, request: Request, login_url: str | None) -> None:
@@ -126,7 +126,7 @@ class Answerer:
     def _progress(self, asked: _One) -> dict[str, Any]:
         """What `tracer attach` shows of a target."""
         entry, target = self._entry(self._item(asked)), self._targets.live.get(asked.id)
-        is_tracing = target and target.session.roster.by_pid
+        is_tracing = target and target.session.tracees.by_pid
         return {
             "entry": entry,
             "description": target.session.description if target and is_tracing else None,
@@ -135,16 +135,16 @@ class Answerer:
         }
 
     def _attach(self, asked: _Attach) -> Any:
-        gate = TargetGate(self._user, self._targets.yama)
+        policy = TargetAccessPolicy(self._user, self._targets.yama)
         with contextlib.ExitStack() as unless_started:
-            processes = [unless_started.enter_context(p) for p in self._processes(asked, gate)]
+            processes = [unless_started.enter_context(p) for p in self._processes(asked, policy)]
             if holder := next(
                 filter(None, (self._targets.holding(p.pid) for p in processes)), None
             ):
                 return self._join(holder, processes, asked)
             self._check_budget(asked.budget_percent)
             self._check_number_of_targets()
-            target = self._targets.create(processes, asked, gate, self._user)
+            target = self._targets.create(processes, asked, policy, self._user)
             target.max_disk = asked.max_disk
             target.connection = self._request.connection if asked.attended else None
             self._targets.start(target, processes)
@@ -153,7 +153,7 @@ class Answerer:
         target.until_s = asked.duration and time.monotonic() + asked.duration
         return self._entry(target.item)
 
-    def _processes(self, asked: _Attach, gate: TargetGate) -> Iterator[Guarded]:
+    def _processes(self, asked: _Attach, policy: TargetAccessPolicy) -> Iterator[Guarded]:
         pidfds = {pid_of(fd): fd for fd in self._request.fds}
         if asked.pids and self._user and not self._user.shares_our_pids:
             raise Declined("invalid", "From another pid namespace, send pidfds, not numbers.")
@@ -162,7 +162,7 @@ class Answerer:
         for pid in dict.fromkeys([*pidfds, *asked.pids]):
             if pid is None:
                 raise TracerError("The process has exited, or the daemon cannot see it.")
-            yield (process := gate.open(pid))
+            yield (process := policy.open(pid))
             if pid in pidfds and pid_of(pidfds[pid]) != pid:
                 raise TracerError(f"Process {pid} has exited.")
             self._check_descent(process)
@@ -186,7 +186,7 @@ class Answerer:
                 "It is traced already, in a target that has processes which you may not see.",
                 "Use sudo, or ask root to detach that target.",
             )
-        if not asked.attended or not all(holder.session.roster.has(p.pid) for p in processes):
+        if not asked.attended or not all(holder.session.tracees.has(p.pid) for p in processes):
             raise TracerError(
                 f"It is traced already, as part of target {number}.",
                 f"Change that one's budget, or detach it: tracer daemon detach {number}",
@@ -221,7 +221,7 @@ class Answerer:
     def _settle(self, asked: _One) -> bool:
         """Whether it is live. If so, its files are brought up to this moment."""
         if target := self._targets.live.get(self._item(asked).entry.id):
-            with self._targets.hub.blaming(target.session):
+            with self._targets.loop.blaming(target.session):
                 target.session.settle()
         return target is not None
 

@@ -11,17 +11,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from tracer.capture.client import Kernel
+from tracer.capture.client import BpfClient
 from tracer.daemon.archive import Archive
 from tracer.daemon.config import Config, load_config
 from tracer.daemon.control import Control
-from tracer.daemon.matching import Lookout
+from tracer.daemon.matching import ProcessScanner
 from tracer.daemon.protocol import socket_path
-from tracer.daemon.requests import Answerer
+from tracer.daemon.requests import RequestHandler
 from tracer.daemon.targets import Targets
 from tracer.daemon.web import Web
 from tracer.model.errors import TracerError
-from tracer.session.event_loop import Hub
+from tracer.session.event_loop import EventLoop
 
 _SPAN_RING_SIZE = 1 << 23
 _MATCHING_S = 0.1  # after which the rings are drained before the next match is looked at
@@ -54,15 +54,15 @@ class Daemon:
             if self._web:
                 self._web.keep_up(self._control.serve_http_server, log)
                 cleanup.callback(self._web.stop)
-            self._targets = Targets(_start_hub(), archive, config, log)
+            self._targets = Targets(_start_loop(), archive, config, log)
             self._cleanup = cleanup.pop_all()
-        self._lookout = Lookout(self._ring)
-        self._lookout.rules = config.rules
+        self._scanner = ProcessScanner(self._ring)
+        self._scanner.rules = config.rules
 
     def run(self, signals: Signals) -> None:
         """Until SIGTERM or SIGINT."""
         config = self._targets.config
-        self._lookout.start()
+        self._scanner.start()
         page = f", page and metrics at {self._web.public_url}" if self._web else ""
         self._log(f"listening at {socket_path(config.socket)}{page}; {len(config.rules)} rule(s)")
         _tell_systemd("READY=1")
@@ -75,7 +75,7 @@ class Daemon:
             finally:
                 _tell_systemd("STOPPING=1")
                 self._targets.end_all("The daemon was stopped.")
-                self._targets.hub.close()
+                self._targets.loop.close()
 
     def _ring(self) -> None:
         os.eventfd_write(self._bell, 1)
@@ -83,12 +83,12 @@ class Daemon:
     def _turn(self, signal_fd: int) -> None:
         targets = self._targets
         try:
-            targets.hub.turn([signal_fd, self._bell])
-        except TracerError as error:  # the warden is gone; a session's own failure is not raised
+            targets.loop.turn([signal_fd, self._bell])
+        except TracerError as error:  # the supervisor is gone; a session's failure is not raised
             self._log(f"error: {error.cause} Starting another.")
             targets.end_all(error.cause)
-            targets.hub.close()
-            targets.hub = _start_hub()
+            targets.loop.close()
+            targets.loop = _start_loop()
         with contextlib.suppress(BlockingIOError):
             os.eventfd_read(self._bell)
         targets.tend()
@@ -103,7 +103,7 @@ class Daemon:
     def _answer_requests(self) -> None:
         for request in self._control.take():
             if request.message is not None:
-                Answerer(
+                RequestHandler(
                     self._targets, request, self._web.login_url if self._web else None
                 ).answer()
                 continue
@@ -115,7 +115,7 @@ class Daemon:
         until_s = time.monotonic() + _MATCHING_S
         with contextlib.suppress(queue.Empty):
             while time.monotonic() < until_s:
-                self._targets.consider(self._lookout.matches.get_nowait())
+                self._targets.consider(self._scanner.matches.get_nowait())
             self._ring()
 
     def _reload(self) -> None:
@@ -129,18 +129,18 @@ class Daemon:
         if fixed != new:
             self._log("note: `state`, `socket` and `[http]` change only at a restart.")
         self._targets.reconfigure(fixed)
-        self._lookout.rules = list(fixed.rules)
+        self._scanner.rules = list(fixed.rules)
         self._log(f"reloaded the config; {len(fixed.rules)} rule(s)")
 
 
-def _start_hub() -> Hub:
-    hub = Hub(Kernel(None, _SPAN_RING_SIZE), is_shared=True)
+def _start_loop() -> EventLoop:
+    loop = EventLoop(BpfClient(None, _SPAN_RING_SIZE), is_shared=True)
     try:
-        hub.await_warden()
+        loop.await_supervisor()
     except BaseException:
-        hub.close()
+        loop.close()
         raise
-    return hub
+    return loop
 
 
 def _tell_systemd(state: str) -> None:

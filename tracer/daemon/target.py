@@ -3,26 +3,26 @@
 import time
 from collections.abc import Callable, Sequence
 
-from tracer.daemon.admission import Guarded, TargetGate
+from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Archive, Item
 from tracer.daemon.config import Recorder, Rule, Wishes
 from tracer.daemon.triggers import Triggers
 from tracer.model.errors import TracerError
-from tracer.session.event_loop import Hub
+from tracer.session.event_loop import EventLoop
 from tracer.session.session import Session
 from tracer.session.settings import Settings
 
-_MOST_MESSAGES = 100
+_MAX_MESSAGES = 100
 
 
 class Target:
     def __init__(
         self,
-        hub: Hub,
+        loop: EventLoop,
         archive: Archive,
         item: Item,
         wishes: Wishes,
-        gate: TargetGate,
+        policy: TargetAccessPolicy,
         log: Callable[[str], None],
     ) -> None:
         self.item = item
@@ -33,10 +33,10 @@ class Target:
         # Set where `tracer attach` waits for it. It then has no age limit, and ends with this.
         self.connection: object | None = None
         self.max_disk: int | None = None
-        self._hub = hub
+        self._loop = loop
         self._archive = archive
         self._wishes = wishes
-        self.gate = gate
+        self.policy = policy
         self._daemon_log = log
         self._triggers = Triggers()
         self._growing: list[tuple[float, Item]] = []  # kept windows, and until when
@@ -54,14 +54,14 @@ class Target:
             max_age_s=None if self.connection else limits.max_age_s,
             reading_group=self._archive.reading_group,
         )
-        self.session = session = Session(self._hub, settings, self._say, self.gate)
+        self.session = session = Session(self._loop, settings, self._say, self.policy)
         session.manifest.target = self.item.entry.name
         try:
             session.attach(processes)
-            if not session.roster.by_pid:
+            if not session.tracees.by_pid:
                 raise TracerError("The daemon traces as many processes as it can.", "Detach one.")
         except BaseException:
-            with self._hub.blaming(session):
+            with self._loop.blaming(session):
                 session.close()
             for process in processes:
                 process.close()
@@ -74,7 +74,7 @@ class Target:
 
     def tend(self, limits: Recorder, disk_bytes: int) -> None:
         """About once a second."""
-        self.session.roster.expel_refused()
+        self.session.tracees.expel_refused()
         if writer := self.session.writer:
             writer.max_bytes = min(disk_bytes, self.max_disk or disk_bytes)
             writer.max_age_s = None if self.connection else limits.max_age_s
@@ -89,7 +89,7 @@ class Target:
         entry, session = self.item.entry, self.session
         if entry.state == "attaching" and session.is_applied:
             entry.state = "live"
-        entry.processes = list(session.roster.by_pid)
+        entry.processes = list(session.tracees.by_pid)
         entry.budget_percent = session.manifest.budget_percent
         entry.lost_events = sum(info.lost_events for info in session.manifest.processes)
         entry.disk_bytes = session.writer.disk_bytes if session.writer else 0
@@ -120,7 +120,7 @@ class Target:
             reason = describe(session.failure)
             if session.writer and "Recording stopped early" not in str(session.manifest.notes):
                 session.note(f"Tracing stopped early. {reason}")
-        with self._hub.blaming(session):
+        with self._loop.blaming(session):
             session.close()
         self.refresh_entry()
         entry.state = "failed" if session.failure else "ended"
@@ -153,7 +153,7 @@ class Target:
         self._daemon_log(f"target {self.item.entry.id} ({self.item.entry.name}): {text}")
 
     def _say(self, text: str) -> None:
-        if len(self.messages) < _MOST_MESSAGES:
+        if len(self.messages) < _MAX_MESSAGES:
             self.messages.append(text)
             self._log(text)
 

@@ -9,14 +9,14 @@ import traceback
 from collections.abc import Callable, Sequence
 
 from tracer.api.routes.targets_model import TargetEntry
-from tracer.daemon.admission import Guarded, TargetGate
+from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Archive, Item
 from tracer.daemon.config import Config, Rule, Wishes
 from tracer.daemon.matching import Birth, first_match, lineage
 from tracer.daemon.rights import Peer, yama_scope
 from tracer.daemon.target import Target, describe
 from tracer.model.errors import TracerError
-from tracer.session.event_loop import Hub
+from tracer.session.event_loop import EventLoop
 
 _TENDING_S = 1.0
 _RETRY_S = 60.0
@@ -24,14 +24,14 @@ _RETRY_S = 60.0
 
 class Targets:
     def __init__(
-        self, hub: Hub, archive: Archive, config: Config, log: Callable[[str], None]
+        self, loop: EventLoop, archive: Archive, config: Config, log: Callable[[str], None]
     ) -> None:
-        self.hub = hub
+        self.loop = loop
         self.archive = archive
         self.config = config
         self.live: dict[int, Target] = {}
         self._log = log
-        self._gates: dict[int, TargetGate] = {}  # of the targets of this run, by id
+        self._policies: dict[int, TargetAccessPolicy] = {}  # of the targets of this run, by id
         self._shunned: dict[Birth, float] = {}  # until when rules leave these and their children
         self._tending_due_s = 0.0
 
@@ -43,14 +43,18 @@ class Targets:
         """Its owner may, and whoever could have traced every process in it."""
         if item.owner == peer.identity:
             return True
-        gate = self._gates.get(item.entry.kept_from or item.entry.id)
-        return gate is not None and gate.met_only_what_is_open_to(peer, self.yama)
+        policy = self._policies.get(item.entry.kept_from or item.entry.id)
+        return policy is not None and policy.met_only_what_is_open_to(peer, self.yama)
 
     def holding(self, pid: int) -> Target | None:
-        return next((each for each in self.live.values() if each.session.roster.has(pid)), None)
+        return next((each for each in self.live.values() if each.session.tracees.has(pid)), None)
 
     def create(
-        self, processes: Sequence[Guarded], wishes: Wishes, gate: TargetGate, user: Peer | None
+        self,
+        processes: Sequence[Guarded],
+        wishes: Wishes,
+        policy: TargetAccessPolicy,
+        user: Peer | None,
     ) -> Target:
         rule = wishes.name if isinstance(wishes, Rule) else None
         name = rule or processes[0].name() or str(processes[0].pid)
@@ -58,28 +62,28 @@ class Targets:
         pids = [process.pid for process in processes]
         entry = TargetEntry(0, name, "attaching", pids, "0", None, rule, user.uid if user else None)
         item = self.archive.new_item(entry, user.identity if user else None)
-        return Target(self.hub, self.archive, item, wishes, gate, self._log)
+        return Target(self.loop, self.archive, item, wishes, policy, self._log)
 
     def start(self, target: Target, processes: Sequence[Guarded]) -> None:
         limits = self.config.recorder
         target.start(processes, limits, self.archive.prune(limits))
         self.live[target.item.entry.id] = target
-        self._gates[target.item.entry.id] = target.gate
+        self._policies[target.item.entry.id] = target.policy
 
     def consider(self, pid: int) -> None:
         """Attach, if a rule names this process and nothing speaks against it."""
         if self.holding(pid) or not (line := list(lineage(pid))) or self._is_spoken_for(line):
             return
-        gate = TargetGate(None, 0)
+        policy = TargetAccessPolicy(None, 0)
         try:
-            process = gate.open(pid)
+            process = policy.open(pid)
         except TracerError:
             return
         if (rule := first_match(self.config.rules, process.read_entry)) is None:
             process.close()
             return
         try:
-            self.start(self.create([process], rule, gate, None), [process])
+            self.start(self.create([process], rule, policy, None), [process])
         except Exception as error:
             self._shunned[line[0]] = time.monotonic() + _RETRY_S
             self._log(f"rule {rule.name}: cannot trace process {pid}. {describe(error)}")
@@ -107,7 +111,7 @@ class Targets:
             self._tending_due_s = now_s + _TENDING_S
             self._tend_each(now_s)
         for target in list(self.live.values()):
-            if target.session.failure or target.session.roster.is_empty:
+            if target.session.failure or target.session.tracees.is_empty:
                 self.end(target, "None of its processes is left to trace.")
             elif now_s >= (target.until_s or math.inf):
                 self.end(target, "Its duration was over.")
@@ -130,10 +134,12 @@ class Targets:
     def _tend_each(self, now_s: float) -> None:
         disk_bytes = self.archive.prune(self.config.recorder)
         for target in self.live.values():
-            with self.hub.blaming(target.session):
+            with self.loop.blaming(target.session):
                 target.tend(self.config.recorder, disk_bytes)
         wanted = {item.entry.kept_from or number for number, item in self.archive.items.items()}
-        self._gates = {number: gate for number, gate in self._gates.items() if number in wanted}
+        self._policies = {
+            number: policy for number, policy in self._policies.items() if number in wanted
+        }
         self._shunned = {
             birth: until_s
             for birth, until_s in self._shunned.items()
@@ -150,6 +156,6 @@ class Targets:
         return False
 
     def _shun(self, target: Target, until_s: float) -> None:
-        for pid in target.session.roster.by_pid if target.rule else ():
+        for pid in target.session.tracees.by_pid if target.rule else ():
             with contextlib.suppress(StopIteration):
                 self._shunned[next(lineage(pid))] = until_s

@@ -23,9 +23,9 @@ from tracer.store.attrs import parse_attrs
 from tracer.store.recording import Recording
 from tracer.store.stacks import read_stacks
 
-_MOST_SPANS = 2048
+_MAX_SPANS = 2048
 # Far below the 20 MiB that the specification recommends: gRPC hops further on take 4 MiB.
-_MOST_BYTES = 3 << 20
+_MAX_BYTES = 3 << 20
 _VALUE_FIELDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
 _SCOPE = otel.ScopeSpans(
     scope=InstrumentationScope(name="tracer", version=__version__)
@@ -72,8 +72,8 @@ def batches(selection: Selection) -> Iterator[Batch]:
     batch, size, resources = Batch(), 0, set[bytes]()
     for span in selection.by_start():
         resource, encoded = encoder.resource(span.recording, span.pid), encoder.span(span)
-        is_full = size + len(encoded) + len(resource) > _MOST_BYTES
-        if batch.spans and (is_full or len(batch.spans) == _MOST_SPANS):
+        is_full = size + len(encoded) + len(resource) > _MAX_BYTES
+        if batch.spans and (is_full or len(batch.spans) == _MAX_SPANS):
             yield batch
             batch, size, resources = Batch(), 0, set()
         batch.spans.append((resource, encoded))

@@ -26,9 +26,9 @@ _PROTOBUF = "application/x-protobuf"
 _RETRYABLE = (429, 502, 503, 504)
 _TOO_LARGE = 413
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 0.5, 30.0
-_MOST_RESPONSE_BYTES = 4 << 20
-_MOST_MESSAGE_LENGTH = 300
-_MOST_REMARKS = 5
+_MAX_RESPONSE_BYTES = 4 << 20
+_MAX_MESSAGE_LENGTH = 300
+_MAX_REMARKS = 5
 _CHECK_ENDPOINT = "Check that it is the collector's OTLP/HTTP receiver, usually on port 4318."
 
 
@@ -39,14 +39,14 @@ class _Response(NamedTuple):
 
 
 class Sender:
-    def __init__(self, endpoint: Endpoint, patience_s: float, warn: Callable[[str], None]) -> None:
+    def __init__(self, endpoint: Endpoint, timeout_s: float, warn: Callable[[str], None]) -> None:
         self.accepted = 0
         self._rejected = 0
         self._endpoint = endpoint
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
         self._warn = warn
         self._remarks: set[str] = set()
-        self._most_spans: int | None = None  # once a request has been too large
+        self._max_spans: int | None = None  # once a request has been too large
         url, timeout_s = endpoint.url, endpoint.timeout_s
         self._connection = (
             http.client.HTTPSConnection(url.netloc, timeout=timeout_s, context=endpoint.tls)
@@ -63,10 +63,10 @@ class Sender:
 
     def _send(self, batch: Batch) -> None:
         done = 0
-        while part := batch.spans[done:][: self._most_spans]:
+        while part := batch.spans[done:][: self._max_spans]:
             response = self._post_patiently(Batch(part).request())
             if response.status == _TOO_LARGE and len(part) > 1:
-                self._most_spans = len(part) // 2  # the same request must not be sent again
+                self._max_spans = len(part) // 2  # the same request must not be sent again
                 continue
             rejected = min(max(self._count_rejected(response), 0), len(part))
             self._rejected += rejected
@@ -85,15 +85,15 @@ class Sender:
             partial = ExportTraceServiceResponse.FromString(response.body).partial_success
         except DecodeError:
             raise self._failure("answered, but not in OTLP", _CHECK_ENDPOINT) from None
-        remark = partial.error_message[:_MOST_MESSAGE_LENGTH]
-        if remark and remark not in self._remarks and len(self._remarks) < _MOST_REMARKS:
+        remark = partial.error_message[:_MAX_MESSAGE_LENGTH]
+        if remark and remark not in self._remarks and len(self._remarks) < _MAX_REMARKS:
             self._remarks.add(remark)
             self._warn(f"The collector says: {remark}")
         return int(partial.rejected_spans)
 
     def _post_patiently(self, request: bytes) -> _Response:
         body = gzip.compress(request, 1) if self._endpoint.gzip else request
-        deadline_s = time.monotonic() + self._patience_s
+        deadline_s = time.monotonic() + self._timeout_s
         backoff_s = _FIRST_BACKOFF_S
         while True:
             wait_s = backoff_s * random.uniform(0.5, 1.5)
@@ -109,7 +109,7 @@ class Sender:
                     "Name its authority's certificate in OTEL_EXPORTER_OTLP_CERTIFICATE.",
                 ) from error
             except (OSError, http.client.HTTPException) as error:
-                trouble = f"gave no answer ({str(error)[:_MOST_MESSAGE_LENGTH]})"
+                trouble = f"gave no answer ({str(error)[:_MAX_MESSAGE_LENGTH]})"
             self._connection.close()
             if time.monotonic() + wait_s > deadline_s:
                 raise self._failure(trouble, f"{_CHECK_ENDPOINT} --retry-for waits longer.")
@@ -130,7 +130,7 @@ class Sender:
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._connection.request("POST", target, body, headers)
         with self._connection.getresponse() as response:
-            content = response.read(_MOST_RESPONSE_BYTES)
+            content = response.read(_MAX_RESPONSE_BYTES)
             if not response.isclosed() or response.status >= 300:
                 self._connection.close()
             return _Response(response.status, response.headers, content)
@@ -149,7 +149,7 @@ def _describe(response: _Response) -> str:
             message = ExportTracePartialSuccess.FromString(response.body).error_message
     elif response.headers.get_content_type() != "text/html":
         message = decode(response.body).strip()
-    detail = f" ({message[:_MOST_MESSAGE_LENGTH]})" if message else ""
+    detail = f" ({message[:_MAX_MESSAGE_LENGTH]})" if message else ""
     return f"answered HTTP {response.status}{detail}"
 
 

@@ -24,7 +24,7 @@ from tracer.store.frames import NO_STACK, Frame, Stack
 from tracer.store.stacks import read_stacks
 
 _SEQUENCE = 1
-_MOST_INTERNED = 20_000
+_MAX_INTERNED = 20_000
 _ABOUT_UUID = 1
 _FIRST_TRACK_UUID = 1 << 40  # those of processes lie below
 _SAMPLE_COLUMNS = dict.fromkeys(
@@ -158,7 +158,7 @@ class _Writer:
         stack: Stack = NO_STACK,
     ) -> bytes:
         """Encode the event under `key`. Returns the packets that must precede it."""
-        is_full = len(self._events) + len(self._iids) > _MOST_INTERNED
+        is_full = len(self._events) + len(self._iids) > _MAX_INTERNED
         packets = self._start_afresh() if is_full else b""
         event = TrackEvent(
             type=type_,

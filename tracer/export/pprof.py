@@ -28,7 +28,7 @@ _TYPES = (
 _SAMPLE_COLUMNS = dict.fromkeys(
     ("pid", "tid", "weight_ns", "state", "stack_id", "function", "library")
 )
-_MOST_SUMS = 20_000  # then they are written out; readers add up equal stacks
+_MAX_SUMS = 20_000  # then they are written out; readers add up equal stacks
 
 Leaves = tuple[tuple[str, str], ...]  # names and files below the Python frames, innermost first
 
@@ -63,7 +63,7 @@ class _Profile:
                 sums[:] = map(int.__add__, sums, values)
             else:
                 self._sums[key] = values
-                if len(self._sums) >= _MOST_SUMS:
+                if len(self._sums) >= _MAX_SUMS:
                     yield self._flush()
         yield self._flush()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-_MOST_RUNS = 12
+_MAX_RUNS = 12
 
 
 def time_text(nanoseconds: float) -> str:
@@ -31,7 +31,7 @@ def ranks_text(ranks: Iterable[int]) -> str:
         else:
             runs.append([rank])
     words = [f"{r[0]}-{r[-1]}" if len(r) > 2 else ", ".join(map(str, r)) for r in runs]
-    listed = ", ".join(words[:_MOST_RUNS]) + ", …" * (len(words) > _MOST_RUNS)
+    listed = ", ".join(words[:_MAX_RUNS]) + ", …" * (len(words) > _MAX_RUNS)
     return f"rank{'s' * (len(ordered) > 1)} {listed}"
 
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from tracer.binary.elf.symbols import demangle, short_name
 from tracer.reach.registered import RegisteredCalls
 from tracer.reach.search import Match, Search
-from tracer.spec import Tally
+from tracer.spec import CallCounter
 from tracer.store.frames import Stack, StackTable, place
 
 if TYPE_CHECKING:
     from tracer.session.counts_and_stops import Count
-    from tracer.session.temporary import Sitting
+    from tracer.session.temporary import TemporarySession
 
 
 @dataclass(frozen=True)
@@ -54,19 +54,19 @@ class Answer:
     no_such_symbol: NoSuchSymbol | None = None
 
 
-def answer_of(search: Search, sitting: "Sitting", caveats: list[str]) -> Answer:
+def answer_of(search: Search, temporary: "TemporarySession", caveats: list[str]) -> Answer:
     """Once the session has closed."""
-    manifest = sitting.session.manifest
+    manifest = temporary.session.manifest
     untraced = [note for note in manifest.notes if " is not traced: " in note]
     answer = Answer(search.glob, len(search.searched), caveats + untraced)
     counts: dict[tuple[str, object], list[Count]] = defaultdict(list)
-    for count in sitting.session.counts:
-        counts[_key(count.tally)].append(count)
-    for key, match in {_key(match.tally): match for match in search.matches}.items():
+    for count in temporary.session.counts:
+        counts[_key(count.counter)].append(count)
+    for key, match in {_key(match.counter): match for match in search.matches}.items():
         function = _function(match)
         refusal = next((n for n in untraced if n.startswith(f"{function.library} is not")), None)
         if key in counts:
-            _add_counts(function, counts[key], sitting.stacks)
+            _add_counts(function, counts[key], temporary.stacks)
             function.at_least |= "calls_uncounted" in manifest.counters
             answer.called.append(function)
         elif reason := match.obstacle or refusal:
@@ -75,7 +75,7 @@ def answer_of(search: Search, sitting: "Sitting", caveats: list[str]) -> Answer:
         else:
             function.calls = 0
             answer.never_called.append(function)
-    _add_registered(answer, search.registered, sitting.stacks)
+    _add_registered(answer, search.registered, temporary.stacks)
     for functions in (answer.called, answer.never_called, answer.not_probed):
         functions.sort(key=lambda each: (-(each.calls or 0), each.function, each.symbol))
     if not search.matches and not answer.called:
@@ -98,13 +98,13 @@ def _add_registered(answer: Answer, registered: RegisteredCalls, stacks: StackTa
         )
 
 
-def _key(tally: Tally) -> tuple[str, object]:
-    return tally.library, tally.function
+def _key(counter: CallCounter) -> tuple[str, object]:
+    return counter.library, counter.function
 
 
 def _function(match: Match) -> Function:
-    name, defined_at = match.tally.function.name, match.source and place(*match.source)
-    return Function(short_name(name), demangle(name), name, match.tally.library, defined_at)
+    name, defined_at = match.counter.function.name, match.source and place(*match.source)
+    return Function(short_name(name), demangle(name), name, match.counter.library, defined_at)
 
 
 def _add_counts(function: Function, counts: Sequence["Count"], stacks: StackTable) -> None:

@@ -7,7 +7,7 @@ from weakref import WeakSet
 import pyarrow.compute as pc
 
 from tracer.session.session import Session
-from tracer.session.tracee import Followed
+from tracer.session.tracee import Tracee
 
 _GAPS = {
     "library": "a library had been loaded and its probes were not yet in",
@@ -19,16 +19,16 @@ class BlindSpots:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._gaps_ns: Counter[str] = Counter()
-        self._met: WeakSet[Followed] = WeakSet(session.roster)
+        self._met: WeakSet[Tracee] = WeakSet(session.tracees)
         self._late: set[int] = set()
         session.listeners.append(self._take)
 
     def look(self) -> None:
         """After each turn. A child that is not held runs before it has probes."""
-        for followed in self._session.roster:
-            if followed not in self._met and followed.held_as is None and followed.functions:
-                self._late.add(followed.process.pid)
-            self._met.add(followed)
+        for tracee in self._session.tracees:
+            if tracee not in self._met and tracee.held_as is None and tracee.functions:
+                self._late.add(tracee.process.pid)
+            self._met.add(tracee)
 
     def describe(self) -> list[str]:
         found = [

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.binary.elf.symbols import short_name
 
-_MOST_OPEN_FILES = 128
-_MOST_CANDIDATES = 150  # of one file
-_MOST_SHOWN = 8
-_LEAST_LIKENESS = 0.6
-_LEAST_NEEDLE = 3
+_MAX_OPEN_FILES = 128
+_MAX_CANDIDATES = 150  # of one file
+_MAX_SHOWN = 8
+_MIN_LIKENESS = 0.6
+_MIN_NEEDLE = 3
 
 
 class NearMatch(NamedTuple):
@@ -30,7 +30,7 @@ class NearMatches:
     def keep(self, name: str, elf: ElfFile) -> None:
         with suppress(OSError, BadElf):
             self._files.append((name, ElfFile(os.dup(elf.fd), elf.path)))
-        if len(self._files) > _MOST_OPEN_FILES:
+        if len(self._files) > _MAX_OPEN_FILES:
             self._files.sort(key=lambda file: -os.fstat(file[1].fd).st_size)
             self._files.pop()[1].close()
 
@@ -48,15 +48,15 @@ class NearMatches:
 
     def to(self, glob: str) -> list[NearMatch]:
         plain = re.sub(r"[*?]", "", glob.partition("(")[0])
-        if not (words := re.findall(rf"\w{{{_LEAST_NEEDLE},}}", plain, re.ASCII)):
+        if not (words := re.findall(rf"\w{{{_MIN_NEEDLE},}}", plain, re.ASCII)):
             return []
         # One slip of the finger leaves one half of the word whole.
-        word, half = words[-1], max(len(words[-1]) // 2, _LEAST_NEEDLE)
+        word, half = words[-1], max(len(words[-1]) // 2, _MIN_NEEDLE)
         for needles in ({word}, {word[:half], word[-half:]} - {word}):
             candidates = {each for needle in needles for each in self._having(needle, plain)}
             ranked = sorted((-_likeness(plain, each.function), each) for each in candidates)
-            if found := [each for rank, each in ranked if -rank >= _LEAST_LIKENESS]:
-                return found[:_MOST_SHOWN]
+            if found := [each for rank, each in ranked if -rank >= _MIN_LIKENESS]:
+                return found[:_MAX_SHOWN]
         return []
 
     def _having(self, needle: str, plain: str) -> list[NearMatch]:
@@ -71,7 +71,7 @@ class NearMatches:
                 names = sorted(
                     (f.name for f in elf.symbols.functions(needle.encode())), key=distance
                 )
-                found += [NearMatch(short_name(n), library) for n in names[:_MOST_CANDIDATES]]
+                found += [NearMatch(short_name(n), library) for n in names[:_MAX_CANDIDATES]]
         return found
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer.spec import Annotation, Call, Interval, Probe
 
-_MOST_NAMES = 20_000
+_MAX_NAMES = 20_000
 
 
 class RegisteredCalls:
@@ -39,7 +39,7 @@ class RegisteredCalls:
         for (kind, name, attrs, stack_id), calls in Counter(zip(*columns, strict=True)).items():
             if kind == "gap":
                 self.has_gaps |= name in ("budget", "lost")
-            elif self._matches(kind, name, attrs) and len(self.counts) < _MOST_NAMES:
+            elif self._matches(kind, name, attrs) and len(self.counts) < _MAX_NAMES:
                 self.counts[kind, name][stack_id or 0] += calls
 
     def _matches(self, kind: str, name: str, attrs: str) -> bool:

@@ -16,11 +16,11 @@ from tracer.model.text import decode
 from tracer.probes.native import names_file
 from tracer.reach.near_matches import NearMatches
 from tracer.reach.registered import RegisteredCalls
-from tracer.spec import Context, Hook, Probe, Tally, UserProbe
+from tracer.spec import CallCounter, Context, Hook, Probe, UserProbe
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
 
-MOST_FUNCTIONS = 16_000  # the kernel's table holds a few more, for the hooks
+MAX_FUNCTIONS = 16_000  # the kernel's table holds a few more, for the hooks
 
 _INDIRECT = "an indirect function (IFUNC): name the implementations that it stands for"
 _SOURCE = re.compile(r"(?<!operator)/|\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|rs|f|f90)$")
@@ -28,7 +28,7 @@ _SOURCE = re.compile(r"(?<!operator)/|\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|rs|f|f90)$
 
 @dataclass(frozen=True)
 class Match:
-    tally: Tally
+    counter: CallCounter
     source: Source | None
     obstacle: str | None  # why it has no probe
 
@@ -59,7 +59,7 @@ class Search:
         indirect = self._indirect.get(context.elf.identity, {})
         names = {function.name for function in functions}
         self.matches += [
-            Match(Tally(function, context.name), None, _INDIRECT)
+            Match(CallCounter(function, context.name), None, _INDIRECT)
             for name, function in indirect.items()
             if name not in names
         ]
@@ -71,17 +71,17 @@ class Search:
         planned = {each.address: each for each in (*(hook.function for hook in hooks), *functions)}
         sites = dict(zip(planned, find_sites(context.elf, list(planned.values())), strict=True))
         sources = sources_of(context.elf, [function.address for function in functions])
-        tallies = [Tally(function, context.name) for function in functions]
-        for tally in tallies:
-            address, obstacle = tally.function.address, None
+        call_counters = [CallCounter(function, context.name) for function in functions]
+        for counter in call_counters:
+            address, obstacle = counter.function.address, None
             if address in hooked:
                 obstacle = "the tracer needs its entry for itself"
-            elif tally.function.name in indirect:  # this is only an old version of it
+            elif counter.function.name in indirect:  # this is only an old version of it
                 obstacle = _INDIRECT
             elif sites[address] is None:
                 obstacle = "its code could not be decoded with certainty"
-            self.matches.append(Match(tally, sources.get(address), obstacle))
-        return [*hooks, *tallies, *named]
+            self.matches.append(Match(counter, sources.get(address), obstacle))
+        return [*hooks, *call_counters, *named]
 
     def _is_wanted(self, name: str) -> bool:
         return not self._libraries or any(names_file(wanted, name) for wanted in self._libraries)
@@ -92,10 +92,10 @@ class Search:
         if elf.identity not in self._found:
             self._found[elf.identity] = self._search(name, elf)
             self.searched.add(name)
-            if (total := sum(map(len, self._found.values()))) > MOST_FUNCTIONS:
+            if (total := sum(map(len, self._found.values()))) > MAX_FUNCTIONS:
                 raise TracerError(
                     f"'{self.glob}' matches at least {total:,} functions, "
-                    f"and the limit is {MOST_FUNCTIONS:,}.",
+                    f"and the limit is {MAX_FUNCTIONS:,}.",
                     "Use a narrower pattern, or --lib.",
                 )
             if total:
@@ -106,9 +106,9 @@ class Search:
 
     def _search(self, name: str, elf: ElfFile) -> list[Symbol]:
         if self.is_for_source:
-            found = functions_under(elf, self.glob, MOST_FUNCTIONS)
+            found = functions_under(elf, self.glob, MAX_FUNCTIONS)
         else:
-            found = elf.symbols.glob(self.glob, MOST_FUNCTIONS)
+            found = elf.symbols.glob(self.glob, MAX_FUNCTIONS)
             self._indirect[elf.identity] = _indirect_functions(elf, Glob(self.glob))
         if found is None or (not self.is_for_source and elf.symbols.is_stripped):
             self.incomplete.add(name)

@@ -24,7 +24,7 @@ from tracer.render.layout import (
 )
 
 _PER = {"step": "per step", "recording": "in all", "second": "per second"}
-_LEAST_ROOM = 24
+_MIN_ROOM = 24
 
 
 def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
@@ -99,7 +99,7 @@ def _render_rows(rows: Sequence[Change], width: int | None) -> list[str]:
 
 def _room(columns: Sequence[Column], width: int | None) -> int | None:
     room = room_after(columns, width)
-    return None if room is None else max(room, _LEAST_ROOM)
+    return None if room is None else max(room, _MIN_ROOM)
 
 
 def _describe(row: Change, room: int | None) -> list[str]:

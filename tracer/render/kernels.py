@@ -20,7 +20,7 @@ from tracer.render.layout import (
     table,
 )
 
-_MOST_BENEATH = 4
+_MAX_BENEATH = 4
 _NO_LINE = "(no Python line)"
 _HOST_TIME = (
     "Times are the host's. For a launch that is the time to queue the kernel, not its time on the "
@@ -29,7 +29,7 @@ _HOST_TIME = (
 
 
 def render_kernels(report: KernelReport, width: int | None, is_whole: bool = False) -> list[str]:
-    most = None if is_whole else _MOST_BENEATH
+    most = None if is_whole else _MAX_BENEATH
     blocks = [
         _kernels(report, width, most),
         _lines(report, width, most),

@@ -10,7 +10,7 @@ from tracer.render.layout import bold, dim, fit, fit_path, paragraph, plural
 if TYPE_CHECKING:
     from tracer.reach.answer import Answer, Function
 
-_MOST_LINES = 5
+_MAX_LINES = 5
 
 
 def render_answer(answer: "Answer", limit: int | None, width: int | None) -> list[str]:
@@ -55,7 +55,7 @@ def _rows(
         where = printable("  ".join(filter(None, (each.library, each.defined_at, each.reason))))
         room = width and max(width - indent - len(where) - 4, width // 2)
         yield f"  {count:>{indent}}{fit(name, room)}  {dim(where)}"
-        lines = each.lines[: None if is_whole else _MOST_LINES]
+        lines = each.lines[: None if is_whole else _MAX_LINES]
         for line in lines:
             text = f"{line.calls:,} from {fit_path(line.place, width)}  {line.source or ''}"
             yield fit(f"{'':{indent + 4}}{text}".rstrip(), width)

@@ -14,7 +14,7 @@ from tracer.target.stacks import snapshot
 
 
 def render_stop(stop: Stop, stack: Stack) -> list[str]:
-    process, view = stop.followed.process, stop.followed.view
+    process, view = stop.tracee.process, stop.tracee.view
     is_error = stop.label.kind == "error"
     title = f"Process {process.pid} stopped {'at' if is_error else 'in'} {name_of(stop.label)}"
     if stack.site:

@@ -8,7 +8,7 @@ from typing import Any
 from tracer.api.routes.targets_model import TargetEntry
 from tracer.render.layout import MISSING, Column, count, filled, fit, percent, room_after, table
 
-_LEAST_REASON_WIDTH = 20
+_MIN_REASON_WIDTH = 20
 
 
 def render_targets(listed: Sequence[dict[str, Any]], width: int | None) -> list[str]:
@@ -36,7 +36,7 @@ def render_targets(listed: Sequence[dict[str, Any]], width: int | None) -> list[
         column("Disk", lambda entry: f"{entry.disk_bytes / 1e6:,.1f} MB"),
     )
     room = room_after(columns, width)
-    room = None if room is None else max(room, _LEAST_REASON_WIDTH)
+    room = None if room is None else max(room, _MIN_REASON_WIDTH)
     why = filled(column("Why", lambda entry: fit(entry.reason or "", room), left=True))
     heading, rows = table([*columns, *why])
     return [heading, *rows]

@@ -8,7 +8,7 @@ class Refused(TracerError):
     """The process is there, but is not for this session."""
 
 
-class Gate:
+class AccessPolicy:
     """This one admits all, as befits root."""
 
     uid: int | None = None  # of the ordinary user on whose behalf it admits

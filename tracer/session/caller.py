@@ -81,7 +81,7 @@ def start_as_caller(command: Sequence[str]) -> "subprocess.Popen[bytes]":
             group=gid,
             extra_groups=groups,
             close_fds=False,  # ours are all close-on-exec; the rest are the caller's to hand down
-            # Should tracer and warden die at once while it is held, it goes on.
+            # Should tracer and supervisor die at once while it is held, it goes on.
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT)),
         )
     except OSError as error:

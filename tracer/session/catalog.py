@@ -15,8 +15,8 @@ from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Library
 
 _KEPT_UNUSED_S = 600  # a job that is restarted finds its plans ready
-_MOST_NOTES = 50
-_MOST_PLANNING_S = 60
+_MAX_NOTES = 50
+_MAX_PLANNING_S = 60
 
 # The name is in it because plans depend on it, and a target may map a file under any name.
 _Key = tuple[str, str, bool, Options]
@@ -31,7 +31,7 @@ class _Entry:
     left_s: float = 0.0
 
     def note(self, text: str) -> None:
-        if len(self.notes) < _MOST_NOTES:
+        if len(self.notes) < _MAX_NOTES:
             self.notes.append(text)
         for user in self.users:
             user.note(text)
@@ -39,8 +39,8 @@ class _Entry:
 
 class Plans:
     def __init__(self, sites: SiteTable, is_shared: bool) -> None:
-        self.most_sites_each = MAX_SITES // 4 if is_shared else None
-        self._most_planning_s = _MOST_PLANNING_S if is_shared else None
+        self.max_sites_each = MAX_SITES // 4 if is_shared else None
+        self._max_planning_s = _MAX_PLANNING_S if is_shared else None
         self._sites = sites
         self._entries: dict[_Key, _Entry] = {}
 
@@ -58,13 +58,13 @@ class Plans:
             python.version if python else None,
             python.code_dealloc if python else None,
         )
-        with cpu_limit(self._most_planning_s, f"Planning the probes of {library.name}"):
+        with cpu_limit(self._max_planning_s, f"Planning the probes of {library.name}"):
             plan = plan_file(context, entry.refusals.append)
         try:
             if room is not None and len(plan.sites) > room:
                 raise TracerError(
                     f"{library.name} is not traced: one target of a daemon may have "
-                    f"{self.most_sites_each:,} probe sites, and all users together twice that.",
+                    f"{self.max_sites_each:,} probe sites, and all users together twice that.",
                     "Narrow the --probe globs.",
                 )
             if plan.probes or plan.scope:
@@ -106,7 +106,7 @@ class Catalog:
         self._plans = plans
         self._options = options
         self._entries: dict[_Key, _Entry] = {}
-        self._room = plans.most_sites_each
+        self._room = plans.max_sites_each
         self.unmatched = set(options.user_probes)  # those whose library has not been seen
         self.strict = True  # before tracing begins, a --probe that cannot be had is an error
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tracer.capture.abi import const
-from tracer.capture.client import Kernel
-from tracer.session.tracee import Followed
-from tracer.spec import Argument, Call, Interval, Label, Moment, Probe, Tally, Value
+from tracer.capture.client import BpfClient
+from tracer.session.tracee import Tracee
+from tracer.spec import Argument, Call, CallCounter, Interval, Label, Moment, Probe, Value
 
 
 class Count(NamedTuple):
     """Calls of one function from one stack. Several may name the same pair."""
 
-    tally: Tally
+    counter: CallCounter
     pid: int
     stack_id: int  # 0: no Python frames
     calls: int
@@ -20,13 +20,13 @@ class Count(NamedTuple):
 
 
 def counts_of(
-    kernel: Kernel,
-    followed: Followed,
+    bpf: BpfClient,
+    tracee: Tracee,
     probes: Sequence[Probe | None],
     stack_id: Callable[[int], int],
 ) -> list[Count]:
-    pid, used = followed.process.pid, followed.shared.used
-    rows = [(each.function, each.stack, each.count) for each in kernel.take_tallies(pid)]
+    pid, used = tracee.process.pid, tracee.shared.used
+    rows = [(each.function, each.stack, each.count) for each in bpf.take_call_counters(pid)]
     counted = {function for function, _, _ in rows}
     # With the kernel's table full, a function is still known to have been called.
     called = (number for number in range(len(probes)) if used[number])
@@ -34,7 +34,7 @@ def counts_of(
     return [
         Count(probe, pid, stack_id(stack), calls, used[function] == const.USED_TOO_HOT)
         for function, stack, calls in rows
-        if isinstance(probe := probes[function], Tally)
+        if isinstance(probe := probes[function], CallCounter)
     ]
 
 
@@ -43,8 +43,8 @@ class Stop:
 
     def __init__(
         self,
-        kernel: Kernel,
-        followed: Followed,
+        bpf: BpfClient,
+        tracee: Tracee,
         event: Any,
         probe: Probe | None,
         stack_id: int,
@@ -53,17 +53,17 @@ class Stop:
         assert isinstance(probe, Call | Interval | Moment)
         self.label = described or probe.label
         self._inspect = probe.inspect if isinstance(probe, Call) else None
-        self.followed = followed
+        self.tracee = tracee
         self.tid: int = event.tid
         self.stack_id = stack_id
-        self._kernel = kernel
+        self._bpf = bpf
         self._event = event
 
     def arguments(self) -> Sequence[Argument]:
         return self._inspect(self) if self._inspect else []
 
     def read(self, address: int, size: int) -> bytes | None:
-        return self.followed.view.read(address, size)
+        return self.tracee.view.read(address, size)
 
     def value(self, value: Value) -> int:
         """As a reader would find it, by the registers at the function's entry."""
@@ -83,11 +83,11 @@ class Stop:
 
     def let_stack_pass(self) -> None:
         """Calls from this Python stack will not stop the process again."""
-        self._kernel.let_pass(self._event.stack)
+        self._bpf.let_pass(self._event.stack)
 
     def let_label_pass(self) -> None:
         """Nor will those with this reading."""
-        self._kernel.let_pass(~self._event.label % 2**64)
+        self._bpf.let_pass(~self._event.label % 2**64)
 
     def resume(self) -> None:
-        self._kernel.release(self._event.event.kernel_pid)
+        self._bpf.release(self._event.event.kernel_pid)

@@ -1,4 +1,4 @@
-"""The main loop, and what sessions share: one warden, one set of maps, one catalog of plans."""
+"""The main loop, and what sessions share: one supervisor, one set of maps, one catalog of plans."""
 
 import contextlib
 import time
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tracer.binary.elf import demangler
 from tracer.capture import messages
 from tracer.capture.abi import const, struct
-from tracer.capture.client import Kernel
+from tracer.capture.client import BpfClient
 from tracer.capture.sites import SiteTable
 from tracer.linux.heap import release_heap
 from tracer.session import demux
@@ -18,61 +18,61 @@ from tracer.session.slots import Slots
 from tracer.target.delays import Delays
 
 if TYPE_CHECKING:
-    from tracer.session.process_table import Roster
+    from tracer.session.process_table import ProcessTable
     from tracer.session.session import Session
 
 _SECOND = 10**9
 _BUSY_WAIT_NS, _CALM_WAIT_NS = 80_000_000, 320_000_000
 _TIDYING_NS = 1_600_000_000
-_MOST_DECODING_S = 20
+_MAX_DECODING_S = 20
 
 
-class Hub:
+class EventLoop:
     """What goes wrong in one session's work becomes its `failure`, and the others go on."""
 
-    def __init__(self, kernel: Kernel, is_shared: bool = False) -> None:
+    def __init__(self, bpf: BpfClient, is_shared: bool = False) -> None:
         """Unless `is_shared`, it serves one session only, which gets every record."""
-        self.kernel = kernel
+        self.bpf = bpf
         self.is_shared = is_shared
-        self.sites = SiteTable(kernel.maps, is_shared)
+        self.sites = SiteTable(bpf.maps, is_shared)
         self.plans = Plans(self.sites, is_shared)
-        self.slots: Slots[Roster] = Slots(is_shared)
+        self.slots: Slots[ProcessTable] = Slots(is_shared)
         self.delays = Delays()
         self.sessions: list[Session] = []
         self._has_started = False
         self._drain_due_ns = self._tidying_due_ns = time.monotonic_ns()
 
     def session_of(self, pid: int) -> "Session | None":
-        return next((session for session in self.sessions if session.roster.has(pid)), None)
+        return next((session for session in self.sessions if session.tracees.has(pid)), None)
 
-    def await_warden(self) -> None:
+    def await_supervisor(self) -> None:
         if not self._has_started:
             self.await_reply(messages.Started)
             self._has_started = True
 
     def await_reply(self, kind: type) -> None:
         while True:
-            self.kernel.wait(1, replies_only=True)
-            self.kernel.heartbeat()
-            for reply in self.kernel.replies():
+            self.bpf.wait(1, replies_only=True)
+            self.bpf.heartbeat()
+            for reply in self.bpf.replies():
                 if isinstance(reply, kind):
                     return
                 self.pass_on(reply)
 
     def turn(self, wake_fds: Sequence[int], until_ns: int | None = None) -> None:
         """Wait for something to do, or for one of `wake_fds`, and do it."""
-        due = (self._drain_due_ns, until_ns, *(s.roster.next_due_ns() for s in self.sessions))
-        pidfds = [each.process.pidfd for session in self.sessions for each in session.roster]
+        due = (self._drain_due_ns, until_ns, *(s.tracees.next_due_ns() for s in self.sessions))
+        pidfds = [each.process.pidfd for session in self.sessions for each in session.tracees]
         timeout_ns = min(time_ns for time_ns in due if time_ns is not None) - time.monotonic_ns()
-        ready = self.kernel.wait(timeout_ns / _SECOND, [*wake_fds, *pidfds])
-        self.kernel.heartbeat()
-        for reply in self.kernel.replies():
+        ready = self.bpf.wait(timeout_ns / _SECOND, [*wake_fds, *pidfds])
+        self.bpf.heartbeat()
+        for reply in self.bpf.replies():
             self.pass_on(reply)
         now = time.monotonic_ns()
         for session in self.sessions:
             with self.blaming(session):
-                session.roster.retire_exited(ready, now)
-        self._handle_events(self.kernel.events())
+                session.tracees.retire_exited(ready, now)
+        self._handle_events(self.bpf.events())
         if now >= self._drain_due_ns:
             is_busy = self.scan_and_drain() or self._traces_every_call()
             self._drain_due_ns = now + (_BUSY_WAIT_NS if is_busy else _CALM_WAIT_NS)
@@ -90,37 +90,37 @@ class Hub:
         """A record may name code in a library that was loaded just now."""
         for session in self.sessions:
             with self.blaming(session):
-                session.roster.scan()
+                session.tracees.scan()
         return self.drain()
 
     def drain(self) -> bool:
         """Whether so much came that the next drain should be soon."""
         volume = 0
-        for batch in self.kernel.batches():
+        for batch in self.bpf.batches():
             if self.is_shared:
-                owners = {pid: each for each in self.sessions for pid in each.roster.by_pid}
+                owners = {pid: each for each in self.sessions for pid in each.tracees.by_pid}
                 parts = list(demux.split(batch, owners))
             else:
                 parts = [(session, batch) for session in self.sessions]
             for session, part in parts:
-                limit_s = _MOST_DECODING_S if self.is_shared else None
+                limit_s = _MAX_DECODING_S if self.is_shared else None
                 with self.blaming(session), cpu_limit(limit_s, "Decoding its records"):
                     session.correlator.take(part.definitions, part.spans, part.samples)
-            self.kernel.heartbeat()
+            self.bpf.heartbeat()
             volume += len(batch.spans) + len(batch.samples) + sum(map(len, batch.definitions))
         if sum(session.correlator.forget_if_full() for session in self.sessions):
-            self.kernel.maps.control.generation += 1
+            self.bpf.maps.control.generation += 1
         return volume > 1 << 19
 
     def pass_on(self, reply: Any) -> None:
         if isinstance(reply, messages.Unwatched):
             self.slots.give_back(reply.slot)
             return
-        roster = self.slots.holders.get(getattr(reply, "slot", -1))
+        tracees = self.slots.holders.get(getattr(reply, "slot", -1))
         for session in self.sessions:
-            if session.roster is roster:
+            if session.tracees is tracees:
                 with self.blaming(session):
-                    roster.handle_reply(reply)
+                    tracees.handle_reply(reply)
 
     @contextlib.contextmanager
     def blaming(self, session: "Session") -> Iterator[None]:
@@ -132,7 +132,7 @@ class Hub:
     def close(self) -> None:
         """When this returns, no probe is left."""
         self.delays.close()
-        self.kernel.close()
+        self.bpf.close()
 
     def _traces_every_call(self) -> bool:
         return any(session.manifest.budget_percent is None for session in self.sessions)
@@ -145,17 +145,17 @@ class Hub:
             plain = event.event if is_stop else event
             pid = plain.parent if plain.type == const.EVENT_FORK else plain.pid
             if (session := self._concerned_with(pid)) is None:
-                self.kernel.disown(plain.kernel_pid)
+                self.bpf.disown(plain.kernel_pid)
                 continue
             with self.blaming(session):
-                (session.take_stop if is_stop else session.roster.handle_event)(event)
+                (session.take_stop if is_stop else session.tracees.handle_event)(event)
         for session in self.sessions:
             with self.blaming(session):
-                session.roster.follow_due_forks()
-        self.kernel.release_unannounced()
+                session.tracees.follow_due_forks()
+        self.bpf.release_unannounced()
 
     def _concerned_with(self, pid: int) -> "Session | None":
         if not self.is_shared:
             return self.sessions[0]
-        late = (session for session in self.sessions if session.roster.had(pid))
+        late = (session for session in self.sessions if session.tracees.had(pid))
         return self.session_of(pid) or next(late, None)

@@ -13,7 +13,7 @@ from tracer.spec import NativeFrame, State
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Libraries, Library
 
-_MOST_FRAMES = 64
+_MAX_FRAMES = 64
 _LONGEST_NAME = 300
 
 
@@ -28,16 +28,16 @@ class NativeCode:
         self.libraries = libraries
         self.interpreter: Interpreter | None = None
         self._memos: dict[Callable[[], Any], Any] = {}
-        self._era = 0
+        self._epoch = 0
         self.rank: int | None = None
         self.world_size: int | None = None  # only if a probe has found it
 
     def learn_rank(self, rank: int, world_size: int) -> None:
         self.rank, self.world_size = rank, world_size
 
-    def enter_era(self, era: int) -> None:
-        if era > self._era:
-            self._era = era
+    def enter_epoch(self, epoch: int) -> None:
+        if epoch > self._epoch:
+            self._epoch = epoch
             self._memos.clear()
 
     def memo(self, make: Callable[[], State]) -> State:
@@ -83,7 +83,7 @@ class NativeCode:
         finally:
             unwinder.close()
         python = self.interpreter and self.interpreter.library
-        addresses = [frame.address for frame in found[:_MOST_FRAMES]]
+        addresses = [frame.address for frame in found[:_MAX_FRAMES]]
         return self._with_sources(
             [a for a in addresses if self.libraries.at(a) not in (None, python)]
         )

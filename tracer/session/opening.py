@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from tracer.capture.client import Kernel
+from tracer.capture.client import BpfClient
 from tracer.session.settings import Settings
 from tracer.store.memory_limits import skip_optional_imports
 
@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def open_session(settings: Settings, say: Callable[[str], None]) -> Iterator["Session"]:
-    kernel = Kernel(settings.budget)
+    bpf = BpfClient(settings.budget)
     skip_optional_imports()
-    # Only now, so that numpy and Arrow load while the warden has the other core.
-    from tracer.session.event_loop import Hub
+    # Only now, so that numpy and Arrow load while the supervisor has the other core.
+    from tracer.session.event_loop import EventLoop
     from tracer.session.session import Session
 
     with (
-        contextlib.closing(Hub(kernel)) as hub,
-        contextlib.closing(Session(hub, settings, say)) as session,
+        contextlib.closing(EventLoop(bpf)) as loop,
+        contextlib.closing(Session(loop, settings, say)) as session,
     ):
         yield session

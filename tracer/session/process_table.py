@@ -1,7 +1,7 @@
 """The processes of a session, as they come, call exec and go.
 
 The kernel makes a member of each child of a member, and announces forks and execs. A fork gives us
-a process to follow. An exec ends the old program's `Followed` and begins another.
+a process to follow. An exec ends the old program's `Tracee` and begins another.
 """
 
 import os
@@ -14,21 +14,21 @@ from typing import TYPE_CHECKING, Any
 from tracer.capture import messages
 from tracer.capture.abi import const
 from tracer.model.errors import TracerError
-from tracer.session.access_policy import Gate, Refused
+from tracer.session.access_policy import AccessPolicy, Refused
 from tracer.session.catalog import Catalog
 from tracer.session.settings import as_ratio
-from tracer.session.tracee import Followed
+from tracer.session.tracee import Tracee
 from tracer.store.manifest import Manifest, ProcessInfo
 from tracer.target.process import Process
 from tracer.target.rank import membership
 
 if TYPE_CHECKING:
-    from tracer.session.event_loop import Hub
+    from tracer.session.event_loop import EventLoop
 
 # Most forks are followed by an exec at once, which would undo the work of probing them.
 _FORK_GRACE_NS = 15 * 10**6
 _REMEMBERED_NS = 5 * 10**9
-_MOST_SCANS = 3
+_MAX_SCANS = 3
 
 
 def _overlooks(process: Process) -> int:
@@ -40,31 +40,31 @@ def _overlooks(process: Process) -> int:
     return int(const.OVERLOOKS_STOPS_IN_GROUP if is_shell else const.OVERLOOKS_NO_STOP)
 
 
-class Roster:
+class ProcessTable:
     def __init__(
         self,
-        hub: "Hub",
+        loop: "EventLoop",
         catalog: Catalog,
-        gate: Gate,
+        policy: AccessPolicy,
         manifest: Manifest,
         follow_children: bool,
-        wind_up: Callable[[Followed, int], None],
+        wind_up: Callable[[Tracee, int], None],
     ) -> None:
         """`wind_up` gets a process and its end, while its records can still be decoded."""
-        self._hub = hub
-        self._kernel = hub.kernel
+        self._loop = loop
+        self._bpf = loop.bpf
         self._catalog = catalog
-        self._gate = gate
+        self._policy = policy
         self._manifest = manifest
         self._follow_children = follow_children
         self._note = catalog.note
         self._wind_up = wind_up
         self._forks: dict[int, Any] = {}  # events whose grace has not run out, by pid
         self._left_ns: dict[int, int] = {}  # by pid: the forks of these may yet be announced
-        self.by_pid: dict[int, Followed] = {}
+        self.by_pid: dict[int, Tracee] = {}
         self.shortfalls: Counter[str] = Counter()  # beside those of the processes in `by_pid`
 
-    def __iter__(self) -> Iterator[Followed]:
+    def __iter__(self) -> Iterator[Tracee]:
         return iter(list(self.by_pid.values()))
 
     @property
@@ -83,8 +83,8 @@ class Roster:
         try:
             while waiting:
                 process = waiting.pop()
-                if followed := self._add(process, time.monotonic_ns(), samples_at_once=False):
-                    followed.scan()
+                if tracee := self._add(process, time.monotonic_ns(), samples_at_once=False):
+                    tracee.scan()
                     pids = process.children() if self._follow_children else []
                     waiting += filter(None, map(self._open, pids))
         finally:
@@ -92,11 +92,11 @@ class Roster:
                 process.close()
 
     def scan(self) -> None:
-        for followed in self:
-            for _ in range(_MOST_SCANS):  # planning takes time, in which more may be loaded
-                if not followed.scan():
+        for tracee in self:
+            for _ in range(_MAX_SCANS):  # planning takes time, in which more may be loaded
+                if not tracee.scan():
                     break
-                followed.apply(idle=False)
+                tracee.apply(idle=False)
         long_ago_ns = time.monotonic_ns() - _REMEMBERED_NS
         self._left_ns = {pid: ns for pid, ns in self._left_ns.items() if ns > long_ago_ns}
 
@@ -119,59 +119,59 @@ class Roster:
                 self._on_fork(event)
 
     def handle_reply(self, reply: Any) -> None:
-        if (followed := next((each for each in self if each.slot == reply.slot), None)) is None:
+        if (tracee := next((each for each in self if each.slot == reply.slot), None)) is None:
             return
         match reply:
             case messages.Applied(time_ns=time_ns):
-                followed.applied(time_ns)
+                tracee.applied(time_ns)
             case messages.Switched():
-                followed.switched(reply, self._manifest.counters)
+                tracee.switched(reply, self._manifest.counters)
             case messages.Note(text=text):
                 self._note(text)
             case messages.Refused():
-                self._expel(followed)
+                self._expel(tracee)
             case messages.Fault(error=error):
                 raise error
 
     def retire_exited(self, readable: Collection[int], now: int) -> None:
-        for followed in self:
-            if followed.process.pidfd in readable:
-                self.retire(followed, now)
+        for tracee in self:
+            if tracee.process.pidfd in readable:
+                self.retire(tracee, now)
 
-    def retire(self, followed: Followed, end_ns: int, *, disown: bool = False) -> None:
+    def retire(self, tracee: Tracee, end_ns: int, *, disown: bool = False) -> None:
         """With `disown`, it may live on, and is no concern of ours from now."""
-        pid, followed.info.exited = followed.process.pid, not followed.process.alive()
+        pid, tracee.info.exited = tracee.process.pid, not tracee.process.alive()
         if disown:
-            followed.shared.kernel_pid = followed.shared.task = 0  # its probes record no more
+            tracee.shared.kernel_pid = tracee.shared.task = 0  # its probes record no more
         try:
-            self._wind_up(followed, end_ns)
+            self._wind_up(tracee, end_ns)
         finally:
-            self._kernel.send(messages.Unwatch(followed.slot, disown))
-            self.shortfalls += followed.shortfalls
+            self._bpf.send(messages.Unwatch(tracee.slot, disown))
+            self.shortfalls += tracee.shortfalls
             del self.by_pid[pid]
             if not disown:
                 self._left_ns[pid] = time.monotonic_ns()
-            followed.view.close()
-            followed.process.close()
+            tracee.view.close()
+            tracee.process.close()
 
     def expel_refused(self) -> None:
-        for followed in self:
-            if self._gate.objection(followed.process):
-                self._expel(followed)
+        for tracee in self:
+            if self._policy.objection(tracee.process):
+                self._expel(tracee)
 
-    def _expel(self, followed: Followed) -> None:
-        if objection := self._gate.objection(followed.process):  # or else it is just exiting
-            self._note(f"Process {followed.process.pid} is traced no more: {objection}.")
-        self.retire(followed, time.monotonic_ns(), disown=True)
+    def _expel(self, tracee: Tracee) -> None:
+        if objection := self._policy.objection(tracee.process):  # or else it is just exiting
+            self._note(f"Process {tracee.process.pid} is traced no more: {objection}.")
+        self.retire(tracee, time.monotonic_ns(), disown=True)
 
     def _on_fork(self, event: Any) -> None:
         if (known := self.by_pid.get(event.pid)) and known.process.alive():
             return
         parent = self.by_pid.get(event.parent)
-        if self._follow_children and (followed := self._follow(event)):
-            followed.scan()
+        if self._follow_children and (tracee := self._follow(event)):
+            tracee.scan()
             # It has the parent's breakpoints already. Only links of its own can take them out.
-            followed.apply(idle=bool(parent and parent.shared.is_complete))
+            tracee.apply(idle=bool(parent and parent.shared.is_complete))
         elif parent:
             self._sweep(event.pid, parent)
 
@@ -184,49 +184,49 @@ class Roster:
             self.retire(before, event.time_ns)
         was_launched = fork and fork.parent == os.getpid()
         if not (before or was_launched or self._follow_children):
-            self._kernel.release(event.kernel_pid)
-        elif followed := self._follow(event, info):
-            if is_held := self._note_if_held(followed, event):
-                followed.coverage.report("warden", None, event.time_ns)  # so no call is missed
-            followed.scan()
-            followed.apply(idle=is_held)
+            self._bpf.release(event.kernel_pid)
+        elif tracee := self._follow(event, info):
+            if is_held := self._note_if_held(tracee, event):
+                tracee.coverage.report("supervisor", None, event.time_ns)  # so no call is missed
+            tracee.scan()
+            tracee.apply(idle=is_held)
 
     def _on_load(self, event: Any) -> None:
-        if (followed := self.by_pid.get(event.pid)) is None:
-            self._kernel.release(event.kernel_pid)
+        if (tracee := self.by_pid.get(event.pid)) is None:
+            self._bpf.release(event.kernel_pid)
             return
-        is_held = self._note_if_held(followed, event)
-        if followed.scan(thoroughly=True):
-            followed.apply(idle=is_held)
-        followed.release_if_ready()
+        is_held = self._note_if_held(tracee, event)
+        if tracee.scan(thoroughly=True):
+            tracee.apply(idle=is_held)
+        tracee.release_if_ready()
 
-    def _note_if_held(self, followed: Followed, event: Any) -> bool:
-        if is_held := self._kernel.is_held(event.kernel_pid):
-            followed.held_as = event.kernel_pid
+    def _note_if_held(self, tracee: Tracee, event: Any) -> bool:
+        if is_held := self._bpf.is_held(event.kernel_pid):
+            tracee.held_as = event.kernel_pid
         return is_held
 
-    def _follow(self, event: Any, info: ProcessInfo | None = None) -> Followed | None:
+    def _follow(self, event: Any, info: ProcessInfo | None = None) -> Tracee | None:
         """The member that the event names. If it cannot be followed, it ceases to be one."""
         process = self._open(event.pid)
         # The kernel drops a member as it exits, so a reused pid shows.
-        if process and not self._kernel.is_member(event.kernel_pid):
+        if process and not self._bpf.is_member(event.kernel_pid):
             process.close()
             return None
-        followed = self._add(process, event.time_ns, info) if process else None
-        if followed is None and self._hub.session_of(event.pid) is None:
-            self._kernel.disown(event.kernel_pid)
-        return followed
+        tracee = self._add(process, event.time_ns, info) if process else None
+        if tracee is None and self._loop.session_of(event.pid) is None:
+            self._bpf.disown(event.kernel_pid)
+        return tracee
 
-    def _sweep(self, pid: int, parent: Followed) -> None:
+    def _sweep(self, pid: int, parent: Tracee) -> None:
         """A child that is not followed would go on trapping on the breakpoints it inherited."""
-        if self._hub.session_of(pid) is None and (child := self._open(pid)):
+        if self._loop.session_of(pid) is None and (child := self._open(pid)):
             with child:
                 if child.parent_pid() == parent.process.pid:
-                    self._kernel.send(messages.Sweep(parent.slot, pid), [child.pidfd])
+                    self._bpf.send(messages.Sweep(parent.slot, pid), [child.pidfd])
 
     def _open(self, pid: int) -> Process | None:
         try:
-            return self._gate.open(pid) if pid != os.getpid() else None
+            return self._policy.open(pid) if pid != os.getpid() else None
         except Refused as error:
             self._note(f"{error.cause} It is left out.")
         except TracerError:
@@ -239,7 +239,7 @@ class Roster:
         since_ns: int,
         info: ProcessInfo | None = None,
         samples_at_once: bool = True,
-    ) -> Followed | None:
+    ) -> Tracee | None:
         """Closes `process` unless it is added."""
         earlier = self.by_pid.get(process.pid)
         if earlier and not earlier.process.alive():
@@ -253,8 +253,8 @@ class Roster:
         )
         info.name, info.command = process.name(), [word[:500] for word in process.command()[:50]]
         info.rank, info.world_size = membership(process)
-        followed = Followed(process, info, slot, since_ns, self._kernel, self._catalog, self._note)
-        self.by_pid[process.pid] = followed
+        tracee = Tracee(process, info, slot, since_ns, self._bpf, self._catalog, self._note)
+        self.by_pid[process.pid] = tracee
         watch = messages.Watch(
             slot,
             process.pid,
@@ -262,18 +262,18 @@ class Roster:
             _overlooks(process),
             as_ratio(self._manifest.budget_percent),
             samples_at_once,
-            self._gate.required_owner(process),
+            self._policy.required_owner(process),
         )
-        self._kernel.send(watch, [process.pidfd])
-        return followed
+        self._bpf.send(watch, [process.pidfd])
+        return tracee
 
     def _slot_for(self, pid: int) -> int | None:
         if pid in self.by_pid:
             return None
-        if (other := self._hub.session_of(pid)) and other.roster is not self:
+        if (other := self._loop.session_of(pid)) and other.tracees is not self:
             self._note(f"Process {pid} is left out: it is traced as part of another target.")
             return None
-        if (slot := self._hub.slots.take(self, self._gate.uid)) is None:
+        if (slot := self._loop.slots.take(self, self._policy.uid)) is None:
             self.shortfalls["children_untracked"] += 1
             self._note("Some processes are left out: too many are traced at once.")
         return slot

@@ -15,15 +15,15 @@ from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
 from tracer.linux.clock import clock_error_ns
 from tracer.session import caller
-from tracer.session.access_policy import Gate
+from tracer.session.access_policy import AccessPolicy
 from tracer.session.catalog import Catalog
 from tracer.session.counts_and_stops import Count, Stop, counts_of
-from tracer.session.event_loop import Hub
-from tracer.session.process_table import Roster
+from tracer.session.event_loop import EventLoop
+from tracer.session.process_table import ProcessTable
 from tracer.session.rates import RateMeter, Rates
 from tracer.session.settings import Settings, as_ratio
 from tracer.session.threads import ThreadWatch
-from tracer.session.tracee import Followed, counted
+from tracer.session.tracee import Tracee, counted
 from tracer.session.view import LiveView
 from tracer.store.folder import Readers
 from tracer.store.manifest import Manifest
@@ -32,13 +32,17 @@ from tracer.target.process import Process
 
 _SECOND = 10**9
 _FLUSH_NS = 1_600_000_000  # with the hub's longest wait, segments close within 2 s
-_MOST_NOTES = 50
-_MOST_LISTED = 1000
+_MAX_NOTES = 50
+_MAX_LISTED = 1000
 
 
 class Session:
     def __init__(
-        self, hub: Hub, settings: Settings, say: Callable[[str], None], gate: Gate | None = None
+        self,
+        loop: EventLoop,
+        settings: Settings,
+        say: Callable[[str], None],
+        policy: AccessPolicy | None = None,
     ) -> None:
         offset_ns = time.time_ns() - (now := time.monotonic_ns())
         self.manifest = Manifest(
@@ -50,18 +54,20 @@ class Session:
             budget_percent=settings.budget_percent,
             clock_error_ns=clock_error_ns(),
         )
-        self.kernel = hub.kernel
-        self._hub = hub
+        self.bpf = loop.bpf
+        self._loop = loop
         self._settings = settings
         self._say = say
-        gate = gate or Gate()
-        self._catalog = Catalog(hub.plans, settings.options, self.note, gate.uid is not None)
+        policy = policy or AccessPolicy()
+        self._catalog = Catalog(loop.plans, settings.options, self.note, policy.uid is not None)
         children = settings.follow_children
-        self.roster = Roster(hub, self._catalog, gate, self.manifest, children, self._wind_up)
-        self.correlator = Correlator(
-            self.manifest, hub.sites.probes, self._view, self._append, settings.source_files
+        self.tracees = ProcessTable(
+            loop, self._catalog, policy, self.manifest, children, self._wind_up
         )
-        self._threads = ThreadWatch(hub.delays)
+        self.correlator = Correlator(
+            self.manifest, loop.sites.probes, self._view, self._append, settings.source_files
+        )
+        self._threads = ThreadWatch(loop.delays)
         self._meter = RateMeter(now)
         self.writer: RecordingWriter | None = None
         self._listed: set[int] = set()  # the ids of the entries in `manifest.processes`
@@ -73,7 +79,7 @@ class Session:
         self.listeners: list[Callable[[str, Any], None]] = []
         self.stops: list[Stop] = []  # whoever asked for stops takes them from here
         self.counts: list[Count] = []  # of the processes that have been wound up
-        hub.sessions.append(self)
+        loop.sessions.append(self)
 
     @property
     def path(self) -> Path | None:
@@ -81,52 +87,52 @@ class Session:
 
     @property
     def is_applied(self) -> bool:
-        return not any(followed.unapplied for followed in self.roster)
+        return not any(tracee.unapplied for tracee in self.tracees)
 
     @property
     def description(self) -> str:
         """What is traced, and how. There must be a process."""
-        first, *others = self.roster
+        first, *others = self.tracees
         info, budget = first.info, self.manifest.budget_percent
         what = ", ".join(filter(None, [info.name, info.python and f"Python {info.python}"]))
         line = f"{info.pid} ({what})" + f" and {len(others)} more" * bool(others)
-        if functions := max(followed.functions for followed in self.roster):
+        if functions := max(tracee.functions for tracee in self.tracees):
             line += f": {functions:,} function" + "s" * (functions > 1)
         return line + (", every call" if budget is None else f", budget {budget:g}%")
 
     def note(self, text: str) -> None:
-        if text not in self.manifest.notes and len(self.manifest.notes) < _MOST_NOTES:
+        if text not in self.manifest.notes and len(self.manifest.notes) < _MAX_NOTES:
             self.manifest.notes.append(text)
             self._say(f"note: {text}")
 
     def attach(self, processes: Sequence[Process]) -> None:
         for process in processes:
-            self.roster.add_with_children(process)
-        self._hub.await_warden()
+            self.tracees.add_with_children(process)
+        self._loop.await_supervisor()
         now = self._begin()
         for probe in self._catalog.unmatched:
             self._say(f"No library named {probe.library} is mapped yet; watching for it.")
-        for followed in self.roster:
-            followed.begin(now, self.manifest.clock_offset_ns)
-            followed.apply(idle=False)
-            self._list(followed)
+        for tracee in self.tracees:
+            tracee.begin(now, self.manifest.clock_offset_ns)
+            tracee.apply(idle=False)
+            self._list(tracee)
         self._note_if_no_python()
 
     def launch(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
         """The kernel stops it as its exec completes, and reports that like any other."""
-        self._hub.await_warden()
+        self._loop.await_supervisor()
         caller.require_runnable(command[0])
         self._begin()
-        self.kernel.send(messages.ParentNext(True))
-        self._hub.await_reply(messages.ParentNext)
+        self.bpf.send(messages.ParentNext(True))
+        self._loop.await_reply(messages.ParentNext)
         child = caller.start_as_caller(command)
-        self.kernel.send(messages.ParentNext(False))
-        self._hub.await_reply(messages.ParentNext)
+        self.bpf.send(messages.ParentNext(False))
+        self._loop.await_reply(messages.ParentNext)
         return child
 
     def turn(self, wake_fd: int, until_ns: int | None = None) -> None:
         """For a session that has its hub to itself: wait for something to do, and do it."""
-        self._hub.turn([wake_fd], until_ns)
+        self._loop.turn([wake_fd], until_ns)
         if self.failure:
             raise self.failure
 
@@ -137,15 +143,15 @@ class Session:
         old, new = ("off" if each is None else f"{each:g}%" for each in (before, percent))
         elapsed_s = (time.time_ns() - self.manifest.started_ns) / _SECOND
         self.note(f"After {elapsed_s:,.0f} s the budget was changed from {old} to {new}.")
-        for followed in self.roster:
-            self.kernel.send(messages.SetBudget(followed.slot, as_ratio(percent)))
+        for tracee in self.tracees:
+            self.bpf.send(messages.SetBudget(tracee.slot, as_ratio(percent)))
 
     def take_stop(self, event: Any) -> None:
-        if followed := self.roster.by_pid.get(event.event.pid):
-            probe = self._hub.sites.probes[event.function]
+        if tracee := self.tracees.by_pid.get(event.event.pid):
+            probe = self._loop.sites.probes[event.function]
             stack_id = self.correlator.stack_id(event.stack)
             label = self.correlator.label(event.label)
-            self.stops.append(Stop(self.kernel, followed, event, probe, stack_id, label))
+            self.stops.append(Stop(self.bpf, tracee, event, probe, stack_id, label))
 
     def flush_if_due(self, now: int) -> None:
         if now >= self._flush_due_ns:
@@ -153,9 +159,9 @@ class Session:
 
     def settle(self) -> None:
         """Write all that is known up to now, with the gaps that are still going on."""
-        self._hub.scan_and_drain()
-        for followed in self.roster:
-            followed.coverage.finish(time.monotonic_ns())
+        self._loop.scan_and_drain()
+        for tracee in self.tracees:
+            tracee.coverage.finish(time.monotonic_ns())
         self._flush()
 
     def _flush(self) -> None:
@@ -163,12 +169,12 @@ class Session:
             return
         now = time.monotonic_ns()
         self._flush_due_ns = now + _FLUSH_NS
-        for followed in self.roster:
-            self._bring_up_to_date(followed, now)
+        for tracee in self.tracees:
+            self._bring_up_to_date(tracee, now)
         if now >= self._threads.due_ns:
             self._poll_threads(now)
         self._update_counters()
-        listed = [followed.info for followed in self.roster if id(followed.info) in self._listed]
+        listed = [tracee.info for tracee in self.tracees if id(tracee.info) in self._listed]
         self.rates = self._meter.measure(now, self.correlator.totals.count, listed)
         self.manifest.recent_overhead_ratio = self.rates.overhead_ratio
         self.manifest.recent_traced_ratio = self.rates.traced_ratio
@@ -177,12 +183,12 @@ class Session:
     def close(self) -> None:
         """Have the probes taken out, and save all that they recorded."""
         end_ns, known_failure = time.monotonic_ns(), self.failure
-        with self._hub.blaming(self):
+        with self._loop.blaming(self):
             self._end_tracing(end_ns)
-        for followed in self.roster:
-            with self._hub.blaming(self):
-                self.roster.retire(followed, end_ns, disown=self._hub.is_shared)
-        self._hub.sessions.remove(self)
+        for tracee in self.tracees:
+            with self._loop.blaming(self):
+                self.tracees.retire(tracee, end_ns, disown=self._loop.is_shared)
+        self._loop.sessions.remove(self)
         self._catalog.close()
         if self.writer:
             self._note_if_no_python()
@@ -197,16 +203,16 @@ class Session:
             raise self.failure
 
     def _end_tracing(self, end_ns: int) -> None:
-        if not self._hub.is_shared:
-            self.kernel.stop()
-        elif self.roster.by_pid:
-            self.kernel.forget_parked()
-        for followed in self.roster:
-            followed.view.libraries.refresh()  # the last records may name one that is new
+        if not self._loop.is_shared:
+            self.bpf.stop()
+        elif self.tracees.by_pid:
+            self.bpf.forget_off_cpu()
+        for tracee in self.tracees:
+            tracee.view.libraries.refresh()  # the last records may name one that is new
         if self._threads.due_ns:
             self._poll_threads(end_ns)
-        for reply in self.kernel.last_replies():
-            self._hub.pass_on(reply)
+        for reply in self.bpf.last_replies():
+            self._loop.pass_on(reply)
 
     def _begin(self) -> int:
         settings, now = self._settings, time.monotonic_ns()
@@ -224,12 +230,12 @@ class Session:
         return now
 
     def _note_if_no_python(self) -> None:
-        if not self._saw_python and not any(followed.is_python for followed in self.roster):
+        if not self._saw_python and not any(tracee.is_python for tracee in self.tracees):
             self.note("Python lines are missing: no Python interpreter was found in the target.")
 
     def _view(self, pid: int) -> LiveView | None:
-        followed = self.roster.by_pid.get(pid)
-        return followed.view if followed else None
+        tracee = self.tracees.by_pid.get(pid)
+        return tracee.view if tracee else None
 
     def _append(self, table: str, batch: Any) -> None:
         if self.writer:
@@ -238,24 +244,24 @@ class Session:
             listener(table, batch)
 
     def _poll_threads(self, now: int) -> None:
-        processes = [followed.process for followed in self.roster if followed.matters]
+        processes = [tracee.process for tracee in self.tracees if tracee.matters]
         # The first poll imports a library, which a slow host's watchdog would take for a stall.
-        with contextlib.nullcontext() if self._threads.due_ns else self.kernel.busy():
+        with contextlib.nullcontext() if self._threads.due_ns else self.bpf.busy():
             rows = self._threads.poll(processes, now, self.manifest.clock_offset_ns)
         if rows:
             self._append("threads", columns.rows("threads", rows))
 
     def _update_counters(self) -> None:
-        counts = sum((followed.shortfalls for followed in self.roster), self.roster.shortfalls)
-        if not self._hub.is_shared:  # the totals also have what is no one process's
-            counts = counts | counted(self.kernel.maps.control.counters)
+        counts = sum((tracee.shortfalls for tracee in self.tracees), self.tracees.shortfalls)
+        if not self._loop.is_shared:  # the totals also have what is no one process's
+            counts = counts | counted(self.bpf.maps.control.counters)
         self.manifest.counters.update(counts)
 
-    def _list(self, followed: Followed) -> None:
-        if id(followed.info) not in self._listed:
-            self._listed.add(id(followed.info))
-            self.manifest.processes.append(followed.info)
-        if len(self.manifest.processes) > _MOST_LISTED:
+    def _list(self, tracee: Tracee) -> None:
+        if id(tracee.info) not in self._listed:
+            self._listed.add(id(tracee.info))
+            self.manifest.processes.append(tracee.info)
+        if len(self.manifest.processes) > _MAX_LISTED:
             self._unlist_oldest()
 
     def _unlist_oldest(self) -> None:
@@ -263,21 +269,21 @@ class Session:
         if oldest := next((info for info in self.manifest.processes[1:] if info.exited), None):
             self.manifest.processes.remove(oldest)
             self._listed.discard(id(oldest))
-            self.note(f"Only the latest {_MOST_LISTED:,} processes have names and coverage.")
+            self.note(f"Only the latest {_MAX_LISTED:,} processes have names and coverage.")
 
-    def _bring_up_to_date(self, followed: Followed, now: int) -> None:
-        followed.update_info(now, self.manifest.clock_offset_ns)
-        self._saw_python |= followed.is_python
-        if followed.matters or followed.info.parent == os.getpid():
-            self._list(followed)
-        if id(followed.info) in self._listed:
-            self.correlator.add_gaps(followed.process.pid, followed.coverage.take_gaps())
+    def _bring_up_to_date(self, tracee: Tracee, now: int) -> None:
+        tracee.update_info(now, self.manifest.clock_offset_ns)
+        self._saw_python |= tracee.is_python
+        if tracee.matters or tracee.info.parent == os.getpid():
+            self._list(tracee)
+        if id(tracee.info) in self._listed:
+            self.correlator.add_gaps(tracee.process.pid, tracee.coverage.take_gaps())
 
-    def _wind_up(self, followed: Followed, end_ns: int) -> None:
-        self._hub.drain()
-        self.correlator.take([], self.kernel.take_open_spans(followed.process.pid, end_ns), b"")
-        if self._settings.options.choose:  # nothing else plans tallies
-            probes = self._hub.sites.probes
-            self.counts += counts_of(self.kernel, followed, probes, self.correlator.stack_id)
-        followed.coverage.finish(end_ns)
-        self._bring_up_to_date(followed, end_ns)
+    def _wind_up(self, tracee: Tracee, end_ns: int) -> None:
+        self._loop.drain()
+        self.correlator.take([], self.bpf.take_open_spans(tracee.process.pid, end_ns), b"")
+        if self._settings.options.choose:  # nothing else plans call counters
+            probes = self._loop.sites.probes
+            self.counts += counts_of(self.bpf, tracee, probes, self.correlator.stack_id)
+        tracee.coverage.finish(end_ns)
+        self._bring_up_to_date(tracee, end_ns)

@@ -12,7 +12,7 @@ from tracer.model.verbosity import Verbosity
 from tracer.spec import Options, UserProbe
 
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_LEAST_DISK = 10**6
+_MIN_DISK = 10**6
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def size_from(text: str) -> int:
     if not match:
         raise ValueError(f"{text!r} is not a size such as 500MB or 2GiB.")
     size = int(float(match[1]) * (1024 if match[3] else 1000) ** _POWERS[match[2] or ""])
-    if size < _LEAST_DISK:
+    if size < _MIN_DISK:
         raise ValueError("a recording needs at least 1MB.")
     return size
 

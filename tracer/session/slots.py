@@ -8,8 +8,8 @@ from tracer.capture.abi import const
 Holder = TypeVar("Holder")
 
 # Where there are several sessions, one that forks without end must leave room for the others.
-_MOST_EACH = const.MAX_PROCESSES // 2
-_MOST_EACH_USER, _MOST_ALL_USERS = const.MAX_PROCESSES * 3 // 8, const.MAX_PROCESSES // 2
+_MAX_EACH = const.MAX_PROCESSES // 2
+_MAX_EACH_USER, _MAX_ALL_USERS = const.MAX_PROCESSES * 3 // 8, const.MAX_PROCESSES // 2
 _KEPT_FOR_NEWCOMERS = const.MAX_PROCESSES // 8
 
 
@@ -23,10 +23,10 @@ class Slots(Generic[Holder]):
     def take(self, holder: Holder, user: int | None = None) -> int | None:
         """`user` is who asked a daemon for it, unless that was root or a rule."""
         own = sum(each == user for each in self._users.values())
-        if user is not None and (own >= _MOST_EACH_USER or len(self._users) >= _MOST_ALL_USERS):
+        if user is not None and (own >= _MAX_EACH_USER or len(self._users) >= _MAX_ALL_USERS):
             return None
         held = sum(each is holder for each in self.holders.values()) if self._is_shared else 0
-        if held >= _MOST_EACH or len(self._free) <= _KEPT_FOR_NEWCOMERS * bool(held):
+        if held >= _MAX_EACH or len(self._free) <= _KEPT_FOR_NEWCOMERS * bool(held):
             return None
         slot = self._free.popleft()
         self.holders[slot] = holder
@@ -35,7 +35,7 @@ class Slots(Generic[Holder]):
         return slot
 
     def give_back(self, slot: int) -> None:
-        """Only once the warden is done with it."""
+        """Only once the supervisor is done with it."""
         del self.holders[slot]
         self._users.pop(slot, None)
         self._free.append(slot)

@@ -6,7 +6,7 @@ from typing import Any
 from tracer.target.delays import Delays
 from tracer.target.process import Process
 
-_MOST_THREADS = 512
+_MAX_THREADS = 512
 _INTERVAL_NS = 2 * 10**9
 _INTERVAL_PER_THREAD_NS = 250 * 10**6  # asking costs 0.5 ms, so this keeps it to 0.2% of a core
 
@@ -22,7 +22,7 @@ class ThreadWatch:
 
     def poll(self, processes: Iterable[Process], now: int, offset_ns: int) -> list[dict[str, Any]]:
         """Rows for the threads that have changed."""
-        threads = [(p, tid) for p in processes for tid in p.thread_ids()][:_MOST_THREADS]
+        threads = [(p, tid) for p in processes for tid in p.thread_ids()][:_MAX_THREADS]
         self.due_ns = now + max(_INTERVAL_NS, len(threads) * _INTERVAL_PER_THREAD_NS)
         totals = {tid: self._delays.of_thread(tid) for _, tid in threads}
         known = totals if self._at_start is None else self._at_start

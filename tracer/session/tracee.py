@@ -9,7 +9,7 @@ from typing import Any
 
 from tracer.capture import abi, messages
 from tracer.capture.abi import const, struct
-from tracer.capture.client import Kernel
+from tracer.capture.client import BpfClient
 from tracer.correlate.coverage import Coverage
 from tracer.session.catalog import Catalog
 from tracer.session.view import LiveView
@@ -29,33 +29,33 @@ _SIDE_TIERS = {
         "GC, import, compile, error and collective spans, and CUDA's kernel names and capture "
         "labels, are missing at times",
     ),
-    const.TIER_PARKING: ("wait_sampling_pauses", "Some samples of waiting threads have no stack"),
+    const.TIER_OFF_CPU: ("wait_sampling_pauses", "Some samples of waiting threads have no stack"),
 }
 
 
-class Followed:
+class Tracee:
     def __init__(
         self,
         process: Process,
         info: ProcessInfo,
         slot: int,
         since_ns: int,
-        kernel: Kernel,
+        bpf: BpfClient,
         catalog: Catalog,
         note: Callable[[str], None],
     ) -> None:
         self.process = process
         self.info = info
         self.slot = slot
-        self.shared = kernel.maps.processes[slot]
+        self.shared = bpf.maps.processes[slot]
         ctypes.memset(ctypes.addressof(self.shared), 0, ctypes.sizeof(self.shared))
         self.shared.pid, self.shared.salt = process.pid, int.from_bytes(os.urandom(8))
         self.view = LiveView(process, self.shared, info.rank)
-        self.coverage = Coverage(since_ns, "warden", "attaching")
+        self.coverage = Coverage(since_ns, "supervisor", "attaching")
         self.functions = 0  # that give spans
         self.unapplied = 0
         self.held_as: int | None = None  # its kernel-wide pid, while it waits for us
-        self._kernel = kernel
+        self._bpf = bpf
         self._catalog = catalog
         self._note = note
         self._before = (info.traced_ns, info.overhead_ns, info.probe_ns, info.lost_events)
@@ -75,7 +75,7 @@ class Followed:
         return counted(self.shared.counters)
 
     def scan(self, *, thoroughly: bool = False) -> bool:
-        """Hand the warden the probes of new libraries. After True, call `apply`."""
+        """Hand the supervisor the probes of new libraries. After True, call `apply`."""
         now, code_size = time.monotonic_ns(), self.process.code_size()
         missed_from_ns, self._scanned_ns = self._scanned_ns, now
         is_due = thoroughly or now - self._thoroughly_ns > _THOROUGH_SCAN_NS
@@ -85,7 +85,7 @@ class Followed:
         added, removed = self.view.libraries.refresh()
         for library in removed:
             if library in self._cookies:
-                self._kernel.send(messages.RemoveLibrary(self.slot, self._cookies.pop(library)))
+                self._bpf.send(messages.RemoveLibrary(self.slot, self._cookies.pop(library)))
         if self.view.interpreter and self.view.interpreter.library in removed:
             self.view.interpreter = None  # its file was touched, and counts as new
         for path, why in self.view.libraries.unreadable.items():
@@ -93,23 +93,23 @@ class Followed:
         if not added:
             return False
         functions = self.functions
-        with self._kernel.busy():
+        with self._bpf.busy():
             if not self.is_python:
                 self._find_python()
             has_new = any([self._add(library) for library in added])  # noqa: C419 (adds them all)
-        is_held = self._kernel.is_held(self.held_as or self.shared.kernel_pid)
+        is_held = self._bpf.is_held(self.held_as or self.shared.kernel_pid)
         if self.functions > functions and not is_held:
             self.coverage.report("library", "library", missed_from_ns)
         return has_new
 
     def begin(self, now: int, clock_offset_ns: int) -> None:
         """The time that we took to get ready is no part of the recording."""
-        self.coverage = Coverage(now, "warden", "attaching")
+        self.coverage = Coverage(now, "supervisor", "attaching")
         self.info.started_ns = self.info.until_ns = now + clock_offset_ns
 
     def apply(self, *, idle: bool) -> None:
         self.unapplied += 1
-        self._kernel.send(messages.Apply(self.slot, idle))
+        self._bpf.send(messages.Apply(self.slot, idle))
 
     def applied(self, time_ns: int) -> None:
         self.unapplied -= 1
@@ -120,7 +120,7 @@ class Followed:
     def release_if_ready(self) -> None:
         if self.held_as is not None and not self.unapplied:
             self._scanned_ns = time.monotonic_ns()
-            self._kernel.release(self.held_as)
+            self._bpf.release(self.held_as)
             self.held_as = None
 
     def switched(self, message: messages.Switched, counters: dict[str, int]) -> None:
@@ -129,7 +129,7 @@ class Followed:
         if message.reason:
             self.view.note_disarmed(message.tier, message.time_ns)
         if message.tier == const.TIER_CALLS:
-            self.coverage.report("warden", message.reason, message.time_ns)
+            self.coverage.report("supervisor", message.reason, message.time_ns)
         elif message.reason == "budget" and message.tier in _SIDE_TIERS:
             counter, consequence = _SIDE_TIERS[message.tier]
             counters[counter] = counters.get(counter, 0) + 1
@@ -175,8 +175,8 @@ class Followed:
             return False
         self._cookies[library] = cookie = installed.cookie(self.slot, library.bias)
         plan = installed.serial
-        message = messages.AddLibrary(self.slot, cookie, library.name, installed.units, plan)
-        self._kernel.send(message, [library.elf.fd])
+        message = messages.AddLibrary(self.slot, cookie, library.name, installed.groups, plan)
+        self._bpf.send(message, [library.elf.fd])
         self.functions += installed.functions
         if installed.scope:
             self.view.watch_scope(installed.scope)

@@ -107,7 +107,7 @@ class LiveView(NativeCode):
         times = self._disarmed_ns[tier]
         if (index := bisect.bisect_left(times, time_ns)) < len(times):
             return times[index]
-        latest_ns: int = self._slot.tiers[tier].disarmed_ns  # the warden may not have told us yet
+        latest_ns: int = self._slot.tiers[tier].disarmed_ns  # its message may still be under way
         return latest_ns if latest_ns >= time_ns else None
 
     def close(self) -> None:

@@ -6,13 +6,13 @@ from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 
-MOST_EVER = 1000
+MAX_EVER = 1000
 _HALF_LIFE_NS = 30 * 10**9
 
 
 class Busiest(Generic[Key]):
     """The keys with most weight lately. One gives up its place only to one twice as busy, and
-    only MOST_EVER ever get a place, so the series that they name neither flicker nor pile up."""
+    only MAX_EVER ever get a place, so the series that they name neither flicker nor pile up."""
 
     def __init__(self, most: int) -> None:
         self.chosen: set[Key] = set()
@@ -25,10 +25,10 @@ class Busiest(Generic[Key]):
         heat = {key: old * cooling for key, old in self._heat.items()}
         for key, weight in weights.items():
             heat[key] = heat.get(key, 0) + weight
-        hottest = heapq.nlargest(MOST_EVER, heat, key=heat.__getitem__)
+        hottest = heapq.nlargest(MAX_EVER, heat, key=heat.__getitem__)
         self._heat = {key: heat[key] for key in hottest}
         for key in hottest[: self._most]:
-            if key not in self.chosen and (key in self._ever or len(self._ever) < MOST_EVER):
+            if key not in self.chosen and (key in self._ever or len(self._ever) < MAX_EVER):
                 self._consider(key)
 
     def _consider(self, key: Key) -> None:

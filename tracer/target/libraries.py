@@ -15,7 +15,7 @@ from tracer.target.process import Process
 
 _PAGE = 4096
 _ATTEMPTS = 4
-_MOST_FILES = 2000  # each is held open
+_MAX_FILES = 2000  # each is held open
 
 _Version = tuple[int, int, int, int]
 _FileId = tuple[bytes, int]  # device and inode as maps shows them, which stat may not
@@ -110,7 +110,7 @@ class Libraries:
                 for key, mappings in by_file.items()
                 if key not in self._files
             }
-            room = _MOST_FILES - len(self._files)
+            room = _MAX_FILES - len(self._files)
             opened = {
                 key: self._open(mapping) if at < room else "The process maps too many files."
                 for at, (key, mapping) in enumerate(wanted.items())

@@ -22,7 +22,7 @@ _LAUNCHER = re.compile(
     r"|deepspeed(\.launcher\.\w+)?|mpi(run|exec)(\.\w+)?|orte(d|run)|prte(d|run)?"
     r"|hydra_pmi_proxy|srun"
 )
-_MOST_DESCENDANTS = 4096
+_MAX_DESCENDANTS = 4096
 
 
 class Membership(NamedTuple):
@@ -56,7 +56,7 @@ def ranks_below(launcher: Process) -> list[int]:
     """The pids of the ranks that it has started, directly or not, without their helpers."""
     ranks = []
     waiting = [(pid, membership(launcher)) for pid in launcher.children()]
-    for _ in range(_MOST_DESCENDANTS):
+    for _ in range(_MAX_DESCENDANTS):
         if not waiting:
             break
         pid, inherited = waiting.pop()

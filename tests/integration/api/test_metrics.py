@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.paths import DOCS
 from tests.support.recordings import HOSTILE, MS, SECOND, US, hostile, start
-from tracer.api.metrics.exporter import EXPIRY_NS, MOST_NAMES, MOST_TARGETS, OTHER, Metrics
-from tracer.api.metrics.targets import MOST_LINES, MOST_OPERATORS
+from tracer.api.metrics.exporter import EXPIRY_NS, MAX_NAMES, MAX_TARGETS, OTHER, Metrics
+from tracer.api.metrics.targets import MAX_LINES, MAX_OPERATORS
 from tracer.store.activity import DeviceTotal, LineTotal, RankTotal, Usage
 from tracer.store.manifest import Manifest, ProcessInfo, Total
 from tracer.store.manifest_file import dump_manifest
@@ -96,11 +96,11 @@ def test_series_are_bounded_and_counters_never_go_down(tmp_path):
             builder.span(f"op{index}", 0, 1 + index * turn)
         builder.flush()
         spans = {key: n for key, n in scrape(metrics).items() if key[0] == "tracer_spans_total"}
-        assert len(spans) == MOST_NAMES + 1
+        assert len(spans) == MAX_NAMES + 1
         assert all(spans[key] >= count for key, count in before.items())
         before = spans
     assert sum(spans.values()) == 900
-    assert spans["tracer_spans_total", "op", OTHER] == 900 - 2 * MOST_NAMES
+    assert spans["tracer_spans_total", "op", OTHER] == 900 - 2 * MAX_NAMES
 
 
 def test_the_last_values_outlive_the_manifest(tmp_path):
@@ -178,18 +178,18 @@ def test_operators_that_become_busy_take_over_and_every_call_counts_once(tmp_pat
         job.flush()
         calls = series(scrape(metrics), "operator_calls_total")
         names = {name for _, name, _ in calls}
-        assert names == {OTHER, *(f"{phase}{index}" for index in range(50 - MOST_OPERATORS, 50))}
+        assert names == {OTHER, *(f"{phase}{index}" for index in range(50 - MAX_OPERATORS, 50))}
         assert all(count >= highest.get(key, 0) for key, count in calls.items())
         highest |= calls
         assert sum(highest.values()) == 50 * turn
 
 
 def test_lines_and_targets_are_bounded_with_the_rest_summed(tmp_path):
-    jobs = [Job(tmp_path / str(index), f"job{index}") for index in range(MOST_TARGETS + 6)]
+    jobs = [Job(tmp_path / str(index), f"job{index}") for index in range(MAX_TARGETS + 6)]
     for job in jobs:
         job.activity.lines = [LineTotal(f"a.py:{n}", {"running": n * SECOND}) for n in range(31)]
     lines = series(scrape(Metrics([job.flush() for job in jobs])), "line_seconds_total")
-    assert len(lines) == (MOST_TARGETS + 1) * (MOST_LINES + 1)
+    assert len(lines) == (MAX_TARGETS + 1) * (MAX_LINES + 1)
     assert lines[OTHER, "running", "job0"] == sum(range(11))
     assert lines["a.py:30", "running", OTHER] == 6 * 30
 

@@ -157,7 +157,7 @@ open({str(named)!r})
 def test_a_reader_that_hangs_is_ended_and_not_asked_again(tmp_path, monkeypatch):
     (double := tmp_path / "reader_double.py").write_text("import signal; signal.pause()")
     monkeypatch.setattr(debug_info, "_READER", double)
-    monkeypatch.setattr(debug_info, "_PATIENCE_S", {"lines": 0.05, "entries": 0.05})
+    monkeypatch.setattr(debug_info, "_TIMEOUT_S", {"lines": 0.05, "entries": 0.05})
     with opened(build(tmp_path, "-g")) as elf:
         first, second, *_ = code_addresses(elf)
         with pytest.raises(BadElf, match="takes over"):

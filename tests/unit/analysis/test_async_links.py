@@ -15,7 +15,7 @@ from tests.support.recordings import (
     run_tracer,
     start,
 )
-from tests.unit.render.test_follow import Followed
+from tests.unit.render.test_follow import Tracee
 from tracer.analysis.calltree.explain import explain_line
 from tracer.analysis.calltree.line_watch import LineWatch
 from tracer.analysis.common.places import WantedLine
@@ -129,7 +129,7 @@ def test_a_stretch_has_the_work_of_its_own_calls_whenever_that_runs(queued):
 
 @pytest.mark.parametrize("order", [lambda span: span["end_ns"], lambda span: -span["tid"]])
 def test_follow_puts_work_under_its_operator_whichever_ends_first(tmp_path, order):
-    followed = Followed(tmp_path, level=2)
+    followed = Tracee(tmp_path, level=2)
     builder = queues(followed.builder)
     for table in ("frames", "stacks"):
         followed.follower(table, batch(table, builder.take(table)))
@@ -148,7 +148,7 @@ def test_follow_puts_work_under_its_operator_whichever_ends_first(tmp_path, orde
 
 
 def test_follow_prints_late_work_under_its_line(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     operator = followed.builder.span("Mul", 0, MS, followed.builder.line(5, "y = x * x"))
     assert followed.deliver() == ["/job/train.py:5  y = x * x", "└─ Mul  1.00 ms"]
     hand_over(followed.builder, operator, "run", MS, SECOND, BACK)
@@ -199,7 +199,7 @@ def test_explain_goes_down_to_launches_and_says_whose_time_it_is(launched):
 
 
 def test_follow_labels_host_time_and_finds_the_line_of_a_backward_thread(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     device(followed.builder)
     text = "\n".join(followed.deliver())
     assert text.count("[launch] gemm  1.00 ms on the host") == 2

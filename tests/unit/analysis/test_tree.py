@@ -153,7 +153,7 @@ def test_what_does_not_fit_is_counted(tmp_path, monkeypatch):
         builder.span(f"op{index}", index * MS, index)
     for size in range(20):
         builder.span("aten::cat", 20 * MS + size, 1, attrs={"shapes": [[size]]})
-    monkeypatch.setattr(paths, "_MOST_PATHS", 6)
+    monkeypatch.setattr(paths, "_MAX_PATHS", 6)
     text = run_tracer("report", builder.finish(), "-v", 3, "--limit", 2).stdout
     assert "op10" in text and "op9" not in text
     for said in ("4 more", "5 short spans are left out", "17 calls with other or unknown shapes"):

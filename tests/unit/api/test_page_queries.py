@@ -215,7 +215,7 @@ def test_a_query_that_runs_out_of_memory_gets_more_and_then_a_refusal(tmp_path, 
 
     monkeypatch.setitem(REPORTS, "hungry", hungry)
     monkeypatch.setattr(memory_limits, "query_mb", 16)
-    monkeypatch.setattr(engine, "_MOST_MB", 64)
+    monkeypatch.setattr(engine, "_MAX_MB", 64)
     client = client_for(detailed(tmp_path))
     rows = 3_000_000
     assert get(client, "report", by="hungry")["rows"]

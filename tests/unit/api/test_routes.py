@@ -143,11 +143,11 @@ def test_a_close_view_is_exact(dense):
 
 
 def test_too_much_is_coarsened_and_then_declared(dense, monkeypatch):
-    monkeypatch.setattr(view, "_MOST_ROWS", 100)
+    monkeypatch.setattr(view, "_MAX_ROWS", 100)
     coarsened = picture(dense, 0, SECOND, buckets=1000)
     assert coarsened["complete"]
     assert sum(cell["count"] for cell in cells(coarsened)) == 5001
-    monkeypatch.setattr(view, "_MOST_ROWS", 5)
+    monkeypatch.setattr(view, "_MAX_ROWS", 5)
     assert not picture(dense, 0, SECOND, buckets=1000)["complete"]
 
 

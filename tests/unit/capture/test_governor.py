@@ -9,13 +9,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tracer.capture.abi import const, struct
-from tracer.capture.messages import Unit
+from tracer.capture.messages import ProbeGroup
 from tracer.capture.supervisor.calibration import Costs
-from tracer.capture.supervisor.governor import CALLS, SCOUTS, SECOND, BudgetGovernor, Surroundings
-from tracer.capture.supervisor.uprobes import Spot
+from tracer.capture.supervisor.governor import (
+    CALLS,
+    DISCOVERY,
+    SECOND,
+    BudgetGovernor,
+    Surroundings,
+)
+from tracer.capture.supervisor.uprobes import ProbeSite
 
 HIT_NS, SITE_NS, TICK_NS = 2000, 5000, 1_000_000
-UNITS = [Unit(n, CALLS, (Spot(2 * n),), (Spot(2 * n + 1),)) for n in range(1, 3001)]
+UNITS = [ProbeGroup(n, CALLS, (ProbeSite(2 * n),), (ProbeSite(2 * n + 1),)) for n in range(1, 3001)]
 
 
 class KernelDouble:
@@ -26,7 +32,7 @@ class KernelDouble:
         self.rates, self.sampling = rates, sampling
         self.now = self.cost = self.recorded = self.missed_while_armed = 0
         self.process = struct.process(sample_period_ns=const.SAMPLE_PERIOD_NS)
-        self.linked = {CALLS: set(), SCOUTS: set()}
+        self.linked = {CALLS: set(), DISCOVERY: set()}
         self.openings = []
         self.alarmed = False
         around = Surroundings(lambda: self.now, self.pass_time, self.switched, random.Random(1))
@@ -36,17 +42,17 @@ class KernelDouble:
         if tier == CALLS and reason is None:
             self.openings.append(time_ns)
 
-    def units(self, tier):
+    def groups(self, tier):
         return UNITS if tier == CALLS else []
 
     def put_in(self, tier, wanted=lambda _: True):
         return self.link(CALLS, wanted, sites_each=2) if tier == CALLS else 0
 
-    def put_in_scouts(self, wanted):
-        return self.link(SCOUTS, wanted, sites_each=1)
+    def put_in_discovery(self, wanted):
+        return self.link(DISCOVERY, wanted, sites_each=1)
 
     def link(self, tier, wanted, sites_each):
-        new = {unit.function for unit in UNITS if wanted(unit)} - self.linked[tier]
+        new = {group.function for group in UNITS if wanted(group)} - self.linked[tier]
         self.linked[tier] |= new
         return self.spend(len(new) * sites_each * SITE_NS)
 
@@ -87,11 +93,11 @@ class KernelDouble:
         self.alarmed = False
 
     def call(self, function, calls):
-        if function in self.linked[SCOUTS]:
+        if function in self.linked[DISCOVERY]:
             if not self.process.used[function]:
                 self.disarm(CALLS)
             self.process.used[function] = const.USED_CALLED
-            self.charge(SCOUTS, calls)
+            self.charge(DISCOVERY, calls)
         is_armed = self.process.tiers[CALLS].epoch & 1
         if function in self.linked[CALLS]:
             self.process.used[function] = const.USED_CALLED
@@ -136,7 +142,7 @@ def test_a_job_that_has_calmed_down_gets_every_probe_back():
     kernel = KernelDouble(lambda seconds: {1: 100_000 if seconds < 5 else 100}, 0.02).run(5)
     assert len(kernel.linked[CALLS]) <= 1
     kernel.run(30)
-    assert (len(kernel.linked[CALLS]), kernel.linked[SCOUTS]) == (len(UNITS), set())
+    assert (len(kernel.linked[CALLS]), kernel.linked[DISCOVERY]) == (len(UNITS), set())
 
 
 @pytest.mark.parametrize(("budget", "round_ns"), [(0.02, 130_000), (0.02, 10**6), (0.005, 300_000)])
@@ -156,6 +162,6 @@ def test_sampling_returns_to_its_full_rate():
 
 def test_the_watchdog_leaves_nothing_in():
     kernel = KernelDouble(lambda _: {1: 100_000}, 0.02).run(3).run(1, tracer_is_alive=False)
-    assert kernel.linked == {CALLS: set(), SCOUTS: set()}
+    assert kernel.linked == {CALLS: set(), DISCOVERY: set()}
     recorded = kernel.recorded
     assert kernel.run(10).recorded > recorded

@@ -30,7 +30,7 @@ class ProcessDouble:
     def constant(self, address, size):
         return b""
 
-    def enter_era(self, era):
+    def enter_epoch(self, epoch):
         pass
 
     def locate(self, file, line):

@@ -67,7 +67,7 @@ def waits(monkeypatch):
     slept = []
     clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept), time=time.time)
     monkeypatch.setattr(otlp_http, "time", clock)
-    monkeypatch.setattr(otlp, "_MOST_SPANS", 11)
+    monkeypatch.setattr(otlp, "_MAX_SPANS", 11)
     for name in list(os.environ):
         if name.startswith("OTEL_"):
             monkeypatch.delenv(name)
@@ -171,7 +171,7 @@ def test_partial_success_is_reported_and_never_retried(collector):
 
 
 def test_requests_stay_within_our_limit_and_shrink_to_the_collectors(collector, monkeypatch):
-    monkeypatch.setattr(otlp, "_MOST_BYTES", 4000)
+    monkeypatch.setattr(otlp, "_MAX_BYTES", 4000)
     collector.most_bytes = 2000
     collector.send()
     bodies = [request.body for request in collector.requests]

@@ -47,9 +47,9 @@ def budgeted(tmp_path_factory):
 def small_buffers(monkeypatch):
     """So that small recordings cross every boundary that large ones do."""
     monkeypatch.setattr(selection, "_PAGE_SPANS", 20)
-    monkeypatch.setattr(perfetto, "_MOST_INTERNED", 40)
-    monkeypatch.setattr(pprof, "_MOST_SUMS", 5)
-    monkeypatch.setattr(otlp, "_MOST_SPANS", 7)
+    monkeypatch.setattr(perfetto, "_MAX_INTERNED", 40)
+    monkeypatch.setattr(pprof, "_MAX_SUMS", 5)
+    monkeypatch.setattr(otlp, "_MAX_SPANS", 7)
     for name in list(os.environ):
         if name.startswith("OTEL_"):
             monkeypatch.delenv(name)

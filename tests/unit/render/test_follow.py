@@ -8,7 +8,7 @@ from tracer.model.text import printable
 from tracer.render.follow import Follower
 
 
-class Followed:
+class Tracee:
     """A follower with a clock of our own, fed as a session would feed it."""
 
     def __init__(self, path, **verbosity):
@@ -37,7 +37,7 @@ class Followed:
 
 
 def test_statements_come_with_their_calls_and_repeats_fold(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     model_steps(followed.builder)
     assert followed.deliver()[:8] == [
         "/job/model.py:12  return self.fc(x)  from /job/train.py:31",
@@ -57,13 +57,13 @@ def test_statements_come_with_their_calls_and_repeats_fold(tmp_path):
 )
 def test_each_level_adds_its_part(tmp_path, level, first_seen):
     for tried in range(4):
-        followed = Followed(tmp_path / str(tried), level=tried)
+        followed = Tracee(tmp_path / str(tried), level=tried)
         model_steps(followed.builder)
         assert (first_seen in "\n".join(followed.deliver())) == (tried >= level)
 
 
 def test_the_parts_of_a_slow_operator_wait_for_it(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     outer = followed.builder.span("aten::linear", 0, 900 * MS, followed.builder.line(1, "f(x)"))
     (slow,) = followed.builder.take("spans")
     followed.builder.span("aten::t", 0, MS, inside=outer)
@@ -73,7 +73,7 @@ def test_the_parts_of_a_slow_operator_wait_for_it(tmp_path):
 
 
 def test_a_statement_does_not_wait_long_for_the_range_around_it(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     followed.builder.span(
         "aten::sin", 0, MS, followed.builder.line(1, "x.sin()"), parent=99, depth=1
     )
@@ -81,7 +81,7 @@ def test_a_statement_does_not_wait_long_for_the_range_around_it(tmp_path):
 
 
 def test_a_loop_is_one_line_a_second_but_each_step_has_its_tree(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     line = followed.builder.line(1, "x.sin()")
 
     def run(times):
@@ -94,7 +94,7 @@ def test_a_loop_is_one_line_a_second_but_each_step_has_its_tree(tmp_path):
 
 
 def test_a_flood_is_skipped_and_counted(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     line = followed.builder.line(1, "x.sin()")
     followed.deliver()
     for index in range(16_000):
@@ -113,21 +113,21 @@ def test_a_flood_is_skipped_and_counted(tmp_path):
 
 
 def test_gaps_are_said(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     followed.builder.gap(0, 300 * MS)
     followed.builder.gap(400 * MS, 200 * MS)
     assert followed.deliver(after=2) == ["not traced for 500 ms: budget"]
 
 
 def test_ranks(tmp_path):
-    followed = Followed(tmp_path, ranks=frozenset({1}))
+    followed = Tracee(tmp_path, ranks=frozenset({1}))
     for rank in (0, 1, None):
         followed.builder.span(f"op{rank}", 0, 1, rank=rank)
     assert followed.deliver() == ["(no Python frame)", "└─ op1  1 ns"]
 
 
 def test_hostile_text_is_not_obeyed(tmp_path):
-    followed = Followed(tmp_path)
+    followed = Tracee(tmp_path)
     followed.builder.span(HOSTILE, 0, 1, followed.builder.line(1, HOSTILE, HOSTILE))
     followed.builder.gap(5, 1, HOSTILE)
     lines = followed.deliver()

@@ -17,7 +17,7 @@ from tracer.store.reader import Reader
 
 _NEAREST_LINES = 5
 _OPERATORS_TO_BREAK_IN = 2
-_LEAST_WORK = 0.3  # of the busiest operator's, for another to be worth a breakpoint
+_MIN_WORK = 0.3  # of the busiest operator's, for another to be worth a breakpoint
 # Commands are pasted, so a symbol must not be able to say anything else to gdb.
 _HARMLESS_SYMBOL = re.compile(r"[A-Za-z_][\w:.]*", re.ASCII)
 _CALLS = f"kind NOT IN {(*TRANSPARENT_KINDS, 'gap')}"
@@ -127,7 +127,7 @@ def _workers(tree: Node, detail: str) -> list[Node]:
     ranked = sorted(candidates, key=lambda node: -_work_ns(node))
     by_name: dict[str, Node] = {}
     for node in ranked:
-        if _work_ns(node) >= _LEAST_WORK * _work_ns(ranked[0]):
+        if _work_ns(node) >= _MIN_WORK * _work_ns(ranked[0]):
             by_name.setdefault(node.name, node)
     return list(by_name.values())[:_OPERATORS_TO_BREAK_IN]
 

@@ -11,7 +11,7 @@ from tracer.store.frames import Frame, Stack
 
 # These enclose calls, or interrupt them, without being part of what a line runs.
 TRANSPARENT_KINDS = ("python", "import", "gc")
-_MOST_VARIANTS = 8
+_MAX_VARIANTS = 8
 
 
 @dataclass
@@ -162,9 +162,9 @@ class Branch:
         if self._scaled_calls and round(self._scaled_calls) > (node.calls or 0):
             node.estimated_calls = round(self._scaled_calls)
         node.stack = places(self._frames or [])
-        node.arguments = [ArgumentCount(*n) for n in self._arguments.most_common(_MOST_VARIANTS)]
-        node.facts = [facts for facts, _ in self._facts.most_common(_MOST_VARIANTS)]
-        node.routes = [route for route, _ in self._routes.most_common(_MOST_VARIANTS)]
+        node.arguments = [ArgumentCount(*n) for n in self._arguments.most_common(_MAX_VARIANTS)]
+        node.facts = [facts for facts, _ in self._facts.most_common(_MAX_VARIANTS)]
+        node.routes = [route for route, _ in self._routes.most_common(_MAX_VARIANTS)]
         in_order = sorted(self._children.values(), key=lambda child: child._first_ns or 0)
         node.children = [child.finish(limit, places) for child in in_order]
         if limit is not None and len(in_order) > limit:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracer.analysis.calltree.nodes import TRANSPARENT_KINDS, Folded
-from tracer.analysis.common.async_links import IS_HANDED_OVER, find_handovers
+from tracer.analysis.common.async_links import IS_HANDED_OVER, find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, SCALES, scales_of, stays_in
 from tracer.analysis.common.results import Summary
 from tracer.store.attrs import parse_attrs
 from tracer.store.reader import Reader
 from tracer.store.stacks import read_stacks
 
-_MOST_PATHS = 50_000
-_MOST_VARIANTS = 8
+_MAX_PATHS = 50_000
+_MAX_VARIANTS = 8
 _DEEPEST = 127
 
 
@@ -28,9 +28,9 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
 
     Without `attrs`, each path has those of just one of its spans.
     """
-    has_handovers = find_handovers(reader)
+    has_async_links = find_async_links(reader)
     _flatten(reader, wanted, attrs)
-    if has_handovers:
+    if has_async_links:
         _count_depths_across_threads(reader)
     _group_by_path(reader)
     find = functools.cache(read_stacks(reader).find)
@@ -136,12 +136,12 @@ def _longest_paths(reader: Reader, summary: Summary) -> list[Any]:
                    sum(total_ns) AS total_ns, sum(self_ns) AS self_ns, sum(raised) AS raised,
                    sum(untimed) AS untimed, bool_or(handed) AS handed, sum(shared_ns) AS shared_ns
             FROM variants LEFT JOIN ({SCALES}) USING (recording, pid) GROUP BY path
-            ORDER BY bool_or(is_error) DESC, sum(extent_ns) DESC, min(depth) LIMIT {_MOST_PATHS}
+            ORDER BY bool_or(is_error) DESC, sum(extent_ns) DESC, min(depth) LIMIT {_MAX_PATHS}
         ), commonest AS (
             SELECT path, recording, min(example) AS id, sum(calls) AS alike
             FROM variants SEMI JOIN paths USING (path) GROUP BY path, recording, variant
             QUALIFY row_number() OVER (PARTITION BY path ORDER BY alike DESC, id)
-                    <= {_MOST_VARIANTS}
+                    <= {_MAX_VARIANTS}
         )
         SELECT path, above, recording, stack_id, link_stack_id, attrs, alike, kind, name, rank,
                first_ns, calls, scaled, total_ns, paths.self_ns, raised, untimed, handed, shared_ns

@@ -15,8 +15,8 @@ from tracer.store.frames import StackTable
 _STATEMENT_WAIT_S = 0.2
 # The part of an operator makes little sense alone, but the operator's own span may be lost.
 _PART_WAIT_S = 10.0
-_MOST_WAITING = 20_000
-_MOST_VARIANTS = 8
+_MAX_WAITING = 20_000
+_MAX_VARIANTS = 8
 _TIMED = ("ok", "raised")
 
 
@@ -101,7 +101,7 @@ class SpanStream:
     def release(self, now_s: float = math.inf) -> None:
         """Stop waiting for the parents that are overdue."""
         for parent, orphans in list(self._orphans.items()):
-            is_due = orphans.due_s <= now_s or self._waiting > _MOST_WAITING
+            is_due = orphans.due_s <= now_s or self._waiting > _MAX_WAITING
             if is_due and parent in self._orphans:
                 del self._orphans[parent]
                 self._waiting -= len(orphans.spans)
@@ -159,7 +159,7 @@ class SpanStream:
             if known is attrs:
                 folded.variants[at] = known, calls + 1
                 return
-        if len(folded.variants) < _MOST_VARIANTS:
+        if len(folded.variants) < _MAX_VARIANTS:
             folded.variants.append((attrs, 1))
 
 

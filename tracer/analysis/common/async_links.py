@@ -7,11 +7,11 @@ from tracer.store.reader import Reader
 CHARGED_STACK = "coalesce(stack_id, link_stack_id)"
 # It carries on the span that it is linked to. A backward node is work of its own, done later.
 IS_HANDED_OVER = "(stack_id IS NULL AND link NOT NULL AND parent IS NULL AND kind <> 'backward')"
-_MOST_HOPS = 16
+_MAX_HOPS = 16
 _OVERLAP = "greatest(least(until_ns, end_ns) - greatest(since_ns, start_ns), 0)"
 
 
-def find_handovers(reader: Reader) -> bool:
+def find_async_links(reader: Reader) -> bool:
     """Makes the table `handovers`, with a row for each such span, and tells if there are any.
 
     `shared_ns` is the part of the span during which the Python line's own call was still running,
@@ -37,7 +37,7 @@ def find_handovers(reader: Reader) -> bool:
                    if({HAS_DURATION} AND (stack_id NOT NULL OR kind = 'backward'),
                       least(ns, {_OVERLAP}), 0),
                    kind = 'backward', link_stack_id
-            FROM climb JOIN {spans} USING (recording) WHERE id = next AND hops < {_MOST_HOPS}
+            FROM climb JOIN {spans} USING (recording) WHERE id = next AND hops < {_MAX_HOPS}
         )
         SELECT recording, work AS id, max(overlap_ns) AS shared_ns,
                arg_min(forward_stack_id, hops) FILTER (is_node) AS forward_stack_id,
@@ -48,7 +48,7 @@ def find_handovers(reader: Reader) -> bool:
     return has_any
 
 
-# These go with `find_handovers`.
+# These go with `find_async_links`.
 CHARGED_SPANS = f"""
     SELECT spans.* REPLACE (
                {CHARGED_STACK} AS stack_id,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tracer.model.errors import TracerError
 
-_MOST_CANDIDATES = 10
+_MAX_CANDIDATES = 10
 
 
 @dataclass(frozen=True)
@@ -33,5 +33,5 @@ class WantedLine:
 
 
 def listed(paths: list[str]) -> str:
-    more = len(paths) - _MOST_CANDIDATES
-    return ", ".join(paths[:_MOST_CANDIDATES]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(paths) - _MAX_CANDIDATES
+    return ", ".join(paths[:_MAX_CANDIDATES]) + (f" and {more:,} more" if more > 0 else "")

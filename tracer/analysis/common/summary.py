@@ -10,7 +10,7 @@ from tracer.store.reader import Reader
 from tracer.store.recording import Recording
 
 _COMPLETE_COVERAGE = 0.98
-_LEAST_TRACED_NS = 1_000_000
+_MIN_TRACED_NS = 1_000_000
 
 
 def call_scale(process: ProcessInfo) -> float | None:
@@ -19,7 +19,7 @@ def call_scale(process: ProcessInfo) -> float | None:
     if process.traced_ns >= _COMPLETE_COVERAGE * duration_ns:
         return 1.0
     observed_ns = process.traced_ns - process.probe_ns
-    if observed_ns < _LEAST_TRACED_NS:
+    if observed_ns < _MIN_TRACED_NS:
         return None
     return max(1.0, (duration_ns - process.overhead_ns) / observed_ns)
 

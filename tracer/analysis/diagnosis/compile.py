@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
-    LEAST_LOSS_NS,
     MILLISECOND,
+    MIN_LOSS_NS,
     Job,
     SpanGroup,
     finding,
@@ -13,13 +13,13 @@ from tracer.analysis.diagnosis.job import (
 )
 from tracer.model.units import share_text, time_text, times_text
 
-_LEAST_COMPILE_NS = 10 * MILLISECOND  # a shorter one is a frame that Dynamo skipped
-_LEAST_SHARE = 0.05
+_MIN_COMPILE_NS = 10 * MILLISECOND  # a shorter one is a frame that Dynamo skipped
+_MIN_SHARE = 0.05
 _MANY = 3
 
 
 def find(job: Job) -> Iterator[Finding]:
-    compiling = f"kind = 'compile' AND end_ns - start_ns >= {_LEAST_COMPILE_NS}"
+    compiling = f"kind = 'compile' AND end_ns - start_ns >= {_MIN_COMPILE_NS}"
     for is_torch in (True, False):
         groups = spans_by_line(job, f"{compiling} AND (name = 'torch.compile') = {is_torch}")
         lineless = {group.process: group for group in groups if group.site is None}
@@ -32,8 +32,8 @@ def find(job: Job) -> Iterator[Finding]:
 
 def _matters(group: SpanGroup, is_torch: bool) -> bool:
     """Other frameworks have several spans for one compile, so their count says nothing."""
-    is_long = group.ns >= _LEAST_SHARE * group.process.duration_ns
-    return group.ns >= LEAST_LOSS_NS and (is_long or (is_torch and group.spans >= _MANY))
+    is_long = group.ns >= _MIN_SHARE * group.process.duration_ns
+    return group.ns >= MIN_LOSS_NS and (is_long or (is_torch and group.spans >= _MANY))
 
 
 def _finding(group: SpanGroup, is_torch: bool, lineless: SpanGroup | None) -> Finding:

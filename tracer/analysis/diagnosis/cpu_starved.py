@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 
 from tracer.analysis.diagnosis.finding import Finding
-from tracer.analysis.diagnosis.job import LEAST_LOSS_NS, Job, finding, hottest_line, time_in
+from tracer.analysis.diagnosis.job import MIN_LOSS_NS, Job, finding, hottest_line, time_in
 from tracer.analysis.reports.threads import known_threads
 from tracer.model.units import share_text, time_text
 
-_LEAST_SHARE = 0.25
+_MIN_SHARE = 0.25
 
 
 def find(job: Job) -> Iterator[Finding]:
     for index, recording in enumerate(job.reader.recordings):
         processes = [process for process in job.processes if process.recording == index]
         job_ns = max((process.duration_ns for process in processes), default=0)
-        least_ns = max(LEAST_LOSS_NS, _LEAST_SHARE * job_ns)
+        min_ns = max(MIN_LOSS_NS, _MIN_SHARE * job_ns)
         starved = [
             (process, [each for each in samples if each.state == "runnable"])
             for process in processes
             for samples in process.threads.values()
-            if time_in(samples, "runnable") >= least_ns
+            if time_in(samples, "runnable") >= min_ns
         ]
         if not starved:
             continue

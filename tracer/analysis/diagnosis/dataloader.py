@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
-    LEAST_LOSS_NS,
+    MIN_LOSS_NS,
     Job,
     Process,
     Sampled,
@@ -19,7 +19,7 @@ from tracer.store.frames import Frame
 
 _LOADER = "utils/data/dataloader.py"
 _FETCHER = "utils/data/_utils/fetch.py"
-_LEAST_SHARE = 0.15
+_MIN_SHARE = 0.15
 
 
 def find(job: Job) -> Iterator[Finding]:
@@ -28,12 +28,12 @@ def find(job: Job) -> Iterator[Finding]:
             continue
         for samples in process.threads.values():
             waiting = [each for each in samples if passes(each.stack, _LOADER, "__next__")]
-            if time_in(waiting) >= _least_ns(process):
+            if time_in(waiting) >= _min_ns(process):
                 yield from _explain(job, process, waiting)
 
 
-def _least_ns(process: Process) -> float:
-    return max(LEAST_LOSS_NS, _LEAST_SHARE * process.duration_ns)
+def _min_ns(process: Process) -> float:
+    return max(MIN_LOSS_NS, _MIN_SHARE * process.duration_ns)
 
 
 def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Finding]:
@@ -43,7 +43,7 @@ def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Fin
     fetching = waiting if is_inline else in_workers
     # Loading that only lacks a CPU is another finding, and workers take a while to start.
     fetching = [each for each in fetching if each.state != "runnable"]
-    if (is_inline or workers) and time_in(fetching) < _least_ns(process):
+    if (is_inline or workers) and time_in(fetching) < _min_ns(process):
         return
     slow, at_slow = hottest_line(fetching)
     loop = _caller(max(waiting, key=lambda each: each.ns))

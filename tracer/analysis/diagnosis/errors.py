@@ -18,8 +18,8 @@ from tracer.analysis.diagnosis.job import (
 from tracer.model.units import times_text
 from tracer.store.attrs import parse_attrs
 
-_MOST_GROUPS = 200
-_MOST_MESSAGE = 200
+_MAX_GROUPS = 200
+_MAX_MESSAGE = 200
 _UNWINDING_NS = SECOND // 4
 
 
@@ -45,7 +45,7 @@ def find(job: Job) -> Iterator[Finding]:
         FROM errors
         GROUP BY recording, pid, stack_id,
                  if(json_valid(attrs), attrs ->> ['file', 'line'], [attrs])
-        ORDER BY count(*) DESC, first LIMIT {_MOST_GROUPS}
+        ORDER BY count(*) DESC, first LIMIT {_MAX_GROUPS}
         """
     ):
         process, stack = job.process(recording, pid), job.stack(recording, stack_id)
@@ -58,7 +58,7 @@ def find(job: Job) -> Iterator[Finding]:
         thrown_at = native_function_of(attrs).place
         key = (process, line_of(stack.site), thrown_at)
         message = (text_of(attrs, "message") or "(no message)").partition("\n")[0]
-        messages.setdefault(key, message[:_MOST_MESSAGE])
+        messages.setdefault(key, message[:_MAX_MESSAGE])
         entry = found[key] = found.get(key) or finding(
             "errors",
             process,

@@ -18,7 +18,7 @@ KINDS = (
     "cpu-starved",
     "errors",
 )
-_MOST_OF_A_KIND = 5
+_MAX_OF_A_KIND = 5
 
 
 @dataclass
@@ -55,7 +55,7 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
             worst.evidence["other_ranks"] = sorted(ranks)
             worst.evidence["details"].append(f"Likewise on {ranks_text(ranks)}.")
         earlier = [finding for finding in kept if finding.kind == worst.kind]
-        if len(earlier) < _MOST_OF_A_KIND:
+        if len(earlier) < _MAX_OF_A_KIND:
             kept.append(worst)
         else:
             last = earlier[-1].evidence

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
-    LEAST_LOSS_NS,
+    MIN_LOSS_NS,
     Job,
     Process,
     Sampled,
@@ -18,7 +18,7 @@ from tracer.analysis.diagnosis.job import (
 )
 from tracer.model.units import share_text, time_text, times_text
 
-_LEAST_SHARE = 0.05
+_MIN_SHARE = 0.05
 # The collector's own functions in CPython 3.9 to 3.14, and the tp_traverse slots that it calls.
 _COLLECTOR = (
     "^(collect|gc_collect_(main|region)|_PyGC_Collect|visit_(decref|reachable)|update_refs"
@@ -61,7 +61,7 @@ def _judge(process: Process, lines: list[SpanGroup], samples: list[Sampled]) -> 
         site, at_site = hottest_line(samples)
         at_site_ns, paused_ns = time_in(at_site), time_in(samples)
     # One full collection now and then is normal, however short the recording.
-    if paused_ns - longest_ns < max(LEAST_LOSS_NS, _LEAST_SHARE * process.duration_ns):
+    if paused_ns - longest_ns < max(MIN_LOSS_NS, _MIN_SHARE * process.duration_ns):
         return
     yield finding(
         "gc",

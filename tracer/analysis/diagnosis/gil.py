@@ -6,7 +6,7 @@ from itertools import islice
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
-    LEAST_LOSS_NS,
+    MIN_LOSS_NS,
     OWN,
     Job,
     Process,
@@ -19,17 +19,17 @@ from tracer.analysis.diagnosis.job import (
 from tracer.analysis.reports.threads import known_threads
 from tracer.model.units import share_text
 
-_LEAST_SHARE = 0.15
-_MOST_WAITERS = 4
+_MIN_SHARE = 0.15
+_MAX_WAITERS = 4
 
 
 def find(job: Job) -> Iterator[Finding]:
     for process in job.processes:
         threads = process.working_threads()
         waits = [[each for each in own if each.state == "gil"] for own in threads.values()]
-        waits = [own for own in waits if time_in(own) >= LEAST_LOSS_NS]
+        waits = [own for own in waits if time_in(own) >= MIN_LOSS_NS]
         waits.sort(key=lambda own: (own[0].tid != process.pid, -time_in(own)))
-        findings = (each for own in waits[:_MOST_WAITERS] for each in _explain(job, process, own))
+        findings = (each for own in waits[:_MAX_WAITERS] for each in _explain(job, process, own))
         yield from islice(findings, 1)
 
 
@@ -39,7 +39,7 @@ def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Fin
     # A lack of CPUs is another finding, so judge the wait as it would be if both had one.
     held_ns = waited_ns * (time_in(holding, "running") / time_in(holding) if holding else 1)
     rest_ns = process.duration_ns - time_in(process.threads[waiter], "gil", "runnable")
-    if held_ns < _LEAST_SHARE * (held_ns + rest_ns):
+    if held_ns < _MIN_SHARE * (held_ns + rest_ns):
         return
     by_thread: Counter[int] = Counter()
     for each in holding:

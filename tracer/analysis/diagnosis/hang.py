@@ -23,13 +23,13 @@ from tracer.analysis.diagnosis.job import (
 from tracer.model.units import capital, ranks_text, share_text, time_text
 from tracer.store.frames import Frame, Stack
 
-_LEAST_WAIT_NS = 2 * SECOND
+_MIN_WAIT_NS = 2 * SECOND
 _BEYOND_USUAL = 3  # times the longest wait at that line that did end
 _C10D = "distributed/distributed_c10d.py"
 # A Python object's wait() would have a frame of its own, so this one is native: a Work or a Future.
 _WORK_WAIT = re.compile(r"\.wait\(\)")
 _STILL_SHARE = 0.95
-_MOST_PLACES = 8
+_MAX_PLACES = 8
 
 
 class _Wait(NamedTuple):
@@ -58,13 +58,13 @@ def find(job: Job) -> Iterator[Finding]:
     groups = sorted(calls.values(), key=lambda group: -len(group))
     details = [
         f"{_who(w.process for w in group)} in {group[0].call} at {place_of(group[0].site)}."
-        for group in groups[:_MOST_PLACES]
+        for group in groups[:_MAX_PLACES]
     ]
     places = {process: _whereabouts(job, process, waits) for process in absent}
     alike: dict[str, list[Process]] = {}
     for process, (_, text, _) in places.items():
         alike.setdefault(text, []).append(process)
-    for text, processes in sorted(alike.items(), key=lambda item: len(item[1]))[:_MOST_PLACES]:
+    for text, processes in sorted(alike.items(), key=lambda item: len(item[1]))[:_MAX_PLACES]:
         details.append(f"{capital(_names(processes))}: {text}.")
     size = max(process.info.world_size or 0 for process in ranks)
     unseen = set() if members else set(range(min(size, 1 << 16))) - {p.rank for p in ranks}
@@ -183,7 +183,7 @@ def _unfinished_wait(job: Job, process: Process) -> _Wait | None:
         )
         SELECT start_ns, end_ns, tid, stack_id, operation, name, link FROM waits
         WHERE status <> 'ok' AND start_ns > coalesce(ok_ns, 0)
-              AND ns >= greatest({_LEAST_WAIT_NS}, {_BEYOND_USUAL} * usual)
+              AND ns >= greatest({_MIN_WAIT_NS}, {_BEYOND_USUAL} * usual)
               AND (status <> 'inferred' OR end_ns > $last_ns)
         ORDER BY start_ns LIMIT 1
         """,
@@ -214,7 +214,7 @@ def _sampled_wait(job: Job, process: Process) -> _Wait | None:
               AND (SELECT count(*) FROM own
                    WHERE library LIKE '%python%' AND state = 'running'
                          AND time_ns > (SELECT max(time_ns) FROM own WHERE stack_id NOT NULL)) < 3
-        HAVING max(time_ns) - min(time_ns) >= {_LEAST_WAIT_NS}
+        HAVING max(time_ns) - min(time_ns) >= {_MIN_WAIT_NS}
         """,
         **process.key,
     )
@@ -242,7 +242,7 @@ def _sampled_wait(job: Job, process: Process) -> _Wait | None:
         **process.key,
     )
     start_ns = max(start_ns, latest_ns or 0)
-    if end_ns - start_ns < max(_LEAST_WAIT_NS, _BEYOND_USUAL * (usual_ns or 0)):
+    if end_ns - start_ns < max(_MIN_WAIT_NS, _BEYOND_USUAL * (usual_ns or 0)):
         return None
     return _Wait(process, call, stack.site, Instance(start_ns, end_ns, process.pid), True)
 
@@ -254,7 +254,7 @@ def _whereabouts(
     info = process.info
     same_clock = [wait.instance for wait in waits if wait.process.recording == process.recording]
     end_ns = min((each.end_ns for each in same_clock), default=info.until_ns)
-    start_ns = end_ns - _LEAST_WAIT_NS
+    start_ns = end_ns - _MIN_WAIT_NS
     if info.exited and info.until_ns < start_ns:
         return None, "exited", Instance(info.until_ns - SECOND // 10, info.until_ns, process.pid)
     samples = [
@@ -283,8 +283,8 @@ def _names(processes: Iterable[Process]) -> str:
     listed = list(processes)
     if all(process.rank is not None for process in listed):
         return ranks_text(process.rank or 0 for process in listed)
-    pids = ", ".join(str(process.pid) for process in listed[:_MOST_PLACES])
-    return f"process{'es' * (len(listed) > 1)} {pids}{', …' * (len(listed) > _MOST_PLACES)}"
+    pids = ", ".join(str(process.pid) for process in listed[:_MAX_PLACES])
+    return f"process{'es' * (len(listed) > 1)} {pids}{', …' * (len(listed) > _MAX_PLACES)}"
 
 
 def _who(processes: Iterable[Process]) -> str:

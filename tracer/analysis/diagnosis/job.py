@@ -15,7 +15,7 @@ from tracer.store.reader import Reader
 from tracer.store.stacks import read_stacks
 
 MILLISECOND, SECOND = 10**6, 10**9
-LEAST_LOSS_NS = 200 * MILLISECOND  # twenty samples: less cannot be told from chance
+MIN_LOSS_NS = 200 * MILLISECOND  # twenty samples: less cannot be told from chance
 _WORKING_SHARE = 0.1
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
-    LEAST_LOSS_NS,
+    MIN_LOSS_NS,
     Job,
     Process,
     Sampled,
@@ -21,10 +21,10 @@ from tracer.model.units import capital, share_text, time_text
 
 _SMALL_NS = 25_000  # with the probes of the operators inside
 _MOSTLY = 0.9
-_MOST_NS_PER_CALL = 50_000  # of the line's CPU time; if it takes more, it is busy with other things
-_MOST_SLOWDOWN = 6  # by probes, as measured; the estimate of their cost can exceed the samples
-_LEAST_CALLS = 200
-_LEAST_SHARE = 0.2
+_MAX_NS_PER_CALL = 50_000  # of the line's CPU time; if it takes more, it is busy with other things
+_MAX_SLOWDOWN = 6  # by probes, as measured; the estimate of their cost can exceed the samples
+_MIN_CALLS = 200
+_MIN_SHARE = 0.2
 _OTHER_LINES = 3
 
 
@@ -58,7 +58,7 @@ def find(job: Job) -> Iterator[Finding]:
     for group in device_waits(job):
         waited_ns[group.process] += group.ns * (group.process.call_scale or 1)
     for process, own in lines.items():
-        if waited_ns[process] < _LEAST_SHARE * process.duration_ns and not process.is_loader_worker:
+        if waited_ns[process] < _MIN_SHARE * process.duration_ns and not process.is_loader_worker:
             yield from _judge(job, process, own)
 
 
@@ -71,20 +71,20 @@ def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[F
     cost_per_span = process.info.probe_ns / sum(line.spans for line in lines.values())
     for line in lines.values():
         sampled_ns = time_in(line.samples)
-        line.ns = max(sampled_ns - line.spans * cost_per_span, sampled_ns / _MOST_SLOWDOWN)
+        line.ns = max(sampled_ns - line.spans * cost_per_span, sampled_ns / _MAX_SLOWDOWN)
     bound = [
         line
         for line in lines.values()
-        if line.small_calls >= max(_LEAST_CALLS, _MOSTLY * line.calls)
-        and 0 < line.ns <= _MOST_NS_PER_CALL * line.calls * scale
+        if line.small_calls >= max(_MIN_CALLS, _MOSTLY * line.calls)
+        and 0 < line.ns <= _MAX_NS_PER_CALL * line.calls * scale
     ]
     bound.sort(key=lambda line: -line.ns)
     lost_ns = sum(line.ns for line in bound)
     starved_ns = time_in(process.threads.get(process.pid, []), "runnable")
     probes_ns = sum(time_in(line.samples) - line.ns for line in lines.values())
     whole_ns = process.duration_ns - starved_ns - probes_ns
-    is_seen = sum(time_in(line.samples) for line in bound) >= LEAST_LOSS_NS
-    if not is_seen or lost_ns < _LEAST_SHARE * whole_ns:
+    is_seen = sum(time_in(line.samples) for line in bound) >= MIN_LOSS_NS
+    if not is_seen or lost_ns < _MIN_SHARE * whole_ns:
         return
     worst, *others = bound
     details = [

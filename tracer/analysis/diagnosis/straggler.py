@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
-    LEAST_LOSS_NS,
+    MIN_LOSS_NS,
     OWN,
     Instance,
     Job,
@@ -25,8 +25,8 @@ from tracer.analysis.diagnosis.sync import device_waits
 from tracer.model.units import capital, share_text, time_text
 from tracer.store.frames import Frame
 
-_LEAST_SHARE = 0.1  # of the time, beyond what the typical rank is late by
-_LEAST_TIMES_LAST = 5
+_MIN_SHARE = 0.1  # of the time, beyond what the typical rank is late by
+_MIN_TIMES_LAST = 5
 _STARVED_SHARE = 0.25
 
 
@@ -50,11 +50,11 @@ def find(job: Job) -> Iterator[Finding]:
         usual_ns = statistics.median_low([each.late_ns for each in others] or [0])
         # One long wait, as for a checkpoint or a slow start, makes no straggler.
         repeated_ns = own.late_ns - (own.worst.end_ns - own.worst.start_ns) - 2 * usual_ns
-        least_ns = max(LEAST_LOSS_NS, _LEAST_SHARE * own.observed_ns)
-        if own.last >= _LEAST_TIMES_LAST and repeated_ns >= least_ns:
+        min_ns = max(MIN_LOSS_NS, _MIN_SHARE * own.observed_ns)
+        if own.last >= _MIN_TIMES_LAST and repeated_ns >= min_ns:
             # A rank that is late for a collective which nobody waits for yet costs nothing.
             lost_ns = min(own.late_ns, _longest_wait_ns(job, own, others))
-            if lost_ns >= least_ns:
+            if lost_ns >= min_ns:
                 yield from _explain(job, own, [each.process for each in others], lost_ns)
 
 

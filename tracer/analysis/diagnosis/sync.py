@@ -20,9 +20,9 @@ _ASYNC_COPIES_BACK = (
     f"kind = 'memcpy' AND {attribute('direction')} = 'device_to_host' "
     f"AND {WAITS_FOR_DEVICE} IS NOT TRUE"
 )
-_LEAST_SYNCS = 10
-_LEAST_PER_SECOND = 5
-_LEAST_SHARE = 0.05
+_MIN_SYNCS = 10
+_MIN_PER_SECOND = 5
+_MIN_SHARE = 0.05
 
 
 def device_waits(job: Job) -> list[SpanGroup]:
@@ -40,9 +40,9 @@ def find(job: Job) -> Iterator[Finding]:
         # A wait that outlasts its window is cut short, which the line's samples are not.
         sampled_ns = sum(each.ns for each in process.samples if each.stack_id in group.stack_ids)
         waited_ns = max(group.ns, min(group.ns * scale, sampled_ns))
-        is_frequent = group.spans * scale >= _LEAST_PER_SECOND * process.duration_ns / SECOND
-        is_long = waited_ns >= _LEAST_SHARE * process.duration_ns
-        if group.spans * scale < _LEAST_SYNCS or group.spans < 2 or not (is_frequent or is_long):
+        is_frequent = group.spans * scale >= _MIN_PER_SECOND * process.duration_ns / SECOND
+        is_long = waited_ns >= _MIN_SHARE * process.duration_ns
+        if group.spans * scale < _MIN_SYNCS or group.spans < 2 or not (is_frequent or is_long):
             continue
         operator = _operator(job, group)
         seen = f"{times_text(group.spans)}{' while probes were in' * (scale > 1)}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tracer.analysis.common.calls import ALWAYS_TRACED
 from tracer.analysis.diff.comparison import Comparison
 from tracer.analysis.diff.lines import Line, match_lines
-from tracer.analysis.diff.profile import LEAST_REPEATS, Calls, Profile, find_loop, read_profile
+from tracer.analysis.diff.profile import MIN_REPEATS, Calls, Profile, find_loop, read_profile
 from tracer.analysis.diff.results import Diff, LineChange, OperatorChange, Side
 from tracer.store.reader import Reader
 
@@ -112,7 +112,7 @@ def _find_step(*profiles: Profile) -> _Step | None:
             if calls.kind not in ALWAYS_TRACED:
                 seen[calls[:3]] += calls.calls
                 estimated[calls[:3]] += calls.calls * calls.scale
-        estimates.append({key: estimated[key] for key in seen if seen[key] >= LEAST_REPEATS})
+        estimates.append({key: estimated[key] for key in seen if seen[key] >= MIN_REPEATS})
     old, new = estimates
     ratios = {key: new[key] / old[key] for key in old if key in new}
     if not ratios:

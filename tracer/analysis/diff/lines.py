@@ -10,8 +10,8 @@ from tracer.store.frames import place
 
 Item = TypeVar("Item")
 
-_LEAST_LIKENESS = 0.6
-_MOST_COMPARISONS = 2500  # in one run of edited lines
+_MIN_LIKENESS = 0.6
+_MAX_COMPARISONS = 2500  # in one run of edited lines
 
 
 class Line(NamedTuple):
@@ -103,7 +103,7 @@ def _align(old: list[Line], new: list[Line]) -> dict[Line, Line]:
     old_runs = _group(old_left, lambda line: bisect.bisect(old_numbers, line.number))
     new_runs = _group(sorted(free.values()), lambda line: bisect.bisect(new_numbers, line.number))
     for run, lines in old_runs.items():
-        if len(lines) * len(new_runs.get(run, [])) <= _MOST_COMPARISONS:
+        if len(lines) * len(new_runs.get(run, [])) <= _MAX_COMPARISONS:
             matches |= _match_edited(lines, new_runs.get(run, []))
     return matches
 
@@ -116,6 +116,6 @@ def _match_edited(old: list[Line], new: list[Line]) -> dict[Line, Line]:
     }
     matches: dict[Line, Line] = {}
     for a, b in sorted(likenesses, key=lambda pair: -likenesses[pair]):
-        if likenesses[a, b] >= _LEAST_LIKENESS and a not in matches and b not in matches.values():
+        if likenesses[a, b] >= _MIN_LIKENESS and a not in matches and b not in matches.values():
             matches[a] = b
     return matches

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 SLICES = 20
 
 _FALSE_ALARMS = 0.002  # the chance of any, in one call of `judge`
-_LEAST_SLICES = 4
-_LEAST_SHARE = 0.02  # of the whole time, for a change to matter
+_MIN_SLICES = 4
+_MIN_SHARE = 0.02  # of the whole time, for a change to matter
 
 Series = NDArray[np.float64]
 
@@ -44,7 +44,7 @@ class Measure:
 
     @property
     def can_be_judged(self) -> bool:
-        return int(np.count_nonzero(sum(self.times.values(), _zeros()))) >= _LEAST_SLICES
+        return int(np.count_nonzero(sum(self.times.values(), _zeros()))) >= _MIN_SLICES
 
 
 class Judgement(NamedTuple):
@@ -63,14 +63,14 @@ def judge(
     large = {
         key: (old, new)
         for key, (old, new) in totals.items()
-        if max(old / old_whole, new / new_whole) >= _LEAST_SHARE
+        if max(old / old_whole, new / new_whole) >= _MIN_SHARE
     }
     shared = [new / old for old, new in large.values() if old and new]
     unit = work or statistics.median(shared or [new_whole / old_whole])
     growths = {
         key: math.log((new / unit + 1) / (old + 1))
         for key, (old, new) in large.items()
-        if abs(new / unit - old) >= _LEAST_SHARE * max(old_whole, new_whole / unit)
+        if abs(new / unit - old) >= _MIN_SHARE * max(old_whole, new_whole / unit)
     }
     suspects = [key for key, growth in growths.items() if abs(growth) > math.log1p(threshold)]
     suspects.sort(key=lambda key: abs(growths[key]))

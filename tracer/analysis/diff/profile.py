@@ -12,11 +12,11 @@ from tracer.analysis.diff.lines import Line
 from tracer.analysis.diff.noise import SLICES
 from tracer.store.reader import Reader
 
-LEAST_REPEATS = 5
+MIN_REPEATS = 5
 
 _LOOP_CANDIDATES = 200
 _IDLE_SHARE = 0.98
-_LEAST_OBSERVED_SHARE = 0.1  # of traced time, however dear the probes are thought to be
+_MIN_OBSERVED_SHARE = 0.1  # of traced time, however dear the probes are thought to be
 _BUCKETS_PER_E_FOLD = 50  # medians come from a histogram, to bound memory
 _SITED_SPANS = """(SELECT spans.*, site_id FROM spans LEFT JOIN sites
                    ON sites.stack_id = coalesce(spans.stack_id, link_stack_id))"""
@@ -63,7 +63,7 @@ def find_loop(reader: Reader) -> tuple[int, int] | None:
     repeated = reader.rows(
         f"""SELECT min(start_ns), max(end_ns), sqrt(greatest(sum(self_ns), 0))
             FROM {_SITED_SPANS} WHERE kind NOT IN {("gap", *ALWAYS_TRACED)} AND {HAS_DURATION}
-            GROUP BY site_id, kind, name HAVING count(*) >= {LEAST_REPEATS}
+            GROUP BY site_id, kind, name HAVING count(*) >= {MIN_REPEATS}
             ORDER BY 3 DESC, 1 LIMIT {_LOOP_CANDIDATES}"""
     )
     groups = [
@@ -161,7 +161,7 @@ def _read_calls(
             length_ns = min(end_ns, process.until_ns) - max(start_ns, process.started_ns)
             probe_ns = process.probe_ns * count / spans
         traced_ns = max(length_ns - gaps_ns, 1)
-        observed_ns = max(traced_ns - probe_ns, _LEAST_OBSERVED_SHARE * traced_ns)
+        observed_ns = max(traced_ns - probe_ns, _MIN_OBSERVED_SHARE * traced_ns)
         profile.unprobed_ns[pid] = observed_ns + gaps_ns
         scales[pid] = 1 + gaps_ns / observed_ns
         costs_ns[pid] = (traced_ns - observed_ns) / count

@@ -7,7 +7,7 @@ from tracer.store.attrs import parse_attrs
 from tracer.store.frames import place
 from tracer.store.reader import Reader
 
-_MOST_ERRORS = 1_000
+_MAX_ERRORS = 1_000
 
 
 def list_errors(reader: Reader, limit: int | None) -> Errors:
@@ -36,7 +36,7 @@ def list_errors(reader: Reader, limit: int | None) -> Errors:
         GROUP BY name, file, line,
                  if(json_valid(attrs), attrs ->> ['message', 'file', 'line'], [attrs])
         ORDER BY bool_and(is_import NOT NULL), errors DESC, min(first_ns)
-        LIMIT {min(limit or _MOST_ERRORS, _MOST_ERRORS):d}
+        LIMIT {min(limit or _MAX_ERRORS, _MAX_ERRORS):d}
         """
     )
     return Errors(rows[0][0] if rows else 0, [_row(*row[1:]) for row in rows])

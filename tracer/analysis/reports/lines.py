@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tracer.analysis.common.async_links import (
     BACKWARD_BY_FORWARD_STACK,
     CHARGED_SPANS,
-    find_handovers,
+    find_async_links,
 )
 from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, measure_calls
 from tracer.analysis.common.results import (
@@ -57,7 +57,7 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     _number_lines(reader)
     sampled = _sample_lines(reader, summary)
     if read_spans:
-        find_handovers(reader)
+        find_async_links(reader)
     calls = measure_calls(reader, summary, _CALLS, "first_on_stack") if read_spans else {}
     backward_ns, own_backward_ns, compile_ns = (
         _time_by_line(reader, spans) if read_spans else {}

@@ -3,7 +3,7 @@
 from tracer.analysis.common.async_links import (
     BACKWARD_BY_FORWARD_STACK,
     CHARGED_SPANS,
-    find_handovers,
+    find_async_links,
 )
 from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, SCALES, scales_of
 from tracer.analysis.common.results import ModuleReport, ModuleRow
@@ -14,7 +14,7 @@ from tracer.store.reader import Reader
 
 def report_modules(reader: Reader, limit: int | None) -> ModuleReport:
     summary = summarize(reader)
-    find_handovers(reader)
+    find_async_links(reader)
     _sum_by_stack(reader, scales_of(summary))
     rows = [
         ModuleRow(*row)

@@ -1,7 +1,7 @@
 """Spans, samples and gaps as columns that can be merged to any resolution.
 
 A cell is one of them, or several of one lane that start in the same time bucket and are each
-shorter than it. It keeps the identity of the longest. Cells merge into coarser cells.
+shorter than it. It keeps the identity of the longest. Bins merge into coarser cells.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ ROLE, DEPTH, TRACK_SHIFT = 192, 63, 8
 _POSITION_BITS = 26
 
 
-class Cells(NamedTuple):
+class Bins(NamedTuple):
     lane: Array
     start: Array
     end: Array
@@ -39,23 +39,23 @@ class Cells(NamedTuple):
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self)
 
-    def pick(self, rows: Array) -> "Cells":
+    def pick(self, rows: Array) -> "Bins":
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return Cells(*(column.take(rows) for column in self))
+        return Bins(*(column.take(rows) for column in self))
 
-    def within(self, start_ns: int, end_ns: int) -> "Cells":
+    def within(self, start_ns: int, end_ns: int) -> "Bins":
         overlaps = (self.start <= end_ns) & (self.end >= start_ns)
         return self if overlaps.all() else self.pick(overlaps)
 
-    def with_role(self, role: int) -> "Cells":
+    def with_role(self, role: int) -> "Bins":
         return self.pick(self.lane & ROLE == role)
 
-    def of_threads(self) -> "Cells":
+    def of_threads(self) -> "Bins":
         """Each span once: without gaps, and without the copies in stream lanes."""
         return self.pick(self.lane & ROLE <= ERROR)
 
 
-NO_CELLS = Cells(*(np.zeros(0, np.int32) for _ in Cells._fields))
+NO_BINS = Bins(*(np.zeros(0, np.int32) for _ in Bins._fields))
 
 
 def resolution_for(length_ns: int, buckets: int) -> int:
@@ -69,13 +69,13 @@ def lane_order(lanes: Array) -> Array:
     return np.argsort(lanes.astype(np.uint16) if is_narrow else lanes, kind="stable")
 
 
-def joined(parts: Sequence[Cells]) -> Cells:
+def joined(parts: Sequence[Bins]) -> Bins:
     """By lane, and within a lane in the order given."""
     parts = [part for part in parts if part.size]
     if len(parts) < 2:
-        return parts[0] if parts else NO_CELLS
+        return parts[0] if parts else NO_BINS
     order = lane_order(np.concatenate([part.lane for part in parts]))
-    return Cells(*(np.concatenate(columns).take(order) for columns in zip(*parts, strict=True)))
+    return Bins(*(np.concatenate(columns).take(order) for columns in zip(*parts, strict=True)))
 
 
 def run_starts(*keys: Array) -> Array:
@@ -87,29 +87,29 @@ def run_starts(*keys: Array) -> Array:
     return is_new
 
 
-def coarser(cells: Cells, resolution_ns: int) -> Cells:
+def coarser(bins: Bins, resolution_ns: int) -> Bins:
     """Only neighbours merge. A lane's spans are written in order, so that is nearly all."""
-    is_long = cells.longest >= resolution_ns
-    is_new = run_starts(cells.lane, cells.start >> (resolution_ns.bit_length() - 1)) | is_long
+    is_long = bins.longest >= resolution_ns
+    is_new = run_starts(bins.lane, bins.start >> (resolution_ns.bit_length() - 1)) | is_long
     is_new[1:] |= is_long[:-1]
     firsts = np.flatnonzero(is_new)
-    if len(firsts) == cells.size:
-        return cells
-    ranked = np.minimum(cells.longest, 1 << (62 - _POSITION_BITS)) << _POSITION_BITS
-    ranked |= np.arange(cells.size)
+    if len(firsts) == bins.size:
+        return bins
+    ranked = np.minimum(bins.longest, 1 << (62 - _POSITION_BITS)) << _POSITION_BITS
+    ranked |= np.arange(bins.size)
     longest = np.maximum.reduceat(ranked, firsts) & ((1 << _POSITION_BITS) - 1)
-    return Cells(
-        cells.lane[firsts],
-        np.minimum.reduceat(cells.start, firsts),
-        np.maximum.reduceat(cells.end, firsts),
-        np.add.reduceat(cells.number, firsts, dtype=np.int32),
-        np.add.reduceat(cells.busy, firsts),
-        np.bitwise_or.reduceat(cells.flags, firsts),
-        cells.longest[longest],
-        cells.id[longest],
-        cells.label[longest],
-        cells.stack[longest],
-        cells.link[longest],
+    return Bins(
+        bins.lane[firsts],
+        np.minimum.reduceat(bins.start, firsts),
+        np.maximum.reduceat(bins.end, firsts),
+        np.add.reduceat(bins.number, firsts, dtype=np.int32),
+        np.add.reduceat(bins.busy, firsts),
+        np.bitwise_or.reduceat(bins.flags, firsts),
+        bins.longest[longest],
+        bins.id[longest],
+        bins.label[longest],
+        bins.stack[longest],
+        bins.link[longest],
     )
 
 

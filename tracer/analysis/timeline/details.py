@@ -5,7 +5,7 @@ from tracer.store.attrs import parse_attrs
 from tracer.store.reader import Reader
 from tracer.store.stacks import find_stack
 
-_MOST_EFFECTS = 20
+_MAX_EFFECTS = 20
 
 
 def stack_details(reader: Reader, stack_id: int | None) -> StackDetails:
@@ -44,7 +44,7 @@ def span_details(reader: Reader, span_id: int) -> SpanDetails | None:
 def _places(reader: Reader, condition: str, **parameters: object) -> list[SpanPlace]:
     rows = reader.rows(
         f"""SELECT recording, id, pid, tid, name, start_ns::VARCHAR, end_ns::VARCHAR FROM spans
-            WHERE recording = 0 AND {condition} ORDER BY start_ns LIMIT {_MOST_EFFECTS}""",
+            WHERE recording = 0 AND {condition} ORDER BY start_ns LIMIT {_MAX_EFFECTS}""",
         **parameters,
     )
     return [SpanPlace(*row) for row in rows]

@@ -10,8 +10,8 @@ from tracer.analysis.timeline.row_groups import Numbering
 from tracer.analysis.timeline.span_index import IndexedRecording
 from tracer.analysis.timeline.types import LABEL_LENGTH, Basis, Flame, Frames, Label
 
-_MOST_NODES = 6_000
-_MOST_GROUPS = 100_000  # the time of the rest counts only in the total
+_MAX_NODES = 6_000
+_MAX_GROUPS = 100_000  # the time of the rest counts only in the total
 _NO_FRAME = Label("doubt", "no Python frame")
 _SAMPLED = "SELECT recording, stack_id, {}, sum(weight_ns) AS ns FROM samples WHERE {} GROUP BY ALL"
 _GROUPS: dict[Basis, str] = {
@@ -38,7 +38,7 @@ def flame(recordings: list[IndexedRecording], basis: Basis, frames: Frames) -> F
     reader = recordings[0].reader
     groups = reader.rows(
         f"""SELECT *, sum(ns) OVER () FROM ({_GROUPS[basis]}) WHERE ns > 0
-            ORDER BY ns DESC LIMIT {_MOST_GROUPS}"""
+            ORDER BY ns DESC LIMIT {_MAX_GROUPS}"""
     )
     stacks = [
         r.nesting.find(reader, r.number, {g[1] or 0 for g in groups if g[0] == r.number}, frames)
@@ -68,7 +68,7 @@ def _widest(root: _Node, basis: Basis) -> Flame:
             heapq.heappush(waiting, (-child.time_ns, position, order, label, child))
 
     offer(root, -1)
-    while waiting and len(result.nodes) < _MOST_NODES:
+    while waiting and len(result.nodes) < _MAX_NODES:
         _, parent, _, label, node = heapq.heappop(waiting)
         offer(node, len(result.nodes))
         result.nodes.append((parent, labels.of(label), node.time_ns))

@@ -32,10 +32,10 @@ def _nearest(
     candidates = []
     for recording in recordings:
         for located in recording.parts["spans"]:
-            cells = recording.level(located, -1, wanted).of_threads()
-            cells = cells.pick(cells.start <= beyond[0] if backwards else cells.end >= beyond[0])
-            if cells.size:
-                bound_ns = -int(cells.end.max()) if backwards else int(cells.start.min())
+            bins = recording.level(located, -1, wanted).of_threads()
+            bins = bins.pick(bins.start <= beyond[0] if backwards else bins.end >= beyond[0])
+            if bins.size:
+                bound_ns = -int(bins.end.max()) if backwards else int(bins.start.min())
                 candidates.append((bound_ns, recording, located))
     best: tuple[Position, SpanPlace] | None = None
     for bound_ns, recording, located in sorted(candidates, key=lambda candidate: candidate[0]):

@@ -24,8 +24,8 @@ from tracer.analysis.timeline.span_index import IndexedRecording, Located
 from tracer.analysis.timeline.types import DEEPEST_LANE, Overview, Stream, Track
 from tracer.store.reader import Reader
 
-_MOST_TRACKS = 2_000
-_MOST_WINDOWS = 5_000
+_MAX_TRACKS = 2_000
+_MAX_WINDOWS = 5_000
 _DENSITY_BUCKETS = 256
 _LEGIBLE_SPANS = 600  # of one process, across a screen
 _TYPICAL_AT = 0.9  # of the spans: after imports and warm-up, and before the shutdown
@@ -37,23 +37,23 @@ def extent_of(reader: Reader) -> tuple[int, int]:
     return reader.started_ns, max([reader.until_ns, *(footer.end_ns for footer in footers)])
 
 
-def overview(recordings: list[IndexedRecording], patience_s: float | None) -> Overview:
-    """With `patience_s`, it tells of what could be read in that time. Ask again for more."""
+def overview(recordings: list[IndexedRecording], timeout_s: float | None) -> Overview:
+    """With `timeout_s`, it tells of what could be read in that time. Ask again for more."""
     reader = recordings[0].reader
     origin_ns, until_ns = extent_of(reader)
     summary = summarize(reader)
     typical = _typical_stretch(recordings)
-    read_share = _read(recordings, patience_s, newest_first=summary.live)
+    read_share = _read(recordings, timeout_s, newest_first=summary.live)
     threads = known_threads(reader)
     tracks = sorted(
         (track for recording in recordings for track in _tracks(recording, threads)),
         key=lambda t: (t.tid != t.pid, not t.lanes, -t.states_ns.get("running", 0), t.tid),
     )
     streams = [stream for recording in recordings for stream in _streams(recording)]
-    if len(tracks) > _MOST_TRACKS:
-        summary.notes.append(f"Only the busiest {_MOST_TRACKS:,} threads have a track.")
-    if len(streams) > _MOST_TRACKS:
-        summary.notes.append(f"Only {_MOST_TRACKS:,} streams have a lane.")
+    if len(tracks) > _MAX_TRACKS:
+        summary.notes.append(f"Only the busiest {_MAX_TRACKS:,} threads have a track.")
+    if len(streams) > _MAX_TRACKS:
+        summary.notes.append(f"Only {_MAX_TRACKS:,} streams have a lane.")
     if any(track.lanes > DEEPEST_LANE for track in tracks):
         summary.notes.append(f"Only {DEEPEST_LANE + 1} levels of nested spans are drawn.")
     windows = [window for recording in recordings for window in traced_windows(recording)]
@@ -62,9 +62,9 @@ def overview(recordings: list[IndexedRecording], patience_s: float | None) -> Ov
         origin_ns=str(origin_ns),
         duration_ns=until_ns - origin_ns,
         summary=summary,
-        tracks=tracks[:_MOST_TRACKS],
-        windows=list(zip(starts.tolist(), ends.tolist(), strict=True))[-_MOST_WINDOWS:],
-        streams=streams[:_MOST_TRACKS],
+        tracks=tracks[:_MAX_TRACKS],
+        windows=list(zip(starts.tolist(), ends.tolist(), strict=True))[-_MAX_WINDOWS:],
+        streams=streams[:_MAX_TRACKS],
         kinds=sorted({kind for r in recordings for kind, _ in r.names.labels.keys} - _NO_KINDS),
         density=density(recordings, EVERYTHING, only_read=True).tolist(),
         typical=typical and (typical[0] - origin_ns, typical[1] - origin_ns),
@@ -79,22 +79,20 @@ def density(recordings: list[IndexedRecording], wanted: SpanFilter, only_read: b
     resolution_ns = resolution_for(length_ns, 8 * _DENSITY_BUCKETS)
     counts = np.zeros(_DENSITY_BUCKETS)
     for recording in recordings:
-        cells = recording.cells("spans", 0, until_ns, resolution_ns, wanted, only_read).of_threads()
-        shares = (cells.start.astype(np.int64) - origin_ns) / length_ns
+        bins = recording.bins("spans", 0, until_ns, resolution_ns, wanted, only_read).of_threads()
+        shares = (bins.start.astype(np.int64) - origin_ns) / length_ns
         buckets = (shares * _DENSITY_BUCKETS).clip(0, _DENSITY_BUCKETS - 1).astype(int)
-        counts += np.bincount(buckets, cells.number, _DENSITY_BUCKETS)
+        counts += np.bincount(buckets, bins.number, _DENSITY_BUCKETS)
     return counts.astype(np.int64)
 
 
-def _read(
-    recordings: list[IndexedRecording], patience_s: float | None, newest_first: bool
-) -> float:
+def _read(recordings: list[IndexedRecording], timeout_s: float | None, newest_first: bool) -> float:
     began = time.monotonic()
     parts = [(r, located) for r in recordings for table in r.parts.values() for located in table]
     parts.sort(key=lambda pair: pair[1].part.extent.end_ns, reverse=newest_first)
     unread = [pair for pair in parts if pair[1].part.coarsest is None]
     for done, (recording, located) in enumerate(unread):
-        if done and patience_s is not None and time.monotonic() - began > patience_s:
+        if done and timeout_s is not None and time.monotonic() - began > timeout_s:
             return 1 - (len(unread) - done) / len(parts)
         recording.level(located, -1)
     return 1.0

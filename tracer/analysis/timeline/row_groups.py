@@ -13,7 +13,7 @@ from tracer.analysis.timeline.bins import (
     STREAM,
     TRACK_SHIFT,
     Array,
-    Cells,
+    Bins,
     lane_order,
     run_starts,
 )
@@ -73,7 +73,7 @@ def extents(segment: SegmentFile) -> list[Extent]:
     return found
 
 
-class Block:
+class RowGroup:
     def __init__(self, segment: SegmentFile, group: int, names: Names) -> None:
         self._file = pq.ParquetFile(
             segment.location,
@@ -87,20 +87,20 @@ class Block:
     def close(self) -> None:
         self._file.close()
 
-    def samples(self) -> Cells:
+    def samples(self) -> Bins:
         states, picks = self._texts("state")
         labels = np.array([self._names.labels.of(("state", s)) for s in states], np.int32)[picks]
         end, weight = self._numbers("time_ns"), self._numbers("weight_ns")
         lane = self._thread_lanes(self._numbers("pid", np.int32))
         ones, zeros = np.ones(len(end), np.int32), np.zeros(len(end), np.uint8)
         stack = self._numbers("stack_id")
-        cells = Cells(
+        bins = Bins(
             lane, end - weight, end, ones, weight, zeros, weight, zeros, labels, stack, zeros
         )
         rows = np.flatnonzero((weight > 0) & (picks < len(states) - 1))
-        return cells.pick(rows[lane_order(lane[rows])])
+        return bins.pick(rows[lane_order(lane[rows])])
 
-    def spans(self, wanted: SpanFilter, stack_ids: Array | None) -> Cells:
+    def spans(self, wanted: SpanFilter, stack_ids: Array | None) -> Bins:
         """Gaps pass every filter. A span on a stream comes twice: in its thread, and there."""
         kinds, kind = self._texts("kind")
         names, name = self._texts("name")
@@ -139,7 +139,7 @@ class Block:
         order = lane_order(lane)
         rows = rows.take(order)
         rest = busy, flags, length, self._numbers("id"), label, stack, self._numbers("link")
-        return Cells(
+        return Bins(
             lane.take(order),
             start.take(rows),
             end.take(rows),

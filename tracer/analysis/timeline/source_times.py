@@ -4,9 +4,9 @@ from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.timeline.types import SourceFile, SourceLine, SourceText
 from tracer.store.reader import Reader
 
-_MOST_FILES = 500
-_MOST_LINES = 20_000
-_MOST_CHARACTERS = 1 << 21
+_MAX_FILES = 500
+_MAX_LINES = 20_000
+_MAX_CHARACTERS = 1 << 21
 # These hold whatever ran inside them, so their own time is not the work of their line.
 _CONTAINERS = ("range", "python", "import", "gap")
 _IS_CAUSED = "(kind = 'backward' OR stack_id IS NULL AND depth = 0)"
@@ -26,7 +26,7 @@ def source_files(reader: Reader) -> list[SourceFile]:
                coalesce(sum(sampled_ns), 0) AS ns
         FROM ({_STACKS.format(key='file, "user"', condition='file NOT NULL AND "user" NOT NULL')})
         LEFT JOIN ({_SAMPLED}) USING (recording, stack_id) GROUP BY file, "user"
-        ORDER BY "user" DESC, kept DESC, ns DESC, file LIMIT {_MOST_FILES}
+        ORDER BY "user" DESC, kept DESC, ns DESC, file LIMIT {_MAX_FILES}
         """
     )
     return [SourceFile(*row) for row in rows]
@@ -51,12 +51,12 @@ def source_text(reader: Reader, file: str) -> SourceText | None:
                coalesce(sum(caused_ns), 0), coalesce(sum(calls), 0)
         FROM ({_STACKS.format(key="line", condition="file = $file")})
         JOIN texts USING (line) LEFT JOIN figures USING (recording, stack_id)
-        GROUP BY line ORDER BY line LIMIT {_MOST_LINES}
+        GROUP BY line ORDER BY line LIMIT {_MAX_LINES}
         """,
         file=file,
     )
     texts = reader.rows(
-        f"SELECT DISTINCT left(text, {_MOST_CHARACTERS}) FROM sources WHERE file = $file LIMIT 2",
+        f"SELECT DISTINCT left(text, {_MAX_CHARACTERS}) FROM sources WHERE file = $file LIMIT 2",
         file=file,
     )
     if not rows and not texts:

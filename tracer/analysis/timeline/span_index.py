@@ -15,10 +15,10 @@ import numpy as np
 
 from tracer.analysis.timeline.bins import (
     GAP,
-    NO_CELLS,
+    NO_BINS,
     TRACK_SHIFT,
     Array,
-    Cells,
+    Bins,
     coarser,
     joined,
     resolution_for,
@@ -26,7 +26,7 @@ from tracer.analysis.timeline.bins import (
     union,
 )
 from tracer.analysis.timeline.nesting import Nesting
-from tracer.analysis.timeline.row_groups import Block, Extent, Names, extents
+from tracer.analysis.timeline.row_groups import Extent, Names, RowGroup, extents
 from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
 from tracer.store import memory_limits
 from tracer.store.reader import Reader
@@ -36,7 +36,7 @@ _FINEST_BUCKETS = 1024  # in a row group
 _LEVELS = (1, 4, 32)  # times the finest resolution
 _POOLS_MB = (32, 72, 24, 8)  # for the rows, and for each level
 _ENTRY_BYTES = 2048  # what an entry of a pool takes even when it has no cells
-_MOST_AT_ONCE = 400_000  # cells that a query gathers before it merges them
+_MAX_AT_ONCE = 400_000  # cells that a query gathers before it merges them
 
 
 @dataclass(eq=False)
@@ -45,8 +45,8 @@ class Part:
 
     group: int
     extent: Extent
-    coarsest: Cells | None = None
-    gaps: Cells = NO_CELLS
+    coarsest: Bins | None = None
+    gaps: Bins = NO_BINS
     active: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # stretches, by pid
     states_ns: Counter[tuple[int, int]] = field(default_factory=Counter)  # by track and label
 
@@ -65,23 +65,23 @@ class _Pool:
     """Forgets what was used longest ago."""
 
     def __init__(self, megabytes: int) -> None:
-        self._entries: OrderedDict[tuple[Part, SpanFilter], Cells] = OrderedDict()
+        self._entries: OrderedDict[tuple[Part, SpanFilter], Bins] = OrderedDict()
         self._room = megabytes << 20
 
-    def get(self, part: Part, wanted: SpanFilter) -> Cells | None:
+    def get(self, part: Part, wanted: SpanFilter) -> Bins | None:
         if (part, wanted) in self._entries:
             self._entries.move_to_end((part, wanted))
         return self._entries.get((part, wanted))
 
-    def put(self, part: Part, wanted: SpanFilter, cells: Cells) -> None:
+    def put(self, part: Part, wanted: SpanFilter, bins: Bins) -> None:
         if self.get(part, wanted) is None:
-            self._entries[part, wanted] = cells
-            self._room -= cells.nbytes + _ENTRY_BYTES
+            self._entries[part, wanted] = bins
+            self._room -= bins.nbytes + _ENTRY_BYTES
         while self._room < 0:
             self._room += self._entries.popitem(last=False)[1].nbytes + _ENTRY_BYTES
 
 
-class CellCache:
+class BinCache:
     """Shared by all recordings. Its lock guards their indexes too, for one row group at a time."""
 
     def __init__(self) -> None:
@@ -105,7 +105,7 @@ class SpanIndex:
 class IndexedRecording:
     """One recording of one reader, through its index."""
 
-    def __init__(self, reader: Reader, number: int, index: SpanIndex, cache: CellCache) -> None:
+    def __init__(self, reader: Reader, number: int, index: SpanIndex, cache: BinCache) -> None:
         self.reader = reader
         self.number = number
         self.names = index.names
@@ -127,7 +127,7 @@ class IndexedRecording:
     def read_parts(self, table: str) -> list[Part]:
         return [part for _, part in self.parts[table] if part.coarsest is not None]
 
-    def cells(
+    def bins(
         self,
         table: str,
         start_ns: int,
@@ -135,62 +135,64 @@ class IndexedRecording:
         resolution_ns: int,
         wanted: SpanFilter = EVERYTHING,
         only_read: bool = False,
-    ) -> Cells:
-        merged: list[Cells] = []
-        waiting: list[Cells] = []
+    ) -> Bins:
+        merged: list[Bins] = []
+        waiting: list[Bins] = []
         size = 0
         for located in self.parts[table]:
             extent = located.part.extent
             is_in_view = extent.start_ns <= end_ns and extent.end_ns >= start_ns
             if is_in_view and not (only_read and located.part.coarsest is None):
                 waiting.append(self._in_view(located, start_ns, end_ns, resolution_ns, wanted))
-                if (size := size + waiting[-1].size) > _MOST_AT_ONCE:
+                if (size := size + waiting[-1].size) > _MAX_AT_ONCE:
                     merged.append(coarser(joined(waiting), resolution_ns))
                     waiting, size = [], 0
         return coarser(joined(merged + waiting), resolution_ns)
 
-    def level(self, located: Located, level: int, wanted: SpanFilter = EVERYTHING) -> Cells:
+    def level(self, located: Located, level: int, wanted: SpanFilter = EVERYTHING) -> Bins:
         """Level 0 is the rows themselves, and -1 the coarsest."""
         segment, part = located
         level %= len(_LEVELS) + 1
         if wanted == EVERYTHING and level == len(_LEVELS) and part.coarsest is not None:
             return part.coarsest
         with self._cache.lock:
-            if (cells := self._cache.pools[level].get(part, wanted)) is not None:
-                return cells
+            if (bins := self._cache.pools[level].get(part, wanted)) is not None:
+                return bins
             is_new = wanted == EVERYTHING and part.coarsest is None
             levels = [self._read(located, wanted)]
             for resolution_ns in part.resolutions if level or is_new else ():
                 levels.append(coarser(levels[-1], resolution_ns))
-            for number, cells in enumerate(levels):
+            for number, bins in enumerate(levels):
                 if number >= level or (is_new and number):
-                    self._cache.pools[number].put(part, wanted, cells)
+                    self._cache.pools[number].put(part, wanted, bins)
             if is_new:
                 self._summarize(part, segment.table, levels)
             return levels[level]
 
     def _in_view(
         self, located: Located, start_ns: int, end_ns: int, resolution_ns: int, wanted: SpanFilter
-    ) -> Cells:
+    ) -> Bins:
         level = sum(fine_ns <= resolution_ns for fine_ns in located.part.resolutions)
         if level < len(_LEVELS):
             # Often only a long span reaches into the view, and that is exact at every level.
-            cells = self.level(located, -1, wanted).within(start_ns, end_ns)
-            if cells.number.max(initial=1) == 1:
-                return cells
-        cells = self.level(located, level, wanted).within(start_ns, end_ns)
-        return cells if level else coarser(cells, resolution_ns)
+            bins = self.level(located, -1, wanted).within(start_ns, end_ns)
+            if bins.number.max(initial=1) == 1:
+                return bins
+        bins = self.level(located, level, wanted).within(start_ns, end_ns)
+        return bins if level else coarser(bins, resolution_ns)
 
-    def _read(self, located: Located, wanted: SpanFilter) -> Cells:
+    def _read(self, located: Located, wanted: SpanFilter) -> Bins:
         if wanted.is_by_stack and wanted.text not in self._stack_ids:
             found = wanted.stack_ids(self.reader, self.number)
             self._stack_ids[wanted.text] = np.array(found, np.int64)
-        with contextlib.closing(Block(located.segment, located.part.group, self.names)) as block:
+        with contextlib.closing(
+            RowGroup(located.segment, located.part.group, self.names)
+        ) as row_group:
             if located.segment.table == "samples":
-                return block.samples()
-            return block.spans(wanted, self._stack_ids.get(wanted.text))
+                return row_group.samples()
+            return row_group.spans(wanted, self._stack_ids.get(wanted.text))
 
-    def _summarize(self, part: Part, table: str, levels: list[Cells]) -> None:
+    def _summarize(self, part: Part, table: str, levels: list[Bins]) -> None:
         rows, finest = levels[:2]
         if table == "samples":
             keys = (rows.lane >> TRACK_SHIFT).astype(np.int64) << 32 | rows.label
@@ -206,6 +208,6 @@ class IndexedRecording:
                 part.active[pid] = union(spans.start[own], spans.end[own], part.resolutions[0])
         part.coarsest = levels[-1]
 
-    def pids_of(self, cells: Cells) -> Array:
+    def pids_of(self, bins: Bins) -> Array:
         pids = np.array([pid for pid, _ in self.names.tracks.keys], np.int64)
-        return pids.take(cells.lane >> TRACK_SHIFT)
+        return pids.take(bins.lane >> TRACK_SHIFT)

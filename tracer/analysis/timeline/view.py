@@ -12,7 +12,7 @@ from tracer.analysis.timeline.bins import (
     GAP,
     STREAM,
     TRACK_SHIFT,
-    Cells,
+    Bins,
     coarser,
     resolution_for,
     run_starts,
@@ -21,7 +21,7 @@ from tracer.analysis.timeline.implied_gaps import implied_gaps
 from tracer.analysis.timeline.nesting import Step
 from tracer.analysis.timeline.row_groups import Numbering
 from tracer.analysis.timeline.span_filter import SpanFilter
-from tracer.analysis.timeline.span_index import CellCache, IndexedRecording, SpanIndex
+from tracer.analysis.timeline.span_index import BinCache, IndexedRecording, SpanIndex
 from tracer.analysis.timeline.types import (
     LABEL_LENGTH,
     Frames,
@@ -33,17 +33,17 @@ from tracer.analysis.timeline.types import (
 )
 from tracer.store.reader import Reader
 
-_MOST_ROWS = 40_000  # each of spans and samples
+_MAX_ROWS = 40_000  # each of spans and samples
 _COARSENINGS = 4
 _REMEMBERED_RECORDINGS = 8  # besides those of the query at hand
-_MOST_NAMES = 500_000
+_MAX_NAMES = 500_000
 
 
 class Indexes:
     """Of the recordings that were last asked about."""
 
     def __init__(self) -> None:
-        self._cache = CellCache()
+        self._cache = BinCache()
         self._indexes: OrderedDict[tuple[Path, int], SpanIndex] = OrderedDict()
 
     def empty_caches(self) -> None:
@@ -56,7 +56,7 @@ class Indexes:
             for recording in reader.recordings:
                 key = recording.path, recording.manifest.started_ns  # a folder may be used again
                 index = self._indexes.pop(key, None)
-                if index is None or len(index.names.labels.keys) > _MOST_NAMES:
+                if index is None or len(index.names.labels.keys) > _MAX_NAMES:
                     index = SpanIndex()
                 self._indexes[key] = index
                 indexes.append(index)
@@ -74,20 +74,20 @@ def picture(
     frames: Frames,
 ) -> Picture:
     resolution_ns = resolution_for(end_ns - start_ns, buckets)
-    spans = [r.cells("spans", start_ns, end_ns, resolution_ns, wanted) for r in recordings]
-    samples = [r.cells("samples", start_ns, end_ns, resolution_ns) for r in recordings]
+    spans = [r.bins("spans", start_ns, end_ns, resolution_ns, wanted) for r in recordings]
+    samples = [r.bins("samples", start_ns, end_ns, resolution_ns) for r in recordings]
     for _ in range(_COARSENINGS):
         if _fit(spans):
             break
         resolution_ns *= 2
-        spans = [coarser(cells, resolution_ns) for cells in spans]
+        spans = [coarser(bins, resolution_ns) for bins in spans]
     # Most threads stand still, and their samples join into few runs.
     for doubling in range(_COARSENINGS + 1):
-        runs = [_runs(coarser(cells, resolution_ns << doubling)) for cells in samples]
+        runs = [_runs(coarser(bins, resolution_ns << doubling)) for bins in samples]
         if _fit(runs):
             break
     assembly = _Assembly(start_ns, resolution_ns, complete=_fit(spans) and _fit(runs))
-    share = _MOST_ROWS if assembly.picture.complete else _MOST_ROWS // len(recordings)
+    share = _MAX_ROWS if assembly.picture.complete else _MAX_ROWS // len(recordings)
     for recording, own_spans, own_runs in zip(recordings, spans, runs, strict=True):
         assembly.add(recording, _outermost(own_spans, share), _outermost(own_runs, share), frames)
         assembly.picture.gaps += [
@@ -98,17 +98,17 @@ def picture(
     return assembly.picture
 
 
-def _fit(parts: list[Cells]) -> bool:
-    return sum(cells.size for cells in parts) <= _MOST_ROWS
+def _fit(parts: list[Bins]) -> bool:
+    return sum(bins.size for bins in parts) <= _MAX_ROWS
 
 
-def _outermost(cells: Cells, most: int) -> Cells:
-    if cells.size <= most:
-        return cells
-    return cells.pick(np.sort(np.lexsort((cells.start, cells.lane & DEPTH))[:most]))
+def _outermost(bins: Bins, most: int) -> Bins:
+    if bins.size <= most:
+        return bins
+    return bins.pick(np.sort(np.lexsort((bins.start, bins.lane & DEPTH))[:most]))
 
 
-def _runs(samples: Cells) -> Cells:
+def _runs(samples: Bins) -> Bins:
     """Stretches of one state and stack. A bucket shows one of its samples, whatever its state."""
     if not samples.size:
         return samples
@@ -128,14 +128,14 @@ class _Assembly:
         self._steps: dict[Step, int] = {}
         self.picture = Picture(str(start_ns), resolution_ns, [], [], self._labels.keys, complete)
 
-    def add(self, recording: IndexedRecording, cells: Cells, runs: Cells, frames: Frames) -> None:
+    def add(self, recording: IndexedRecording, bins: Bins, runs: Bins, frames: Frames) -> None:
         number, names = recording.number, recording.names
-        spans = cells.of_threads()
+        spans = bins.of_threads()
         stack_ids = {*runs.stack.tolist(), *(spans.stack.tolist() if frames != "none" else ())}
         stacks = recording.nesting.find(recording.reader, number, stack_ids, frames)
         steps = {stack_id: self._step(step) for stack_id, (step, _) in stacks.items()}
         labels = {}
-        for label in set(cells.label[cells.lane & GAP != GAP].tolist()):
+        for label in set(bins.label[bins.lane & GAP != GAP].tolist()):
             kind, name = names.labels.keys[label]
             short = names.short_names.get(label, "")[:LABEL_LENGTH] or None
             labels[label] = self._labels.of(Label(kind, name[:LABEL_LENGTH], short=short))
@@ -155,22 +155,22 @@ class _Assembly:
                 track.samples.append((start, end, names.labels.keys[state][1], line, stack))
                 track.sample_steps.append(steps[stack_id])
         self.picture.tracks += tracks.values()
-        for (pid, stream), own in _by_track(recording, cells.with_role(STREAM)):
+        for (pid, stream), own in _by_track(recording, bins.with_role(STREAM)):
             self.picture.streams.append(StreamPicture(number, pid, stream, self._rows(own, labels)))
-        for (pid, reason), own in _by_track(recording, cells.with_role(GAP)):
+        for (pid, reason), own in _by_track(recording, bins.with_role(GAP)):
             self.picture.gaps += [
                 Gap(number, pid, start, end, reason[:LABEL_LENGTH], lost or None, count)
                 for start, end, lost, count in self._timed(own, own.busy, own.number)
             ]
 
-    def _rows(self, cells: Cells, labels: dict[int, int]) -> list[Any]:
-        times = cells.start - self._start_ns, cells.end - self._start_ns
-        columns = cells.lane & DEPTH, *times, cells.number, cells.busy, cells.flags, cells.id
-        named = map(labels.__getitem__, cells.label.tolist())
+    def _rows(self, bins: Bins, labels: dict[int, int]) -> list[Any]:
+        times = bins.start - self._start_ns, bins.end - self._start_ns
+        columns = bins.lane & DEPTH, *times, bins.number, bins.busy, bins.flags, bins.id
+        named = map(labels.__getitem__, bins.label.tolist())
         return list(zip(*(column.tolist() for column in columns), named, strict=True))
 
-    def _timed(self, cells: Cells, *more: Any) -> Iterator[Any]:
-        columns = cells.start - self._start_ns, cells.end - self._start_ns, *more
+    def _timed(self, bins: Bins, *more: Any) -> Iterator[Any]:
+        columns = bins.start - self._start_ns, bins.end - self._start_ns, *more
         return zip(*(column.tolist() for column in columns), strict=True)
 
     def _step(self, step: Step) -> int:
@@ -183,9 +183,9 @@ class _Assembly:
         return self._steps[step]
 
 
-def _by_track(recording: IndexedRecording, cells: Cells) -> Iterator[tuple[Any, Cells]]:
-    tracks = cells.lane >> TRACK_SHIFT
+def _by_track(recording: IndexedRecording, bins: Bins) -> Iterator[tuple[Any, Bins]]:
+    tracks = bins.lane >> TRACK_SHIFT
     firsts = np.flatnonzero(run_starts(tracks)).tolist()
-    for first, after in zip(firsts, [*firsts[1:], cells.size], strict=False):
-        own = Cells(*(column[first:after] for column in cells))
+    for first, after in zip(firsts, [*firsts[1:], bins.size], strict=False):
+        own = Bins(*(column[first:after] for column in bins))
         yield recording.names.tracks.keys[tracks[first]], own

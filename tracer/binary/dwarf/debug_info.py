@@ -25,7 +25,7 @@ from tracer.model.text import printable, valid
 DEBUG_FOLDER = "/usr/lib/debug"
 MAX_CACHED = 8192
 _MAX_PATH = 4096
-_PATIENCE_S = {"lines": 10, "entries": 120}
+_TIMEOUT_S = {"lines": 10, "entries": 120}
 _READER = Path(__file__).with_name("lines.py")
 _SHT_NOBITS = 8
 _BUILD_ID_NOTE = re.compile(rb"\x04\0\0\0....\x03\0\0\0GNU\0(.{2,64})", re.DOTALL)
@@ -145,7 +145,7 @@ def _open_by_build_id(elf: ElfFile) -> ElfFile | None:
 
 
 def _ask(elf: ElfFile, question: str, addresses: list[int]) -> dict[int, Source]:
-    patience = _PATIENCE_S[question]
+    patience = _TIMEOUT_S[question]
     # A file and not a pipe, so that the child's limit on file size bounds the answer.
     with open(os.memfd_create("dwarf-lines"), "w+b") as answer:
         try:

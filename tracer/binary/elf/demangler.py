@@ -21,7 +21,7 @@ MAX_DEMANGLED = 1 << 16
 _MAX_HARMLESS_LENGTH = 512
 _MAX_HARMLESS_GROWTH = 256
 _CHILD_MEMORY = 96 << 20
-_CHILD_PATIENCE_MS = 3000
+_CHILD_TIMEOUT_MS = 3000
 _MAX_CHILD_FAILURES = 16
 
 _SUBSTITUTION = re.compile(r"S[0-9A-Z]*_")
@@ -110,7 +110,7 @@ class _Child:
         questions.flush()
         poller = select.poll()
         poller.register(answers, select.POLLIN)
-        answer = answers.readline() if poller.poll(_CHILD_PATIENCE_MS) else b""
+        answer = answers.readline() if poller.poll(_CHILD_TIMEOUT_MS) else b""
         if not answer.endswith(b"\n"):
             raise ChildProcessError
         return answer[:-1].decode()

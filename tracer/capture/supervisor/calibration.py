@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracer.arch.x86_64 import machine
-from tracer.capture.supervisor.uprobes import Route, Spot, close_all
+from tracer.capture.supervisor.uprobes import AttachBackend, ProbeSite, close_all
 from tracer.linux import syscalls
 
 
@@ -40,8 +40,8 @@ def _interrupt_ns(loop: Callable[[int], None]) -> int:
     return max(interrupted_ns - quiet_ns, 0) * period_ns // interrupted_ns
 
 
-def calibrate(route: Route) -> Costs:
-    program = route.load("on_nothing")
+def calibrate(backend: AttachBackend) -> Costs:
+    program = backend.load("on_nothing")
     fd = os.memfd_create("tracer-calibration")
     copy = machine.CALIBRATION_LOOP.ljust(64, b"\0")
     os.write(fd, (copy * 3).ljust(mmap.PAGESIZE, b"\0"))
@@ -55,8 +55,11 @@ def calibrate(route: Route) -> Costs:
     emulated, stepped, plain = (
         ctypes.CFUNCTYPE(None, ctypes.c_long)(base + index * len(copy)) for index in range(3)
     )
-    spots = [Spot(machine.CALIBRATION_EMULATED), Spot(len(copy) + machine.CALIBRATION_STEPPED)]
-    link = route.attach(program, fd, spots, 0, os.getpid())
+    sites = [
+        ProbeSite(machine.CALIBRATION_EMULATED),
+        ProbeSite(len(copy) + machine.CALIBRATION_STEPPED),
+    ]
+    link = backend.attach(program, fd, sites, 0, os.getpid())
     costs = Costs(
         trap_ns=_typical_ns(emulated, 1000) // 1000,
         step_ns=_typical_ns(stepped, 300) // 300,

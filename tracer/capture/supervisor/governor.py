@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tracer.capture.abi import const
-from tracer.capture.messages import Unit
+from tracer.capture.messages import ProbeGroup
 from tracer.capture.supervisor.budget import UNLIMITED, Bucket, Meter
 from tracer.capture.supervisor.calibration import Costs
 from tracer.capture.supervisor.pace import Pace
 
 SECOND = 10**9
 MILLISECOND = 10**6
-CALLS, SCOUTS, PARKING = const.TIER_CALLS, const.TIER_SCOUTS, const.TIER_PARKING
-TALLIES = const.TIER_TALLIES
+CALLS, DISCOVERY, OFF_CPU = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_OFF_CPU
+CALL_COUNTERS = const.TIER_CALL_COUNTERS
 
 # We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
 _SPENDABLE = 0.6
 # The most of the budget that each tier may take from the calls.
-_SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, PARKING: 0.25}
+_SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, OFF_CPU: 0.25}
 _BURST_NS = 4 * SECOND  # credit is saved for this long
-_LEAST_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
-_SCOUT_ALLOWANCE_NS = 4 * MILLISECOND
+_MIN_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
+_DISCOVERY_ALLOWANCE_NS = 4 * MILLISECOND
 _SITE_COST_NS = 8_000  # to put a site in or take it out
 _MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
 _LOOK_NS = 50 * MILLISECOND
@@ -32,13 +32,13 @@ STEP_NS = 250 * MILLISECOND
 class Probes(Protocol):
     """Methods that change probes return what that cost."""
 
-    def units(self, tier: int) -> list[Unit]: ...
-    def put_in(self, tier: int, wanted: Callable[[Unit], bool] = ...) -> int: ...
-    def put_in_scouts(self, wanted: Callable[[Unit], bool]) -> int: ...
+    def groups(self, tier: int) -> list[ProbeGroup]: ...
+    def put_in(self, tier: int, wanted: Callable[[ProbeGroup], bool] = ...) -> int: ...
+    def put_in_discovery(self, wanted: Callable[[ProbeGroup], bool]) -> int: ...
     def take_out(self, tier: int) -> int: ...
     def sample_every(self, period_ns: int) -> int | None: ...
-    def replace_tallies(
-        self, wanted: Callable[[Unit], bool], parity: int, switch: Callable[[], None]
+    def replace_call_counters(
+        self, wanted: Callable[[ProbeGroup], bool], parity: int, switch: Callable[[], None]
     ) -> int: ...
 
 
@@ -65,9 +65,9 @@ class Governor:
 
     def apply(self, idle: bool) -> None:
         """Bring in the probes of libraries that were added."""
-        for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, PARKING, CALLS):
+        for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, OFF_CPU, CALLS):
             self._put_in(tier, UNLIMITED)
-        self._renew_tallies(UNLIMITED)
+        self._renew_call_counters(UNLIMITED)
         self._sample_every(const.SAMPLE_PERIOD_NS)
 
     def step(self, tracer_is_alive: bool) -> float:
@@ -90,7 +90,7 @@ class Governor:
 
     def check_code_guard(self) -> None:
         """While this tier is armed, the kernel trusts that it sees code objects die."""
-        if not self._probes.units(const.TIER_CODE):
+        if not self._probes.groups(const.TIER_CODE):
             self._disarm(const.TIER_CODE, "missing")
 
     def account(self) -> tuple[int, int, list[int]]:
@@ -132,7 +132,7 @@ class Governor:
 
     def _put_in(self, tier: int, allowance: float) -> None:
         self._change_cost += self._probes.put_in(tier)
-        if tier != const.TIER_CODE or self._probes.units(tier):
+        if tier != const.TIER_CODE or self._probes.groups(tier):
             self._arm(tier, allowance)
         self.check_code_guard()
 
@@ -142,18 +142,18 @@ class Governor:
         self._change_cost += cost
         return cost
 
-    def _renew_tallies(self, allowance: float) -> None:
+    def _renew_call_counters(self, allowance: float) -> None:
         """Count all the functions that are to be counted, but for those found too hot."""
-        process, meter = self._process, self._meters[TALLIES]
-        if not self._probes.units(TALLIES):
+        process, meter = self._process, self._meters[CALL_COUNTERS]
+        if not self._probes.groups(CALL_COUNTERS):
             return
         meter.disarm(0)
         meter.arm(allowance)
-        parity = 1 - process.tally_parity
-        self._change_cost += self._probes.replace_tallies(
-            lambda unit: process.used[unit.function] != const.USED_TOO_HOT,
+        parity = 1 - process.counter_parity
+        self._change_cost += self._probes.replace_call_counters(
+            lambda group: process.used[group.function] != const.USED_TOO_HOT,
             parity,
-            lambda: setattr(process, "tally_parity", parity),
+            lambda: setattr(process, "counter_parity", parity),
         )
 
     def _arm(self, tier: int, allowance: float) -> None:
@@ -170,7 +170,7 @@ class BudgetGovernor(Governor):
     """Keeps the cost under a share of the time that passes, by taking probes out.
 
     The calls are either all in (`is_complete`), or in windows that hold just the functions that the
-    process has used. Scouts on all the others tell when that set grows.
+    process has used. Discovery probes on all the others tell when that set grows.
     """
 
     def __init__(
@@ -178,8 +178,8 @@ class BudgetGovernor(Governor):
     ) -> None:
         super().__init__(process, probes, costs, around)
         now, rate = around.clock(), budget * _SPENDABLE
-        self._main = Bucket(rate, max(rate * _BURST_NS, 2 * _LEAST_WINDOW_NS), now)
-        self._main.credit = max(rate * SECOND, _LEAST_WINDOW_NS)  # nothing has been saved yet
+        self._main = Bucket(rate, max(rate * _BURST_NS, 2 * _MIN_WINDOW_NS), now)
+        self._main.credit = max(rate * SECOND, _MIN_WINDOW_NS)  # nothing has been saved yet
         self._sides = {
             tier: Bucket(budget * share, budget * share * 2 * _BURST_NS, now)
             for tier, share in _SIDE_SHARES.items()
@@ -196,18 +196,18 @@ class BudgetGovernor(Governor):
         for tier, bucket in self._sides.items():
             if self._meters[tier].expected_armed or bucket.credit > 0:
                 self._put_in(tier, bucket.credit)
-        self._renew_tallies(self._main.capacity)
-        had_calls = any(self._process.used[unit.function] for unit in self._scoutable())
-        if not idle and not had_calls and self._scoutable():
-            self._put_in_scouts()
+        self._renew_call_counters(self._main.capacity)
+        had_calls = any(self._process.used[group.function] for group in self._discoverable())
+        if not idle and not had_calls and self._discoverable():
+            self._put_in_discovery()
             self._look()
-            idle = not any(self._process.used[unit.function] for unit in self._scoutable())
-        if self._process.is_complete or idle or not self._scoutable():
+            idle = not any(self._process.used[group.function] for group in self._discoverable())
+        if self._process.is_complete or idle or not self._discoverable():
             self._settle()
             self._complete_calls()
         else:
             self._close_window("budget")
-            self._put_in_scouts()
+            self._put_in_discovery()
         if not had_calls:
             # The first window is due at once. What it overdraws delays the second.
             self._threshold = -UNLIMITED
@@ -224,7 +224,7 @@ class BudgetGovernor(Governor):
         self._is_withdrawn = False
         for tier, bucket in self._sides.items():
             self._govern_side(tier, bucket)
-        self._govern_tallies()
+        self._govern_call_counters()
         self._govern_calls()
         if self._meters[CALLS].expected_armed:
             return STEP_NS
@@ -239,16 +239,16 @@ class BudgetGovernor(Governor):
             bucket.settle(now, by_tier[tier])
 
     def _look(self) -> None:
-        """Give the scouts time to find what the process calls, unless that gets dear."""
+        """Give the discovery probes time to find what the process calls, unless that gets dear."""
         for _ in range(_LOOK_NS // (2 * MILLISECOND)):
-            if not self._meters[SCOUTS].tripped:
+            if not self._meters[DISCOVERY].tripped:
                 self._around.sleep(2 * MILLISECOND)
 
     def _withdraw(self) -> None:
         """Nobody reads what we record, so it should cost nothing."""
         self._close_window("watchdog")
         self._around.switched(CALLS, self._around.clock(), "watchdog")
-        for tier in (SCOUTS, TALLIES, *self._sides):
+        for tier in (DISCOVERY, CALL_COUNTERS, *self._sides):
             self._take_out(tier, "watchdog")
 
     def _govern_side(self, tier: int, bucket: Bucket) -> None:
@@ -260,23 +260,23 @@ class BudgetGovernor(Governor):
         elif bucket.credit >= bucket.capacity / 8 * self._around.jitter.uniform(1, 2):
             self._put_in(tier, bucket.credit)
 
-    def _govern_tallies(self) -> None:
+    def _govern_call_counters(self) -> None:
         """They cannot be had in windows: "never called" must mean never."""
-        meter, allowance = self._meters[TALLIES], max(self._main.credit, _LEAST_WINDOW_NS)
+        meter, allowance = self._meters[CALL_COUNTERS], max(self._main.credit, _MIN_WINDOW_NS)
         if meter.tripped:
             self._around.sleep(_MARKING_NS)
-            self._renew_tallies(allowance)
+            self._renew_call_counters(allowance)
         elif meter.expected_armed:
             meter.allow(self._main.credit)
         else:  # the watchdog took them out
-            self._renew_tallies(allowance)
+            self._renew_call_counters(allowance)
 
     def _govern_calls(self) -> None:
         calls = self._meters[CALLS]
-        if calls.tripped or self._meters[SCOUTS].tripped:
+        if calls.tripped or self._meters[DISCOVERY].tripped:
             self._close_window("budget")
-        if self._meters[SCOUTS].tripped:
-            self._take_out(SCOUTS, "budget")
+        if self._meters[DISCOVERY].tripped:
+            self._take_out(DISCOVERY, "budget")
         self._settle()
         if calls.expected_armed:
             calls.allow(self._main.credit - self._window_cost)
@@ -285,31 +285,31 @@ class BudgetGovernor(Governor):
         elif self._main.credit >= self._threshold:
             self._open_window()
 
-    def _scoutable(self) -> list[Unit]:
-        return [unit for unit in self._probes.units(CALLS) if not unit.supporting]
+    def _discoverable(self) -> list[ProbeGroup]:
+        return [group for group in self._probes.groups(CALLS) if not group.supporting]
 
-    def _put_in_scouts(self) -> None:
+    def _put_in_discovery(self) -> None:
         """A scout on a function that turned out to be used stays until it has cost its allowance:
-        replacing the scouts costs more than a few hits."""
+        replacing the discovery probes costs more than a few hits."""
         used = self._process.used
-        cost = self._probes.put_in_scouts(lambda u: not u.supporting and not used[u.function])
+        cost = self._probes.put_in_discovery(lambda u: not u.supporting and not used[u.function])
         self._change_cost += cost
-        self._arm(SCOUTS, _SCOUT_ALLOWANCE_NS)
+        self._arm(DISCOVERY, _DISCOVERY_ALLOWANCE_NS)
 
     def _open_window(self) -> None:
         used = self._process.used
-        if not self._meters[SCOUTS].expected_armed:
-            self._put_in_scouts()
+        if not self._meters[DISCOVERY].expected_armed:
+            self._put_in_discovery()
         # A function that is first called while these go in would be in neither set.
         self._window_cost, before = 0, None
         while before != (now_used := bytes(used)):
             before = now_used
             self._window_cost += self._probes.put_in(
-                CALLS, lambda unit: unit.supporting or bool(used[unit.function])
+                CALLS, lambda group: group.supporting or bool(used[group.function])
             )
         self._change_cost += self._window_cost
         self._settle()
-        self._arm(CALLS, max(self._main.credit - self._window_cost, _LEAST_WINDOW_NS / 2))
+        self._arm(CALLS, max(self._main.credit - self._window_cost, _MIN_WINDOW_NS / 2))
         if bytes(used) != before:
             self._close_window("budget")
 
@@ -321,21 +321,21 @@ class BudgetGovernor(Governor):
             self._main.credit += cost  # it was paid for in advance
         self._process.is_complete, self._savings = False, 0
         if was_open:
-            least = max(_LEAST_WINDOW_NS, 5 * self._window_cost)
+            least = max(_MIN_WINDOW_NS, 5 * self._window_cost)
             # The jitter keeps windows from locking onto one phase of a training step.
             wanted = least * self._around.jitter.uniform(1, 2)
             self._threshold = min(wanted, self._main.capacity * self._around.jitter.uniform(0.6, 1))
 
     def _cost_of_completing(self) -> int:
-        sites = sum(len(unit.entries) + len(unit.exits) for unit in self._probes.units(CALLS))
+        sites = sum(len(group.entries) + len(group.exits) for group in self._probes.groups(CALLS))
         return 2 * sites * _SITE_COST_NS
 
     def _complete_calls(self) -> None:
         """Paid from savings, or done while the process makes no calls."""
-        cost = self._probes.put_in(CALLS) + self._take_out(SCOUTS, "complete")
+        cost = self._probes.put_in(CALLS) + self._take_out(DISCOVERY, "complete")
         self._process.overhead_ns += cost
         self._change_cost = 0
         self._process.is_complete, self._window_cost = True, 0
         if self._meters[CALLS].tripped:
             self._disarm(CALLS, "budget")
-        self._arm(CALLS, max(self._main.credit, _LEAST_WINDOW_NS / 2))
+        self._arm(CALLS, max(self._main.credit, _MIN_WINDOW_NS / 2))

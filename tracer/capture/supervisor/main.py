@@ -25,8 +25,8 @@ from tracer.capture.ring import Ring
 from tracer.capture.supervisor.calibration import calibrate
 from tracer.capture.supervisor.probe_set import UprobePrograms, has_exited
 from tracer.capture.supervisor.sampler import SamplingPrograms
-from tracer.capture.supervisor.uprobes import Descriptors, choose_route, close_all
-from tracer.capture.supervisor.worker import Equipment, Keeper
+from tracer.capture.supervisor.uprobes import Descriptors, choose_backend, close_all
+from tracer.capture.supervisor.worker import Equipment, ProcessWorker
 from tracer.linux import syscalls
 from tracer.linux.heap import release_heap
 from tracer.model.errors import TracerError
@@ -38,28 +38,28 @@ _TRACEPOINTS = {
 }
 
 
-class _Units(list[messages.Unit]):
+class _Units(list[messages.ProbeGroup]):
     """A plain list cannot be referred to weakly."""
 
 
-class Warden:
+class Supervisor:
     def __init__(self, channel: messages.Channel, maps: Maps) -> None:
         programs = Programs(maps.fds)
-        route = choose_route(programs)
-        costs = calibrate(route)
+        backend = choose_backend(programs)
+        costs = calibrate(backend)
         cold_ns = costs.trap_ns // 2  # a real job pays about this beyond a loop that stays in cache
         maps.control.trap_ns = costs.trap_ns + cold_ns
         maps.control.step_ns = costs.step_ns + cold_ns
         uprobes = UprobePrograms(
-            on_site=route.load("on_site"),
-            on_scout=route.load("on_scout"),
-            on_nothing=route.load("on_nothing"),
-            on_tally=functools.cache(lambda: route.load("on_tally")),
+            on_site=backend.load("on_site"),
+            on_discovery=backend.load("on_discovery"),
+            on_nothing=backend.load("on_nothing"),
+            on_count=functools.cache(lambda: backend.load("on_count")),
         )
         sampling = SamplingPrograms(
             *(programs.load(n, syscalls.PERF_PROGRAM) for n in ("on_clock", "on_switch", "on_tick"))
         )
-        self._equipment = Equipment(channel, maps, route, uprobes, sampling, costs)
+        self._equipment = Equipment(channel, maps, backend, uprobes, sampling, costs)
         self._adopt = programs.load("adopt", syscalls.RAW_TRACEPOINT_PROGRAM)
         self._tracepoints = [
             syscalls.link_tracepoint(programs.load(name, syscalls.RAW_TRACEPOINT_PROGRAM), point)
@@ -67,14 +67,14 @@ class Warden:
         ]
         self._maps = maps
         self._alarms = Ring(maps.fd("alarms"), RING_SIZES["alarms"])
-        self._keepers: dict[int, Keeper] = {}
-        self._dismissed: list[Keeper] = []
+        self._workers: dict[int, ProcessWorker] = {}
+        self._dismissed: list[ProcessWorker] = []
         # Those of libtorch take 2 MB, so the processes that have the same file share them.
-        self._units: weakref.WeakValueDictionary[int, _Units] = weakref.WeakValueDictionary()
+        self._groups: weakref.WeakValueDictionary[int, _Units] = weakref.WeakValueDictionary()
         # Only now, so that loading the programs has not taken a CPU from the target.
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, 0, -20)
-        channel.send(messages.Started(route.name, costs))
+        channel.send(messages.Started(backend.name, costs))
 
     def serve(self) -> None:
         """Until the tracer closes its end, or dies. It may be stopped halfway through a message,
@@ -86,13 +86,13 @@ class Warden:
 
     def _stand_guard(self) -> None:
         while True:
-            self._maps.control.warden_alive_ns = time.monotonic_ns()
+            self._maps.control.supervisor_alive_ns = time.monotonic_ns()
             select.select([self._alarms.fd], [], [], 1)
             alarms = self._alarms.records(self._alarms.head())
             alarmed = {int.from_bytes(record, "little") for record in alarms}
-            for keeper in list(self._keepers.values()):
-                if keeper.pid in alarmed:
-                    keeper.wake()
+            for worker in list(self._workers.values()):
+                if worker.pid in alarmed:
+                    worker.wake()
             if self._maps.control.holding and not self._equipment.tracer_is_alive():
                 family.release_all(self._maps)
             if not alarmed:
@@ -102,8 +102,8 @@ class Warden:
         match message:
             case messages.Watch(slot=slot):
                 kernel_pid = self._admit(message, fds[0])
-                self._keepers[slot] = Keeper(self._equipment, message, fds[0], kernel_pid)
-                self._keepers[slot].start()
+                self._workers[slot] = ProcessWorker(self._equipment, message, fds[0], kernel_pid)
+                self._workers[slot].start()
             case messages.ParentNext(enabled=enabled):
                 parent = self._enrol(messages.Watch(const.NO_SLOT, os.getppid(), True, 0))
                 if enabled:
@@ -112,21 +112,21 @@ class Warden:
                     syscalls.delete(self._maps.fd("family"), parent)
                 self._equipment.tell(message)
             case messages.Unwatch(slot=slot):
-                keeper = self._keepers.pop(slot)
-                if message.disown and keeper.kernel_pid is not None:
-                    family.disown(self._maps, keeper.kernel_pid, slot)
-                keeper.order(message, fds)
-                self._dismissed = [*filter(Keeper.is_alive, self._dismissed), keeper]
+                worker = self._workers.pop(slot)
+                if message.disown and worker.kernel_pid is not None:
+                    family.disown(self._maps, worker.kernel_pid, slot)
+                worker.order(message, fds)
+                self._dismissed = [*filter(ProcessWorker.is_alive, self._dismissed), worker]
             case messages.AddLibrary(slot=slot):
-                units = self._units.setdefault(message.plan, _Units(message.units))
-                self._keepers[slot].order(dataclasses.replace(message, units=units), fds)
+                groups = self._groups.setdefault(message.plan, _Units(message.groups))
+                self._workers[slot].order(dataclasses.replace(message, groups=groups), fds)
             case (
                 messages.RemoveLibrary(slot=slot)
                 | messages.Apply(slot=slot)
                 | messages.SetBudget(slot=slot)
                 | messages.Sweep(slot=slot)
             ):
-                self._keepers[slot].order(message, fds)
+                self._workers[slot].order(message, fds)
 
     def _admit(self, watch: messages.Watch, pidfd: int) -> int | None:
         """Once a process is enrolled, the kernel ends its tracing at any exec. So a check that
@@ -164,11 +164,11 @@ class Warden:
     def close(self) -> None:
         self._maps.control.holding = 0
         family.release_all(self._maps)
-        for slot, keeper in self._keepers.items():
-            keeper.order(messages.Unwatch(slot), [])
+        for slot, worker in self._workers.items():
+            worker.order(messages.Unwatch(slot), [])
         close_all(Descriptors(fd) for fd in self._tracepoints)
-        for keeper in (*self._keepers.values(), *self._dismissed):
-            keeper.join()
+        for worker in (*self._workers.values(), *self._dismissed):
+            worker.join()
         family.release_all(self._maps)  # one may have been about to stop the first time
 
 
@@ -176,8 +176,8 @@ def _prepare() -> None:
     # A service manager signals all of our processes at once; the tracer then ends us in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
 
 
 def main() -> None:
@@ -186,11 +186,11 @@ def main() -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         _, map_fds = channel.receive()
         try:
-            warden = Warden(channel, Maps(map_fds))
+            supervisor = Supervisor(channel, Maps(map_fds))
             try:
-                warden.serve()
+                supervisor.serve()
             finally:
-                warden.close()
+                supervisor.close()
         except TracerError as error:
             channel.send(messages.Failed(error))
         except OSError as error:

@@ -5,7 +5,7 @@ import math
 from tracer.capture.abi import const
 
 _SECOND = 10**9
-_MOST_SHARE = 0.3  # of the budget
+_MAX_SHARE = 0.3  # of the budget
 # At twice the rate it would still be well under the most, so the rate does not swing.
 _AMPLE_SHARE = 0.12
 _CALM_ROUNDS = 5
@@ -31,8 +31,8 @@ class Pace:
         share = self._cost / (self._budget * elapsed_ns)
         self._round_from_ns, self._cost = now, 0
         self._calm_rounds = self._calm_rounds + 1 if share < _AMPLE_SHARE else 0
-        if share > _MOST_SHARE:
-            doublings = math.ceil(math.log2(share / _MOST_SHARE))
+        if share > _MAX_SHARE:
+            doublings = math.ceil(math.log2(share / _MAX_SHARE))
             return int(min(period_ns << doublings, _LONGEST_PERIOD_NS))
         if self._calm_rounds >= _CALM_ROUNDS:
             self._calm_rounds = 0

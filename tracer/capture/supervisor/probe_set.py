@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tracer.capture.abi import const
-from tracer.capture.messages import AddLibrary, Unit
+from tracer.capture.messages import AddLibrary, ProbeGroup
 from tracer.capture.supervisor.sampler import Sampler
-from tracer.capture.supervisor.uprobes import Descriptors, Link, Route, Spot, close_all
+from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, Link, ProbeSite, close_all
 
 
 @dataclass(frozen=True)
 class UprobePrograms:
     on_site: int
-    on_scout: int
+    on_discovery: int
     on_nothing: int
-    on_tally: Callable[[], int]  # loaded when first needed
+    on_count: Callable[[], int]  # loaded when first needed
 
 
 @dataclass
@@ -26,7 +26,7 @@ class _Library:
     description: AddLibrary
     fd: int
     links: dict[int, list[Link]] = field(default_factory=lambda: defaultdict(list))  # by tier
-    linked: dict[int, set[Spot]] = field(default_factory=lambda: defaultdict(set))
+    linked: dict[int, set[ProbeSite]] = field(default_factory=lambda: defaultdict(set))
 
 
 def has_exited(pidfd: int) -> bool:
@@ -46,13 +46,13 @@ class ProbeSet:
 
     def __init__(
         self,
-        route: Route,
+        backend: AttachBackend,
         programs: UprobePrograms,
         pid: int,
         pidfd: int,
         on_failure: Callable[[str, OSError], None],
     ) -> None:
-        self._route = route
+        self._backend = backend
         self._programs = programs
         self._pid = pid
         self._pidfd = pidfd
@@ -67,45 +67,47 @@ class ProbeSet:
         library = self._libraries.pop(cookie, None)
         return _felt(close_all(_everything_of(library))) if library else 0
 
-    def units(self, tier: int) -> list[Unit]:
+    def groups(self, tier: int) -> list[ProbeGroup]:
         libraries = self._libraries.values()
-        return [unit for each in libraries for unit in each.description.units if unit.tier == tier]
+        return [
+            group for each in libraries for group in each.description.groups if group.tier == tier
+        ]
 
-    def put_in(self, tier: int, wanted: Callable[[Unit], bool] = lambda _: True) -> int:
+    def put_in(self, tier: int, wanted: Callable[[ProbeGroup], bool] = lambda _: True) -> int:
         began = time.thread_time_ns()
-        if tier == const.TIER_PARKING and self.sampler:
+        if tier == const.TIER_OFF_CPU and self.sampler:
             self.sampler.watch_switches(True)
         for library in list(self._libraries.values()):
-            units = [u for u in library.description.units if u.tier == tier and wanted(u)]
+            groups = [u for u in library.description.groups if u.tier == tier and wanted(u)]
             # Exits go first, so that no call is seen to begin whose end would be missed.
-            spots = [spot for unit in units for spot in unit.exits]
-            spots += [spot for unit in units for spot in unit.entries]
-            self._attach(library, tier, self._programs.on_site, spots)
+            sites = [site for group in groups for site in group.exits]
+            sites += [site for group in groups for site in group.entries]
+            self._attach(library, tier, self._programs.on_site, sites)
         return _felt(time.thread_time_ns() - began)
 
-    def put_in_scouts(self, wanted: Callable[[Unit], bool]) -> int:
+    def put_in_discovery(self, wanted: Callable[[ProbeGroup], bool]) -> int:
         began = time.thread_time_ns()
         for library in list(self._libraries.values()):
-            units = [u for u in library.description.units if u.tier == const.TIER_CALLS]
-            spots = [spot for unit in units if wanted(unit) for spot in unit.entries]
-            self._attach(library, const.TIER_SCOUTS, self._programs.on_scout, spots)
+            groups = [u for u in library.description.groups if u.tier == const.TIER_CALLS]
+            sites = [site for group in groups if wanted(group) for site in group.entries]
+            self._attach(library, const.TIER_DISCOVERY, self._programs.on_discovery, sites)
         return _felt(time.thread_time_ns() - began)
 
-    def replace_tallies(
-        self, wanted: Callable[[Unit], bool], parity: int, switch: Callable[[], None]
+    def replace_call_counters(
+        self, wanted: Callable[[ProbeGroup], bool], parity: int, switch: Callable[[], None]
     ) -> int:
         """Put the new ones in, `switch` the counting over to them, and take the old ones out."""
-        began, old = time.thread_time_ns(), self._unlink(const.TIER_TALLIES)
+        began, old = time.thread_time_ns(), self._unlink(const.TIER_CALL_COUNTERS)
         for library in list(self._libraries.values()):
-            units = [u for u in library.description.units if u.tier == const.TIER_TALLIES]
-            if spots := [spot for unit in units if wanted(unit) for spot in unit.entries]:
-                program, mark = self._programs.on_tally(), parity << const.PARITY_SHIFT
-                self._attach(library, const.TIER_TALLIES, program, spots, mark)
+            groups = [u for u in library.description.groups if u.tier == const.TIER_CALL_COUNTERS]
+            if sites := [site for group in groups if wanted(group) for site in group.entries]:
+                program, mark = self._programs.on_count(), parity << const.PARITY_SHIFT
+                self._attach(library, const.TIER_CALL_COUNTERS, program, sites, mark)
         switch()
         return _felt(time.thread_time_ns() - began + close_all(old))
 
     def take_out(self, tier: int) -> int:
-        if tier == const.TIER_PARKING and self.sampler:
+        if tier == const.TIER_OFF_CPU and self.sampler:
             self.sampler.watch_switches(False)
         return _felt(close_all(self._unlink(tier)))
 
@@ -132,11 +134,11 @@ class ProbeSet:
         closes. Closing one makes the kernel remove them wherever no link wants them."""
         links = []
         for library in self._libraries.values():
-            spots = sorted(set().union(*library.linked.values()))
-            if spots and not has_exited(pidfd):
+            sites = sorted(set().union(*library.linked.values()))
+            if sites and not has_exited(pidfd):
                 with contextlib.suppress(OSError):
                     links.append(
-                        self._route.attach(self._programs.on_nothing, library.fd, spots, 0, pid)
+                        self._backend.attach(self._programs.on_nothing, library.fd, sites, 0, pid)
                     )
         close_all(links)
 
@@ -147,15 +149,15 @@ class ProbeSet:
         return [*links, *self.sampler.links()] if self.sampler else links
 
     def _attach(
-        self, library: _Library, tier: int, program: int, spots: Iterable[Spot], mark: int = 0
+        self, library: _Library, tier: int, program: int, sites: Iterable[ProbeSite], mark: int = 0
     ) -> None:
-        new = [spot for spot in dict.fromkeys(spots) if spot not in library.linked[tier]]
+        new = [site for site in dict.fromkeys(sites) if site not in library.linked[tier]]
         # The kernel takes a pid, not a pidfd, so look on both sides that it is still the same.
         if not new or has_exited(self._pidfd):
             return
         try:
             cookie = (library.description.cookie + mark) % 2**64
-            link = self._route.attach(program, library.fd, new, cookie, self._pid)
+            link = self._backend.attach(program, library.fd, new, cookie, self._pid)
         except OSError as error:
             if not isinstance(error, ProcessLookupError) and not has_exited(self._pidfd):
                 self._on_failure(library.description.name, error)

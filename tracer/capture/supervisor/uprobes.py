@@ -25,7 +25,7 @@ from tracer.model.errors import TracerError
 TRACEFS = Path("/sys/kernel/tracing")
 
 
-class Spot(NamedTuple):
+class ProbeSite(NamedTuple):
     """File offsets of an instruction and of its USDT semaphore (0 if none)."""
 
     offset: int
@@ -36,12 +36,14 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class Route(Protocol):
+class AttachBackend(Protocol):
     name: str
 
     def load(self, program: str) -> int: ...
 
-    def attach(self, program: int, fd: int, spots: Sequence[Spot], cookie: int, pid: int) -> Link:
+    def attach(
+        self, program: int, fd: int, sites: Sequence[ProbeSite], cookie: int, pid: int
+    ) -> Link:
         """The sites go live in the order given."""
 
 
@@ -70,7 +72,7 @@ def close_all(links: Iterable[Link]) -> int:
     return sum(taken_ns)
 
 
-class MultiRoute:
+class MultiLinkBackend:
     name = "uprobe_multi"
 
     def __init__(self, programs: Programs) -> None:
@@ -79,8 +81,10 @@ class MultiRoute:
     def load(self, program: str) -> int:
         return self._programs.load(program, syscalls.UPROBE_PROGRAM, syscalls.ATTACH_UPROBE_MULTI)
 
-    def attach(self, program: int, fd: int, spots: Sequence[Spot], cookie: int, pid: int) -> Link:
-        offsets, semaphores = zip(*spots, strict=True)
+    def attach(
+        self, program: int, fd: int, sites: Sequence[ProbeSite], cookie: int, pid: int
+    ) -> Link:
+        offsets, semaphores = zip(*sites, strict=True)
         path = f"/proc/self/fd/{fd}"
         return Descriptors(syscalls.link_uprobes(program, path, offsets, semaphores, cookie, pid))
 
@@ -115,7 +119,7 @@ class _TracefsLink(Descriptors):
         _undefine(self._event)
 
 
-class TracefsRoute:
+class TracefsBackend:
     name = "tracefs"
 
     def __init__(self, programs: Programs) -> None:
@@ -128,15 +132,17 @@ class TracefsRoute:
     def load(self, program: str) -> int:
         return self._programs.load(program, syscalls.UPROBE_PROGRAM)
 
-    def attach(self, program: int, fd: int, spots: Sequence[Spot], cookie: int, pid: int) -> Link:
+    def attach(
+        self, program: int, fd: int, sites: Sequence[ProbeSite], cookie: int, pid: int
+    ) -> Link:
         event = f"{self._group}/sites{next(self._numbers)}"
         fds: list[int] = []
         try:
             with _Defining():
                 _write_events(
-                    f"p:{event} /proc/self/fd/{fd}:{spot.offset:#x}"
-                    + (f"({spot.semaphore:#x})" if spot.semaphore else "")
-                    for spot in spots
+                    f"p:{event} /proc/self/fd/{fd}:{site.offset:#x}"
+                    + (f"({site.semaphore:#x})" if site.semaphore else "")
+                    for site in sites
                 )
                 number = int((TRACEFS / "events" / event / "id").read_text())
                 fds.append(syscalls.open_perf_event(syscalls.PERF_TRACEPOINT, number, tid=pid))
@@ -198,9 +204,9 @@ def _mount_tracefs() -> None:
         )
 
 
-def choose_route(programs: Programs) -> Route:
+def choose_backend(programs: Programs) -> AttachBackend:
     """Call this before any thread starts: a mount namespace is entered by one thread only."""
-    multi = MultiRoute(programs)
+    multi = MultiLinkBackend(programs)
     if os.environ.get("TRACER_ROUTE") != "tracefs" and multi.works():
         return multi
-    return TracefsRoute(programs)
+    return TracefsBackend(programs)

@@ -1,4 +1,4 @@
-"""The warden's thread for one process: it runs the governor and carries out the tracer's orders."""
+"""Runs the governor of one process and carries out the tracer's orders for it, on a thread."""
 
 import contextlib
 import os
@@ -15,17 +15,17 @@ from tracer.capture.supervisor.calibration import Costs
 from tracer.capture.supervisor.governor import SECOND, BudgetGovernor, Governor, Surroundings
 from tracer.capture.supervisor.probe_set import ProbeSet, UprobePrograms
 from tracer.capture.supervisor.sampler import Sampler, SamplingPrograms
-from tracer.capture.supervisor.uprobes import Descriptors, Route, close_all
+from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, close_all
 from tracer.model.errors import TracerError
 
 
 @dataclass(frozen=True)
 class Equipment:
-    """What all the keepers share."""
+    """What all the workers share."""
 
     channel: messages.Channel
     maps: Maps
-    route: Route
+    backend: AttachBackend
     uprobes: UprobePrograms
     sampling: SamplingPrograms
     costs: Costs
@@ -46,7 +46,7 @@ class Equipment:
         return silent_ns < int(const.WATCHDOG_NS)
 
 
-class Keeper(threading.Thread):
+class ProcessWorker(threading.Thread):
     def __init__(
         self, equipment: Equipment, watch: messages.Watch, pidfd: int, kernel_pid: int | None
     ) -> None:
@@ -61,7 +61,9 @@ class Keeper(threading.Thread):
         self._orders: queue.SimpleQueue[tuple[object, list[int]]] = queue.SimpleQueue()
         self._is_dismissed = False
         self._has_tried_sampling = False
-        self._probes = ProbeSet(equipment.route, equipment.uprobes, self.pid, pidfd, self._refused)
+        self._probes = ProbeSet(
+            equipment.backend, equipment.uprobes, self.pid, pidfd, self._refused
+        )
         self._governor = self._governor_for(watch.budget)
 
     def order(self, message: object, fds: list[int]) -> None:

@@ -44,7 +44,7 @@ def command(pids: tuple[int, ...], listen: str | None, **given: Any) -> None:
         tracing.follow(
             session,
             is_over=lambda: (
-                bool(tracing.signals.take()) or session.roster.by_pid.keys().isdisjoint(pids)
+                bool(tracing.signals.take()) or session.tracees.by_pid.keys().isdisjoint(pids)
             ),
             when_live=lambda: tracing.show_stacks(pids),
         )

@@ -5,13 +5,13 @@ from typing import Any
 import click
 
 from tracer.cli.commands.explain import parse_optional_line
-from tracer.cli.live.target import Subject, subject_options
+from tracer.cli.live.target import Target, target_or_command_options
 from tracer.cli.options.tracing import parse_probes
 from tracer.spec import Options
 
 
 @click.command("break", context_settings={"allow_interspersed_args": False})
-@subject_options
+@target_or_command_options
 @click.option(
     "--at",
     callback=parse_optional_line,
@@ -44,23 +44,23 @@ def command(pid: int | None, words: tuple[str, ...], **given: Any) -> None:
         raise click.UsageError("Say where to stop, with --at, --op, --probe or --error.")
     if sum(bool(given[name]) for name in ("count", "gdb", "vscode")) > 1:
         raise click.UsageError("Give only one of --count, --gdb and --vscode.")
-    subject = Subject(pid, words)
+    target = Target(pid, words)
     from tracer.breakpoints.debuggers import find_gdb
     from tracer.breakpoints.selection import Breakpoints
     from tracer.cli.live import break_dialogue
-    from tracer.session.temporary import open_sitting
+    from tracer.session.temporary import open_temporary_session
 
     if given["gdb"]:
         find_gdb()
     breakpoints = Breakpoints(given["op"], given["at"], bool(given["probe"]), given["error"])
     options = Options(
-        "all", given["probe"], hold_at_load=subject.process is None, choose=breakpoints.choose
+        "all", given["probe"], hold_at_load=target.process is None, choose=breakpoints.choose
     )
-    break_dialogue.warn(subject, breakpoints)
+    break_dialogue.warn(target, breakpoints)
     children = not given["no_children"]
-    with subject.awaited(), open_sitting(options, None, children, subject.say) as sitting:
-        subject.start(sitting.session)
-        dialogue = break_dialogue.Dialogue(subject, sitting, breakpoints)
+    with target.awaited(), open_temporary_session(options, None, children, target.say) as temporary:
+        target.start(temporary.session)
+        dialogue = break_dialogue.Dialogue(target, temporary, breakpoints)
         if given["gdb"]:
             dialogue.open_gdb()
         elif given["vscode"]:

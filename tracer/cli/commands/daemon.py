@@ -47,8 +47,8 @@ def _serve(config_path: Path | None) -> None:
     user = privilege.server_user(config.http.user)
     privilege.keep_only_what_is_needed(reading_group=user[1])
     os.umask(0o022)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     memory_limits.skip_optional_imports()
     memory_limits.share_one_heap()
 

@@ -21,7 +21,7 @@ _STATUS_WIDTH, _NAME_WIDTH = 11, 15
 @click.option("--pid", "-p", type=int, help="Also check this process. No probe goes into it.")
 @click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
 def command(pid: int | None, wants_json: bool) -> None:
-    """Check what works on this host and target, and how to mend the rest.
+    """Check what works on this host and target, and how to fix the rest.
 
     Exits with 1 if tracing cannot work.
     """

@@ -125,13 +125,13 @@ def _write(selection: "Selection", format_: str, output: str) -> None:
     write_output(output, getattr(module, f"export_{format_}")(selection))
 
 
-def _send(selection: "Selection", endpoint: "Endpoint", patience_s: int) -> None:
+def _send(selection: "Selection", endpoint: "Endpoint", timeout_s: int) -> None:
     from tracer.export.otlp import batches
     from tracer.export.otlp_http import Sender
 
     # Through sys.stderr, which a progress bar replaces so as to stay below what is printed.
     sender = Sender(
-        endpoint, patience_s, lambda text: print(f"warning: {printable(text)}", file=sys.stderr)
+        endpoint, timeout_s, lambda text: print(f"warning: {printable(text)}", file=sys.stderr)
     )
     sender.send(batches(selection))
     print(f"sent {sender.accepted:,} spans to {endpoint}", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracer.cli.live.target import Subject, subject_options
+from tracer.cli.live.target import Target, target_or_command_options
 from tracer.cli.options.seconds import parse_seconds
 from tracer.cli.options.tracing import parse_budget
 from tracer.render.layout import output_width, plural, show
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @click.command("reach")
 @click.argument("glob")
-@subject_options
+@target_or_command_options
 @click.option("--lib", multiple=True, metavar="GLOB", help="Search only these files. Repeatable.")
 @click.option(
     "--duration", type=float, callback=parse_seconds, metavar="SECONDS", help="Stop by itself."
@@ -51,44 +51,44 @@ def command(glob: str, pid: int | None, words: tuple[str, ...], **given: Any) ->
     """
     if not glob:
         raise click.BadParameter("give a name or a pattern.", param_hint="GLOB")
-    subject = Subject(pid, words)
+    target = Target(pid, words)
     from tracer.reach.search import Search
 
     search = Search(glob, given["lib"])
-    if subject.process:
-        search.check_size(subject.process)
-    with subject.awaited():
-        answer = _count(subject, search, given)
+    if target.process:
+        search.check_size(target.process)
+    with target.awaited():
+        answer = _count(target, search, given)
         if given["as_json"]:
             click.echo(json.dumps(dataclasses.asdict(answer), indent=2))
         else:
             show(render_answer(answer, given["limit"] or None, output_width()))
 
 
-def _count(subject: Subject, search: "Search", given: dict[str, Any]) -> "Answer":
+def _count(target: Target, search: "Search", given: dict[str, Any]) -> "Answer":
     from tracer.reach.answer import answer_of
     from tracer.reach.blind_spots import BlindSpots
-    from tracer.session.temporary import open_sitting
+    from tracer.session.temporary import open_temporary_session
 
-    options = Options(hold_at_load=subject.process is None, choose=search.choose)
-    with open_sitting(options, given["budget"], not given["no_children"], subject.say) as sitting:
-        session = sitting.session
+    options = Options(hold_at_load=target.process is None, choose=search.choose)
+    with open_temporary_session(
+        options, given["budget"], not given["no_children"], target.say
+    ) as temporary:
+        session = temporary.session
         session.listeners.append(search.registered.take)
-        subject.start(session, keep_stdout=given["as_json"])
+        target.start(session, keep_stdout=given["as_json"])
         blind_spots = BlindSpots(session)
-        if subject.await_probes(session):
-            subject.announce(session, _plan(search, given["budget"]))
+        if target.await_probes(session):
+            target.announce(session, _plan(search, given["budget"]))
             duration_s = given["duration"]
             until_ns = duration_s and time.monotonic_ns() + int(duration_s * 1e9)
-            while not subject.is_over(session) and not (
-                until_ns and time.monotonic_ns() > until_ns
-            ):
-                session.turn(subject.signals.fd, until_ns)
+            while not target.is_over(session) and not (until_ns and time.monotonic_ns() > until_ns):
+                session.turn(target.signals.fd, until_ns)
                 blind_spots.look()
         # What was loaded since the last look is searched too, though too late to count in it.
-        for followed in session.roster:
-            followed.scan(thoroughly=True)
-    return answer_of(search, sitting, blind_spots.describe())
+        for tracee in session.tracees:
+            tracee.scan(thoroughly=True)
+    return answer_of(search, temporary, blind_spots.describe())
 
 
 def _plan(search: "Search", budget: float | None) -> str:

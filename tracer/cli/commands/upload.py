@@ -88,7 +88,7 @@ def command(
             uploader.run_once()
     if uploader.problems:
         raise TracerError(
-            "Not everything was uploaded.", "Mend the above and run this again: it sends the rest."
+            "Not everything was uploaded.", "Fix the above and run this again: it sends the rest."
         )
     if watch:
         return

@@ -13,15 +13,15 @@ from tracer.target.process import Process
 from tracer.target.rank import membership, ranks_below
 from tracer.target.stacks import ProcessStacks, snapshot
 
-_MOST_NAMED, _MOST_RANKS = 4, 16
+_MAX_NAMED, _MAX_RANKS = 4, 16
 
 
 def stacks_now(pids: Sequence[int], with_ranks: bool) -> list[str]:
     """Printable blocks. What has exited, or is beyond our rights, is left out."""
     blocks = []
-    for pid in pids[:_MOST_NAMED]:
+    for pid in pids[:_MAX_NAMED]:
         with suppress(TracerError), Process(pid) as process:
-            below = ranks_below(process)[:_MOST_RANKS] if with_ranks else []
+            below = ranks_below(process)[:_MAX_RANKS] if with_ranks else []
             if ranks := list(filter(None, map(_stacks_of, below))):
                 blocks.append(f"\nThe ranks of {pid} now:\n{render_processes(ranks, brief=True)}\n")
             elif own := _stacks_of(pid):

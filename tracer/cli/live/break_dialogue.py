@@ -11,32 +11,34 @@ from collections.abc import Iterator
 from tracer.breakpoints import debuggers
 from tracer.breakpoints.selection import Breakpoints
 from tracer.breakpoints.stops import Stops
-from tracer.cli.live.target import Subject
+from tracer.cli.live.target import Target
 from tracer.model.errors import TracerError
 from tracer.render.layout import plural, show
 from tracer.render.stops import render_stop
 from tracer.session.counts_and_stops import Stop
-from tracer.session.temporary import Sitting
+from tracer.session.temporary import TemporarySession
 from tracer.target.process import Process
 
 _LOOK_S = 0.1
 
 
-def warn(subject: Subject, breakpoints: Breakpoints) -> None:
+def warn(target: Target, breakpoints: Breakpoints) -> None:
     text = "warning: this stops the whole process at each hit, and its peers may time out."
     if breakpoints.line:
         text += " The first call from each other line stops it for a moment too."
-    subject.console.say(text)
+    target.console.say(text)
 
 
 class Dialogue:
-    def __init__(self, subject: Subject, sitting: Sitting, breakpoints: Breakpoints) -> None:
-        self._subject = subject
-        self._session = sitting.session
+    def __init__(
+        self, target: Target, temporary: TemporarySession, breakpoints: Breakpoints
+    ) -> None:
+        self._target = target
+        self._session = temporary.session
         self._breakpoints = breakpoints
-        self._stops = Stops(sitting, breakpoints, subject.signals.fd)
+        self._stops = Stops(temporary, breakpoints, target.signals.fd)
         self._keyboard = _Keyboard()
-        self._say = subject.console.say
+        self._say = target.console.say
 
     def step(self, count: int | None) -> None:
         for number, stop in enumerate(self._hits(), 1):
@@ -49,8 +51,8 @@ class Dialogue:
     def open_gdb(self) -> None:
         for stop in itertools.islice(self._hits(), 1):
             self._stops.leave_only(stop)
-            gdb = subprocess.Popen(debuggers.gdb_command(stop.followed.process.pid, stop.tid))
-            ended, signals = os.pidfd_open(gdb.pid), self._subject.signals
+            gdb = subprocess.Popen(debuggers.gdb_command(stop.tracee.process.pid, stop.tid))
+            ended, signals = os.pidfd_open(gdb.pid), self._target.signals
             while gdb.poll() is None:
                 select.select([ended, signals.fd], [], [])
                 if set(signals.take()) - {signal.SIGINT}:  # Ctrl-C is for gdb
@@ -59,7 +61,7 @@ class Dialogue:
 
     def await_vscode(self) -> None:
         for stop in itertools.islice(self._hits(), 1):
-            with Process(stop.followed.process.pid) as process:
+            with Process(stop.tracee.process.pid) as process:
                 self._stops.leave_only(stop)
                 show([json.dumps(debuggers.vscode_configuration(process, stop.tid), indent=2)])
                 self._say(
@@ -70,23 +72,23 @@ class Dialogue:
 
     def _hits(self) -> Iterator[Stop]:
         """Each has been shown."""
-        subject, session, breakpoints = self._subject, self._session, self._breakpoints
+        target, session, breakpoints = self._target, self._session, self._breakpoints
         self._require_any()
-        if subject.await_probes(session):
-            subject.announce(session, f"{plural(breakpoints.chosen, 'function')} so far to stop at")
+        if target.await_probes(session):
+            target.announce(session, f"{plural(breakpoints.chosen, 'function')} so far to stop at")
         if breakpoints.reads_names:
             self._say("Some names are known only at run time: each new one stops it for a moment.")
         hits = 0
-        while not subject.is_over(session):
+        while not target.is_over(session):
             if stop := self._stops.next_hit():
                 hits += 1
                 show(render_stop(stop, self._stops.stack_of(stop)))
                 yield stop
             else:
-                session.turn(subject.signals.fd)
+                session.turn(target.signals.fd)
                 self._require_any()
         if not hits:
-            breakpoints.require_any(has_ended=not subject.was_interrupted())
+            breakpoints.require_any(has_ended=not target.was_interrupted())
             self._say("No call fitted, so there was no stop.")
 
     def _require_any(self) -> None:
@@ -94,27 +96,27 @@ class Dialogue:
         try:
             self._breakpoints.require_any()
         except TracerError as error:
-            if self._subject.process is not None:
+            if self._target.process is not None:
                 raise
             self._session.note(f"{error.cause} Waiting for a library that loads later.")
 
     def _wants_more(self, stop: Stop) -> bool:
-        while not self._subject.is_over(self._session) and stop.followed.process.alive():
+        while not self._target.is_over(self._session) and stop.tracee.process.alive():
             if (line := self._keyboard.line()) is not None:
                 return line.strip().lower() not in (b"q", b"quit")
             if self._keyboard.has_ended:
                 return False
-            self._session.turn(self._subject.signals.fd)
-        return not self._subject.is_over(self._session)
+            self._session.turn(self._target.signals.fd)
+        return not self._target.is_over(self._session)
 
     def _await_debugger(self, process: Process) -> None:
         has_come = False
-        while process.alive() and not self._subject.was_interrupted():
+        while process.alive() and not self._target.was_interrupted():
             is_here = debuggers.is_debugged(process)
             if (has_come and not is_here) or self._keyboard.line() is not None:
                 return
             has_come |= is_here
-            select.select([self._subject.signals.fd], [], [], _LOOK_S)
+            select.select([self._target.signals.fd], [], [], _LOOK_S)
 
 
 class _Keyboard:

@@ -13,7 +13,7 @@ from tracer.session.settings import Settings
 from tracer.spec import Options
 from tracer.target.process import Process
 
-_MOST_DISK_BYTES = 10**9
+_MAX_DISK_BYTES = 10**9
 # Whoever reads the message may run the line at once; by then each thread was seen elsewhere.
 _FIRST_SAMPLES_S = 0.05
 
@@ -33,7 +33,7 @@ def record_line(
             duration_s=timeout_s,
             budget_percent=None,
             follow_children=True,
-            max_disk_bytes=_MOST_DISK_BYTES,
+            max_disk_bytes=_MAX_DISK_BYTES,
         )
         yield (
             Path(folder, "recording"),
@@ -63,7 +63,7 @@ def _watch(
         def is_over() -> bool:
             is_done = watch.is_done(now_ns())
             return (
-                is_done or bool(tracing.signals.take()) or process.pid not in session.roster.by_pid
+                is_done or bool(tracing.signals.take()) or process.pid not in session.tracees.by_pid
             )
 
         session.listeners.append(watch)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tracer.session.session import Session
 
 
-def subject_options(command: Command) -> Command:
+def target_or_command_options(command: Command) -> Command:
     command = click.argument("words", metavar="[-- COMMAND...]", nargs=-1)(command)
     for option in (
         click.option("--no-children", is_flag=True, help="Do not follow child processes."),
@@ -30,7 +30,7 @@ def subject_options(command: Command) -> Command:
     return command
 
 
-class Subject:
+class Target:
     def __init__(self, pid: int | None, words: tuple[str, ...]) -> None:
         if (pid is None) == (not words):
             raise click.UsageError("Give either --pid P or -- COMMAND.")
@@ -59,14 +59,14 @@ class Subject:
 
     def await_probes(self, session: "Session") -> bool:
         """False if it was over first."""
-        while not (session.is_applied and session.roster.by_pid):
+        while not (session.is_applied and session.tracees.by_pid):
             if self.is_over(session):
                 return False
             session.turn(self.signals.fd)
         return True
 
     def announce(self, session: "Session", what: str) -> None:
-        first, *others = session.roster
+        first, *others = session.tracees
         more = f" and {len(others)} more" * bool(others)
         self.console.say(f"tracing {first.info.pid} ({first.info.name}){more}: {what}")
 
@@ -82,7 +82,7 @@ class Subject:
             return True
         if self._child:
             return self._child.poll() is not None
-        return self._pid not in session.roster.by_pid
+        return self._pid not in session.tracees.by_pid
 
     @contextlib.contextmanager
     def awaited(self) -> Iterator[None]:

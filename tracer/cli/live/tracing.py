@@ -70,14 +70,14 @@ class Tracing:
             session.turn(self.signals.fd)
             if is_over():
                 return
-            if session.is_applied and session.roster.by_pid:
+            if session.is_applied and session.tracees.by_pid:
                 break
         if not quiet:
             self.announce(session.description, session.path)
         duration_s = self._settings.duration_s
         until_ns = None if duration_s is None else time.monotonic_ns() + int(duration_s * 1e9)
         if when_live:
-            with session.kernel.busy():
+            with session.bpf.busy():
                 when_live()
         while not is_over() and (until_ns is None or time.monotonic_ns() < until_ns):
             session.turn(self.signals.fd, until_ns)

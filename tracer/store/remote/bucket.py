@@ -51,9 +51,9 @@ class Bucket:
         with self._explained("read", key), self._files.open_input_file(self._path(key)) as file:
             yield file
 
-    def chunks(self, key: str, most_bytes: int) -> Iterator[bytes]:
+    def chunks(self, key: str, max_bytes: int) -> Iterator[bytes]:
         with self.open(key) as file:
-            size = min(most_bytes, file.size())
+            size = min(max_bytes, file.size())
             for offset in range(0, size, _CHUNK_BYTES):
                 yield file.read(min(_CHUNK_BYTES, size - offset))
 

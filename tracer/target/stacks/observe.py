@@ -30,7 +30,7 @@ _MAX_BLINK_S = 0.00015
 # A fast loop may be back at the same bytecode for a few looks in a row, but hardly for so many.
 _CONFIRMING_LOOKS = 12
 # For each attempt, how long to wait for threads to get a CPU.
-_PATIENCE_S = (0.01, 0.01, 0.01, 0.02, 0.05, 0.1)
+_TIMEOUT_S = (0.01, 0.01, 0.01, 0.02, 0.05, 0.1)
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Observer:
         """One for each thread that lives long enough, in no order."""
         pending = self._process.thread_ids()
         doubtful: dict[int, Observation] = {}
-        for patience in _PATIENCE_S:
+        for patience in _TIMEOUT_S:
             again = []
             for seen in self._attempt(pending, patience):
                 if not seen.moved and not isinstance(seen.native, str):
