@@ -1,4 +1,4 @@
-"""The HTTP interface; docs/http.md describes it."""
+"""The HTTP interface; docs/reference/http.md describes it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

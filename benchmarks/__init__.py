@@ -1,1 +1,1 @@
-"""`make bench`. docs/overhead.md has the method and the latest figures."""
+"""`make bench`. docs/reference/overhead.md has the method and the latest figures."""

@@ -1,4 +1,4 @@
-"""Prometheus metrics, from the manifests alone. docs/metrics.md lists them."""
+"""Prometheus metrics, from the manifests alone. docs/reference/metrics.md lists them."""
 
 import threading
 import time

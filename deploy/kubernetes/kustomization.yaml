@@ -1,4 +1,4 @@
-# docs/deploy.md has the steps. Set the image here, and the rules in config.toml.
+# docs/guide/deploy.md has the steps. Set the image here, and the rules in config.toml.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tracer

@@ -1,4 +1,4 @@
-# docs/metrics.md explains these; alerts.test.yml tests them.
+# docs/reference/metrics.md explains these; alerts.test.yml tests them.
 groups:
   - name: tracer
     rules:

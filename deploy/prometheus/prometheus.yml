@@ -1,5 +1,5 @@
 # Scrapes a `tracer daemon` or `tracer attach` on this host, at the default address.
-# docs/metrics.md has the command.
+# docs/reference/metrics.md has the command.
 #
 # /metrics needs no token unless configured to. Give `attach` `--listen 127.0.0.1:9747` to make it
 # fail, rather than move to a free port, when that one is taken.

@@ -1,4 +1,4 @@
-"""TVM: packed calls, passes, compiled kernels and errors. docs/tvm.md has the support table."""
+"""TVM: packed calls, passes, compiled kernels and errors. See docs/reference/tvm.md."""
 
 import re
 from collections.abc import Iterator, Sequence

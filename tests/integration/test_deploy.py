@@ -75,7 +75,9 @@ def test_the_alerts_fire_when_they_should():
 @pytest.mark.parametrize("name", ["grafana/dashboard.json", "prometheus/alerts.yml"])
 def test_queries_name_only_documented_metrics(name):
     """test_metrics.py holds the manual to what is served."""
-    documented = re.findall(r"`(tracer_\w+)", (REPOSITORY / "docs/metrics.md").read_text())
+    documented = re.findall(
+        r"`(tracer_\w+)", (REPOSITORY / "docs/reference/metrics.md").read_text()
+    )
     used = re.findall(r"\b(tracer_\w+?)(?:_bucket)?\b", (DEPLOY / name).read_text())
     assert used and set(used) <= set(documented)
 
@@ -104,7 +106,7 @@ def test_the_unit_grants_the_capabilities_that_the_manual_lists():
     unit = (DEPLOY / "systemd/tracer.service").read_text()
     listed = [
         row.split("|")[1]
-        for row in (REPOSITORY / "docs/daemon.md").read_text().splitlines()
+        for row in (REPOSITORY / "docs/reference/daemon.md").read_text().splitlines()
         if row.startswith("| `CAP_")
     ]
     assert set(re.findall(r"CAP_\w+", unit)) == set(re.findall(r"CAP_\w+", " ".join(listed)))

@@ -318,7 +318,7 @@ def test_each_process_has_only_the_privilege_that_it_needs(daemon, job):
         found = path.stat()
         assert (found.st_uid, found.st_gid) == (0, int(server["Gid"][0]))
         assert found.st_mode & 0o777 == (0o750 if path.is_dir() else 0o640)
-    page = (DOCS / "daemon.md").read_text()
+    page = (DOCS / "reference/daemon.md").read_text()
     assert set(re.findall(r"`CAP_(\w+)`", page)) == set(CAPABILITIES)
 
 

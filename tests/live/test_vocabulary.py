@@ -39,7 +39,7 @@ def spans(libraries, tmp_path_factory):
 
 
 def test_the_example_of_the_manual(libraries, tmp_path):
-    page = (PROGRAMS.parents[1] / "docs" / "adding-a-framework.md").read_text()
+    page = (PROGRAMS.parents[1] / "docs" / "internals/adding-a-framework.md").read_text()
     source = page.partition("```python")[2].partition("```")[0]
     assert tree(trace_with(source, libraries, tmp_path)) == ["first!", "second!", "first!"]
 

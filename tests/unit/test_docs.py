@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def prose(page):
@@ -25,5 +25,5 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_names_every_page():
-    named = set(re.findall(r"\]\(docs/([\w-]+\.md)", prose(PAGES[0])))
-    assert named == {page.name for page in PAGES[1:]}
+    named = set(re.findall(r"\]\(docs/([\w/-]+\.md)", prose(PAGES[0])))
+    assert named == {str(page.relative_to(ROOT / "docs")) for page in PAGES[1:]}

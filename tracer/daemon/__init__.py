@@ -1,1 +1,1 @@
-"""The service that stays up; docs/daemon.md describes it."""
+"""The service that stays up; docs/reference/daemon.md describes it."""

@@ -1,4 +1,4 @@
-"""The daemon's config file. docs/daemon.md is its reference."""
+"""The daemon's config file. docs/reference/daemon.md is its reference."""
 
 # ruff: noqa: RUF009 (`setting` makes a dataclass field)
 
@@ -21,7 +21,9 @@ from tracer.spec import Options, UserProbe
 
 DEFAULT_PATH = Path("/etc/tracer/config.toml")
 _MAX_BYTES = 1 << 18
-_SEE_DOCS = "Fix it, and try it with `tracer daemon check`. docs/daemon.md lists every setting."
+_SEE_DOCS = (
+    "Fix it, and try it with `tracer daemon check`. docs/reference/daemon.md lists every setting."
+)
 
 
 def _name(value: Any) -> str:

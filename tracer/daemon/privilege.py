@@ -8,7 +8,7 @@ from pathlib import Path
 from tracer.linux import capabilities
 from tracer.model.errors import TracerError
 
-# docs/daemon.md says what each is for.
+# docs/reference/daemon.md says what each is for.
 CAPABILITIES = {
     "DAC_READ_SEARCH": 2,
     "SETGID": 6,
@@ -48,7 +48,7 @@ def keep_only_what_is_needed(reading_group: int) -> None:
     if missing:
         raise TracerError(
             f"The daemon lacks {', '.join(f'CAP_{name}' for name in missing)}.",
-            "Run it as root, with the capabilities that docs/daemon.md lists.",
+            "Run it as root, with the capabilities that docs/reference/daemon.md lists.",
         )
     os.setgroups([reading_group])  # with which files can be given to it without CAP_CHOWN
     capabilities.shrink_bounding_set(CAPABILITIES.values())

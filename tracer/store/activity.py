@@ -1,6 +1,6 @@
 """The part of the manifest that says where time went and who is making progress.
 
-Every list is bounded, and every count only grows. docs/metrics.md has the definitions.
+Every list is bounded, and every count only grows. docs/reference/metrics.md has the definitions.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The tables of a recording. Each is a folder of Parquet segments; docs/recording.md has more."""
+"""The tables of a recording, each a folder of Parquet segments (docs/reference/recording.md)."""
 
 import pyarrow as pa
 

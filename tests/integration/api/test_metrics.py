@@ -125,7 +125,7 @@ def test_promtool_accepts_a_scrape_with_hostile_names(tmp_path):
     text = Metrics([hostile(tmp_path / "a"), budgeted.finish(), live.flush()]).render()
     check = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
     assert (check.returncode, check.stdout + check.stderr) == (0, b"")
-    manual = (DOCS / "metrics.md").read_text()
+    manual = (DOCS / "reference/metrics.md").read_text()
     names = re.findall(r"^# TYPE (tracer_\w+)", text.decode(), re.MULTILINE)
     assert set(names) == set(re.findall(r"`(tracer_\w+)", manual))
 

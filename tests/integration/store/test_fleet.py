@@ -18,7 +18,7 @@ from tracer.model.errors import TracerError
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(400)]
 
-PAGE = DOCS / "fleet.md"
+PAGE = DOCS / "reference/fleet.md"
 FLEET = "s3://traces/fleet"
 CLICKHOUSE = """
 import json, sys

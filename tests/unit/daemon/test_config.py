@@ -94,7 +94,7 @@ def test_any_damage_gives_a_config_or_a_line_of_the_file(at, removed, inserted):
 
 
 def test_the_reference_shows_the_defaults():
-    page = (DOCS / "daemon.md").read_text()
+    page = (DOCS / "reference/daemon.md").read_text()
     first, defaults = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[:2]
     assert parse_config(first.encode(), "daemon.md").rules
     assert parse_config(defaults.encode(), "daemon.md") == Config()

@@ -1,4 +1,4 @@
-"""Decides which of one process's probes are in. docs/overhead.md explains the policy."""
+"""Decides which of one process's probes are in. docs/reference/overhead.md explains the policy."""
 
 import random
 from collections.abc import Callable

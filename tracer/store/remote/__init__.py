@@ -1,1 +1,1 @@
-"""Recordings in S3-compatible storage; docs/fleet.md describes the layout."""
+"""Recordings in S3-compatible storage; docs/reference/fleet.md describes the layout."""
