@@ -25,7 +25,9 @@ from tests.support.harness import (
     is_running,
     wait_until,
 )
-from tracer.analysis.distributed.clocks import clocks_from_arrivals
+from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.distributed.arrivals import match_arrivals
+from tracer.analysis.distributed.clocks import compare_clocks
 from tracer.analysis.distributed.collectives import collectives_by_rank
 from tracer.store.database import Database
 from tracer.store.reader import Reader
@@ -164,8 +166,9 @@ def test_every_collective_has_spans_on_its_line(story):
 def test_what_is_matched_is_the_same_step_by_the_ranks_own_logs(story):
     with Database() as database, Reader([story.healthy.path], database) as reader:
         ranks = collectives_by_rank(reader)
+        tables = match_arrivals(Scratch(reader))
         matched = reader.rows(
-            """SELECT list([a.rank, arrived_ns]) FROM arrivals a JOIN collective_calls c
+            f"""SELECT list([a.rank, arrived_ns]) FROM {tables.arrivals} a JOIN {tables.calls} c
                ON a.pid = c.pid AND arrived_ns = start_ns AND bytes = 16
                GROUP BY collective"""
         )
@@ -314,8 +317,7 @@ def test_recordings_of_two_hosts_with_a_wrong_clock(tmp_path):
     ahead_ns = 7_000 * MILLISECOND
     b = as_if_elsewhere(b, tmp_path / "moved", ahead_ns)
     with Database() as database, Reader([a.path, b.path], database) as reader:
-        collectives_by_rank(reader)
-        _, clock = clocks_from_arrivals(reader)
+        _, clock = compare_clocks(reader)
     # Each tracer reads the offset of Unix time for itself, a few microseconds apart.
     own_ns = b.manifest["clock_offset_ns"] - a.manifest["clock_offset_ns"]
     assert abs(clock.ahead_ns - ahead_ns - own_ns) <= clock.uncertainty_ns < 100 * MILLISECOND

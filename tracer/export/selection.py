@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tracer.analysis.common.scratch import Scratch
 from tracer.store.reader import Reader
 
 Spelling = Callable[[Any], Any]
@@ -98,10 +99,13 @@ class Selection:
 
     def by_start(self) -> Iterator[Span]:
         """Parents before children. Sorted a page of time at a time, to bound memory."""
+        with Scratch(self.reader) as scratch:
+            yield from self._pages(scratch)
+
+    def _pages(self, scratch: Scratch) -> Iterator[Span]:
         spans = self._selected("spans")
-        self.reader.rows(
-            f"""CREATE OR REPLACE TEMP TABLE links AS
-                SELECT effect.recording, effect.id, effect.link, effect.start_ns,
+        links = scratch.table(
+            f"""SELECT effect.recording, effect.id, effect.link, effect.start_ns,
                        cause.start_ns AS cause_start_ns
                 FROM {spans} AS effect JOIN {spans} AS cause
                 ON effect.recording = cause.recording AND effect.link = cause.id
@@ -120,10 +124,10 @@ class Selection:
                            coalesce(name, ''), start_ns, greatest(start_ns, end_ns), self_ns,
                            status, stack_id, link_stack_id, attrs, effects, has_cause NOT NULL
                     FROM {spans}
-                    LEFT JOIN (SELECT recording, link AS id, list(id) AS effects FROM links
+                    LEFT JOIN (SELECT recording, link AS id, list(id) AS effects FROM {links}
                                WHERE cause_start_ns {within} GROUP BY recording, link)
                         USING (recording, id)
-                    LEFT JOIN (SELECT recording, id, true AS has_cause FROM links
+                    LEFT JOIN (SELECT recording, id, true AS has_cause FROM {links}
                                WHERE start_ns {within}) USING (recording, id)
                     WHERE start_ns {within} ORDER BY start_ns, depth, end_ns, id"""
             )

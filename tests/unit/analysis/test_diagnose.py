@@ -10,7 +10,7 @@ from tests.support import recordings
 from tests.support.recordings import HOSTILE, MS, SECOND, US, Builder, run_tracer
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.diagnosis import examine
-from tracer.analysis.distributed.clocks import Clock, clocks_from_arrivals
+from tracer.analysis.distributed.clocks import Clock, compare_clocks
 from tracer.analysis.distributed.collectives import collectives_by_rank
 from tracer.store.database import Database
 from tracer.store.reader import Reader
@@ -131,7 +131,7 @@ def test_what_makes_no_straggler(tmp_path, delays):
 def test_collectives_bound_another_hosts_clock(tmp_path, ahead):
     here = job(tmp_path / "a", second_is_slow, [0, 2]).finish()
     there = job(tmp_path / "b", second_is_slow, [1], "node-b", ahead=ahead).finish()
-    _, clock = read(lambda r: collectives_by_rank(r) and clocks_from_arrivals(r), here, there)
+    _, clock = read(compare_clocks, here, there)
     assert clock == Clock("collectives", ahead, 50 * MS, MS)
     assert [(found["kind"], found["rank"]) for found in findings(here, there)] == [("straggler", 1)]
 
@@ -155,7 +155,7 @@ def test_a_time_service_that_collectives_contradict_is_not_believed(tmp_path):
     for builder in builders:
         builder.manifest.clock_error_ns = US
     paths = [builder.finish() for builder in builders]
-    _, clock = read(lambda r: collectives_by_rank(r) and clocks_from_arrivals(r), *paths)
+    _, clock = read(compare_clocks, *paths)
     assert clock == Clock("collectives", SECOND, MS, MS)
 
 

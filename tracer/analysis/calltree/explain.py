@@ -10,6 +10,7 @@ from tracer.analysis.common.async_links import CHARGED_STACK, IS_HANDED_OVER
 from tracer.analysis.common.attributes import text_of
 from tracer.analysis.common.places import WantedLine, listed
 from tracer.analysis.common.results import Breakpoint, Explanation, NearbyLine
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.model.errors import TracerError
 from tracer.store.frames import place
@@ -36,15 +37,16 @@ def explain_line(
     detail = "all" if all(r.manifest.detail == "all" for r in reader.recordings) else "ops"
     file = _choose_file(reader, wanted)
     here = file, wanted.line
-    _mark_stacks(reader, *here)
-    spans = " OR ".join(
-        f"(spans.recording, {column}) IN (SELECT (recording, stack_id) FROM on_line)"
-        for column in ("stack_id", "link_stack_id")
-    )
-    if between:
-        since_ns, until_ns = between
-        spans = f"({spans}) AND {_IS_OWN_CALL} AND start_ns BETWEEN {since_ns:d} AND {until_ns:d}"
-    forest = fold_paths(reader, summary, spans, attrs=True)
+    with Scratch(reader) as scratch:
+        on_line = _stacks_through(scratch, *here)
+        spans = " OR ".join(
+            f"(spans.recording, {column}) IN (SELECT (recording, stack_id) FROM {on_line})"
+            for column in ("stack_id", "link_stack_id")
+        )
+        if between:
+            within = f"start_ns BETWEEN {between[0]:d} AND {between[1]:d}"
+            spans = f"({spans}) AND {_IS_OWN_CALL} AND {within}"
+        forest = fold_paths(reader, summary, spans, attrs=True)
     ((source,),) = reader.rows(
         "SELECT trim(max(source)) FROM frames WHERE file = $file AND line = $line",
         file=file,
@@ -86,10 +88,9 @@ def _choose_file(reader: Reader, wanted: WantedLine) -> str:
     )
 
 
-def _mark_stacks(reader: Reader, file: str, line: int) -> None:
-    reader.rows(
-        """CREATE OR REPLACE TEMP TABLE on_line AS
-           SELECT DISTINCT recording, stack_id
+def _stacks_through(scratch: Scratch, file: str, line: int) -> str:
+    return scratch.table(
+        """SELECT DISTINCT recording, stack_id
            FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)
            JOIN frames USING (recording, frame_id) WHERE file = $file AND line = $line""",
         file=file,

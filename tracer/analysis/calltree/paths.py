@@ -8,6 +8,7 @@ from tracer.analysis.calltree.nodes import TRANSPARENT_KINDS, Folded
 from tracer.analysis.common.async_links import IS_HANDED_OVER, find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, SCALES, scales_of, stays_in
 from tracer.analysis.common.results import Summary
+from tracer.analysis.common.scratch import Scratch
 from tracer.store.attrs import parse_attrs
 from tracer.store.reader import Reader
 from tracer.store.stacks import read_stacks
@@ -28,15 +29,18 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
 
     Without `attrs`, each path has those of just one of its spans.
     """
-    has_async_links = find_async_links(reader)
-    _flatten(reader, wanted, attrs)
-    if has_async_links:
-        _count_depths_across_threads(reader)
-    _group_by_path(reader)
+    with Scratch(reader) as scratch:
+        links = find_async_links(scratch)
+        flat = _flatten(scratch, links.table, wanted, attrs)
+        if links.has_any:
+            flat = _count_depths_across_threads(scratch, flat)
+        variants = _group_by_path(scratch, flat)
+        rows = _longest_paths(reader, summary, variants)
+        ((spans,),) = reader.rows(f"SELECT coalesce(sum(calls), 0) FROM {variants}")
     find = functools.cache(read_stacks(reader).find)
     by_path: dict[int, tuple[int | None, Folded]] = {}
     parse = functools.cache(parse_attrs)
-    for row in _longest_paths(reader, summary):
+    for row in rows:
         path, above, recording, stack_id, link_stack_id, text, calls, kind, name, *figures = row
         if path not in by_path:
             stacks = find(recording, stack_id), find(recording, link_stack_id)
@@ -54,15 +58,13 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
         else:
             continue
         kept += folded.calls
-    ((spans,),) = reader.rows("SELECT coalesce(sum(calls), 0) FROM variants")
     return Forest(roots, spans - kept)
 
 
-def _flatten(reader: Reader, wanted: str, attrs: bool) -> None:
+def _flatten(scratch: Scratch, links: str, wanted: str, attrs: bool) -> str:
     """Integers only, since each level of nesting reads this again."""
-    reader.rows(
+    return scratch.table(
         f"""
-        CREATE OR REPLACE TEMP TABLE flat AS
         SELECT recording, pid, id, if({IS_HANDED_OVER}, link, parent) AS parent, depth, start_ns,
                end_ns - start_ns AS ns, self_ns, coalesce(shared_ns, 0) AS shared_ns,
                {IS_HANDED_OVER} AS handed,
@@ -73,17 +75,17 @@ def _flatten(reader: Reader, wanted: str, attrs: bool) -> None:
                          WHEN kind IN ('launch', 'memcpy') AND json_valid(attrs)
                          THEN (attrs ->> ['library', 'direction'])::VARCHAR END) AS label,
                {"hash(attrs)" if attrs else "0::UBIGINT"} AS variant
-        FROM spans LEFT JOIN handovers USING (recording, id)
+        FROM spans LEFT JOIN {links} USING (recording, id)
         WHERE kind <> 'gap' AND depth BETWEEN 0 AND {_DEEPEST}
         """
     )
 
 
-def _count_depths_across_threads(reader: Reader) -> None:
-    reader.rows(
+def _count_depths_across_threads(scratch: Scratch, flat: str) -> str:
+    deepened = scratch.table(
         f"""
-        CREATE OR REPLACE TEMP TABLE flat AS
-        WITH RECURSIVE placed AS (
+        WITH RECURSIVE flat AS NOT MATERIALIZED (FROM {flat}),
+        placed AS (
             SELECT recording, id, 0 AS level FROM flat ANTI JOIN flat AS outside
             ON flat.recording = outside.recording AND flat.parent = outside.id
             UNION
@@ -93,14 +95,16 @@ def _count_depths_across_threads(reader: Reader) -> None:
         SELECT flat.* REPLACE (level AS depth) FROM flat JOIN placed USING (recording, id)
         """
     )
+    scratch.drop(flat)
+    return deepened
 
 
-def _group_by_path(reader: Reader) -> None:
+def _group_by_path(scratch: Scratch, flat: str) -> str:
     """One level of nesting at a time. A span whose parent is missing counts as outermost."""
     level = """
         SELECT flat.*, outside.path AS above,
                if(transparent, outside.path, hash(outside.path::VARCHAR, label)) AS path
-        FROM flat LEFT JOIN (SELECT recording, id, path FROM {outside}) AS outside
+        FROM {flat} AS flat LEFT JOIN (SELECT recording, id, path FROM {outside}) AS outside
         ON flat.recording = outside.recording AND flat.parent = outside.id
         WHERE depth = {depth:d} AND (wanted OR outside.path NOT NULL)
     """
@@ -113,20 +117,21 @@ def _group_by_path(reader: Reader) -> None:
                bool_or(handed AND above NOT NULL) AS handed, sum(shared_ns) AS shared_ns
         FROM {level} WHERE NOT transparent GROUP BY ALL
     """
-    nothing = level.format(outside="(SELECT *, label AS path FROM flat LIMIT 0)", depth=-1)
-    reader.rows(f"CREATE OR REPLACE TEMP TABLE level0 AS {nothing}")
-    reader.rows(f"CREATE OR REPLACE TEMP TABLE variants AS {variants.format(level='level0')}")
-    depths = reader.rows("SELECT DISTINCT depth FROM flat ORDER BY depth")
-    for turn, (depth,) in enumerate(depths):
-        outside, inside = f"level{turn % 2}", f"level{1 - turn % 2}"
-        spans = level.format(outside=outside, depth=depth)
-        reader.rows(f"CREATE OR REPLACE TEMP TABLE {inside} AS {spans}")
-        reader.rows(f"INSERT INTO variants {variants.format(level=inside)}")
-    for table in ("flat", "level0", "level1"):
-        reader.rows(f"DROP TABLE IF EXISTS {table}")
+    nothing = level.format(
+        flat=flat, outside=f"(SELECT *, label AS path FROM {flat} LIMIT 0)", depth=-1
+    )
+    outside = scratch.table(nothing)
+    grouped = scratch.table(variants.format(level=outside))
+    for (depth,) in scratch.reader.rows(f"SELECT DISTINCT depth FROM {flat} ORDER BY depth"):
+        inside = scratch.table(level.format(flat=flat, outside=outside, depth=depth))
+        scratch.reader.rows(f"INSERT INTO {grouped} {variants.format(level=inside)}")
+        scratch.drop(outside)
+        outside = inside
+    scratch.drop(flat, outside)
+    return grouped
 
 
-def _longest_paths(reader: Reader, summary: Summary) -> list[Any]:
+def _longest_paths(reader: Reader, summary: Summary, variants: str) -> list[Any]:
     """A row per variant. No path is longer than the one above it, so few lose their parent."""
     return reader.rows(
         f"""
@@ -135,11 +140,11 @@ def _longest_paths(reader: Reader, summary: Summary) -> list[Any]:
                    CASE WHEN bool_and(scale NOT NULL) THEN sum(calls * scale) END AS scaled,
                    sum(total_ns) AS total_ns, sum(self_ns) AS self_ns, sum(raised) AS raised,
                    sum(untimed) AS untimed, bool_or(handed) AS handed, sum(shared_ns) AS shared_ns
-            FROM variants LEFT JOIN ({SCALES}) USING (recording, pid) GROUP BY path
+            FROM {variants} LEFT JOIN ({SCALES}) USING (recording, pid) GROUP BY path
             ORDER BY bool_or(is_error) DESC, sum(extent_ns) DESC, min(depth) LIMIT {_MAX_PATHS}
         ), commonest AS (
             SELECT path, recording, min(example) AS id, sum(calls) AS alike
-            FROM variants SEMI JOIN paths USING (path) GROUP BY path, recording, variant
+            FROM {variants} SEMI JOIN paths USING (path) GROUP BY path, recording, variant
             QUALIFY row_number() OVER (PARTITION BY path ORDER BY alike DESC, id)
                     <= {_MAX_VARIANTS}
         )

@@ -1,7 +1,9 @@
 """Work that a call hands over to a thread without Python frames, such as a queue's worker."""
 
+from dataclasses import dataclass
+
 from tracer.analysis.common.calls import HAS_DURATION
-from tracer.store.reader import Reader
+from tracer.analysis.common.scratch import Scratch
 
 # The Python stack that a span is charged to.
 CHARGED_STACK = "coalesce(stack_id, link_stack_id)"
@@ -11,19 +13,55 @@ _MAX_HOPS = 16
 _OVERLAP = "greatest(least(until_ns, end_ns) - greatest(since_ns, start_ns), 0)"
 
 
-def find_async_links(reader: Reader) -> bool:
-    """Makes the table `handovers`, with a row for each such span, and tells if there are any.
+@dataclass(frozen=True)
+class AsyncLinks:
+    """A table with a row for each handed-over span, and the queries that go with it.
 
     `shared_ns` is the part of the span during which the Python line's own call was still running,
     and which is thus in that line's time already. If a backward node handed the work over,
     `forward_stack_id` is that node's link stack and `backward_ns` what the work adds to its time.
     """
+
+    table: str
+    has_any: bool
+
+    @property
+    def charged_spans(self) -> str:
+        """Selects every span, with the stack and the time that it is charged."""
+        return f"""
+            SELECT spans.* REPLACE (
+                       {CHARGED_STACK} AS stack_id,
+                       end_ns - coalesce(shared_ns, 0) AS end_ns,
+                       greatest(self_ns - coalesce(shared_ns, 0), 0) AS self_ns
+                   ),
+                   {IS_HANDED_OVER} AS is_handed_over,
+                   -- Backward work that is charged to its forward line, for want of any other.
+                   stack_id IS NULL
+                       AND (kind = 'backward' OR link_stack_id = forward_stack_id) IS TRUE
+                       AS is_own_backward
+            FROM spans LEFT JOIN {self.table} USING (recording, id)
+        """
+
+    @property
+    def backward_by_forward_stack(self) -> str:
+        """Selects the time of backward work, by the stack of the forward call that caused it."""
+        return f"""
+            SELECT recording, stack_id, sum(ns) AS ns
+            FROM (SELECT recording, link_stack_id AS stack_id, end_ns - start_ns AS ns
+                  FROM spans WHERE kind = 'backward' AND {HAS_DURATION}
+                  UNION ALL
+                  SELECT recording, forward_stack_id, backward_ns FROM {self.table}
+                  WHERE backward_ns NOT NULL)
+            GROUP BY ALL
+        """
+
+
+def find_async_links(scratch: Scratch) -> AsyncLinks:
     # The join below hashes every span, even where it has none to look for.
-    has_any = bool(reader.rows(f"SELECT 1 FROM spans WHERE {IS_HANDED_OVER} LIMIT 1"))
+    has_any = bool(scratch.reader.rows(f"SELECT 1 FROM spans WHERE {IS_HANDED_OVER} LIMIT 1"))
     spans = "spans" if has_any else "(FROM spans LIMIT 0)"
-    reader.rows(
+    table = scratch.table(
         f"""
-        CREATE OR REPLACE TEMP TABLE handovers AS
         WITH RECURSIVE climb AS (
             SELECT recording, id AS work, start_ns AS since_ns, end_ns AS until_ns, link AS next,
                    if({HAS_DURATION}, end_ns - start_ns, 0) AS ns, 0 AS hops,
@@ -45,27 +83,4 @@ def find_async_links(reader: Reader) -> bool:
         FROM climb GROUP BY ALL
         """
     )
-    return has_any
-
-
-# These go with `find_async_links`.
-CHARGED_SPANS = f"""
-    SELECT spans.* REPLACE (
-               {CHARGED_STACK} AS stack_id,
-               end_ns - coalesce(shared_ns, 0) AS end_ns,
-               greatest(self_ns - coalesce(shared_ns, 0), 0) AS self_ns
-           ),
-           {IS_HANDED_OVER} AS is_handed_over,
-           -- Backward work that is charged to its forward line, for want of any other.
-           stack_id IS NULL AND (kind = 'backward' OR link_stack_id = forward_stack_id) IS TRUE
-               AS is_own_backward
-    FROM spans LEFT JOIN handovers USING (recording, id)
-"""
-BACKWARD_BY_FORWARD_STACK = f"""
-    SELECT recording, stack_id, sum(ns) AS ns
-    FROM (SELECT recording, link_stack_id AS stack_id, end_ns - start_ns AS ns
-          FROM spans WHERE kind = 'backward' AND {HAS_DURATION}
-          UNION ALL
-          SELECT recording, forward_stack_id, backward_ns FROM handovers WHERE backward_ns NOT NULL)
-    GROUP BY ALL
-"""
+    return AsyncLinks(table, has_any)

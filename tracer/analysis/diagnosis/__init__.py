@@ -18,10 +18,12 @@ def diagnose(reader: "Reader") -> list[Finding]:
 
 def examine(reader: "Reader") -> Diagnosis:
     """Each kind is a module of this package, with `find(job) -> Iterable[Finding]`."""
+    from tracer.analysis.common.scratch import Scratch
     from tracer.analysis.diagnosis.job import Job
 
-    job = Job(reader)
     findings: list[Finding] = []
-    for kind in KINDS:
-        findings += importlib.import_module(f"{__name__}.{kind.replace('-', '_')}").find(job)
+    with Scratch(reader) as scratch:
+        job = Job(scratch)
+        for kind in KINDS:
+            findings += importlib.import_module(f"{__name__}.{kind.replace('-', '_')}").find(job)
     return Diagnosis(merged(findings), job.unchecked)

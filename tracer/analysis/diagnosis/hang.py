@@ -122,8 +122,8 @@ def _members(job: Job, waits: list[_Wait]) -> set[Process | None]:
     members: set[Process | None] = set()
     for wait in waits:
         rows = job.reader.rows(
-            f"""SELECT DISTINCT recording, pid, group_rank, group_size FROM collective_calls
-                SEMI JOIN (FROM collective_calls WHERE {OWN} AND id = $enqueue)
+            f"""SELECT DISTINCT recording, pid, group_rank, group_size FROM {job.matched.calls}
+                SEMI JOIN (FROM {job.matched.calls} WHERE {OWN} AND id = $enqueue)
                 USING (backend, communicator, group_size)""",
             enqueue=wait.enqueue,
             **wait.process.key,
@@ -179,7 +179,7 @@ def _unfinished_wait(job: Job, process: Process) -> _Wait | None:
                    max(start_ns) FILTER (status = 'ok') OVER () AS ok_ns,
                    max(end_ns - start_ns) FILTER (status = 'ok') OVER (PARTITION BY stack_id)
                        AS usual
-            FROM collective_calls WHERE {OWN} AND phase = 'wait'
+            FROM {job.matched.calls} WHERE {OWN} AND phase = 'wait'
         )
         SELECT start_ns, end_ns, tid, stack_id, operation, name, link FROM waits
         WHERE status <> 'ok' AND start_ns > coalesce(ok_ns, 0)

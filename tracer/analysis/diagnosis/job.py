@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import call_scale
 from tracer.analysis.diagnosis.finding import Finding
-from tracer.analysis.distributed.collectives import collectives_by_rank
+from tracer.analysis.distributed.arrivals import match_arrivals
+from tracer.analysis.distributed.collectives import compare_arrivals, sum_by_rank
 from tracer.store.frames import Frame, Stack, place
 from tracer.store.manifest import ProcessInfo
-from tracer.store.reader import Reader
 from tracer.store.stacks import read_stacks
 
 MILLISECOND, SECOND = 10**6, 10**9
@@ -89,11 +90,14 @@ OWN = "recording = $recording AND pid = $pid"
 
 
 class Job:
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
+    def __init__(self, scratch: Scratch) -> None:
+        self.scratch = scratch
+        self.reader = reader = scratch.reader
         self.unchecked: list[str] = []
         self.stack = functools.cache(read_stacks(reader).find)
-        self.collectives = collectives_by_rank(reader)
+        self.matched = match_arrivals(scratch)
+        self.lateness = compare_arrivals(scratch, self.matched)  # the name of a table
+        self.collectives = sum_by_rank(reader, self.matched, self.lateness)
         ranks = {(each.recording, each.pid): each.rank for each in self.collectives}
         self._processes: dict[tuple[int, int], Process] = {}
         for index, recording in enumerate(reader.recordings):

@@ -60,11 +60,11 @@ def find(job: Job) -> Iterator[Finding]:
 
 def _lateness(job: Job) -> list[_Lateness]:
     rows = job.reader.rows(
-        """
+        f"""
         WITH steps AS (
             SELECT *, if(sequence = lag(sequence) OVER own + 1,
                          arrived_ns - lag(arrived_ns) OVER own, 0) AS step_ns
-            FROM lateness
+            FROM {job.lateness}
             WINDOW own AS (PARTITION BY recording, pid, backend, communicator ORDER BY arrived_ns)
         ), summed AS (
             SELECT *, sum(step_ns) OVER (PARTITION BY recording, pid, communicator) AS observed_ns,
@@ -158,7 +158,7 @@ def _explain(job: Job, own: _Lateness, others: list[Process], lost_ns: int) -> I
 def _while_late(job: Job, process: Process) -> list[Sampled]:
     rows = job.reader.rows(
         f"""SELECT s.tid, s.stack_id, state, sum(weight_ns)
-            FROM (FROM samples WHERE {OWN}) s ASOF JOIN (FROM lateness WHERE {OWN}) l
+            FROM (FROM samples WHERE {OWN}) s ASOF JOIN (FROM {job.lateness} WHERE {OWN}) l
             ON s.time_ns <= l.arrived_ns
             WHERE s.time_ns >= l.arrived_ns - l.added_ns AND s.tid IN (l.tid, s.pid)
             GROUP BY ALL ORDER BY ALL""",
@@ -207,12 +207,12 @@ def _recurring_work(job: Job, process: Process, tids: set[int]) -> list[tuple[Fr
         ), waits AS (
             SELECT tid, start_ns,
                    max(end_ns) OVER (PARTITION BY tid ORDER BY start_ns) AS waited_until_ns
-            FROM collective_calls WHERE {OWN} AND phase = 'wait'
+            FROM {job.matched.calls} WHERE {OWN} AND phase = 'wait'
         ), turns AS (
             SELECT line, l.arrived_ns, sum(weight_ns) AS ns
             FROM (FROM samples JOIN lines USING (stack_id) WHERE {OWN}) s
             ASOF LEFT JOIN waits w ON s.tid = w.tid AND s.time_ns >= w.start_ns
-            ASOF LEFT JOIN (FROM lateness WHERE {OWN}) l ON s.time_ns <= l.arrived_ns
+            ASOF LEFT JOIN (FROM {job.lateness} WHERE {OWN}) l ON s.time_ns <= l.arrived_ns
             WHERE s.tid IN $tids AND state != 'runnable'
                   AND s.time_ns > coalesce(waited_until_ns, 0)
             GROUP BY ALL

@@ -18,8 +18,9 @@ _LOOP_CANDIDATES = 200
 _IDLE_SHARE = 0.98
 _MIN_OBSERVED_SHARE = 0.1  # of traced time, however dear the probes are thought to be
 _BUCKETS_PER_E_FOLD = 50  # medians come from a histogram, to bound memory
-_SITED_SPANS = """(SELECT spans.*, site_id FROM spans LEFT JOIN sites
-                   ON sites.stack_id = coalesce(spans.stack_id, link_stack_id))"""
+_SITES = "(SELECT stack_id, min(site_id) AS site_id FROM stacks GROUP BY ALL) AS sites"
+_SITED_SPANS = f"""(SELECT spans.*, site_id FROM spans LEFT JOIN {_SITES}
+                    ON sites.stack_id = coalesce(spans.stack_id, link_stack_id))"""
 
 
 class Calls(NamedTuple):
@@ -59,7 +60,6 @@ class Profile:
 
 def find_loop(reader: Reader) -> tuple[int, int] | None:
     """The stretch over which the most, and the dearest, calls keep repeating together."""
-    _index_sites(reader)
     repeated = reader.rows(
         f"""SELECT min(start_ns), max(end_ns), sqrt(greatest(sum(self_ns), 0))
             FROM {_SITED_SPANS} WHERE kind NOT IN {("gap", *ALWAYS_TRACED)} AND {HAS_DURATION}
@@ -82,7 +82,6 @@ def find_loop(reader: Reader) -> tuple[int, int] | None:
 
 def read_profile(reader: Reader, stretch: tuple[int, int] | None) -> Profile:
     start_ns, end_ns = stretch or (reader.started_ns, reader.until_ns)
-    _index_sites(reader)
     lines: dict[int, Line] = {}
     places: dict[tuple[str, int], Line] = {}
     for frame_id, file, number, function, source in reader.rows(
@@ -97,13 +96,6 @@ def read_profile(reader: Reader, stretch: tuple[int, int] | None) -> Profile:
     _read_calls(reader, profile, lines, start_ns, end_ns)
     _read_samples(reader, profile, lines, start_ns, end_ns)
     return profile
-
-
-def _index_sites(reader: Reader) -> None:
-    reader.rows(
-        """CREATE TEMP TABLE IF NOT EXISTS sites AS
-           SELECT stack_id, min(site_id) AS site_id FROM stacks GROUP BY ALL"""
-    )
 
 
 def _slice(column: str, start_ns: int, end_ns: int) -> str:
@@ -177,7 +169,7 @@ def _read_samples(
     rows = reader.rows(
         f"""SELECT tid, site_id, {_slice("time_ns", start_ns, end_ns)}, state, count(*),
                    sum(weight_ns)
-            FROM samples JOIN sites USING (stack_id)
+            FROM samples JOIN {_SITES} USING (stack_id)
             WHERE weight_ns > 0 AND time_ns BETWEEN {start_ns:d} AND {end_ns:d} GROUP BY ALL"""
     )
     states: defaultdict[int, Counter[str]] = defaultdict(Counter)

@@ -1,5 +1,8 @@
 """Which `collective` spans of different processes are the same collective."""
 
+from typing import NamedTuple
+
+from tracer.analysis.common.scratch import Scratch
 from tracer.store.reader import Reader
 
 # In these, no rank can finish before every other has arrived.
@@ -26,14 +29,14 @@ _CALLS = f"""
 # tells those apart, provided that each member was seen equally often.
 _BY_SEQUENCE = """
     WITH runs AS (
-        SELECT recording, link AS id, max(end_ns) AS finished_ns FROM collective_calls
+        SELECT recording, link AS id, max(end_ns) AS finished_ns FROM {calls}
         WHERE phase = 'run' AND status = 'ok' GROUP BY ALL
     )
     SELECT recording, pid, tid, stack_id, backend, operation, 'sequence' AS matched_by,
            communicator, group_size, group_rank, sequence,
            row_number() OVER (member ORDER BY start_ns) AS round, count(*) OVER member AS rounds,
            start_ns AS arrived_ns, finished_ns
-    FROM collective_calls LEFT JOIN runs USING (recording, id)
+    FROM {calls} LEFT JOIN runs USING (recording, id)
     WHERE sequence NOT NULL AND communicator NOT NULL AND group_rank NOT NULL AND group_size > 1
     WINDOW member AS (PARTITION BY backend, communicator, group_size, sequence, group_rank)
 """
@@ -45,7 +48,7 @@ _BY_ORDER = """
         SELECT c.*, m.rank AS member,
                list_contains($whole::BIGINT[], (recording::BIGINT << 32) + pid) AS is_whole,
                row_number() OVER (PARTITION BY recording, pid ORDER BY start_ns) AS position
-        FROM collective_calls c JOIN members m USING (recording, pid)
+        FROM {calls} c JOIN {members} m USING (recording, pid)
         WHERE backend = 'nccl' AND operation NOT IN ('send', 'recv')
     ), verdict AS (
         SELECT count(DISTINCT member) AS ranks, bool_and(is_whole) AS are_whole,
@@ -61,24 +64,29 @@ _BY_ORDER = """
 """
 
 
-def read_collective_calls(reader: Reader) -> None:
-    """Makes the temporary tables `collective_calls` and `members` (recording, pid, rank)."""
-    reader.rows(f"CREATE OR REPLACE TEMP TABLE collective_calls AS {_CALLS}")
+class Matched(NamedTuple):
+    """The names of the tables that matching makes."""
+
+    calls: str  # every `collective` span, with its attributes as columns
+    members: str  # recording, pid and rank of each process that made one
+    arrivals: str  # a row for each rank at each matched collective
+
+
+def _members(scratch: Scratch, calls: str) -> str:
     listed = [
         (index, process)
-        for index, recording in enumerate(reader.recordings)
+        for index, recording in enumerate(scratch.reader.recordings)
         for process in recording.manifest.processes
     ]
-    reader.rows(
-        """
-        CREATE OR REPLACE TEMP TABLE members AS
+    return scratch.table(
+        f"""
         WITH listed AS (
             SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::INTEGER[]) AS pid,
                    unnest($ranks::INTEGER[]) AS listed_rank
         )
         SELECT recording, pid,
                coalesce(max(group_rank) FILTER (default_group), max(rank), max(listed_rank)) AS rank
-        FROM collective_calls LEFT JOIN listed USING (recording, pid) GROUP BY ALL
+        FROM {calls} LEFT JOIN listed USING (recording, pid) GROUP BY ALL
         """,
         recordings=[index for index, _ in listed],
         pids=[process.pid for _, process in listed],
@@ -86,9 +94,9 @@ def read_collective_calls(reader: Reader) -> None:
     )
 
 
-def _seen_whole(reader: Reader) -> list[int]:
+def _seen_whole(reader: Reader, calls: str) -> list[int]:
     """The processes that have no gap once torch is imported, as `recording << 32 | pid`."""
-    if not reader.rows("SELECT 1 FROM collective_calls WHERE backend = 'nccl' LIMIT 1"):
+    if not reader.rows(f"SELECT 1 FROM {calls} WHERE backend = 'nccl' LIMIT 1"):
         return []
     rows = reader.rows(
         """
@@ -111,20 +119,21 @@ def _seen_whole(reader: Reader) -> list[int]:
     return [recording << 32 | pid for recording, pid in rows if kept[recording]]
 
 
-def match_arrivals(reader: Reader) -> None:
-    """Makes the temporary table `arrivals`: a row for each rank at each matched collective.
+def match_arrivals(scratch: Scratch) -> Matched:
+    """Match the collective calls of all processes.
 
-    Rows with the same `collective` belong together. Times are by each recording's own clock. A
-    collective is left out unless every member that the recordings hold was seen to enter it.
+    Arrivals with the same `collective` belong together. Times are by each recording's own clock.
+    A collective is left out unless every member that the recordings hold was seen to enter it.
     """
-    read_collective_calls(reader)
-    reader.rows(
+    calls = scratch.table(_CALLS)
+    members = _members(scratch, calls)
+    seen = f"({_BY_SEQUENCE}) UNION ALL ({_BY_ORDER})".format(calls=calls, members=members)
+    arrivals = scratch.table(
         f"""
-        CREATE OR REPLACE TEMP TABLE arrivals AS
         WITH seen AS (
             SELECT *, count(DISTINCT group_rank) OVER
                           (PARTITION BY backend, communicator, group_size) AS recorded
-            FROM (({_BY_SEQUENCE}) UNION ALL ({_BY_ORDER}))
+            FROM ({seen})
         ), judged AS (
             SELECT *, hash(backend, communicator, group_size, sequence, round) AS collective,
                    count(*) OVER same = recorded AND recorded > 1
@@ -139,8 +148,9 @@ def match_arrivals(reader: Reader) -> None:
                                                recording)
         )
         SELECT * EXCLUDE (round, rounds, is_complete, is_impossible)
-        FROM judged JOIN members USING (recording, pid) WHERE is_complete
+        FROM judged JOIN {members} USING (recording, pid) WHERE is_complete
         QUALIFY NOT coalesce(bool_or(is_impossible) OVER (PARTITION BY collective), false)
         """,
-        whole=_seen_whole(reader),
+        whole=_seen_whole(scratch.reader, calls),
     )
+    return Matched(calls, members, arrivals)

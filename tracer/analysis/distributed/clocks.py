@@ -5,6 +5,7 @@ from typing import Literal
 
 import duckdb
 
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.distributed.arrivals import SYNCHRONISING, match_arrivals
 from tracer.model.text import valid
 from tracer.model.units import time_text
@@ -23,8 +24,14 @@ class Clock:
     likely_error_ns: int | None = None
 
 
-def clocks_from_arrivals(reader: Reader) -> list[Clock]:
-    """By recording. `match_arrivals` must have run.
+def compare_clocks(reader: Reader) -> list[Clock]:
+    """Each recording's clock, against that of the first."""
+    with Scratch(reader) as scratch:
+        return clocks_from_arrivals(reader, match_arrivals(scratch).arrivals)
+
+
+def clocks_from_arrivals(reader: Reader, arrivals: str) -> list[Clock]:
+    """Each recording's clock, from the table of matched arrivals.
 
     No rank leaves an all_reduce before another has entered it, which bounds the difference from
     both sides. Between the bounds, the estimate is what makes collectives end together.
@@ -35,7 +42,7 @@ def clocks_from_arrivals(reader: Reader) -> list[Clock]:
             f"""
             WITH extents AS (
                 SELECT recording, collective, max(arrived_ns) AS came, min(finished_ns) AS done
-                FROM arrivals WHERE operation IN {SYNCHRONISING} GROUP BY ALL HAVING done NOT NULL
+                FROM {arrivals} WHERE operation IN {SYNCHRONISING} GROUP BY ALL HAVING done NOT NULL
             )
             SELECT other.recording, max(other.came - own.done), min(other.done - own.came),
                    quantile_disc(other.done - own.done, 0.5),
@@ -77,10 +84,10 @@ def clock_notes(reader: Reader) -> list[str]:
         return []
     notes = ["Times are shown by each host's own clock."]
     try:
-        match_arrivals(reader)
+        clocks = compare_clocks(reader)
     except duckdb.OutOfMemoryException:  # a note must not cost the view
         return [*notes, "There are too many collectives to compare the clocks here."]
-    for host, clock in zip(hosts, clocks_from_arrivals(reader), strict=True):
+    for host, clock in zip(hosts, clocks, strict=True):
         margin = time_text(clock.uncertainty_ns or 0)
         if clock.basis == "unknown":
             notes.append(

@@ -7,7 +7,8 @@ that is sound, and never say how long a device waited.
 
 from dataclasses import dataclass
 
-from tracer.analysis.distributed.arrivals import match_arrivals
+from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.distributed.arrivals import Matched, match_arrivals
 from tracer.analysis.distributed.clocks import clocks_from_arrivals
 from tracer.store.reader import Reader
 
@@ -29,10 +30,15 @@ class RankCollectives:
 
 
 def collectives_by_rank(reader: Reader) -> list[RankCollectives]:
-    """By rank. It leaves the temporary tables of `compare_arrivals`."""
-    compare_arrivals(reader)
+    """Match the collectives of all processes, and sum them up in the order of their ranks."""
+    with Scratch(reader) as scratch:
+        matched = match_arrivals(scratch)
+        return sum_by_rank(reader, matched, compare_arrivals(scratch, matched))
+
+
+def sum_by_rank(reader: Reader, matched: Matched, lateness: str) -> list[RankCollectives]:
     rows = reader.rows(
-        """
+        f"""
         WITH own AS (
             SELECT recording, pid,
                    coalesce(list(DISTINCT backend ORDER BY backend) FILTER (backend NOT NULL), []),
@@ -41,38 +47,38 @@ def collectives_by_rank(reader: Reader) -> list[RankCollectives]:
                    sum(bytes),
                    CASE WHEN bool_or(backend = 'gloo')
                         THEN coalesce(sum(self_ns) FILTER (phase = 'wait'), 0) END
-            FROM collective_calls GROUP BY ALL
+            FROM {matched.calls} GROUP BY ALL
         ), compared AS (
             SELECT recording, pid, count(*) AS matched, count(*) FILTER (is_last) AS was_last,
                    sum(added_ns) AS late_ns
-            FROM lateness GROUP BY ALL
+            FROM {lateness} GROUP BY ALL
         )
         SELECT recording, pid, rank, own.* EXCLUDE (recording, pid), coalesce(matched, 0),
                coalesce(was_last, 0), coalesce(late_ns, 0)
-        FROM members JOIN own USING (recording, pid) LEFT JOIN compared USING (recording, pid)
+        FROM {matched.members} JOIN own USING (recording, pid)
+             LEFT JOIN compared USING (recording, pid)
         ORDER BY rank, recording, pid
         """
     )
     return [RankCollectives(*row) for row in rows]
 
 
-def compare_arrivals(reader: Reader) -> None:
-    """Makes the temporary table `lateness`: the rows of `arrivals` whose clocks can be compared.
+def compare_arrivals(scratch: Scratch, matched: Matched) -> str:
+    """Make a table of the arrivals whose clocks can be compared.
 
     It adds `is_last`; `late_ns`, after the middle rank and less the clocks' likely error; and
     `added_ns`, the part of that which no earlier collective of the process has counted, as DDP's
     buckets would.
     """
-    match_arrivals(reader)
-    clocks = clocks_from_arrivals(reader)
-    reader.rows(
-        """
-        CREATE OR REPLACE TEMP TABLE lateness AS
+    clocks = clocks_from_arrivals(scratch.reader, matched.arrivals)
+    return scratch.table(
+        f"""
         WITH clocks AS (
             SELECT unnest($recordings::INTEGER[]) AS recording, unnest($ahead::BIGINT[]) AS ahead,
                    unnest($doubts::BIGINT[]) AS doubt
         ), aligned AS (
-            SELECT *, arrived_ns - ahead AS aligned_ns FROM arrivals JOIN clocks USING (recording)
+            SELECT *, arrived_ns - ahead AS aligned_ns
+            FROM {matched.arrivals} JOIN clocks USING (recording)
         ), groups AS (
             SELECT collective, list(aligned_ns ORDER BY aligned_ns) AS times,
                    if(min(recording) = max(recording), 0, 2 * max(doubt)) AS doubt_ns

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.places import WantedLine
 from tracer.analysis.common.results import KernelReport, KernelRow, Launches, LaunchingLine
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports.transfers import list_copies, list_syncs
 from tracer.store.attrs import attribute
@@ -19,20 +20,26 @@ _UNNAMED_FROM = f"'unnamed, from ' || {attribute('library')}"
 def report_kernels(
     reader: Reader, limit: int | None, glob: str | None = None, at: WantedLine | None = None
 ) -> KernelReport:
+    with Scratch(reader) as scratch:
+        return _report(reader, _find_launches(scratch), limit, glob, at)
+
+
+def _report(
+    reader: Reader, launches: str, limit: int | None, glob: str | None, at: WantedLine | None
+) -> KernelReport:
     summary = summarize(reader)
-    _find_launches(reader)
     kernels = {
         key: KernelRow(kind=kind, name=name, short_name=short_name, captured=captured)
         for key, kind, name, short_name, captured in reader.rows(
-            "SELECT DISTINCT key, kind, name, short_name, captured FROM launches"
+            f"SELECT DISTINCT key, kind, name, short_name, captured FROM {launches}"
         )
         if glob is None or fnmatchcase(name, glob) or fnmatchcase(short_name, glob)
     }
     file = at and at.choose(
-        row[0] for row in reader.rows("SELECT file FROM launches WHERE file NOT NULL")
+        row[0] for row in reader.rows(f"SELECT file FROM {launches} WHERE file NOT NULL")
     )
     reader.rows(
-        """DELETE FROM launches WHERE NOT list_contains($keys::BIGINT[], key)
+        f"""DELETE FROM {launches} WHERE NOT list_contains($keys::BIGINT[], key)
            OR $line::INTEGER NOT NULL AND (file = $file::VARCHAR AND line = $line) IS NOT TRUE""",
         keys=list(kernels),
         file=file,
@@ -41,7 +48,7 @@ def report_kernels(
     measured = measure_calls(
         reader,
         summary,
-        """SELECT spans.*, key, true AS is_call FROM spans JOIN launches
+        f"""SELECT spans.*, key, true AS is_call FROM spans JOIN {launches} AS launches
            ON spans.recording = launches.recording AND spans.kind = launches.kind
               AND spans.name = launches.raw_name AND spans.attrs = launches.attrs
               AND coalesce(link_stack_id, spans.stack_id, 0) = launches.stack_id
@@ -50,7 +57,7 @@ def report_kernels(
     kernels = {
         key: replace(kernels[key], lines=[], **vars(calls)) for key, calls in measured.items()
     }
-    lines = _pair_up(reader, kernels)
+    lines = _pair_up(reader, launches, kernels)
     rows = sorted(kernels.values(), key=lambda row: (-(row.calls or 0), row.short_name))
     is_whole = glob is None and at is None
     return KernelReport(
@@ -64,11 +71,10 @@ def report_kernels(
     )
 
 
-def _find_launches(reader: Reader) -> None:
-    """Makes the table `launches`. What ran in a backward pass is at its forward line."""
-    reader.rows(
+def _find_launches(scratch: Scratch) -> str:
+    """Make a table of launches. What ran in a backward pass is at its forward line."""
+    return scratch.table(
         f"""
-        CREATE OR REPLACE TEMP TABLE launches AS
         WITH alike AS (
             SELECT recording, tid, kind, name AS raw_name, attrs,
                    coalesce(link_stack_id, stack_id, 0) AS stack_id,
@@ -92,12 +98,13 @@ def _find_launches(reader: Reader) -> None:
     )
 
 
-def _pair_up(reader: Reader, kernels: dict[int, KernelRow]) -> list[LaunchingLine]:
+def _pair_up(reader: Reader, launches: str, kernels: dict[int, KernelRow]) -> list[LaunchingLine]:
     """Gives each kernel its lines, and returns each line with its kernels."""
     by_line: dict[tuple[str | None, str | None], list[Launches]] = defaultdict(list)
     for key, file, line, backward, source, calls, time_ns in reader.rows(
-        """SELECT key, file, line, backward, max(source), sum(calls) AS calls, sum(ns)
-           FROM launches GROUP BY key, file, line, backward ORDER BY calls DESC, file, line, key"""
+        f"""SELECT key, file, line, backward, max(source), sum(calls) AS calls, sum(ns)
+           FROM {launches} GROUP BY key, file, line, backward
+           ORDER BY calls DESC, file, line, key"""
     ):
         if kernel := kernels.get(key):
             where, source = file and place(file, line), source and source.strip()

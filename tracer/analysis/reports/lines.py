@@ -3,11 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tracer.analysis.common.async_links import (
-    BACKWARD_BY_FORWARD_STACK,
-    CHARGED_SPANS,
-    find_async_links,
-)
+from tracer.analysis.common.async_links import AsyncLinks, find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, measure_calls
 from tracer.analysis.common.results import (
     Calls,
@@ -17,6 +13,7 @@ from tracer.analysis.common.results import (
     OperatorShare,
     Summary,
 )
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
@@ -28,15 +25,9 @@ _TOP_OPERATORS = 3
 _IDLE_LINES = 3
 _NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
 _KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
-_CALLS = f"""
-    SELECT charged.*, {_KEY} AS key, first_on_stack AND NOT is_handed_over AS is_call
-    FROM ({CHARGED_SPANS}) AS charged LEFT JOIN sites USING (recording, stack_id)
-    WHERE kind IN {LINE_CALL_KINDS}
-"""
 _SHORT_NAME = f"coalesce(CASE WHEN kind = 'launch' THEN {attribute('short_name')} END, name)"
 _TIME = f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM {{}} AND {HAS_DURATION}"
 _COMPILING = _TIME.format("spans WHERE kind = 'compile'")
-_OWN_BACKWARD = _TIME.format(f"({CHARGED_SPANS}) WHERE is_own_backward AND first_on_stack")
 
 
 @dataclass
@@ -53,16 +44,27 @@ class _Sampled:
 
 def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> LineReport:
     """Without `read_spans` the time taken does not depend on how many spans there are."""
+    with Scratch(reader) as scratch:
+        return _report(scratch, limit, read_spans)
+
+
+def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport:
+    reader = scratch.reader
     summary = summarize(reader)
-    _number_lines(reader)
-    sampled = _sample_lines(reader, summary)
+    lines, sites = _number_lines(scratch)
+    sampled = _sample_lines(reader, summary, sites)
+    calls: dict[int, Calls] = {}
+    backward_ns: dict[int, int] = {}
+    own_backward_ns: dict[int, int] = {}
+    compile_ns: dict[int, int] = {}
     if read_spans:
-        find_async_links(reader)
-    calls = measure_calls(reader, summary, _CALLS, "first_on_stack") if read_spans else {}
-    backward_ns, own_backward_ns, compile_ns = (
-        _time_by_line(reader, spans) if read_spans else {}
-        for spans in (BACKWARD_BY_FORWARD_STACK, _OWN_BACKWARD, _COMPILING)
-    )
+        links = find_async_links(scratch)
+        calls = measure_calls(reader, summary, _calls(links, sites), "first_on_stack")
+        own = _TIME.format(f"({links.charged_spans}) WHERE is_own_backward AND first_on_stack")
+        backward_ns, own_backward_ns, compile_ns = (
+            _time_by_line(reader, spans, sites)
+            for spans in (links.backward_by_forward_stack, own, _COMPILING)
+        )
     unlinked_ns = backward_ns.pop(_NO_LINE, 0) + backward_ns.pop(_UNREADABLE, 0)
 
     samples = sum(line.samples for line in sampled.values())
@@ -78,8 +80,8 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     idle = [key for key, line in sampled.items() if line.idle_ns and key != _UNREADABLE]
     idle = sorted(idle, key=lambda key: -sampled[key].idle_ns)[:_IDLE_LINES]
 
-    rows = _describe_lines(reader, shown + idle)
-    operators = _top_operators(reader, shown) if calls else {}
+    rows = _describe_lines(reader, lines, shown + idle)
+    operators = _top_operators(reader, _calls(links, sites), shown) if calls else {}
     no_calls = Calls(calls=0, raised=0, inferred=0, open=0) if read_spans else Calls()
     whole_ns = sum(first.values())
     for key in shown:
@@ -112,35 +114,46 @@ def report_lines(reader: Reader, limit: int | None, read_spans: bool = True) -> 
     )
 
 
-def _time_by_line(reader: Reader, spans: str) -> dict[int, int]:
+def _calls(links: AsyncLinks, sites: str) -> str:
+    return f"""
+        SELECT charged.*, {_KEY} AS key, first_on_stack AND NOT is_handed_over AS is_call
+        FROM ({links.charged_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
+        WHERE kind IN {LINE_CALL_KINDS}
+    """
+
+
+def _time_by_line(reader: Reader, spans: str, sites: str) -> dict[int, int]:
     rows = reader.rows(
         f"""SELECT {_KEY}, sum(ns)
             FROM (SELECT recording, stack_id, sum(ns) AS ns FROM ({spans}) GROUP BY ALL)
-            LEFT JOIN sites USING (recording, stack_id) GROUP BY ALL"""
+            LEFT JOIN {sites} USING (recording, stack_id) GROUP BY ALL"""
     )
     return dict(rows)
 
 
-def _number_lines(reader: Reader) -> None:
-    """Give each line one key, whichever frames, stacks and recordings name it."""
-    reader.rows(
-        """CREATE OR REPLACE TEMP TABLE lines AS
-           SELECT *, dense_rank() OVER (ORDER BY file, line) AS key
+def _number_lines(scratch: Scratch) -> tuple[str, str]:
+    """Give each line one key, whichever frames, stacks and recordings name it.
+
+    Returns two tables: the frames that are sites, with their keys, and the key of each stack.
+    """
+    lines = scratch.table(
+        """SELECT *, dense_rank() OVER (ORDER BY file, line) AS key
            FROM frames SEMI JOIN stacks
            ON frames.recording = stacks.recording AND frame_id = site_id"""
     )
-    reader.rows(
-        f"""CREATE OR REPLACE TEMP TABLE sites AS
-           SELECT stacks.recording, stack_id, min(key) AS key
-           FROM stacks JOIN lines ON stacks.recording = lines.recording AND site_id = frame_id
+    sites = scratch.table(
+        f"""SELECT stacks.recording, stack_id, min(key) AS key
+           FROM stacks JOIN {lines} AS lines
+           ON stacks.recording = lines.recording AND site_id = frame_id
            GROUP BY ALL
            UNION ALL
            SELECT DISTINCT recording, stack_id, {_NO_LINE} FROM stacks
            WHERE len(frame_ids) = 0 AND doubt IS NULL"""
     )
+    return lines, sites
 
 
-def _sample_lines(reader: Reader, summary: Summary) -> defaultdict[int, _Sampled]:
+def _sample_lines(reader: Reader, summary: Summary, sites: str) -> defaultdict[int, _Sampled]:
     # The job's main thread is never a mere helper: where it waits is where the time goes.
     followed = {(process.recording, process.pid) for process in summary.processes}
     children = [
@@ -162,7 +175,7 @@ def _sample_lines(reader: Reader, summary: Summary) -> defaultdict[int, _Sampled
             FROM grouped WINDOW thread AS (PARTITION BY recording, tid)
         )
         SELECT {_KEY}, state, idle, sum(samples), sum(ns), count(DISTINCT (recording, tid))
-        FROM judged LEFT JOIN sites USING (recording, stack_id) WHERE stack_id NOT NULL
+        FROM judged LEFT JOIN {sites} USING (recording, stack_id) WHERE stack_id NOT NULL
         GROUP BY ALL ORDER BY sum(ns) DESC
         """,
         children=children,
@@ -178,10 +191,10 @@ def _sample_lines(reader: Reader, summary: Summary) -> defaultdict[int, _Sampled
     return lines
 
 
-def _describe_lines(reader: Reader, keys: list[int]) -> dict[int, LineRow]:
+def _describe_lines(reader: Reader, lines: str, keys: list[int]) -> dict[int, LineRow]:
     rows = {_NO_LINE: LineRow(), _UNREADABLE: LineRow(stack_doubt="unreadable")}
     for key, file, line, function, source in reader.rows(
-        """SELECT key, file, line, max(function), max(source) FROM lines
+        f"""SELECT key, file, line, max(function), max(source) FROM {lines}
            WHERE key IN (SELECT unnest($keys::BIGINT[])) GROUP BY ALL""",
         keys=keys,
     ):
@@ -192,13 +205,13 @@ def _describe_lines(reader: Reader, keys: list[int]) -> dict[int, LineRow]:
     return rows
 
 
-def _top_operators(reader: Reader, keys: list[int]) -> dict[int, list[OperatorShare]]:
+def _top_operators(reader: Reader, calls: str, keys: list[int]) -> dict[int, list[OperatorShare]]:
     operators = defaultdict(list)
     for key, *figures in reader.rows(
         f"""
         SELECT key, name, coalesce(nullif(count(*) FILTER (is_call), 0), count(*)),
                coalesce(sum(end_ns - start_ns) FILTER ({HAS_DURATION}), 0) AS total_ns
-        FROM (SELECT * REPLACE ({_SHORT_NAME} AS name) FROM ({_CALLS}))
+        FROM (SELECT * REPLACE ({_SHORT_NAME} AS name) FROM ({calls}))
         WHERE first_on_stack AND name NOT NULL AND key IN (SELECT unnest($keys::BIGINT[]))
         GROUP BY key, name
         QUALIFY row_number() OVER (PARTITION BY key ORDER BY total_ns DESC) <= {_TOP_OPERATORS}

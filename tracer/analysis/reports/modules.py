@@ -1,12 +1,9 @@
 """Time by module. A module's figures include those of the modules inside it."""
 
-from tracer.analysis.common.async_links import (
-    BACKWARD_BY_FORWARD_STACK,
-    CHARGED_SPANS,
-    find_async_links,
-)
+from tracer.analysis.common.async_links import find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, SCALES, scales_of
-from tracer.analysis.common.results import ModuleReport, ModuleRow
+from tracer.analysis.common.results import ModuleReport, ModuleRow, Summary
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports.lines import ENOUGH_SAMPLES
 from tracer.store.reader import Reader
@@ -14,12 +11,15 @@ from tracer.store.reader import Reader
 
 def report_modules(reader: Reader, limit: int | None) -> ModuleReport:
     summary = summarize(reader)
-    find_async_links(reader)
-    _sum_by_stack(reader, scales_of(summary))
+    with Scratch(reader) as scratch:
+        return _report(reader, summary, _sum_by_stack(scratch, scales_of(summary)), limit)
+
+
+def _report(reader: Reader, summary: Summary, by_stack: str, limit: int | None) -> ModuleReport:
     rows = [
         ModuleRow(*row)
         for row in reader.rows(
-            """
+            f"""
             WITH inside AS (
                 -- A module that calls itself is on a stack twice, and counts once.
                 SELECT recording, stack_id, model, path, class, bool_or(innermost) AS innermost
@@ -35,17 +35,17 @@ def report_modules(reader: Reader, limit: int | None) -> ModuleReport:
                         THEN round(sum(scaled))::HUGEINT END,
                    sum(forward_ns), sum(forward_ns) FILTER (innermost), sum(backward_ns),
                    coalesce(sum(sampled_ns), 0)
-            FROM inside JOIN by_stack USING (recording, stack_id) GROUP BY path, class, model
+            FROM inside JOIN {by_stack} USING (recording, stack_id) GROUP BY path, class, model
             """
         )
     ]
     ((samples, sampled_ns, traced_ns, unlinked_ns),) = reader.rows(
-        """SELECT sum(samples) FILTER (len(module_classes) > 0),
+        f"""SELECT sum(samples) FILTER (len(module_classes) > 0),
                   sum(sampled_ns) FILTER (len(module_classes) > 0),
                   sum(coalesce(forward_ns, 0) + coalesce(backward_ns, 0))
                       FILTER (len(module_classes) > 0),
                   sum(backward_ns) FILTER (stack_id IS NULL)
-           FROM by_stack LEFT JOIN stacks USING (recording, stack_id)"""
+           FROM {by_stack} LEFT JOIN stacks USING (recording, stack_id)"""
     )
     by_samples = (samples or 0) >= ENOUGH_SAMPLES or not traced_ns
     whole_ns = sampled_ns if by_samples else traced_ns
@@ -58,19 +58,19 @@ def report_modules(reader: Reader, limit: int | None) -> ModuleReport:
     return ModuleReport(summary, shown, len(rows) - len(shown), ranked_by, unlinked_ns or 0)
 
 
-def _sum_by_stack(reader: Reader, scales: dict[str, list[object]]) -> None:
-    reader.rows(
+def _sum_by_stack(scratch: Scratch, scales: dict[str, list[object]]) -> str:
+    links = find_async_links(scratch)
+    return scratch.table(
         f"""
-        CREATE OR REPLACE TEMP TABLE by_stack AS
         SELECT recording, stack_id, calls, calls * scale AS scaled, forward_ns
         FROM (SELECT recording, pid, stack_id, count(*) FILTER (NOT is_handed_over) AS calls,
                      sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS forward_ns
-              FROM ({CHARGED_SPANS})
+              FROM ({links.charged_spans})
               WHERE kind IN {LINE_CALL_KINDS} AND kind <> 'backward' AND first_on_stack
                     AND NOT is_own_backward
               GROUP BY ALL) LEFT JOIN ({SCALES}) USING (recording, pid)
         UNION ALL BY NAME
-        SELECT recording, stack_id, ns AS backward_ns FROM ({BACKWARD_BY_FORWARD_STACK})
+        SELECT recording, stack_id, ns AS backward_ns FROM ({links.backward_by_forward_stack})
         UNION ALL BY NAME
         SELECT recording, stack_id, count(*) AS samples, sum(weight_ns) AS sampled_ns
         FROM samples WHERE weight_ns > 0 GROUP BY ALL

@@ -2,24 +2,25 @@
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls, stays_in
 from tracer.analysis.common.results import OperatorReport, OperatorRow, Summary
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.store.reader import Reader
 
 
 def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
     summary = summarize(reader)
-    # A tuple as the key would take twice the time.
-    reader.rows(
-        """CREATE OR REPLACE TEMP TABLE names AS
-           SELECT row_number() OVER () AS key, *
-           FROM (SELECT DISTINCT kind, name FROM spans WHERE kind <> 'gap')"""
-    )
-    measured = measure_calls(
-        reader, summary, "SELECT *, true AS is_call FROM spans JOIN names USING (kind, name)"
-    )
-    recursive_ns = _time_inside_itself(reader)
+    with Scratch(reader) as scratch:
+        # A tuple as the key would take twice the time.
+        names = scratch.table(
+            """SELECT row_number() OVER () AS key, *
+               FROM (SELECT DISTINCT kind, name FROM spans WHERE kind <> 'gap')"""
+        )
+        calls = f"SELECT *, true AS is_call FROM spans JOIN {names} USING (kind, name)"
+        measured = measure_calls(reader, summary, calls)
+        recursive_ns = _time_inside_itself(reader, names)
+        named = reader.rows(f"SELECT key, kind, name FROM {names} WHERE name NOT NULL")
     rows = []
-    for key, kind, name in reader.rows("SELECT key, kind, name FROM names WHERE name NOT NULL"):
+    for key, kind, name in named:
         row = OperatorRow(kind=kind, name=name, **vars(measured[key]))
         if row.total_ns is not None:
             row.total_ns -= recursive_ns.get(key, 0)
@@ -48,12 +49,12 @@ def _ranked(summary: Summary, rows: list[OperatorRow], limit: int | None) -> Ope
     return OperatorReport(summary, shown, len(rows) - len(shown))
 
 
-def _time_inside_itself(reader: Reader) -> dict[int, int]:
+def _time_inside_itself(reader: Reader, names: str) -> dict[int, int]:
     """By key, the time of spans inside a span of the same name, which a plain sum counts twice."""
     rows = reader.rows(
         f"""
         WITH timed AS NOT MATERIALIZED (
-            SELECT * FROM spans JOIN names USING (kind, name) WHERE {HAS_DURATION}
+            SELECT * FROM spans JOIN {names} USING (kind, name) WHERE {HAS_DURATION}
         ), suspects AS (
             -- Sorting is dear, and most names never lie deeper than a namesake with children.
             SELECT key FROM timed GROUP BY key
