@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tracer.binary.elf.symbols import Symbol
 from tracer.binary.sites.code_facts import constants
+from tracer.model import notes
 from tracer.spec import SAME, Context, Field, Reader, Value
 
 _LENGTH_BEFORE_TEXT = 24  # in libstdc++'s reference-counted std::string
@@ -63,7 +64,5 @@ class Survey:
 
     def report(self) -> None:
         if self._missing:
-            self._context.note(
-                f"{self._context.name} is unlike that of {self._tested}, the tested build, so "
-                f"these are missing: {'; '.join(self._missing)}."
-            )
+            missing = "; ".join(self._missing)
+            self._context.note(notes.UntestedBuild(self._context.name, self._tested, missing))

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from tracer.binary.dwarf.debug_info import sources_of
 from tracer.binary.elf.symbols import demangle, short_name
+from tracer.model import notes
 from tracer.spec import Call, Context, Hook, Label, Place, Probe, UserProbe
 
 MAX_FUNCTIONS_PER_GLOB = 5000
@@ -20,11 +21,7 @@ def probes(context: Context) -> Iterator[Probe]:
     for probe in wanted:
         functions = context.elf.symbols.glob(probe.glob, MAX_FUNCTIONS_PER_GLOB)
         if not functions:
-            why = "it is stripped, so only exports are known" * context.elf.symbols.is_stripped
-            context.note(
-                f"No function of {context.name} matches {probe.glob} ({why or 'inlined?'}). "
-                f"List the names with: nm -C{'D' * bool(why)} --defined-only {context.elf.path}"
-            )
+            context.note(_no_match(context, probe.glob))
         sources = sources_of(context.elf, [function.address for function in functions])
         for function in functions:
             attrs: dict[str, object] = {
@@ -41,3 +38,10 @@ def names_file(probe: UserProbe, name: str) -> bool:
     """`libm`, `libm.so` and `libm.so.*` all name `libm.so.6`."""
     pattern = probe.library.rpartition("/")[2]
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+
+
+def _no_match(context: Context, glob: str) -> notes.Note:
+    is_stripped = context.elf.symbols.is_stripped
+    cause = "it is stripped, so only exports are known" if is_stripped else "inlined?"
+    command = f"nm {'-CD' if is_stripped else '-C'} --defined-only {context.elf.path}"
+    return notes.NoFunctionMatches(context.name, glob, cause, command)

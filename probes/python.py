@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tracer.binary.elf.file import Marker
 from tracer.binary.elf.symbols import Symbol
+from tracer.model import notes
 from tracer.spec import (
     Call,
     Context,
@@ -46,15 +47,9 @@ def probes(context: Context) -> Iterator[Probe]:
             missing.append("Python function")
         if calls and context.python_version == (3, 11):
             # The `line` marker would turn them on too, but it can crash this version.
-            context.note(
-                "Python 3.11 fires function__entry only under a profile or trace function "
-                "(sys.setprofile, pdb), so other calls have no span. Samples still show them."
-            )
+            context.note(notes.EntryMarkerIdle())
     if missing:
-        context.note(
-            f"No {' or '.join(missing)} spans: {context.name} lacks the USDT markers for them. "
-            "Call sites are not affected."
-        )
+        context.note(notes.MarkersMissing(context.name, notes.MarkersMissing.OR.join(missing)))
 
 
 def _places(

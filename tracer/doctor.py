@@ -15,6 +15,7 @@ from tracer.capture import host, messages
 from tracer.capture.client import BpfClient
 from tracer.capture.loader import btf, compiler
 from tracer.model.errors import TracerError
+from tracer.model.notes import LibraryUnreadable, MarkersMissing, Note, RequestRefused
 from tracer.plan import plan_file
 from tracer.spec import Context, Hook, Options
 from tracer.target.cpython.interpreter import Interpreter, UnsupportedPython, find_interpreter
@@ -222,16 +223,17 @@ def _check_markers(python: Interpreter) -> Check:
 
 def _check_libraries(libraries: Libraries, python: Interpreter | None) -> Iterator[Check]:
     for path, why in libraries.unreadable.items():
-        yield Check("library", "limited", f"{path} is not traced: {why}")
+        yield Check("library", "limited", str(LibraryUnreadable(path, why)))
     has_calls = False
     for library in libraries:
-        notes: list[str] = []
+        notes: list[Note] = []
         tiers = _planned_tiers(library, python, notes.append)
         if functions := tiers.count("calls") + tiers.count("rare"):
             plural = "s" * (functions != 1)
             yield Check("library", "ok", f"{library.name}: {functions:,} function{plural} to trace")
         # Markers have a check of their own.
-        yield from (Check("library", "limited", note) for note in notes if "USDT" not in note)
+        others = (note for note in notes if not isinstance(note, MarkersMissing))
+        yield from (Check("library", "limited", str(note)) for note in others)
         has_calls |= "calls" in tiers and not (python and python.library is library)
     if not has_calls:
         yield Check(
@@ -243,10 +245,10 @@ def _check_libraries(libraries: Libraries, python: Interpreter | None) -> Iterat
 
 
 def _planned_tiers(
-    library: Library, python: Interpreter | None, note: Callable[[str], None]
+    library: Library, python: Interpreter | None, note: Callable[[Note], None]
 ) -> list[str]:
     """The tier of each probe that gives spans, with the default options."""
     own = python if python and python.library is library else None
     context = Context(library.name, library.elf, Options(), note, own.version if own else None)
-    plan = plan_file(context, refuse=lambda error: note(str(error)))
+    plan = plan_file(context, refuse=lambda error: note(RequestRefused(library.name, str(error))))
     return [planned.tier for planned in plan.probes if not isinstance(planned.probe, Hook)]

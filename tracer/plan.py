@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import logging
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from tracer.binary.elf.symbols import Symbol, short_name
 from tracer.binary.sites.call_sites import calls_to
 from tracer.binary.sites.code_facts import indirect_calls
 from tracer.binary.sites.lookup import FunctionSites, Site, SiteKind, find_sites, instruction_site
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.spec import (
     Annotation,
@@ -33,6 +35,8 @@ from tracer.spec import (
     Scope,
     Step,
 )
+
+_log = logging.getLogger(__name__)
 
 Tier = Literal["calls", "rare", "code", "loader", "call_counters"]
 
@@ -110,12 +114,13 @@ def plan_file(context: Context, refuse: Callable[[TracerError], None]) -> FilePl
             except TracerError as error:
                 refuse(error)
             except Exception as error:  # a file is untrusted, and must not end the tracing
-                context.note(f"Part of {context.name} is not traced: it gave {error!r:.200}.")
+                _log.debug("a spec failed on %s", context.name, exc_info=True)
+                context.note(notes.SpecFailed(context.name, f"{error!r:.200}"))
         if context.options.choose:
             probes = list(context.options.choose(context, probes))
         return _Planner(context.elf, probes).plan(context) if probes else FilePlan()
     except BadElf as error:
-        context.note(f"{context.name} is not traced: {error.cause}")
+        context.note(notes.LibraryUnreadable(context.name, error.cause))
         return FilePlan()
 
 
@@ -194,17 +199,10 @@ class _Planner:
             if not (unsound and isinstance(probe, Interval)):
                 self._add(probe, located)
         if refused:
-            context.note(
-                f"{len(refused)} function(s) of {context.name} are not traced, because their code "
-                f"could not be decoded with certainty: {', '.join(map(short_name, refused[:3]))}"
-                + ", …"
-                * (len(refused) > 3)
-            )
+            examples = [*map(short_name, refused[:3]), *(["…"] if len(refused) > 3 else [])]
+            context.note(notes.FunctionsUndecoded(context.name, len(refused), ", ".join(examples)))
         if self._clashing:
-            context.note(
-                f"{self._clashing} function(s) of {context.name} are not traced, because they "
-                "share an instruction with another that is."
-            )
+            context.note(notes.FunctionsClash(context.name, self._clashing))
         return self._plan
 
     def _locate(self, at: Symbol | Marker) -> FunctionSites | None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
 from tracer.arch.x86_64 import machine
 from tracer.model import text
+from tracer.model.notes import Note
 
 if TYPE_CHECKING:  # numpy would delay the start of the supervisor
     from tracer.binary.elf.file import ElfFile, Marker
@@ -368,6 +369,6 @@ class Context:
     name: str  # of the file, without its folder
     elf: ElfFile
     options: Options
-    note: Callable[[str], None]  # tell the user what is missing
+    note: Callable[[Note], None]  # tell the user what is missing
     python_version: tuple[int, int] | None = None  # set if this file holds the interpreter
     code_dealloc: int | None = None

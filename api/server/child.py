@@ -10,10 +10,12 @@ from pathlib import Path
 from tracer.api.server.access import Access
 from tracer.api.server.confine import User, confine
 from tracer.model.errors import TracerError
+from tracer.model.log import inherit_debug
 from tracer.model.text import printable
 
 
 def main() -> None:
+    inherit_debug()
     listener, recording = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])
     try:
         access = Access.from_environment()

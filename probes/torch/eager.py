@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import Symbol, demangle
+from tracer.model import notes
 from tracer.probes.torch import build
 from tracer.spec import (
     CALLEE,
@@ -95,12 +96,14 @@ def _operators(context: Context) -> Iterator[Probe]:
     elf, everything = context.elf, context.options.detail == "all"
     functions = _operator_functions(elf, b"call")
     if not functions:
-        context.note(f"{context.name} has no at::_ops symbols: operators are not traced.")
+        context.note(
+            notes.LibraryLacks(context.name, "at::_ops symbols", "operators are not traced")
+        )
         return
     operators = build.operators(elf, list(functions.values()))
     if (layout := build.TensorLayout.of(elf)) is None:
         context.note(
-            f"Shapes are missing: the tensors of this {context.name} have an unknown layout."
+            notes.LibraryLacks(context.name, "known layout of tensors", "shapes are missing")
         )
     redispatches = _operator_functions(elf, b"redispatch") if everything else {}
     dispatches = []
@@ -205,11 +208,17 @@ def _boxed_calls_and_ranges(context: Context) -> Iterator[Probe]:
     if boxed.copies:
         yield boxed
     else:
-        context.note(f"{context.name} is stripped: calls through torch.ops are not traced.")
+        context.note(
+            notes.LibraryLacks(
+                context.name, "local symbols", "calls through torch.ops are not traced"
+            )
+        )
     begins = symbols.functions(rb"^_ZN5torch8autograd8profiler25record_function_enter_newE")
     ends = symbols.functions(rb"^_ZN5torch8autograd8profilerL?24record_function_exit_newE")
     if not begins or not ends:
-        context.note(f"{context.name} has no symbols for record_function: ranges are not traced.")
+        context.note(
+            notes.LibraryLacks(context.name, "symbols for record_function", "ranges are not traced")
+        )
         return
     yield Interval(
         Label("range", "(unnamed)"),
@@ -255,7 +264,9 @@ def _backward(context: Context) -> Iterator[Probe]:
         rb"^_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_4EdgeE$"
     )
     if not evaluations or not edges:
-        context.note(f"{context.name} has no symbols for autograd: backward spans are missing.")
+        context.note(
+            notes.LibraryLacks(context.name, "symbols for autograd", "backward spans are missing")
+        )
         return
 
     def key(node: Value) -> Reader:
@@ -282,7 +293,9 @@ def _compiling(context: Context) -> Iterator[Probe]:
         rb"JS2_RNS_6objectES2_EEE\w+$"
     )
     if not functions:
-        context.note(f"torch.compile's time is missing: {context.name} has no symbol for it.")
+        context.note(
+            notes.LibraryLacks(context.name, "symbol for torch.compile", "its time is missing")
+        )
         return
 
     def describe(reading: Reading) -> Label | None:
@@ -308,7 +321,9 @@ def _errors(context: Context) -> Iterator[Probe]:
             Label("error", "c10::Error"), [Place(f, reader) for f in constructors], _describe_error
         )
     else:
-        context.note(f"Native errors are missing: {context.name} has no symbol for them.")
+        context.note(
+            notes.LibraryLacks(context.name, "symbol for c10::Error", "native errors are missing")
+        )
 
 
 def _describe_error(reading: Reading) -> Label:

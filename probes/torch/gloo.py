@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tracer.model import notes
 from tracer.probes.torch.build import TensorLayout
 from tracer.probes.torch.gloo_build import GROUP, GlooLayout
 from tracer.spec import (
@@ -74,8 +75,11 @@ def probes(context: Context) -> Iterator[Probe]:
     layout = GlooLayout.of(context.elf)
     if None in (layout.counter, layout.name, layout.rank):
         context.note(
-            f"gloo's collectives cannot be matched across ranks: {context.name} has an unknown "
-            "layout."
+            notes.LibraryLacks(
+                context.name,
+                "known layout for gloo",
+                "its collectives cannot be matched across ranks",
+            )
         )
 
     def call(label: Label, name: str, reader: Reader = (), how: Describe | None = None) -> Call:

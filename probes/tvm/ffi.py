@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from tracer.binary.elf.vtables import Virtual, virtual_functions
+from tracer.model import notes
 from tracer.probes.tvm import legacy
 from tracer.probes.tvm.registry import (
     FUNCTION_CELL,
@@ -117,12 +118,14 @@ def _passes(context: Context, is_legacy: bool) -> Iterator[Probe]:
     )
     if not (begins and ends):
         if not context.name.startswith("libtvm_runtime."):
-            context.note(f"TVM's passes are missing: {context.name} has no symbols for them.")
+            context.note(notes.LibraryLacks(context.name, "symbols for passes", "they are missing"))
         return
 
     def describe(reading: Reading) -> Label | None:
         if not (name := legacy.pass_name(reading.fields) if is_legacy else _text(reading.fields)):
-            context.note(f"TVM's passes are unnamed: {context.name} has an unknown layout.")
+            context.note(
+                notes.LibraryLacks(context.name, "known layout of passes", "they are unnamed")
+            )
             return None
         registry = reading.code.memo(Registry)
         registry.refresh(reading.code)
@@ -169,7 +172,7 @@ def _virtual_machine(context: Context) -> Iterator[Probe]:
 
     runs = asserting_in("RunInstrCall")
     if len(runs) != 1 or not {_EXECUTABLE, _FUNCTION_TABLE} <= set(runs[0].constants):
-        context.note(f"JIT kernels are missing: the Relax VM of {context.name} is an untested one.")
+        context.note(notes.LibraryLacks(context.name, "tested Relax VM", "JIT kernels are missing"))
         return
     entry = on_stack(_FUNCTION_INDEX).load().keep(times=_FUNCTION_INFO)
     entry += argument(0).load(_EXECUTABLE).load(_FUNCTION_TABLE).plus_kept().as_bytes(24)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tracer.model import notes
 from tracer.probes.tvm.registry import as_name
 from tracer.spec import (
     KEPT,
@@ -40,10 +41,7 @@ def probes(context: Context) -> Iterator[Probe]:
     def places(name: bytes, reader: Reader) -> list[Place]:
         return [Place(f, reader) for f in context.elf.symbols.functions(b"^%b$" % name)]
 
-    context.note(
-        f"{context.name} is an older TVM: functions that it looked up before tracing began are "
-        "unnamed, and kernels show only as packed calls."
-    )
+    context.note(notes.LegacyTvm(context.name))
     calls = places(b"TVMFuncCall", argument(0).as_integer())
     yield Call(
         Label("packed", "(unnamed function)"),

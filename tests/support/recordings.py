@@ -8,6 +8,7 @@ import pyarrow as pa
 from click.testing import CliRunner
 
 from tracer.cli import group
+from tracer.model.notes import Sentence
 from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest, ProcessInfo, Total
 from tracer.store.schema import TABLES
 from tracer.store.writer import RecordingWriter
@@ -174,7 +175,7 @@ def hostile(path):
     stack = builder.stack((HOSTILE, 7, HOSTILE, HOSTILE), modules=[(HOSTILE, HOSTILE)])
     builder.span(HOSTILE, 100 * MS, 800 * MS, stack, attrs={HOSTILE: HOSTILE})
     builder.samples(100, stack, function=HOSTILE, library=HOSTILE)
-    builder.manifest.notes.append(HOSTILE)
+    builder.manifest.notes.append(Sentence(HOSTILE))
     builder.manifest.counters[HOSTILE] = 1
     return builder.finish()
 

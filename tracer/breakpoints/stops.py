@@ -6,6 +6,7 @@ from tracer.breakpoints.selection import Breakpoints, name_of
 from tracer.capture import family, messages
 from tracer.capture.abi import struct
 from tracer.linux import syscalls
+from tracer.model import notes
 from tracer.session.counts_and_stops import Stop
 from tracer.session.temporary import TemporarySession
 from tracer.store.frames import Frame, Stack
@@ -45,16 +46,11 @@ class Stops:
             elif is_elsewhere:
                 stop.let_stack_pass()
                 if stack.doubt:
-                    self._session.note(
-                        "Calls whose line was not in what could be read of their "
-                        "Python stack were let pass."
-                    )
+                    self._session.note(notes.StackTooShort())
             elif is_at_rest:
                 return stop
             elif stop.tracee.process.alive():
-                self._session.note(
-                    f"A call of {name_of(stop.label)} was missed: the process had been resumed."
-                )
+                self._session.note(notes.StopMissed(name_of(stop.label)))
             self.finish(stop)
         return None
 

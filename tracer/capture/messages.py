@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tracer.capture.supervisor.calibration import Costs
 from tracer.capture.supervisor.uprobes import ProbeSite
 from tracer.model.errors import TracerError
+from tracer.model.notes import Note
 
 _LENGTH = struct.Struct("I")
 
@@ -132,9 +133,9 @@ class Switched:
 
 
 @dataclass(frozen=True)
-class Note:
+class Noted:
     slot: int
-    text: str
+    note: Note
 
 
 @dataclass(frozen=True)

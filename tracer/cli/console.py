@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+from tracer.model.notes import Note
 from tracer.model.text import printable
 
 _PLAIN_STATUS_S = 10
@@ -17,6 +18,9 @@ class Console:
     def __init__(self) -> None:
         self._status = ""
         self._logged_s = time.monotonic()
+
+    def tell(self, note: Note) -> None:
+        self.say(f"note: {note}")
 
     def say(self, line: str) -> None:
         self.show(printable(line))

@@ -19,6 +19,7 @@ from pathlib import Path
 from tracer.api.routes.targets_model import TargetEntry
 from tracer.daemon.config import Recorder
 from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Readers
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
@@ -115,7 +116,7 @@ class Archive:
                 _remove_superseded(linked)
             if source.entry.state != "interrupted":
                 manifest.ended_ns = manifest.ended_ns or manifest.updated_ns
-            manifest.notes.insert(0, f"A window of {source.path.name}, kept: {window.entry.reason}")
+            manifest.notes.insert(0, notes.Snapshot(source.path.name, str(window.entry.reason)))
             self._publish(window.path, MANIFEST_NAME, dump_manifest(manifest))
             window.entry.ended_ns = str(manifest.ended_ns or manifest.updated_ns)
             window.entry.lost_events = source.entry.lost_events

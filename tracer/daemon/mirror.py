@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tracer.daemon.protocol import MAX_DESCRIPTORS, Client, close_each
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Owner, claim_folder
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
@@ -47,7 +48,7 @@ class Mirror:
         manifest = load_manifest(self.path)
         if is_live and manifest.ended_ns is None:
             manifest.ended_ns = manifest.updated_ns
-            manifest.notes.append("This is a copy of a recording that the daemon went on with.")
+            manifest.notes.append(notes.Mirrored())
             self._folder.publish(MANIFEST_NAME, dump_manifest(manifest))
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Archive, Item
 from tracer.daemon.config import Recorder, Rule, Wishes
 from tracer.daemon.triggers import Triggers
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.session.event_loop import EventLoop
 from tracer.session.session import Session
@@ -54,7 +55,9 @@ class Target:
             max_age_s=None if self.connection else limits.max_age_s,
             reading_group=self._archive.reading_group,
         )
-        self.session = session = Session(self._loop, settings, self._say, self.policy)
+        self.session = session = Session(
+            self._loop, settings, lambda note: self._say(f"note: {note}"), self.policy
+        )
         session.manifest.target = self.item.entry.name
         try:
             session.attach(processes)
@@ -118,8 +121,8 @@ class Target:
         entry, session = self.item.entry, self.session
         if session.failure:
             reason = describe(session.failure)
-            if session.writer and "Recording stopped early" not in str(session.manifest.notes):
-                session.note(f"Tracing stopped early. {reason}")
+            if session.writer and not session.writer.has_failed:
+                session.note(notes.TracingStopped(reason))
         with self._loop.blaming(session):
             session.close()
         self.refresh_entry()

@@ -15,6 +15,7 @@ from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
 from tracer.daemon.protocol import Client
 from tracer.linux.heap import release_heap
 from tracer.model.errors import TracerError
+from tracer.model.log import inherit_debug
 from tracer.model.text import printable
 from tracer.store import memory_limits
 from tracer.store.manifest_file import MANIFEST_NAME
@@ -40,6 +41,7 @@ class _OfThisRun:
 
 
 def main() -> None:
+    inherit_debug()
     orders = json.loads(sys.argv[1])
     listener, link = (socket.socket(fileno=fd) for fd in orders["fds"])
     state = Path(orders["state"]).resolve()

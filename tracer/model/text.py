@@ -22,6 +22,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], valid(text))
 
 
+def kebab_case(class_name: str) -> str:
+    """`no-such-symbol` for `NoSuchSymbol`."""
+    return re.sub(r"(?<=.)([A-Z])", r"-\1", class_name).lower()
+
+
 def _escape_surrogate(match: re.Match[str]) -> str:
     point = ord(match[0])
     return f"\\x{point - 0xDC00:02x}" if 0xDC80 <= point <= 0xDCFF else f"\\u{point:04x}"

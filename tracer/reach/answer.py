@@ -57,19 +57,18 @@ class Answer:
 def answer_of(search: Search, temporary: "TemporarySession", caveats: list[str]) -> Answer:
     """Once the session has closed."""
     manifest = temporary.session.manifest
-    untraced = [note for note in manifest.notes if " is not traced: " in note]
-    answer = Answer(search.glob, len(search.searched), caveats + untraced)
+    untraced = {library: str(note) for library, note in temporary.session.untraced.items()}
+    answer = Answer(search.glob, len(search.searched), [*caveats, *untraced.values()])
     counts: dict[tuple[str, object], list[Count]] = defaultdict(list)
     for count in temporary.session.counts:
         counts[_key(count.counter)].append(count)
     for key, match in {_key(match.counter): match for match in search.matches}.items():
         function = _function(match)
-        refusal = next((n for n in untraced if n.startswith(f"{function.library} is not")), None)
         if key in counts:
             _add_counts(function, counts[key], temporary.stacks)
             function.at_least |= "calls_uncounted" in manifest.counters
             answer.called.append(function)
-        elif reason := match.obstacle or refusal:
+        elif reason := match.obstacle or untraced.get(function.library):
             function.reason = reason
             answer.not_probed.append(function)
         else:

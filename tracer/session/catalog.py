@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tracer.capture.maps import MAX_SITES
 from tracer.capture.sites import InstalledFile, SiteTable
 from tracer.model.errors import TracerError
+from tracer.model.notes import Note, RequestRefused
 from tracer.plan import plan_file
 from tracer.probes.native import names_file
 from tracer.session.cpu_limit import cpu_limit
@@ -15,7 +16,6 @@ from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Library
 
 _KEPT_UNUSED_S = 600  # a job that is restarted finds its plans ready
-_MAX_NOTES = 50
 _MAX_PLANNING_S = 60
 
 # The name is in it because plans depend on it, and a target may map a file under any name.
@@ -25,16 +25,15 @@ _Key = tuple[str, str, bool, Options]
 @dataclass
 class _Entry:
     installed: InstalledFile | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: dict[Note, None] = field(default_factory=dict)
     refusals: list[TracerError] = field(default_factory=list)
     users: set["Catalog"] = field(default_factory=set)
     left_s: float = 0.0
 
-    def note(self, text: str) -> None:
-        if len(self.notes) < _MAX_NOTES:
-            self.notes.append(text)
+    def note(self, note: Note) -> None:
+        self.notes[note] = None
         for user in self.users:
-            user.note(text)
+            user.note(note)
 
 
 class Plans:
@@ -99,7 +98,7 @@ class Catalog:
     """One session's use of the plans."""
 
     def __init__(
-        self, plans: Plans, options: Options, note: Callable[[str], None], is_a_users: bool = False
+        self, plans: Plans, options: Options, note: Callable[[Note], None], is_a_users: bool = False
     ) -> None:
         self.note = note
         self.is_a_users = is_a_users
@@ -124,8 +123,9 @@ class Catalog:
                 self._room = max(self._room - len(entry.installed.code), 0)
             if self.strict and entry.refusals:
                 raise TracerError(entry.refusals[0].cause, entry.refusals[0].next_step)
-            for text in (*entry.notes, *map(str, entry.refusals)):
-                self.note(text)
+            refusals = (RequestRefused(library.name, str(error)) for error in entry.refusals)
+            for note in (*entry.notes, *refusals):
+                self.note(note)
         return self._entries[key].installed
 
     def close(self) -> None:

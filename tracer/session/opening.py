@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from tracer.capture.client import BpfClient
+from tracer.model.notes import Note
 from tracer.session.settings import Settings
 from tracer.store.memory_limits import skip_optional_imports
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def open_session(settings: Settings, say: Callable[[str], None]) -> Iterator["Session"]:
+def open_session(settings: Settings, tell: Callable[[Note], None]) -> Iterator["Session"]:
     bpf = BpfClient(settings.budget)
     skip_optional_imports()
     # Only now, so that numpy and Arrow load while the supervisor has the other core.
@@ -22,6 +23,6 @@ def open_session(settings: Settings, say: Callable[[str], None]) -> Iterator["Se
 
     with (
         contextlib.closing(EventLoop(bpf)) as loop,
-        contextlib.closing(Session(loop, settings, say)) as session,
+        contextlib.closing(Session(loop, settings, tell)) as session,
     ):
         yield session

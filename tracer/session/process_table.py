@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracer.capture import messages
 from tracer.capture.abi import const
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.session.access_policy import AccessPolicy, Refused
 from tracer.session.catalog import Catalog
@@ -126,8 +127,8 @@ class ProcessTable:
                 tracee.applied(time_ns)
             case messages.Switched():
                 tracee.switched(reply, self._manifest.counters)
-            case messages.Note(text=text):
-                self._note(text)
+            case messages.Noted(note=note):
+                self._note(note)
             case messages.Refused():
                 self._expel(tracee)
             case messages.Fault(error=error):
@@ -161,7 +162,7 @@ class ProcessTable:
 
     def _expel(self, tracee: Tracee) -> None:
         if objection := self._policy.objection(tracee.process):  # or else it is just exiting
-            self._note(f"Process {tracee.process.pid} is traced no more: {objection}.")
+            self._note(notes.ProcessExpelled(tracee.process.pid, objection))
         self.retire(tracee, time.monotonic_ns(), disown=True)
 
     def _on_fork(self, event: Any) -> None:
@@ -228,7 +229,7 @@ class ProcessTable:
         try:
             return self._policy.open(pid) if pid != os.getpid() else None
         except Refused as error:
-            self._note(f"{error.cause} It is left out.")
+            self._note(notes.ProcessRefused(error.cause))
         except TracerError:
             pass  # it has exited
         return None
@@ -271,9 +272,9 @@ class ProcessTable:
         if pid in self.by_pid:
             return None
         if (other := self._loop.session_of(pid)) and other.tracees is not self:
-            self._note(f"Process {pid} is left out: it is traced as part of another target.")
+            self._note(notes.ProcessTaken(pid))
             return None
         if (slot := self._loop.slots.take(self, self._policy.uid)) is None:
             self.shortfalls["children_untracked"] += 1
-            self._note("Some processes are left out: too many are traced at once.")
+            self._note(notes.TooManyProcesses())
         return slot

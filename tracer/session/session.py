@@ -14,6 +14,7 @@ from tracer.capture import messages
 from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
 from tracer.linux.clock import clock_error_ns
+from tracer.model import notes
 from tracer.session import caller
 from tracer.session.access_policy import AccessPolicy
 from tracer.session.catalog import Catalog
@@ -33,6 +34,7 @@ from tracer.target.process import Process
 _SECOND = 10**9
 _FLUSH_NS = 1_600_000_000  # with the hub's longest wait, segments close within 2 s
 _MAX_NOTES = 50
+_MAX_UNTRACED = 65_536  # more files than a process may map by default
 _MAX_LISTED = 1000
 
 
@@ -41,7 +43,7 @@ class Session:
         self,
         loop: EventLoop,
         settings: Settings,
-        say: Callable[[str], None],
+        tell: Callable[[notes.Note], None],
         policy: AccessPolicy | None = None,
     ) -> None:
         offset_ns = time.time_ns() - (now := time.monotonic_ns())
@@ -57,7 +59,9 @@ class Session:
         self.bpf = loop.bpf
         self._loop = loop
         self._settings = settings
-        self._say = say
+        self._tell = tell
+        # By library, and complete even when the manifest has no room for more notes.
+        self.untraced: dict[str, notes.LibraryNotTraced] = {}
         policy = policy or AccessPolicy()
         self._catalog = Catalog(loop.plans, settings.options, self.note, policy.uid is not None)
         children = settings.follow_children
@@ -100,10 +104,16 @@ class Session:
             line += f": {functions:,} function" + "s" * (functions > 1)
         return line + (", every call" if budget is None else f", budget {budget:g}%")
 
-    def note(self, text: str) -> None:
-        if text not in self.manifest.notes and len(self.manifest.notes) < _MAX_NOTES:
-            self.manifest.notes.append(text)
-            self._say(f"note: {text}")
+    def note(self, note: notes.Note) -> None:
+        """Record a note and tell the user, once."""
+        if isinstance(note, notes.LibraryNotTraced) and len(self.untraced) < _MAX_UNTRACED:
+            self.untraced.setdefault(note.library, note)
+        recorded = self.manifest.notes
+        if note not in recorded and len(recorded) >= _MAX_NOTES:
+            note = notes.TooManyNotes(_MAX_NOTES)
+        if note not in recorded:
+            recorded.append(note)
+            self._tell(note)
 
     def attach(self, processes: Sequence[Process]) -> None:
         for process in processes:
@@ -111,7 +121,7 @@ class Session:
         self._loop.await_supervisor()
         now = self._begin()
         for probe in self._catalog.unmatched:
-            self._say(f"No library named {probe.library} is mapped yet; watching for it.")
+            self._tell(notes.LibraryAwaited(probe.library))
         for tracee in self.tracees:
             tracee.begin(now, self.manifest.clock_offset_ns)
             tracee.apply(idle=False)
@@ -142,7 +152,7 @@ class Session:
         self.manifest.budget_percent = percent
         old, new = ("off" if each is None else f"{each:g}%" for each in (before, percent))
         elapsed_s = (time.time_ns() - self.manifest.started_ns) / _SECOND
-        self.note(f"After {elapsed_s:,.0f} s the budget was changed from {old} to {new}.")
+        self.note(notes.BudgetChanged(round(elapsed_s), old, new))
         for tracee in self.tracees:
             self.bpf.send(messages.SetBudget(tracee.slot, as_ratio(percent)))
 
@@ -193,9 +203,7 @@ class Session:
         if self.writer:
             self._note_if_no_python()
             for probe in self._catalog.unmatched:
-                self.note(
-                    f"--probe {probe.library}:{probe.glob} matched no library that was mapped."
-                )
+                self.note(notes.NoLibraryMatches(probe.library, probe.glob))
             self._update_counters()
             self.manifest.ended_ns = end_ns + self.manifest.clock_offset_ns
             self.writer.close()
@@ -231,7 +239,7 @@ class Session:
 
     def _note_if_no_python(self) -> None:
         if not self._saw_python and not any(tracee.is_python for tracee in self.tracees):
-            self.note("Python lines are missing: no Python interpreter was found in the target.")
+            self.note(notes.NoPython())
 
     def _view(self, pid: int) -> LiveView | None:
         tracee = self.tracees.by_pid.get(pid)
@@ -269,7 +277,7 @@ class Session:
         if oldest := next((info for info in self.manifest.processes[1:] if info.exited), None):
             self.manifest.processes.remove(oldest)
             self._listed.discard(id(oldest))
-            self.note(f"Only the latest {_MAX_LISTED:,} processes have names and coverage.")
+            self.note(notes.ProcessesUnlisted(_MAX_LISTED))
 
     def _bring_up_to_date(self, tracee: Tracee, now: int) -> None:
         tracee.update_info(now, self.manifest.clock_offset_ns)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracer.capture.client import BpfClient
+from tracer.model.notes import Note
 from tracer.session.opening import open_session
 from tracer.session.session import Session
 from tracer.session.settings import Settings
@@ -25,7 +26,7 @@ class TemporarySession:
 
 @contextlib.contextmanager
 def open_temporary_session(
-    options: Options, budget_percent: float | None, children: bool, say: Callable[[str], None]
+    options: Options, budget_percent: float | None, children: bool, tell: Callable[[Note], None]
 ) -> Iterator[TemporarySession]:
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:
         output = Path(folder, "recording")
@@ -33,6 +34,6 @@ def open_temporary_session(
         stacks = StackTable()
         # Busy throughout: naming a stack can outlast the patience of the supervisor, which would
         # then resume a process that waits for us.
-        with open_session(settings, say) as session, session.bpf.busy():
+        with open_session(settings, tell) as session, session.bpf.busy():
             session.listeners.append(lambda table, batch: stacks.add(table, 0, batch))
             yield TemporarySession(session, session.bpf, stacks)

@@ -11,6 +11,7 @@ from tracer.capture import abi, messages
 from tracer.capture.abi import const, struct
 from tracer.capture.client import BpfClient
 from tracer.correlate.coverage import Coverage
+from tracer.model import notes
 from tracer.session.catalog import Catalog
 from tracer.session.view import LiveView
 from tracer.store.manifest import ProcessInfo
@@ -20,16 +21,9 @@ from tracer.target.process import Process
 
 # A library may replace another of just its size, which the quick look would not show.
 _THOROUGH_SCAN_NS = 10 * 10**9
-_THINNED = (
-    "Samples were taken less often at times, to keep to the budget. Each then counts for longer."
-)
 _SIDE_TIERS = {
-    const.TIER_RARE: (
-        "rare_probe_pauses",
-        "GC, import, compile, error and collective spans, and CUDA's kernel names and capture "
-        "labels, are missing at times",
-    ),
-    const.TIER_OFF_CPU: ("wait_sampling_pauses", "Some samples of waiting threads have no stack"),
+    const.TIER_RARE: ("rare_probe_pauses", notes.RareProbesPaused()),
+    const.TIER_OFF_CPU: ("wait_sampling_pauses", notes.OffCpuProbesPaused()),
 }
 
 
@@ -42,7 +36,7 @@ class Tracee:
         since_ns: int,
         bpf: BpfClient,
         catalog: Catalog,
-        note: Callable[[str], None],
+        note: Callable[[notes.Note], None],
     ) -> None:
         self.process = process
         self.info = info
@@ -89,7 +83,7 @@ class Tracee:
         if self.view.interpreter and self.view.interpreter.library in removed:
             self.view.interpreter = None  # its file was touched, and counts as new
         for path, why in self.view.libraries.unreadable.items():
-            self._note(f"{path} is not traced: {why}")
+            self._note(notes.LibraryUnreadable(path, why))
         if not added:
             return False
         functions = self.functions
@@ -131,9 +125,9 @@ class Tracee:
         if message.tier == const.TIER_CALLS:
             self.coverage.report("supervisor", message.reason, message.time_ns)
         elif message.reason == "budget" and message.tier in _SIDE_TIERS:
-            counter, consequence = _SIDE_TIERS[message.tier]
+            counter, note = _SIDE_TIERS[message.tier]
             counters[counter] = counters.get(counter, 0) + 1
-            self._note(f"{consequence}: their probes were paused to keep to the budget.")
+            self._note(note)
 
     def update_info(self, now: int, clock_offset_ns: int) -> None:
         shared, info = self.shared, self.info
@@ -147,7 +141,7 @@ class Tracee:
         )
         info.until_ns = now + clock_offset_ns
         if shared.sample_period_ns > const.SAMPLE_PERIOD_NS:
-            self._note(_THINNED)
+            self._note(notes.SamplesThinned())
         if self.view.world_size:
             info.rank, info.world_size = self.view.rank, self.view.world_size
 
@@ -156,7 +150,7 @@ class Tracee:
             python = self.view.interpreter = find_interpreter(self.process, self.view.libraries)
         except UnsupportedPython as error:
             self._python_is_unsupported = True
-            self._note(str(error))
+            self._note(notes.PythonUnsupported(str(error)))
             return
         if python:
             self.info.python = python.version_text
@@ -171,7 +165,7 @@ class Tracee:
         if installed is None:
             return False
         if installed.differs_in(self.process, library.bias):
-            self._note(f"{library.name} is not traced: its code in memory differs from the file.")
+            self._note(notes.LibraryChanged(library.name))
             return False
         self._cookies[library] = cookie = installed.cookie(self.slot, library.bias)
         plan = installed.serial

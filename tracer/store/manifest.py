@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from tracer.model.notes import Note
 from tracer.store.activity import Activity
 
-FORMAT_VERSION = 1
-# How each note about `dropped_before_ns` begins. The uploader knows such notes by it.
-ROWS_DROPPED = "The oldest spans and samples were removed"
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -62,5 +61,7 @@ class Manifest:
     recent_traced_ratio: float = 0.0
     # What the kernel side could not do, by reason: stacks_cut, threads_untracked, ...
     counters: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)  # what is missing, for every view to show
+    # What is missing, for every view to show. The file has their sentences under `notes`, and
+    # their codes and fields under `coded_notes`.
+    notes: list[Note] = field(default_factory=list)
     dropped_before_ns: int | None = None  # set once --max-disk has removed the oldest segments

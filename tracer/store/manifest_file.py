@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from tracer.model.errors import TracerError
+from tracer.model.notes import Note, Sentence, note_from_json
 from tracer.model.text import valid
+from tracer.store import format_1
 from tracer.store.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST_NAME = "manifest.json"
@@ -20,7 +22,11 @@ _MAX_BYTES = 64 << 20
 
 
 def dump_manifest(manifest: Manifest) -> bytes:
-    return json.dumps(manifest, default=_plain, separators=(",", ":")).encode()
+    document = vars(manifest) | {
+        "notes": [str(note) for note in manifest.notes],
+        "coded_notes": [note.as_json() for note in manifest.notes],
+    }
+    return json.dumps(document, default=_plain, separators=(",", ":")).encode()
 
 
 def load_manifest(folder: Path) -> Manifest:
@@ -40,7 +46,18 @@ def load_manifest(folder: Path) -> Manifest:
             "Upgrade it: pip install --upgrade dispatch-tracer",
         )
     manifest: Manifest = _checker(Manifest)(document)
+    coded = _of_type(list, document.get("coded_notes", []))
+    if len(coded) == len(manifest.notes):
+        manifest.notes = list(map(_coded_note, coded, manifest.notes))
+    else:
+        manifest.notes = [format_1.note_from_sentence(str(note)) for note in manifest.notes]
     return manifest
+
+
+def _coded_note(document: Any, sentence: Note) -> Note:
+    """The sentence stands in for a note that only a later release knows."""
+    fields = _of_type(dict, document).items()
+    return note_from_json({k: valid(v) if type(v) is str else v for k, v in fields}) or sentence
 
 
 def _plain(value: Any) -> Any:
@@ -62,6 +79,8 @@ def _checker(expected: Any) -> Callable[[Any], Any]:
         return lambda value: {valid(k): check(item) for k, item in _of_type(dict, value).items()}
     if expected is str:
         return _text
+    if expected is Note:
+        return lambda value: Sentence(_text(value))
     if expected is bool:
         return functools.partial(_of_type, bool)
     if expected in (int, float):

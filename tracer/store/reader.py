@@ -12,14 +12,13 @@ from tracer.model.errors import TracerError
 from tracer.model.text import valid
 from tracer.store.database import Database
 from tracer.store.recording import open_recording
-from tracer.store.schema import TABLES
+from tracer.store.schema import OPTIONAL_TABLES, TABLES
 from tracer.store.segment_file import DamagedSegment, SegmentFile, allow_many_open_files
 from tracer.store.segments import WRITE_ORDER, list_segments
 
 Result = TypeVar("Result")
 
 _READ_ORDER = WRITE_ORDER[::-1]  # so that whatever a row names is there
-_OPTIONAL_TABLES = {"sources"}
 _LISTING_ATTEMPTS = 20
 _NAMED_IN_WARNING = 3
 _SQL_TYPES: dict[pa.DataType, str] = {
@@ -176,7 +175,7 @@ class Reader:
             try:
                 paths = list_segments(folder)
             except OSError as error:
-                if error.errno == errno.ENOENT and folder.name in _OPTIONAL_TABLES:
+                if error.errno == errno.ENOENT and folder.name in OPTIONAL_TABLES:
                     return
                 break
             try:
@@ -215,17 +214,24 @@ class Reader:
 
 def scan(table: str, segments: Sequence[SegmentFile]) -> str:
     """A SELECT of just these segments, shaped like the table's view."""
-    schema = TABLES[table]
     if not segments:
-        nulls = (f'NULL::{_SQL_TYPES.get(f.type, "VARCHAR")} AS "{f.name}"' for f in schema)
-        return f"SELECT 0 AS recording, {', '.join(nulls)} WHERE false"
-    locations: dict[int, list[str]] = {}
+        return f"SELECT 0 AS recording, {_columns(table, TABLES[table].names)} WHERE false"
+    locations: dict[tuple[int, frozenset[str]], list[str]] = {}
     for segment in segments:
-        locations.setdefault(segment.recording, []).append(segment.location)
-    columns = ", ".join(f'"{name}"' for name in schema.names)
+        key = segment.recording, segment.footer.absent
+        locations.setdefault(key, []).append(segment.location)
     return " UNION ALL ".join(
-        f"SELECT {recording} AS recording, {columns} FROM read_parquet({files})"
-        for recording, files in locations.items()
+        f"SELECT {recording} AS recording, {_columns(table, absent)} FROM read_parquet({files})"
+        for (recording, absent), files in locations.items()
+    )
+
+
+def _columns(table: str, absent: Collection[str]) -> str:
+    return ", ".join(
+        f'NULL::{_SQL_TYPES.get(f.type, "VARCHAR")} AS "{f.name}"'
+        if f.name in absent
+        else f'"{f.name}"'
+        for f in TABLES[table]
     )
 
 

@@ -92,3 +92,7 @@ TABLES = {
     "threads": THREADS,
     "sources": SOURCES,
 }
+
+# What a recording may lack: a column reads as null then, and a table as empty.
+ADDED_IN_FORMAT_2: dict[str, set[str]] = {}  # columns, by table
+OPTIONAL_TABLES = {"sources"}

@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tracer.store.schema import TABLES
+from tracer.store.schema import ADDED_IN_FORMAT_2, TABLES
 
 _TIME_COLUMNS = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
 _REMEMBERED_FOOTERS = 50_000
@@ -30,6 +30,7 @@ class DamagedSegment(Exception):
 @dataclass(frozen=True)
 class Footer:
     rows: int
+    absent: frozenset[str] = frozenset()  # columns that its format did not have
     start_ns: int = 0  # the earliest start, ...
     first_end_ns: int = 0  # ... the earliest end ...
     end_ns: int = 0  # ... and the latest; all zero in tables without times
@@ -64,14 +65,16 @@ class SegmentFile:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every row, checked against the checksums, with text columns as the schema has them."""
         schema = TABLES[self.table]
-        text = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+        stored = [field for field in schema if field.name not in self.footer.absent]
+        names = [field.name for field in stored]
+        text = [field.name for field in stored if pa.types.is_dictionary(field.type)]
         try:
             with pq.ParquetFile(
                 self.location, read_dictionary=text, page_checksum_verification=True
             ) as file:
-                for batch in file.iter_batches(16_384, columns=schema.names, use_threads=False):
+                for batch in file.iter_batches(16_384, columns=names, use_threads=False):
                     batch.validate(full=True)
-                    yield batch
+                    yield _with_null_columns(batch, schema) if self.footer.absent else batch
         except (pa.ArrowException, OSError) as error:
             _footers[self.identity] = None
             raise DamagedSegment from error
@@ -88,12 +91,14 @@ class SegmentFile:
     def _read_footer(self) -> Footer | None:
         try:
             with pq.ParquetFile(self.location) as file:
-                if not _has_columns(file.schema_arrow, TABLES[self.table]):
+                found = file.schema_arrow
+                absent = frozenset(ADDED_IN_FORMAT_2.get(self.table, ())) - set(found.names)
+                if not _has_columns(found, TABLES[self.table], absent):
                     return None
                 if self.table not in _TIME_COLUMNS or not file.metadata.num_rows:
-                    return Footer(file.metadata.num_rows)
+                    return Footer(file.metadata.num_rows, absent)
                 starts, ends = (_extremes(file, name) for name in _TIME_COLUMNS[self.table])
-                return Footer(file.metadata.num_rows, min(starts), min(ends), max(ends))
+                return Footer(file.metadata.num_rows, absent, min(starts), min(ends), max(ends))
         except (pa.ArrowException, OSError, ValueError):
             return None
 
@@ -106,9 +111,19 @@ def allow_many_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _has_columns(found: pa.Schema, wanted: pa.Schema) -> bool:
+def _has_columns(found: pa.Schema, wanted: pa.Schema, absent: frozenset[str]) -> bool:
     types = {field.name: _stored_type(field.type) for field in found}
-    return all(types.get(field.name) == _stored_type(field.type) for field in wanted)
+    return all(
+        types.get(field.name) == _stored_type(field.type)
+        for field in wanted
+        if field.name not in absent
+    )
+
+
+def _with_null_columns(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    stored = set(batch.schema.names)
+    columns = [batch[f.name] if f.name in stored else pa.nulls(len(batch), f.type) for f in schema]
+    return pa.RecordBatch.from_arrays(columns, schema.names)
 
 
 def _stored_type(type_: pa.DataType) -> pa.DataType:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.store.folder import Owner, claim_folder
-from tracer.store.manifest import ROWS_DROPPED, Manifest
+from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest
 from tracer.store.schema import TABLES
 from tracer.store.segments import WRITE_ORDER
@@ -21,8 +22,6 @@ _TIME_COLUMNS = {"spans": "end_ns", "samples": "time_ns"}
 _MERGED_BYTES = 2 << 20
 _AGEING_MERGED_BYTES = 1 << 19  # what may yet be merged is in memory, and a daemon has many writers
 _COMPACTION_SECONDS = 0.1  # no second merge starts this long into a flush
-_DROPPED_NOTE = f"{ROWS_DROPPED} to stay within --max-disk."
-_AGED_NOTE = f"{ROWS_DROPPED} for their age."
 _LONGEST_AGEING_SEGMENT_S = 120
 
 
@@ -49,7 +48,7 @@ class RecordingWriter:
         self._room_for_sources = max_bytes // 8
         self._sequence = 0
         self._rows_lost = False
-        self._failed = False
+        self.has_failed = False
         self._closed = False
         # Dropping one segment should cost only a small part of the recording.
         merged_bytes = min(_AGEING_MERGED_BYTES if max_age_s else _MERGED_BYTES, max_bytes // 16)
@@ -93,7 +92,7 @@ class RecordingWriter:
         self._closed = True
         if self.manifest.ended_ns is None:
             self.manifest.ended_ns = self._now_ns()
-        reported = self._failed
+        reported = self.has_failed
         try:
             self._flush(compact=False)
         except TracerError:
@@ -155,16 +154,16 @@ class RecordingWriter:
                 for index, table in enumerate(droppable)
                 if (until_ns := table.oldest_segment_ns) is not None
             )
-            self._drop_oldest(droppable[index], until_ns, _DROPPED_NOTE)
+            self._drop_oldest(droppable[index], until_ns, notes.DroppedForSpace())
         return True
 
     def _drop_aged(self) -> None:
         limit_ns = self._now_ns() - (self.max_age_s or math.inf) * 1e9
         for table in (self._tables[name] for name in _TIME_COLUMNS):
             while (until_ns := table.oldest_segment_ns) is not None and until_ns < limit_ns:
-                self._drop_oldest(table, until_ns, _AGED_NOTE)
+                self._drop_oldest(table, until_ns, notes.DroppedForAge())
 
-    def _drop_oldest(self, table: TableWriter, until_ns: int, note: str) -> None:
+    def _drop_oldest(self, table: TableWriter, until_ns: int, note: notes.Note) -> None:
         table.drop_oldest()
         self.manifest.dropped_before_ns = max(self.manifest.dropped_before_ns or 0, until_ns)
         self._note(note)
@@ -178,14 +177,14 @@ class RecordingWriter:
     def _now_ns(self) -> int:
         return time.monotonic_ns() + self.manifest.clock_offset_ns
 
-    def _note(self, note: str) -> None:
+    def _note(self, note: notes.Note) -> None:
         if note not in self.manifest.notes:
             self.manifest.notes.append(note)
 
     def _fail(self, error: TracerError) -> TracerError:
-        if not self._failed:
-            self._note(f"Recording stopped early. {error.cause}")
-        self._failed = True
+        if not self.has_failed:
+            self._note(notes.RecordingStopped(error.cause))
+        self.has_failed = True
         return error
 
     def _write_error(self, error: OSError) -> TracerError:

@@ -16,6 +16,7 @@ from tests.support.recordings import (
     start,
     training,
 )
+from tracer.model.notes import Sentence
 from tracer.model.text import printable
 
 pytest_plugins = ["tests.support.page"]
@@ -196,7 +197,7 @@ def test_a_live_target_that_has_gone_idle_opens_on_its_last_spans(show, tmp_path
     builder.flush()
     timeline = show(tmp_path)
     assert [box["count"] for box in timeline.boxes()] == [1] * 50
-    builder.manifest.notes.append("Still idle.")
+    builder.manifest.notes.append(Sentence("Still idle."))
     builder.flush()
     timeline.wait_for_text("#notes", "Still idle.")
     assert len(timeline.boxes()) == 50

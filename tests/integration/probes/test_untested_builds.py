@@ -50,7 +50,7 @@ def build(folder, source, *flags):
 
 def calls_of(module, name, elf):
     notes = []
-    probes = module.probes(Context(name, elf, Options(), notes.append))
+    probes = module.probes(Context(name, elf, Options(), lambda note: notes.append(str(note))))
     return {probe.label.name: probe for probe in probes if isinstance(probe, Call)}, notes
 
 

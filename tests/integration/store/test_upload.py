@@ -19,6 +19,7 @@ from tests.support.recordings import (
 )
 from tests.support.storage import FolderDouble, add_flush, globbed, isolate
 from tracer.model.errors import TracerError
+from tracer.model.notes import NotUploaded, Snapshot
 from tracer.store.manifest_file import dump_manifest, load_manifest
 from tracer.store.remote import bucket, sender
 from tracer.store.remote.bucket import Bucket, connect
@@ -174,7 +175,7 @@ def test_a_damaged_segment_is_named(tmp_path, storage, new_uploader):
     (builder.path / "spans/0000000002-0000000002.parquet").write_bytes(b"damaged")
     new_uploader().run_once()
     assert span_ids(storage) == [1, 2, 3, 7, 8, 9]
-    assert stored_manifest().notes == ["spans/0000000002-0000000002.parquet could not be uploaded."]
+    assert stored_manifest().notes == [NotUploaded("spans/0000000002-0000000002.parquet")]
 
 
 def test_rows_that_cannot_be_matched_with_the_bucket_are_not_sent_twice(tmp_path, storage):
@@ -196,7 +197,7 @@ def keep_window(builder, path, flushes):
         for segment in sorted((path / table).iterdir())[:-flushes]:
             segment.unlink()
     manifest.dropped_before_ns = manifest.processes[0].until_ns - flushes * 30 * MS
-    manifest.ended_ns, manifest.notes = manifest.processes[0].until_ns, ["A window."]
+    manifest.ended_ns, manifest.notes = manifest.processes[0].until_ns, [Snapshot("job", "asked")]
     (path / "manifest.json").write_bytes(dump_manifest(manifest))
 
 

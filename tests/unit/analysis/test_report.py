@@ -19,6 +19,7 @@ from tests.support.recordings import (
 )
 from tracer.analysis.reports import by_name
 from tracer.cli.commands.report import print_summary
+from tracer.model.notes import Sentence
 from tracer.model.text import printable
 
 GROUPINGS = ["line", "op", "module", "thread"]
@@ -170,7 +171,7 @@ def test_threads_show_their_latest_delays_and_hottest_functions(tmp_path):
 def test_the_head_says_what_is_missing(tmp_path):
     builder = start(tmp_path, traced_ns=100 * MS, overhead_ns=15 * MS, lost_events=1234)
     builder.manifest.counters |= {"stacks_cut": 5, "never_happened": 0}
-    builder.manifest.notes.append("No USDT markers.")
+    builder.manifest.notes.append(Sentence("No USDT markers."))
     builder.flush()  # and never closed
     text = run_tracer("report", tmp_path).stdout
     assert "Coverage 10.0%, estimated overhead 1.5%, lost events 1,234" in text

@@ -152,7 +152,7 @@ def test_the_oldest_go_first_and_that_is_said(tmp_path):
     assert 1 < ids[0] < 40
     assert ids == list(range(ids[0], 41))
     assert manifest.dropped_before_ns >= START_NS + (ids[0] - 2) * 10 * MS + MS
-    assert "--max-disk" in manifest.notes[0]
+    assert "--max-disk" in str(manifest.notes[0])
     assert query(tmp_path, "SELECT count(*) FROM stacks") == [(1,)]
 
 
@@ -180,7 +180,7 @@ def test_a_full_disk_leaves_closed_segments_readable(tmp_path, monkeypatch):
     builder.writer.close()
     assert span_ids(tmp_path) == [1, 2]  # not the third, whose frames were lost
     assert not list(tmp_path.rglob(".*"))
-    assert "No space left" in load_manifest(tmp_path).notes[0]
+    assert "No space left" in str(load_manifest(tmp_path).notes[0])
 
 
 def test_numpy_numbers_in_the_manifest_are_written(tmp_path):

@@ -16,6 +16,7 @@ from tracer.analysis.diagnosis.job import (
     spans_by_line,
     time_in,
 )
+from tracer.model.notes import MarkersMissing
 from tracer.model.units import share_text, time_text, times_text
 
 _MIN_SHARE = 0.05
@@ -28,7 +29,7 @@ _COLLECTOR = (
 
 def find(job: Job) -> Iterator[Finding]:
     notes = (note for recording in job.reader.recordings for note in recording.manifest.notes)
-    if any(note.startswith("No gc ") for note in notes):
+    if any(isinstance(note, MarkersMissing) and "gc" in note.kinds for note in notes):
         job.unchecked.append("gc: this interpreter's collections could not be probed.")
     spans: dict[Process, list[SpanGroup]] = defaultdict(list)
     for group in spans_by_line(job, "kind = 'gc'", at_start_up=False):

@@ -30,6 +30,7 @@ from tracer.capture.supervisor.worker import Equipment, ProcessWorker
 from tracer.linux import syscalls
 from tracer.linux.heap import release_heap
 from tracer.model.errors import TracerError
+from tracer.model.log import inherit_debug
 
 _TRACEPOINTS = {
     "on_fork": "sched_process_fork",
@@ -181,6 +182,7 @@ def _prepare() -> None:
 
 
 def main() -> None:
+    inherit_debug()
     _prepare()
     channel = messages.Channel(socket.socket(fileno=int(sys.argv[1])))
     with contextlib.suppress(EOFError, BrokenPipeError):

@@ -16,6 +16,7 @@ from tracer.capture.supervisor.governor import SECOND, BudgetGovernor, Governor,
 from tracer.capture.supervisor.probe_set import ProbeSet, UprobePrograms
 from tracer.capture.supervisor.sampler import Sampler, SamplingPrograms
 from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, close_all
+from tracer.model import notes
 from tracer.model.errors import TracerError
 
 
@@ -147,13 +148,13 @@ class ProcessWorker(threading.Thread):
         except (FileNotFoundError, ProcessLookupError):
             pass
         except OSError as error:
-            self._note(f"Process {self.pid} is not sampled: {error}.")
+            self._note(notes.ProcessNotSampled(self.pid, str(error)))
 
     def _switched(self, tier: int, time_ns: int, reason: str | None) -> None:
         self._equipment.tell(messages.Switched(self._slot, tier, time_ns, reason))
 
     def _refused(self, library: str, error: OSError) -> None:
-        self._note(f"{library} is not traced: the kernel refused its probes ({error.strerror}).")
+        self._note(notes.ProbesRefused(library, str(error.strerror)))
 
-    def _note(self, text: str) -> None:
-        self._equipment.tell(messages.Note(self._slot, text))
+    def _note(self, note: notes.Note) -> None:
+        self._equipment.tell(messages.Noted(self._slot, note))

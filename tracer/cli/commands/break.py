@@ -58,7 +58,10 @@ def command(pid: int | None, words: tuple[str, ...], **given: Any) -> None:
     )
     break_dialogue.warn(target, breakpoints)
     children = not given["no_children"]
-    with target.awaited(), open_temporary_session(options, None, children, target.say) as temporary:
+    with (
+        target.awaited(),
+        open_temporary_session(options, None, children, target.tell) as temporary,
+    ):
         target.start(temporary.session)
         dialogue = break_dialogue.Dialogue(target, temporary, breakpoints)
         if given["gdb"]:

@@ -72,7 +72,7 @@ def _count(target: Target, search: "Search", given: dict[str, Any]) -> "Answer":
 
     options = Options(hold_at_load=target.process is None, choose=search.choose)
     with open_temporary_session(
-        options, given["budget"], not given["no_children"], target.say
+        options, given["budget"], not given["no_children"], target.tell
     ) as temporary:
         session = temporary.session
         session.listeners.append(search.registered.take)

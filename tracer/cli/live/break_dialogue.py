@@ -12,6 +12,7 @@ from tracer.breakpoints import debuggers
 from tracer.breakpoints.selection import Breakpoints
 from tracer.breakpoints.stops import Stops
 from tracer.cli.live.target import Target
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.render.layout import plural, show
 from tracer.render.stops import render_stop
@@ -98,7 +99,7 @@ class Dialogue:
         except TracerError as error:
             if self._target.process is not None:
                 raise
-            self._session.note(f"{error.cause} Waiting for a library that loads later.")
+            self._session.note(notes.AwaitingLibrary(error.cause))
 
     def _wants_more(self, stop: Stop) -> bool:
         while not self._target.is_over(self._session) and stop.tracee.process.alive():

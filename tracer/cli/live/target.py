@@ -14,6 +14,7 @@ from tracer.cli.console import Console, Signals
 from tracer.cli.live.launched import pass_on, wait_for
 from tracer.cli.options.tracing import Command
 from tracer.model.errors import TracerError
+from tracer.model.notes import MarkersMissing, Note, RareProbesPaused
 from tracer.target.process import Process
 
 if TYPE_CHECKING:
@@ -44,9 +45,9 @@ class Target:
         self._child: subprocess.Popen[bytes] | None = None
         self._was_interrupted = False
 
-    def say(self, line: str) -> None:
-        if " spans" not in line:  # notes on missing spans: none is shown here anyway
-            self.console.say(line)
+    def tell(self, note: Note) -> None:
+        if not isinstance(note, MarkersMissing | RareProbesPaused):  # no such span is shown here
+            self.console.tell(note)
 
     def start(self, session: "Session", *, keep_stdout: bool = False) -> None:
         """With `keep_stdout`, a command writes to stderr instead."""

@@ -30,7 +30,7 @@ class Tracing:
 
     @contextlib.contextmanager
     def session(self, summary: bool = True) -> Iterator["Session"]:
-        with open_session(self._settings, self.console.say) as session, self.showing():
+        with open_session(self._settings, self.console.tell) as session, self.showing():
             if self.follower:
                 session.listeners.append(self.follower)
             yield session

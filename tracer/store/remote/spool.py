@@ -11,7 +11,8 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from tracer.store.manifest import ROWS_DROPPED, Manifest
+from tracer.model.notes import NotUploaded, RowsDropped
+from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.remote.files import publishing
 from tracer.store.remote.layout import Place
@@ -105,8 +106,8 @@ class Spool:
         except (OSError, ValueError):
             return None
         manifest.dropped_before_ns = self._memory.missed_before_ns
-        manifest.notes = [note for note in manifest.notes if not note.startswith(ROWS_DROPPED)]
-        manifest.notes += [f"{name} could not be uploaded." for name in self._memory.left_out]
+        manifest.notes = [note for note in manifest.notes if not isinstance(note, RowsDropped)]
+        manifest.notes += [NotUploaded(name) for name in self._memory.left_out]
         return manifest
 
     def mark_sent(self, names: Collection[str]) -> None:
@@ -155,7 +156,7 @@ class Spool:
 
 def rank(manifest: Manifest) -> tuple[int, int]:
     """The later is the better. A copy or a kept window has one note more than its original."""
-    return manifest.updated_ns, -sum(not note.startswith(ROWS_DROPPED) for note in manifest.notes)
+    return manifest.updated_ns, -sum(not isinstance(note, RowsDropped) for note in manifest.notes)
 
 
 def _list_together(sources: Collection[Path]) -> tuple[dict[str, Path], set[str]]:

@@ -1,0 +1,381 @@
+"""Notes: what a recording lacks, or what else its reader should know.
+
+A note is a code and fields. Code decides by a note's class, and only this file has its sentence.
+A recording stores the code and the fields, so neither may be renamed. Fields are `str` or `int`.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import ClassVar, dataclass_transform
+
+from tracer.model.text import kebab_case
+
+_BY_CODE: dict[str, type["Note"]] = {}
+
+
+@dataclass_transform(frozen_default=True)
+class Note:
+    """The base of all notes. A subclass is a frozen dataclass whose `template` names its fields."""
+
+    code: ClassVar[str]
+    template: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        cls.code = kebab_case(cls.__name__)
+        _BY_CODE[cls.code] = cls
+
+    def __str__(self) -> str:
+        return self.template.format_map(vars(self))
+
+    def as_json(self) -> dict[str, object]:
+        return {"code": self.code, **vars(self)}
+
+
+def note_from_json(document: Mapping[str, object]) -> Note | None:
+    """Rebuild a note. None if its code or its fields are not those of any note here."""
+    kind = _BY_CODE.get(str(document.get("code")))
+    if kind is None or not hasattr(kind, "template") or not dataclasses.is_dataclass(kind):
+        return None
+    fields = {field.name: field.type for field in dataclasses.fields(kind)}
+    if any(type(document.get(name)) is not wanted for name, wanted in fields.items()):
+        return None
+    note: Note = kind(**{name: document[name] for name in fields})
+    return note
+
+
+class Sentence(Note):
+    """A note of which only the words are known: format 1 stored nothing else."""
+
+    text: str
+    template = "{text}"
+
+
+class TooManyNotes(Note):
+    """The recording holds no more notes."""
+
+    limit: int
+    template = "Only the first {limit} notes are kept."
+
+
+# Libraries
+
+
+class LibraryNotTraced(Note):
+    """The base of the notes which say that a library has none, or only some, of its probes."""
+
+    library: str
+
+
+class LibraryUnreadable(LibraryNotTraced):
+    """A library could not be opened or parsed."""
+
+    cause: str
+    template = "{library} is not traced: {cause}"
+
+
+class LibraryChanged(LibraryNotTraced):
+    """Breakpoints planned from the file would land on other instructions."""
+
+    template = "{library} is not traced: its code in memory differs from the file."
+
+
+class ProbesRefused(LibraryNotTraced):
+    """The kernel did not attach a library's probes."""
+
+    cause: str
+    template = "{library} is not traced: the kernel refused its probes ({cause})."
+
+
+class RequestRefused(LibraryNotTraced):
+    """What was asked for in a library is beyond a limit."""
+
+    failure: str
+    template = "{failure}"
+
+
+class SpecFailed(LibraryNotTraced):
+    """A module of `probes/` raised an exception over a library."""
+
+    exception: str
+    template = "Part of {library} is not traced: it gave {exception}."
+
+
+class FunctionsUndecoded(Note):
+    """Some functions have no probe, since a breakpoint in them might not be safe."""
+
+    library: str
+    count: int
+    examples: str
+    template = (
+        "{count} function(s) of {library} are not traced, because their code could not be decoded "
+        "with certainty: {examples}"
+    )
+
+
+class FunctionsClash(Note):
+    """Some functions have no probe, since an instruction can have only one."""
+
+    library: str
+    count: int
+    template = (
+        "{count} function(s) of {library} are not traced, because they share an instruction with "
+        "another that is."
+    )
+
+
+class LibraryLacks(Note):
+    """A framework's build has no symbol, or no known layout, for one of its probes."""
+
+    library: str
+    missing: str
+    consequence: str
+    template = "{library} has no {missing}: {consequence}."
+
+
+class UntestedBuild(Note):
+    """A framework's structures failed the checks that its probes depend on."""
+
+    library: str
+    tested: str
+    missing: str
+    template = (
+        "{library} is unlike that of {tested}, the tested build, so these are missing: {missing}."
+    )
+
+
+class LegacyTvm(Note):
+    """TVM before its new FFI gives less."""
+
+    library: str
+    template = (
+        "{library} is an older TVM: functions that it looked up before tracing began are "
+        "unnamed, and kernels show only as packed calls."
+    )
+
+
+class NoFunctionMatches(Note):
+    """The glob of a `--probe` matches nothing in its library."""
+
+    library: str
+    glob: str
+    cause: str
+    command: str
+    template = "No function of {library} matches {glob} ({cause}). List the names with: {command}"
+
+
+class NoLibraryMatches(Note):
+    """The library of a `--probe` was never mapped."""
+
+    library: str
+    glob: str
+    template = "--probe {library}:{glob} matched no library that was mapped."
+
+
+class LibraryAwaited(Note):
+    """The library of a `--probe` is not mapped yet."""
+
+    library: str
+    template = "No library named {library} is mapped yet; watching for it."
+
+
+# Python
+
+
+class NoPython(Note):
+    """No traced process had an interpreter."""
+
+    template = "Python lines are missing: no Python interpreter was found in the target."
+
+
+class PythonUnsupported(Note):
+    """The interpreter's frames cannot be read."""
+
+    failure: str
+    template = "{failure}"
+
+
+class MarkersMissing(Note):
+    """The interpreter has no USDT markers for some kinds of span."""
+
+    library: str
+    spans: str  # kinds, joined by `OR`
+    template = (
+        "No {spans} spans: {library} lacks the USDT markers for them. Call sites are not affected."
+    )
+    OR: ClassVar[str] = " or "
+
+    @property
+    def kinds(self) -> list[str]:
+        return self.spans.split(self.OR)
+
+
+class EntryMarkerIdle(Note):
+    """`--python-calls` sees few calls on Python 3.11."""
+
+    template = (
+        "Python 3.11 fires function__entry only under a profile or trace function "
+        "(sys.setprofile, pdb), so other calls have no span. Samples still show them."
+    )
+
+
+# Processes
+
+
+class ProcessRefused(Note):
+    """The access policy keeps a new process out of the session."""
+
+    cause: str
+    template = "{cause} It is left out."
+
+
+class ProcessExpelled(Note):
+    """The access policy no longer admits a traced process."""
+
+    pid: int
+    cause: str
+    template = "Process {pid} is traced no more: {cause}."
+
+
+class ProcessTaken(Note):
+    """Another of the daemon's targets has the process."""
+
+    pid: int
+    template = "Process {pid} is left out: it is traced as part of another target."
+
+
+class TooManyProcesses(Note):
+    """The kernel's table of processes is full."""
+
+    template = "Some processes are left out: too many are traced at once."
+
+
+class ProcessesUnlisted(Note):
+    """The manifest has dropped its oldest processes."""
+
+    limit: int
+    template = "Only the latest {limit:,} processes have names and coverage."
+
+
+class ProcessNotSampled(Note):
+    """The kernel refused a process's perf events."""
+
+    pid: int
+    cause: str
+    template = "Process {pid} is not sampled: {cause}."
+
+
+# The budget
+
+
+class BudgetChanged(Note):
+    """The daemon was given another budget for a live target."""
+
+    after_s: int
+    old: str
+    new: str
+    template = "After {after_s:,} s the budget was changed from {old} to {new}."
+
+
+class SamplesThinned(Note):
+    """The sampling rate was lowered."""
+
+    template = (
+        "Samples were taken less often at times, to keep to the budget. "
+        "Each then counts for longer."
+    )
+
+
+class RareProbesPaused(Note):
+    """The probes that usually stay in were taken out for a time."""
+
+    template = (
+        "GC, import, compile, error and collective spans, and CUDA's kernel names and capture "
+        "labels, are missing at times: their probes were paused to keep to the budget."
+    )
+
+
+class OffCpuProbesPaused(Note):
+    """Stacks were not read at context switches for a time."""
+
+    template = (
+        "Some samples of waiting threads have no stack: "
+        "their probes were paused to keep to the budget."
+    )
+
+
+# The recording
+
+
+class RowsDropped(Note):
+    """The base of the notes that explain the manifest's `dropped_before_ns`."""
+
+
+class DroppedForSpace(RowsDropped):
+    """The recording reached `--max-disk`."""
+
+    template = "The oldest spans and samples were removed to stay within --max-disk."
+
+
+class DroppedForAge(RowsDropped):
+    """The daemon keeps only the recent past."""
+
+    template = "The oldest spans and samples were removed for their age."
+
+
+class RecordingStopped(Note):
+    """Nothing more could be written."""
+
+    cause: str
+    template = "Recording stopped early. {cause}"
+
+
+class TracingStopped(Note):
+    """One of the daemon's targets failed."""
+
+    cause: str
+    template = "Tracing stopped early. {cause}"
+
+
+class Snapshot(Note):
+    """The recording is a stretch of another, which the daemon kept."""
+
+    source: str
+    cause: str
+    template = "A window of {source}, kept: {cause}"
+
+
+class Mirrored(Note):
+    """The recording is a user's copy of one that was still being written."""
+
+    template = "This is a copy of a recording that the daemon went on with."
+
+
+class NotUploaded(Note):
+    """The bucket lacks a segment."""
+
+    segment: str
+    template = "{segment} could not be uploaded."
+
+
+# `tracer break`
+
+
+class StackTooShort(Note):
+    """It could not be told whether some calls came from the wanted line."""
+
+    template = "Calls whose line was not in what could be read of their Python stack were let pass."
+
+
+class StopMissed(Note):
+    """Something else resumed the process."""
+
+    name: str
+    template = "A call of {name} was missed: the process had been resumed."
+
+
+class AwaitingLibrary(Note):
+    """No function matches yet."""
+
+    cause: str
+    template = "{cause} Waiting for a library that loads later."
