@@ -6,7 +6,7 @@ make_environment() {
     shift 2
     if [[ -e $folder/installed && $(<"$folder/installed") == "$*" ]]; then return; fi
     python=$(.venv/bin/python -c "
-from tests.pythons import find_python
+from tests.support.pythons import find_python
 print(find_python('$version') or '')")
     [[ $python ]] || fail "$1 needs Python $version." "Run scripts/setup-pythons.sh, or install it."
     echo "Installing $1 into $folder; that takes a minute or two." >&2

@@ -3,7 +3,7 @@
 source "$(dirname "$0")/common.sh"
 
 missing=$(.venv/bin/python -c '
-from tests.pythons import VERSIONS, find_python
+from tests.support.pythons import VERSIONS, find_python
 print(*(version for version in ("3.8", *VERSIONS) if not find_python(version)))')
 
 if [[ $missing ]] && ! has micromamba; then

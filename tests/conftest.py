@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support import processes
+
 # Importing readline exports a width, to which the commands under test would cut their lines.
 os.environ.pop("COLUMNS", None)
 os.unsetenv("COLUMNS")
@@ -15,6 +17,12 @@ for number in (signal.SIGHUP, signal.SIGINT):
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forking():
+    with processes.forking():
+        yield
 
 
 def pytest_collection_modifyitems(items):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.support import processes
 from tests.support.harness import PROGRAMS, TIMEOUT_S, TRACER, Recording, children_of, wait_until
 from tracer.daemon.protocol import Client
 
@@ -94,8 +95,7 @@ class Daemon:
             client.close()
 
     def command(self, *arguments, prefix=()):
-        words = [*prefix, *TRACER, "daemon", *map(str, arguments)]
-        return subprocess.run(words, capture_output=True, text=True, env=self.environment)
+        return processes.run([*prefix, *TRACER, "daemon", *arguments], env=self.environment)
 
     def entries(self, pid, state):
         return [e for e in self.ask("list") if pid in e["pids"] and e["state"] == state]

@@ -6,15 +6,16 @@ import queue
 import re
 import signal
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
 import duckdb
 
-PROGRAMS = Path(__file__).parent.parent / "programs"
-TRACER = [sys.executable, "-m", "tracer"]
+from tests.support import processes
+from tests.support.paths import PROGRAMS
+from tests.support.processes import TRACER
+
 TIMEOUT_S = 60 * float(os.environ.get("TRACER_TEST_SLOWNESS", 1))
 DEMO_PROBE = ("--probe", "libdemo.so:demo::*")
 
@@ -67,8 +68,8 @@ class Target:
     """A program that uses puppet.py. `target.linear(3)` runs its function of that name."""
 
     def __init__(self, command, **options):
-        self.process = subprocess.Popen(
-            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+        self.process = processes.start(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
         )
         self.pid = self.process.pid
         self.own_pid = self.result()
@@ -112,16 +113,15 @@ class Recording:
         return sum(total["count"] for total in self.manifest["totals"] if total["name"] == name)
 
     def command(self, name, *arguments):
-        command = [*TRACER, name, str(self.path), *map(str, arguments)]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        """What a reading command prints about it. The command runs in this process."""
+        # Imported late, since the benchmarks must not share its libraries' pages.
+        from tests.support.recordings import run_tracer
+
+        return run_tracer(name, self.path, *arguments).stdout
 
     def spans(self, *kinds):
-        """In the order that they began. Exported in this process, which saves a second each."""
-        from tests.support.recordings import (
-            run_tracer,  # benchmarks must not share its libraries' pages
-        )
-
-        lines = run_tracer("export", self.path, "--format", "jsonl").stdout.split("\n")
+        """In the order that they began."""
+        lines = self.command("export", "--format", "jsonl").split("\n")
         spans = map(json.loads, lines[:-1])
         wanted = (span for span in spans if not kinds or span["kind"] in kinds)
         return sorted(wanted, key=lambda span: (span["start_ns"], span["id"]))
@@ -140,9 +140,8 @@ def tree(spans):
     depths, lines = {}, []
     for span in spans:
         depths[span["id"]] = depth = depths[span["parent"]] + 1 if span["parent"] else 0
-        lines.append(
-            "  " * depth + span["name"] + f" [{span['status']}]" * (span["status"] != "ok")
-        )
+        status = "" if span["status"] == "ok" else f" [{span['status']}]"
+        lines.append("  " * depth + span["name"] + status)
     return lines
 
 
@@ -152,8 +151,8 @@ class Tracer:
     def __init__(self, path, command, *arguments, prefix=(), **options):
         self.recording = Recording(path)
         arguments = [command, "-o", path, "--listen", "off", *arguments]
-        self.process = subprocess.Popen(
-            [*prefix, *TRACER, *map(str, arguments)],
+        self.process = processes.start(
+            [*prefix, *TRACER, *arguments],
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options},
             stderr=subprocess.PIPE,
             text=True,

@@ -2,14 +2,14 @@
 
 import subprocess
 
+from tests.support import processes
 from tests.support.harness import TIMEOUT_S, TRACER
 
 
 class Inquiry:
     def __init__(self, request, *arguments, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [*TRACER, *map(str, arguments)]
-        self.process = subprocess.Popen(command, **pipes, text=True, **options)
+        self.process = processes.start([*TRACER, *arguments], **pipes, text=True, **options)
         self.log = ""
         request.addfinalizer(self._close)
 
