@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
 from tracer.arch.x86_64 import machine
@@ -137,6 +137,9 @@ class Label:
     # the framework itself has them. They become its link stack.
     origin: Sequence[tuple[str, int, str]] = ()
     origin_modules: Sequence[tuple[str | None, str | None]] = ()  # path and class, outermost first
+
+    def with_attrs(self, **attrs: object) -> Label:
+        return replace(self, attrs={**self.attrs, **attrs})
 
 
 class NativeFrame(NamedTuple):

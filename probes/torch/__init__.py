@@ -1,8 +1,11 @@
 """Probes for PyTorch and its gloo back end."""
 
-from tracer.probes.torch import eager, gloo
+from tracer.probes.torch import autograd, compiling, errors, gloo, operators
 
 SPECS = (
-    eager.probes,
+    operators.probes,
+    autograd.probes,
+    compiling.probes,
+    errors.probes,
     gloo.probes,
 )

@@ -1,0 +1,176 @@
+"""PyTorch's operators with their tensors, the modules that call them, and ranges."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+
+from tracer.binary.elf.file import ElfFile
+from tracer.binary.elf.symbols import Symbol
+from tracer.model import notes
+from tracer.probes.torch import build, kernels
+from tracer.spec import (
+    CALLEE,
+    MAX_STEPS,
+    Annotation,
+    Argument,
+    Call,
+    Context,
+    IndirectCalls,
+    Interval,
+    Label,
+    Method,
+    Place,
+    Probe,
+    Reader,
+    Reading,
+    Scope,
+    Stopped,
+    argument,
+    return_address,
+)
+
+# Beside these, `--detail ops` leaves out every operator whose schema returns a view.
+_ALLOCATION_AND_METADATA = re.compile(
+    r"(new_)?empty(_like|_strided|_permuted)?|resize(_as)?_|set_|_unsafe_view|lift_fresh"
+    r"|(as_strided|detach|squeeze|unsqueeze|t|transpose|requires_grad)_"
+    r"|(sym_)?(size|stride|numel|storage_offset|is_contiguous)|result_type|can_cast|promote_types"
+    r"|is_(complex|conj|floating_point|inference|leaf|neg|pinned|same_size|set_to|signed)"
+    r"|_has_compatible_shallow_copy_type|_has_same_storage_numel|output_nr|_version|data"
+)
+
+
+def probes(context: Context) -> Iterator[Probe]:
+    if context.name.startswith("libtorch_cpu"):
+        yield Scope([Method("torch/nn/modules/module.py", "_wrapped_call_impl", "_modules")])
+        yield from _operators(context)
+        yield from _boxed_calls_and_ranges(context)
+    elif context.name.startswith("libtorch_python") and (boxed := _boxed_calls(context.elf)).copies:
+        yield boxed
+
+
+def _operator_label(name: str, overload: str) -> Label:
+    return Label("op", name, {"overload": overload} if overload else {})
+
+
+def _operator_functions(elf: ElfFile, method: bytes) -> dict[str, Symbol]:
+    found = elf.symbols.functions(rb"^_ZN2at4_ops\d+\w+%d%bE" % (len(method), method))
+    return {build.struct_name(function): function for function in found}
+
+
+def _operators(context: Context) -> Iterator[Probe]:
+    elf, everything = context.elf, context.options.detail == "all"
+    functions = _operator_functions(elf, b"call")
+    if not functions:
+        context.note(
+            notes.LibraryLacks(context.name, "at::_ops symbols", "operators are not traced")
+        )
+        return
+    operators = build.operators(elf, list(functions.values()))
+    if (layout := build.TensorLayout.of(elf)) is None:
+        context.note(
+            notes.LibraryLacks(context.name, "known layout of tensors", "shapes are missing")
+        )
+    redispatches = _operator_functions(elf, b"redispatch") if everything else {}
+    dispatches = []
+    for name, function in functions.items():
+        if (operator := operators.get(name)) is None:
+            yield Call(Label("op", f"at::_ops::{name}"), [Place(function)])
+        elif everything:
+            yield (call := _operator(function, operator, layout, everything))
+            # A kernel is called as (result, functor, keys, …), or without the first.
+            reader = CALLEE.as_integer() + argument(1 + operator.returns_in_memory).as_integer()
+            callers = filter(None, (function, redispatches.get(name)))
+            dispatches += [Place(IndirectCalls(caller), reader, call) for caller in callers]
+        elif not operator.is_view and not _ALLOCATION_AND_METADATA.fullmatch(operator.name):
+            yield _operator(function, operator, layout, everything)
+    if everything:
+        yield Annotation(dispatches, kernels.describe_dispatch)
+        yield from kernels.routines(elf)
+
+
+@functools.lru_cache(4096)
+def _tensors_reader(
+    layout: build.TensorLayout, tensors: tuple[build.TensorParameter, ...]
+) -> Reader:
+    return tuple(step for tensor in tensors for step in layout.reader(tensor.implementation()))
+
+
+def _operator(
+    function: Symbol, operator: build.Operator, layout: build.TensorLayout | None, everything: bool
+) -> Call:
+    tensors = operator.tensors or ()
+    reader = return_address().as_integer() if everything else ()
+    if layout and len(reader) + len(both := _tensors_reader(layout, tuple(tensors))) <= MAX_STEPS:
+        reader += both
+
+    def describe(reading: Reading) -> Label:
+        label, fields = reading.label, list(reading.fields)
+        if everything and (address := fields.pop(0)):
+            caller = reading.code.frame_at(address.integer() - 1)
+            if caller.function:
+                label = label.with_attrs(caller=caller.function, caller_library=caller.library)
+        if layout and fields and len(fields) == 2 * len(tensors):
+            facts = list(map(layout.decode, fields[::2], fields[1::2]))
+            shapes, dtypes, devices = ([fact and fact[at] for fact in facts] for at in range(3))
+            label = label.with_attrs(shapes=shapes, dtypes=dtypes, devices=devices)
+        return label
+
+    def inspect(stopped: Stopped) -> Sequence[Argument]:
+        found = (layout and layout.inspect(stopped, t.name, t.implementation()) for t in tensors)
+        return [each for each in found if isinstance(each, Argument)]
+
+    label = _operator_label(f"aten::{operator.name}", operator.overload)
+    places = [Place(function, reader)]
+    return Call(label, places, describe, reads_outermost=not everything, inspect=inspect)
+
+
+def _boxed_calls_and_ranges(context: Context) -> Iterator[Probe]:
+    symbols = context.elf.symbols
+    boxed = _boxed_calls(context.elf)
+    if boxed.copies:
+        yield boxed
+    else:
+        context.note(
+            notes.LibraryLacks(
+                context.name, "local symbols", "calls through torch.ops are not traced"
+            )
+        )
+    begins = symbols.functions(rb"^_ZN5torch8autograd8profiler25record_function_enter_newE")
+    ends = symbols.functions(rb"^_ZN5torch8autograd8profilerL?24record_function_exit_newE")
+    if not begins or not ends:
+        context.note(
+            notes.LibraryLacks(context.name, "symbols for record_function", "ranges are not traced")
+        )
+        return
+    yield Interval(
+        Label("range", "(unnamed)"),
+        # The result, a handle, is returned in memory; the name is a std::string.
+        [Place(f, argument(0).as_key() + argument(1).load().as_string()) for f in begins],
+        [Place(f, argument(0).load().as_key()) for f in ends],
+        describe=lambda read: Label("range", name.text()) if (name := read.fields[0]) else None,
+        returns_handle=True,
+        carrier=boxed if boxed.copies else None,
+    )
+
+
+def _boxed_calls(elf: ElfFile) -> Call:
+    """`Dispatcher::callBoxed` is an inline function, with a copy in each file that uses it."""
+    copies = []
+    functions = elf.symbols.functions(rb"^_ZNK3c1010Dispatcher9callBoxedE")
+    string_size = (
+        32
+        if functions and elf.symbols.functions(rb"^_ZN5torch3jit\w*St7__cxx1112basic_string")
+        else 8
+    )
+    for function in functions:
+        # The clones that GCC makes of it drop `this`, which it does not use.
+        handle = argument(0 if re.search(r"\.(isra|constprop)\.", function.name) else 1)
+        name = handle.load()  # OperatorHandle → OperatorDef, which begins with two std::strings
+        copies.append(Place(function, name.load().as_string() + name.load(string_size).as_string()))
+    return Call(Label("op", "(unnamed boxed operator)", {"boxed": True}), copies, _describe_boxed)
+
+
+def _describe_boxed(reading: Reading) -> Label | None:
+    name, overload = (field.text() if field else "?" for field in reading.fields)
+    is_sound = re.fullmatch(r"\w+::\w+", name) and re.fullmatch(r"\w*", overload)
+    return _operator_label(name, overload).with_attrs(boxed=True) if is_sound else None
