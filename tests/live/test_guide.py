@@ -1,4 +1,4 @@
-"""Runs the commands of docs/guide/first-trace.md and compares their output with the page."""
+"""Runs the commands of docs/guide/what-a-line-runs.md and compares their output with the page."""
 
 import re
 import shlex
@@ -27,7 +27,7 @@ def test_the_guide_shows_what_its_commands_print(tmp_path):
     for example in (REPOSITORY / "examples").glob("*.py"):
         shutil.copy(example, tmp_path)
     blocks = re.findall(
-        r"```console\n(.*?)```", (REPOSITORY / "docs/guide/first-trace.md").read_text(), re.S
+        r"```console\n(.*?)```", (REPOSITORY / "docs/guide/what-a-line-runs.md").read_text(), re.S
     )
     steps = [step for block in blocks for step in re.split(r"^\$ ", block, flags=re.M)[1:]]
     assert len(steps) >= 7

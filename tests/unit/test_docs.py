@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 
 
 def prose(page):
@@ -25,5 +26,5 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_names_every_page():
-    named = set(re.findall(r"\]\(docs/([\w/-]+\.md)", prose(PAGES[0])))
-    assert named == {str(page.relative_to(ROOT / "docs")) for page in PAGES[1:]}
+    named = set(re.findall(r"\]\(docs/([\w/-]+\.md)", prose(ROOT / "README.md")))
+    assert named == {str(page.relative_to(ROOT / "docs")) for page in MANUAL}
