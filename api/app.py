@@ -1,5 +1,6 @@
 """The HTTP interface; docs/reference/http.md describes it."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from tracer.api.metrics.exporter import CONTENT_TYPE, Metrics
 from tracer.api.routes.recordings import Visible, create_router
 from tracer.api.server.access import Access
 from tracer.api.server.guard import Guard
+from tracer.model import kinds
 from tracer.model.errors import TracerError
 from tracer.model.text import valid
 
@@ -57,6 +59,7 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         for path in _STATIC.iterdir()
         if path.suffix in _MEDIA_TYPES
     }
+    files["kinds.json"] = json.dumps(kinds.for_page()).encode(), "application/json"
 
     @app.exception_handler(TracerError)
     async def explain(_: Request, error: TracerError) -> Response:

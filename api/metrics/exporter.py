@@ -12,6 +12,7 @@ from tracer import __version__
 from tracer.api.metrics.source import BUCKETS, LABEL_LENGTH, Growth, Source, add
 from tracer.api.metrics.targets import Target
 from tracer.api.metrics.text import Family, Sample, render
+from tracer.model.kinds import KINDS
 from tracer.store.activity import OTHER
 from tracer.store.manifest import Manifest
 from tracer.store.recording import Recording
@@ -23,8 +24,7 @@ EXPIRY_NS = 300 * 10**9
 
 _MAX_KINDS = 32
 _MAX_REASONS = 64
-# These come by the hundred as a job starts, and would leave no series for its operators.
-_MAX_NAMES_OF_KIND = {"import": 10, "python": 40, "launch": 40, "pass": 20}
+_MAX_NAMES_OF_KIND = {kind.name: kind.max_series for kind in KINDS.values() if kind.max_series}
 
 _SPANS = Family("spans_total", "Spans observed while probes were in.", ("kind", "name"))
 _DURATIONS = Family("span_duration_seconds", "Host time of observed spans.", ("kind", "name"), True)

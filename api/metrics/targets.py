@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from tracer.api.metrics.source import LABEL_LENGTH, Growth, Numbers, add
 from tracer.api.metrics.text import Family, Labels, Sample
+from tracer.model import kinds
+from tracer.model.kinds import Trait
 from tracer.store.activity import OTHER
 from tracer.store.busiest import Busiest
 from tracer.store.recording import Recording
@@ -13,7 +15,7 @@ MAX_OPERATORS = 20
 MAX_LINES = 20
 MAX_RANKS = 64
 _MAX_DEVICE_SERIES = 64
-_OPERATOR_KINDS = frozenset({"op", "backward", "kernel", "packed", "native"})
+_OPERATOR_KINDS = frozenset(kinds.having(Trait.OPERATOR))
 _STATES = frozenset({"running", "gil", "blocked", "runnable"})
 _PLACE_SHOWN_AFTER_NS = 10 * 10**9  # sooner, a healthy job would make a series of every line
 

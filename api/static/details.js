@@ -11,11 +11,11 @@ import {
   gapMeaning,
   gapTitle,
   instant,
-  isHostCall,
   percent,
   plural,
   shortPath,
 } from "./format.js";
+import { isHostCall } from "./kinds.js";
 import { placeOf, queryFor } from "./model.js";
 import { frameLength } from "./tooltip.js";
 

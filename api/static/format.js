@@ -78,10 +78,6 @@ export function bytes(number) {
   return `${Number((number / 1024 ** power).toFixed(2))} ${unit}`;
 }
 
-// These are calls on the host. When and how long the device worked is not known.
-export const isHostCall = (kind) =>
-  ["launch", "memcpy", "alloc", "sync", "collective"].includes(kind);
-
 export const streamName = (handle) =>
   String(handle) === "0" ? "default stream" : `stream 0x${BigInt(handle).toString(16)}`;
 

@@ -3,8 +3,9 @@
 // Nothing records when a line begins or ends. Its box reaches from the first span on it to the
 // last of a run of such spans. Where there is no span for a while, samples stand in.
 
+import { runsPython } from "./kinds.js";
+
 const LONG_HOLE = 15e6; // more than the time between two samples
-const CONTAINERS = new Set(["range", "python", "import", "compile", "pass"]);
 
 // Mostly from samples, or from merged spans, of which only the longest gave its stack.
 export const isRough = (frame) => frame.sampled || frame.surety < 0;
@@ -19,7 +20,7 @@ export function nest(spans, samples, resolution) {
   // Returns whether the search finds anything among them.
   function place(parent, top) {
     const own = (children.get(parent) ?? []).sort((a, b) => a.start - b.start);
-    const hasHoles = !parent || (parent.count === 1 && CONTAINERS.has(parent.label.kind));
+    const hasHoles = !parent || (parent.count === 1 && runsPython(parent.label.kind));
     const open = [];
     let anyMatches = false;
     for (const leaf of hasHoles ? withSamples(own, parent, samples, longHole) : own) {
@@ -40,8 +41,7 @@ export function nest(spans, samples, resolution) {
       if (!sampled) {
         leaf.row = top + steps.length;
         items.push(leaf);
-        matches =
-          (children.has(leaf) || CONTAINERS.has(leaf.label.kind)) && place(leaf, leaf.row + 1);
+        matches = (children.has(leaf) || runsPython(leaf.label.kind)) && place(leaf, leaf.row + 1);
         matches ||= leaf.matches;
       }
       for (const frame of open) {

@@ -9,9 +9,9 @@ import {
   count,
   fieldTitle,
   fieldValue,
-  isHostCall,
   percent,
 } from "./format.js";
+import { isHostCall } from "./kinds.js";
 import { queryFor } from "./model.js";
 
 const MAX_ROWS = 500;

@@ -1,5 +1,7 @@
 // Light and dark. The stylesheet owns the colours; the canvases read them from here.
 
+import { SPAN_KINDS } from "./kinds.js";
+
 const NAMES = [
   "page",
   "panel",
@@ -23,20 +25,9 @@ const HUES = [164, 190, 150, 202, 136, 177];
 export const KINDS = new Map([
   ["line", [218, "line", "Python line"]],
   ["module", [240, "module", "module"]],
-  ["op", [null, "span", "operator"]],
-  ["range", [48, "quiet", "range"]],
-  ["backward", [276, "span", "backward node"]],
-  ["launch", [322, "vivid", "kernel launch"]],
-  ["kernel", [300, "span", "host kernel"]],
-  ["memcpy", [58, "span", "copy"]],
-  ["alloc", [76, "quiet", "allocation"]],
-  ["sync", [12, "vivid", "sync"]],
-  ["collective", [28, "vivid", "collective"]],
-  ["compile", [24, "quiet", "compilation"]],
-  ["pass", [24, "quiet", "compiler pass"]],
-  ["python", [212, "span", "Python call"]],
-  ["import", [200, "quiet", "import"]],
-  ["gc", [340, "quiet", "garbage collection"]],
+  ...[...SPAN_KINDS.values()]
+    .filter(({ name, hue }) => hue !== null || name === "op")
+    .map(({ name, hue, tone, title }) => [name, [hue, tone, title]]),
 ]);
 
 const system = matchMedia("(prefers-color-scheme: dark)");

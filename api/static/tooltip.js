@@ -7,10 +7,10 @@ import {
   duration,
   gapMeaning,
   gapTitle,
-  isHostCall,
   plural,
   shortPath,
 } from "./format.js";
+import { isHostCall } from "./kinds.js";
 import { isError } from "./model.js";
 import { isRough } from "./nest.js";
 

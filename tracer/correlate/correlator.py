@@ -18,11 +18,12 @@ from tracer.correlate.samples import Samples
 from tracer.correlate.stacks import Stacks
 from tracer.correlate.totals import Totals
 from tracer.correlate.views import Views
-from tracer.model import text
+from tracer.model import kinds, text
 from tracer.spec import Label, Probe
 from tracer.store.manifest import Manifest
 
 _STATUSES = abi.names("STATUS_")
+_TIERS = (kinds.WINDOWED, kinds.ALWAYS)
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # to hash with
 _FIRST_GAP_ID = 1 << 52  # the kernel's ids count up from 1
 
@@ -165,6 +166,7 @@ class Correlator:
             "status": columns.texts(_STATUSES[: const.STATUS_DISARMED], statuses),
             "stack_id": columns.ids(stack_ids),
             "attrs": columns.texts([label.attrs for label in labels], picks),
+            "tier": columns.texts(_TIERS, (spans["tier"] == const.TIER_RARE).astype(np.int8)),
         }
 
     def _label(self, spans: Array, stack_ids: Array) -> tuple[list[Columns], Array]:

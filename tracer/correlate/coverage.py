@@ -17,6 +17,7 @@ class Coverage:
         self._obstacles = {source: reason}
         self._since_ns = start_ns
         self._traced_ns = 0
+        self._paused_ns = 0
         self._lost_until_ns = 0
         self._gaps: list[Gap] = []
 
@@ -43,6 +44,11 @@ class Coverage:
         running_ns = 0 if self._obstacles else max(now - self._since_ns, 0)
         return max(self._traced_ns + running_ns, 0)
 
+    def paused_ns(self, now: int) -> int:
+        """The part of the untraced time in which the budget had the probes out."""
+        running_ns = max(now - self._since_ns, 0) if self._reason() == "budget" else 0
+        return self._paused_ns + running_ns
+
     def take_gaps(self) -> list[Gap]:
         gaps, self._gaps = self._gaps, []
         return gaps
@@ -57,4 +63,6 @@ class Coverage:
             self._traced_ns += time_ns - self._since_ns
         else:
             self._gaps.append(Gap(self._since_ns, time_ns, reason))
+        if reason == "budget":
+            self._paused_ns += time_ns - self._since_ns
         self._since_ns = time_ns

@@ -16,24 +16,15 @@ from tracer.correlate.columns import Array, distinct
 from tracer.correlate.labels import Columns
 from tracer.correlate.totals_sampled import Ranks, SampledTotals, shorten
 from tracer.correlate.views import Views
+from tracer.model import kinds
+from tracer.model.kinds import Trait
 from tracer.store.activity import OTHER, DeviceTotal, Usage
 from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest, Total
 
-MAX_NAMES_PER_KIND = 500
 MAX_DEVICE_TOTALS = 64
-_FEWER_NAMES = {"import": 50}  # each comes once, and would then be written at every flush
 _BOUNDS = np.array(DURATION_BOUNDS_NS)
 _BUCKETS = len(DURATION_BOUNDS_NS) + 1
-# The attribute that tells the spans of each kind apart.
-_VARIETIES = {
-    "launch": "graph",
-    "memcpy": "direction",
-    "alloc": "frees",
-    "sync": "waits_for",
-    "collective": "operation",
-}
-# Watchdog threads and polling loops make these in a job that has hung.
-_NOT_PROGRESS = frozenset({"gc", "error", "python", "sync", "alloc"})
+_NO_PROGRESS = frozenset(kinds.having(Trait.NO_PROGRESS))
 _MAX_BYTES = 1 << 44  # more in one call is a misread argument
 
 
@@ -81,7 +72,7 @@ class Totals:
         if any(meaning.device for meaning in meanings):
             self._add_device(meanings, picks, durations_ns, spans["status"] != const.STATUS_RAISED)
         has_ended = (spans["status"] == const.STATUS_OK) | (spans["status"] == const.STATUS_RAISED)
-        is_work = np.array([label.kind not in _NOT_PROGRESS for label in labels])[picks]
+        is_work = np.array([label.kind not in _NO_PROGRESS for label in labels])[picks]
         is_wait = np.array([meaning.waits_for_peers for meaning in meanings])[picks]
         ends_ns = np.where(has_ended & is_work, spans["end_ns"], 0)
         pids, owners = distinct(spans["pid"])
@@ -108,7 +99,7 @@ class Totals:
 
     def _total(self, kind: str, name: str) -> Total:
         totals = self._by_kind.setdefault(kind, {})
-        if name not in totals and len(totals) >= _FEWER_NAMES.get(kind, MAX_NAMES_PER_KIND):
+        if name not in totals and len(totals) >= kinds.of(kind).max_names:
             name = OTHER
         if name not in totals:
             totals[name] = Total(kind, name, 0, 0, [0] * _BUCKETS)
@@ -141,7 +132,9 @@ def _own_usage() -> Usage:
 
 
 def _meaning(label: Columns) -> _Meaning:
-    return _device_meaning(label) if label.kind in _VARIETIES else _Meaning(shorten(label.name))
+    if kinds.of(label.kind).variety:
+        return _device_meaning(label)
+    return _Meaning(shorten(label.name))
 
 
 @functools.lru_cache(maxsize=2048)
@@ -151,7 +144,7 @@ def _device_meaning(label: Columns) -> _Meaning:
     # A collective may have three spans. It counts once, where it is handed over.
     if attrs.get("graph") == "captured" or attrs.get("phase", "enqueue") != "enqueue":
         return _Meaning(name, waits_for_peers=attrs.get("phase") == "wait")
-    variety = attrs.get(_VARIETIES[kind])
+    variety = attrs.get(kinds.of(kind).variety)
     if kind == "launch":
         variety = "graph" if variety == "replay" else "kernel"
     elif kind == "alloc":

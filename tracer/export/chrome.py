@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Iterator
 
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.export.selection import Selection
 from tracer.export.spelling import about, site_fields, to_json
 from tracer.export.tracks import ID_LIMIT, Tracks
+from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.stacks import read_stacks
 

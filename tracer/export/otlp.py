@@ -14,11 +14,11 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2 as otel
 
 from tracer import __version__
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.export import otlp_settings
 from tracer.export.selection import Selection, Span
 from tracer.export.spelling import about, scalar, stack_text, to_json
 from tracer.export.wire import fixed64, nested
+from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.recording import Recording
 from tracer.store.stacks import read_stacks

@@ -14,11 +14,11 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (  # type: ignore[
     TrackEvent,
 )
 
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.export.selection import Selection, Span
 from tracer.export.spelling import about, scalar, site_fields, stack_text
 from tracer.export.tracks import Track, Tracks
 from tracer.export.wire import fixed64, header, integer, varint
+from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.frames import NO_STACK, Frame, Stack
 from tracer.store.stacks import read_stacks

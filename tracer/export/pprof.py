@@ -5,11 +5,11 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.analysis.reports.threads import known_threads
 from tracer.export.selection import Selection
 from tracer.export.spelling import about
 from tracer.export.wire import integer, nested, varint
+from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.model.text import printable
 from tracer.store.frames import Stack
 from tracer.store.stacks import read_stacks

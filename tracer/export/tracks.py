@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.analysis.reports.threads import known_threads
 from tracer.export.selection import Span
+from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.manifest import ProcessInfo
 from tracer.store.reader import Reader

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
 from tracer.analysis.diff.results import Change, Diff, LineChange, OperatorChange, Side
+from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.render.layout import (
     MISSING,
     Column,

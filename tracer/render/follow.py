@@ -8,7 +8,7 @@ from typing import Any
 from tracer.analysis.calltree.nodes import Node
 from tracer.analysis.calltree.stream import SpanStream, column_values, spans_of
 from tracer.analysis.calltree.tree import TreeBuilder
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
+from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.model.verbosity import Verbosity
 from tracer.render.layout import duration, fit, output_width, plural
 from tracer.render.tree import TreeLine, TreeText

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tracer.analysis.calltree.nodes import Node
 from tracer.analysis.common.attributes import Arguments, NativeFunction, Route, Tensor
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
+from tracer.model import kinds
+from tracer.model.kinds import HOST_TIME_KINDS, Trait
 from tracer.render.layout import (
     ESTIMATES_NOTE,
     MISSING,
@@ -86,7 +87,7 @@ class TreeText:
                 title = f"[backward] {node.name}"  # it has the name of its operator
             case "launch":
                 title = f"[launch] {node.detail or node.name}"
-            case "range" | "kernel" | "pass" | "memcpy" | "alloc" | "sync" | "collective":
+            case kind if kinds.has(kind, Trait.TAGGED):
                 title = f"[{node.kind}] {node.name}" + (f", {node.detail}" if node.detail else "")
             case _:
                 overloads = {route.overload for route in node.routes}

@@ -189,6 +189,7 @@ class ProcessTable:
         elif tracee := self._follow(event, info):
             if is_held := self._note_if_held(tracee, event):
                 tracee.coverage.report("supervisor", None, event.time_ns)  # so no call is missed
+                tracee.always_coverage.report("supervisor", None, event.time_ns)
             tracee.scan()
             tracee.apply(idle=is_held)
 

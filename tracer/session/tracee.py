@@ -46,6 +46,8 @@ class Tracee:
         self.shared.pid, self.shared.salt = process.pid, int.from_bytes(os.urandom(8))
         self.view = LiveView(process, self.shared, info.rank)
         self.coverage = Coverage(since_ns, "supervisor", "attaching")
+        # Of the probes that stay in between windows. Its gaps are not stored.
+        self.always_coverage = Coverage(since_ns, "supervisor", "attaching")
         self.functions = 0  # that give spans
         self.unapplied = 0
         self.held_as: int | None = None  # its kernel-wide pid, while it waits for us
@@ -53,6 +55,7 @@ class Tracee:
         self._catalog = catalog
         self._note = note
         self._before = (info.traced_ns, info.overhead_ns, info.probe_ns, info.lost_events)
+        self._always_before = (info.always_traced_ns or 0, info.always_paused_ns)
         self._lost = 0
         self._cookies: dict[Library, int] = {}
         self._code_size = -1
@@ -99,6 +102,7 @@ class Tracee:
     def begin(self, now: int, clock_offset_ns: int) -> None:
         """The time that we took to get ready is no part of the recording."""
         self.coverage = Coverage(now, "supervisor", "attaching")
+        self.always_coverage = Coverage(now, "supervisor", "attaching")
         self.info.started_ns = self.info.until_ns = now + clock_offset_ns
 
     def apply(self, *, idle: bool) -> None:
@@ -122,6 +126,9 @@ class Tracee:
             return
         if message.reason:
             self.view.note_disarmed(message.tier, message.time_ns)
+        if message.tier == const.TIER_RARE:
+            self.always_coverage.report("supervisor", message.reason, message.time_ns)
+            self.always_coverage.take_gaps()
         if message.tier == const.TIER_CALLS:
             self.coverage.report("supervisor", message.reason, message.time_ns)
         elif message.reason == "budget" and message.tier in _SIDE_TIERS:
@@ -139,6 +146,8 @@ class Tracee:
         info.traced_ns, info.overhead_ns, info.probe_ns, info.lost_events = (
             before + since for before, since in zip(self._before, own, strict=True)
         )
+        info.always_traced_ns = self._always_before[0] + self.always_coverage.traced_ns(now)
+        info.always_paused_ns = self._always_before[1] + self.always_coverage.paused_ns(now)
         info.until_ns = now + clock_offset_ns
         if shared.sample_period_ns > const.SAMPLE_PERIOD_NS:
             self._note(notes.SamplesThinned())

@@ -12,6 +12,15 @@ _SENTENCES = {
 _MARKERS_MISSING = re.compile(
     r"No ([\w ]{1,99}) spans: (.+) lacks the USDT markers for them\. Call sites are not affected\."
 )
+# Format 1 has no `tier`. This SQL gives it, from the probes which that release kept in between
+# windows: of the passes OneFlow's, which have a symbol, and of the collectives all but NCCL's.
+TIER = """
+    CASE WHEN kind IN ('gc', 'import', 'error', 'compile')
+              OR kind = 'pass' AND contains(attrs, '"symbol"')
+              OR kind = 'collective' AND NOT starts_with(name, 'nccl')
+              OR kind = 'range' AND name = 'graph capture'
+              OR kind = 'native' AND name = 'pybind11::handle::operator()'
+         THEN 'always' ELSE 'windowed' END"""
 
 
 def note_from_sentence(sentence: str) -> notes.Note:

@@ -31,6 +31,7 @@ SPANS = _schema(
     stack_id=pa.int64(),  # null if the thread has no Python frames
     link_stack_id=pa.int64(),  # the stack of what caused this span, even if that has no span
     attrs=_TEXT,  # a JSON object
+    tier=_TEXT,  # `windowed`, or `always` if its probe stays in between windows; null for a gap
 )
 
 # One row stands for `weight_ns` of one thread's wall-clock time.
@@ -94,5 +95,7 @@ TABLES = {
 }
 
 # What a recording may lack: a column reads as null then, and a table as empty.
-ADDED_IN_FORMAT_2: dict[str, set[str]] = {}  # columns, by table
+ADDED_IN_FORMAT_2: dict[str, set[str]] = {  # columns, by table
+    "spans": {"tier"},
+}
 OPTIONAL_TABLES = {"sources"}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tracer.analysis.calltree.nodes import TRANSPARENT_KINDS, Branch, Folded, Node
+from tracer.analysis.calltree.nodes import Branch, Folded, Node
 from tracer.analysis.calltree.paths import fold_paths
 from tracer.analysis.calltree.tree import line_branch, span_branch
 from tracer.analysis.common.async_links import CHARGED_STACK, IS_HANDED_OVER
@@ -13,6 +13,7 @@ from tracer.analysis.common.results import Breakpoint, Explanation, NearbyLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.model.errors import TracerError
+from tracer.model.kinds import TRANSPARENT_KINDS
 from tracer.store.frames import place
 from tracer.store.reader import Reader
 
@@ -33,7 +34,7 @@ def explain_line(
     summary = summarize(reader)
     if between:  # a stretch says nothing about the rest of the time
         for process in summary.processes:
-            process.call_scale = None
+            process.call_scale = process.always_scale = None
     detail = "all" if all(r.manifest.detail == "all" for r in reader.recordings) else "ops"
     file = _choose_file(reader, wanted)
     here = file, wanted.line

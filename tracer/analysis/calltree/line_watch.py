@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracer.analysis.calltree.nodes import TRANSPARENT_KINDS
 from tracer.analysis.calltree.stream import column_values
 from tracer.analysis.common.places import WantedLine
+from tracer.model.kinds import TRANSPARENT_KINDS
 
 _LINGER_NS = 500_000_000  # for a backward pass to show itself
 _BACKWARD_WAIT_NS = 10_000_000_000

@@ -9,8 +9,6 @@ from tracer.analysis.common.attributes import Arguments, Attrs, Route, arguments
 from tracer.analysis.common.span_facts import facts_of
 from tracer.store.frames import Frame, Stack
 
-# These enclose calls, or interrupt them, without being part of what a line runs.
-TRANSPARENT_KINDS = ("python", "import", "gc")
 _MAX_VARIANTS = 8
 
 

@@ -4,11 +4,13 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.analysis.calltree.nodes import TRANSPARENT_KINDS, Folded
+from tracer.analysis.calltree.nodes import Folded
 from tracer.analysis.common.async_links import IS_HANDED_OVER, find_async_links
-from tracer.analysis.common.calls import HAS_DURATION, SCALES, scales_of, stays_in
+from tracer.analysis.common.calls import HAS_DURATION, SCALE, SCALED_BY, SCALES, scales_of
 from tracer.analysis.common.results import Summary
 from tracer.analysis.common.scratch import Scratch
+from tracer.model import kinds
+from tracer.model.kinds import TRANSPARENT_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.reader import Reader
 from tracer.store.stacks import read_stacks
@@ -48,8 +50,6 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
         by_path[path][1].variants.append((parse(text), calls))
     roots, kept = [], 0
     for above, folded in by_path.values():
-        if stays_in(folded.kind, folded.name):
-            folded.scaled_calls = folded.calls
         if above in by_path:
             by_path[above][1].children.append(folded)
         elif above is None or folded.kind == "error" or folded.is_handed_over:
@@ -63,17 +63,18 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
 
 def _flatten(scratch: Scratch, links: str, wanted: str, attrs: bool) -> str:
     """Integers only, since each level of nesting reads this again."""
+    details = {kind.name: kind.detail for kind in kinds.KINDS.values() if kind.detail}
     return scratch.table(
         f"""
         SELECT recording, pid, id, if({IS_HANDED_OVER}, link, parent) AS parent, depth, start_ns,
                end_ns - start_ns AS ns, self_ns, coalesce(shared_ns, 0) AS shared_ns,
-               {IS_HANDED_OVER} AS handed,
+               {IS_HANDED_OVER} AS handed, {SCALED_BY} AS scaled_by,
                {HAS_DURATION} AS timed, status = 'raised' AS raised, kind = 'error' AS is_error,
                kind IN {TRANSPARENT_KINDS} AS transparent, coalesce({wanted}, false) AS wanted,
                hash(recording, rank, kind, name, stack_id, link_stack_id, handed,
                     CASE WHEN kind = 'error' THEN attrs
-                         WHEN kind IN ('launch', 'memcpy') AND json_valid(attrs)
-                         THEN (attrs ->> ['library', 'direction'])::VARCHAR END) AS label,
+                         WHEN kind IN {tuple(details)} AND json_valid(attrs)
+                         THEN (attrs ->> {["library", *details.values()]})::VARCHAR END) AS label,
                {"hash(attrs)" if attrs else "0::UBIGINT"} AS variant
         FROM spans LEFT JOIN {links} USING (recording, id)
         WHERE kind <> 'gap' AND depth BETWEEN 0 AND {_DEEPEST}
@@ -109,9 +110,9 @@ def _group_by_path(scratch: Scratch, flat: str) -> str:
         WHERE depth = {depth:d} AND (wanted OR outside.path NOT NULL)
     """
     variants = """
-        SELECT path, above, depth, is_error, variant, recording, pid, min(id) AS example,
-               min(start_ns) AS first_ns, count(*) AS calls, sum(ns) AS extent_ns,
-               coalesce(sum(ns) FILTER (timed), 0) AS total_ns,
+        SELECT path, above, depth, is_error, variant, recording, pid, scaled_by,
+               min(id) AS example, min(start_ns) AS first_ns, count(*) AS calls,
+               sum(ns) AS extent_ns, coalesce(sum(ns) FILTER (timed), 0) AS total_ns,
                coalesce(sum(self_ns) FILTER (timed), 0) AS self_ns,
                count(*) FILTER (raised) AS raised, count(*) FILTER (NOT timed) AS untimed,
                bool_or(handed AND above NOT NULL) AS handed, sum(shared_ns) AS shared_ns
@@ -137,7 +138,7 @@ def _longest_paths(reader: Reader, summary: Summary, variants: str) -> list[Any]
         f"""
         WITH paths AS (
             SELECT path, any_value(above) AS above, min(first_ns) AS first_ns, sum(calls) AS calls,
-                   CASE WHEN bool_and(scale NOT NULL) THEN sum(calls * scale) END AS scaled,
+                   if(bool_and({SCALE} NOT NULL), sum(calls * {SCALE}), NULL) AS scaled,
                    sum(total_ns) AS total_ns, sum(self_ns) AS self_ns, sum(raised) AS raised,
                    sum(untimed) AS untimed, bool_or(handed) AS handed, sum(shared_ns) AS shared_ns
             FROM {variants} LEFT JOIN ({SCALES}) USING (recording, pid) GROUP BY path

@@ -6,8 +6,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tracer.analysis.calltree.nodes import TRANSPARENT_KINDS, Folded
+from tracer.analysis.calltree.nodes import Folded
 from tracer.analysis.common.span_facts import detail_of
+from tracer.model import kinds
+from tracer.model.kinds import TRANSPARENT_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.frames import StackTable
 
@@ -125,9 +127,11 @@ class SpanStream:
         above, call = place or (None, None)
         for ended in spans:
             span = ended.span
-            detail = span.kind == "error" and span.attrs
-            if span.kind in ("launch", "memcpy"):
-                detail = detail_of(span.kind, self._attrs(span.attrs)) or ""
+            detail: str | None = None
+            if span.kind == "error":  # its place in the native code counts too
+                detail = span.attrs
+            elif kinds.of(span.kind).detail:
+                detail = detail_of(span.kind, self._attrs(span.attrs))
             key = id(above), span.kind, span.name, span.stack_id, span.link_stack_id, detail
             if (folded := self._folded.get(key)) is None:
                 stacks = self._stack(span.stack_id), self._stack(span.link_stack_id)

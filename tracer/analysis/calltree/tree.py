@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from tracer.analysis.calltree.nodes import Branch, Folded, Node
 from tracer.analysis.common.attributes import text_of
 from tracer.analysis.common.span_facts import detail_of
+from tracer.model import kinds
+from tracer.model.kinds import Trait
 from tracer.model.verbosity import MODULES, OPERATORS, SYMBOLS, Verbosity
 from tracer.store.frames import Frame, Module, Stack, place
 
 _STAGE_ORDER = {"forward": 0, "backward": 1, "optimizer": 2, "compile": 3}
-_COMPILER_KINDS = ("compile", "pass", "packed")  # other calls of a compiler are beside the point
 # For calls whose enclosing span is missing, or has not ended yet.
 _STAGE_PATHS = {
     "/torch/autograd/__init__.py": "backward",
@@ -107,7 +108,7 @@ class TreeBuilder:
         is_part = nested and folded.kind != "backward" and origin.modules == context.around
         if level >= MODULES and origin.modules and not is_part:
             above, modules = self._modules(above, folded, origin, modules), origin.modules
-        is_aside = stage == "compile" and folded.kind not in _COMPILER_KINDS
+        is_aside = stage == "compile" and not kinds.has(folded.kind, Trait.COMPILER)
         if level >= (SYMBOLS if is_aside else OPERATORS):
             if not nested and not origin.modules and origin.site not in (None, context.site):
                 above = self._line(above, folded, origin)

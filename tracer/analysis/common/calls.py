@@ -3,25 +3,25 @@
 from typing import Any
 
 from tracer.analysis.common.results import Calls, Summary
-from tracer.analysis.common.span_facts import HOST_TIME_KINDS
+from tracer.model import kinds
+from tracer.model.kinds import ALWAYS, Trait
+from tracer.store import format_1
 from tracer.store.reader import Reader
 
 HAS_DURATION = "status IN ('ok', 'raised')"
-# These probes stay in between windows, so what was seen is all there was.
-ALWAYS_TRACED = ("gc", "import", "error", "compile", "pass")
-# What a line spends its time in. Compiling is counted apart.
-LINE_CALL_KINDS = ("op", "native", "kernel", "backward", "packed", "pass", *HOST_TIME_KINDS)
-# Goes with the parameters from `scales_of`.
+IS_WINDOWED = f"(coalesce(tier, {format_1.TIER}) <> '{ALWAYS}')"
+# Which coverage a span's count is scaled by, as a small integer. Select it as `scaled_by`.
+SCALED_BY = f"""
+    CASE WHEN kind IN {kinds.having(Trait.ONCE)} THEN 0
+         WHEN {IS_WINDOWED} THEN 1 ELSE 2 END::TINYINT"""
+# A row for each process. It goes with the parameters from `scales_of`.
 SCALES = """SELECT unnest($recordings::INTEGER[]) AS recording, unnest($pids::BIGINT[]) AS pid,
-                   unnest($scales::DOUBLE[]) AS scale"""
+                   unnest($scales::DOUBLE[]) AS windowed_scale,
+                   unnest($always_scales::DOUBLE[]) AS always_scale"""
+# How many calls a span stands for, from `scaled_by` and `SCALES`. Null if that is unknown.
+SCALE = "(CASE scaled_by WHEN 0 THEN 1 WHEN 1 THEN windowed_scale ELSE always_scale END)"
 # Percentiles come from a histogram, to bound memory. Its buckets are 0.5% wide.
 _BUCKETS_PER_E_FOLD = 200
-
-
-def stays_in(kind: str, name: str) -> bool:
-    """Whether such spans are traced between windows too, and so must not be scaled up."""
-    # Of the collectives, only NCCL's are frequent enough to be traced in windows.
-    return kind in ALWAYS_TRACED or (kind == "collective" and not name.startswith("nccl"))
 
 
 def measure_calls(
@@ -35,12 +35,13 @@ def measure_calls(
         f"""
         WITH histogram AS (
             SELECT key, recording, pid, status, is_call, {in_total} AS in_total,
+                   {SCALED_BY} AS scaled_by,
                    floor(ln(greatest(end_ns - start_ns, 1)) * {_BUCKETS_PER_E_FOLD})::INTEGER
                        AS bucket,
                    count(*) AS spans, sum(end_ns - start_ns) AS total_ns, sum(self_ns) AS self_ns
             FROM ({spans}) GROUP BY ALL
         ), ranked AS (
-            SELECT *, is_call AND {HAS_DURATION} AS timed,
+            SELECT *, is_call AND {HAS_DURATION} AS timed, {SCALE} AS scale,
                    sum(spans) FILTER (timed) OVER (PARTITION BY key ORDER BY bucket)
                        / sum(spans) FILTER (timed) OVER (PARTITION BY key) AS reached
             FROM histogram LEFT JOIN ({SCALES}) USING (recording, pid)
@@ -64,9 +65,11 @@ def measure_calls(
 
 
 def scales_of(summary: Summary) -> dict[str, list[Any]]:
-    scales = {(p.recording, p.pid): p.call_scale for p in summary.processes}
+    """The parameters of `SCALES`."""
+    processes = {(p.recording, p.pid): p for p in summary.processes}.values()
     return {
-        "recordings": [recording for recording, _ in scales],
-        "pids": [pid for _, pid in scales],
-        "scales": list(scales.values()),
+        "recordings": [process.recording for process in processes],
+        "pids": [process.pid for process in processes],
+        "scales": [process.call_scale for process in processes],
+        "always_scales": [process.always_scale for process in processes],
     }

@@ -24,6 +24,9 @@ class ProcessSummary:
     lost_events: int
     # Observed calls times this estimates all calls. Null if too little was traced to tell.
     call_scale: float | None
+    # The same two for the probes that stay in between windows. Format 1 lacks their coverage.
+    always_coverage: float | None = None
+    always_scale: float | None = 1.0
 
 
 @dataclass

@@ -1,27 +1,25 @@
 """What a tree says of a span beside its name. Importing it loads no engine."""
 
 from tracer.analysis.common.attributes import Attrs, text_of
+from tracer.model import kinds
 
-# Their durations are the host's time in the call, and say nothing about the GPU's.
-HOST_TIME_KINDS = ("launch", "memcpy", "alloc", "sync", "collective")
 _WORDS = ("direction", "operation", "dtype", "backend", "api", "operator")
 _GRAPHS = {"captured": "captured into a graph, not run", "replay": "a graph's replay"}
 
 
 def detail_of(kind: str, attrs: Attrs) -> str | None:
     """What tells apart spans of one name, or stands for a name that is too long."""
-    if kind == "error":
-        return text_of(attrs, "message")
-    if kind == "memcpy":
-        return (text_of(attrs, "direction") or "").replace("_", " ") or None
-    if kind != "launch":
-        return None
-    library = text_of(attrs, "library")
-    return text_of(attrs, "short_name") or (library and f"unnamed, from {library}")
+    key = kinds.of(kind).detail
+    detail = text_of(attrs, key) if key else None
+    if key == "direction":
+        return (detail or "").replace("_", " ") or None
+    if key == "short_name" and not detail and (library := text_of(attrs, "library")):
+        return f"unnamed, from {library}"
+    return detail
 
 
 def facts_of(kind: str, attrs: Attrs) -> str:
-    facts = [text_of(attrs, key) for key in _WORDS if (kind, key) != ("memcpy", "direction")]
+    facts = [text_of(attrs, key) for key in _WORDS if key != kinds.of(kind).detail]
     for key in ("grid", "block"):
         if isinstance(sizes := attrs.get(key), list) and all(type(n) is int for n in sizes):
             facts.append(f"{key} {'×'.join(map(str, sizes))}")
@@ -32,5 +30,7 @@ def facts_of(kind: str, attrs: Attrs) -> str:
         facts.append(f"waits for the {waits_for}")
     if type(stream := attrs.get("stream")) is int:
         facts.append(f"stream {stream:#x}" if stream else "default stream")
-    facts += ["blocking" * (attrs.get("blocking") is True), _GRAPHS.get(str(attrs.get("graph")))]
+    if attrs.get("blocking") is True:
+        facts.append("blocking")
+    facts.append(_GRAPHS.get(str(attrs.get("graph"))))
     return ", ".join(filter(None, facts))

@@ -24,6 +24,14 @@ def call_scale(process: ProcessInfo) -> float | None:
     return max(1.0, (duration_ns - process.overhead_ns) / observed_ns)
 
 
+def always_scale(process: ProcessInfo) -> float | None:
+    """Like `call_scale`, for the probes that stay in unless the budget pauses them."""
+    traced_ns, paused_ns = process.always_traced_ns or 0, process.always_paused_ns
+    if traced_ns >= _COMPLETE_COVERAGE * (traced_ns + paused_ns):
+        return 1.0
+    return 1 + paused_ns / traced_ns if traced_ns >= _MIN_TRACED_NS else None
+
+
 def summarize(reader: Reader) -> Summary:
     recordings = reader.recordings
     processes = [
@@ -57,6 +65,7 @@ def summarize(reader: Reader) -> Summary:
 
 def _summarize_process(index: int, recording: Recording, process: ProcessInfo) -> ProcessSummary:
     duration_ns = max(0, process.until_ns - process.started_ns)
+    always_ns = process.always_traced_ns
     return ProcessSummary(
         recording=index,
         host=recording.manifest.host,
@@ -71,6 +80,8 @@ def _summarize_process(index: int, recording: Recording, process: ProcessInfo) -
         overhead_ratio=_ratio(process.overhead_ns, duration_ns),
         lost_events=process.lost_events,
         call_scale=call_scale(process),
+        always_coverage=None if always_ns is None else _ratio(always_ns, duration_ns),
+        always_scale=always_scale(process),
     )
 
 

@@ -4,16 +4,13 @@ import statistics
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-from tracer.analysis.common.calls import ALWAYS_TRACED
 from tracer.analysis.diff.comparison import Comparison
 from tracer.analysis.diff.lines import Line, match_lines
 from tracer.analysis.diff.profile import MIN_REPEATS, Calls, Profile, find_loop, read_profile
 from tracer.analysis.diff.results import Diff, LineChange, OperatorChange, Side
+from tracer.model.kinds import Trait, has, having
 from tracer.store.reader import Reader
 
-# Their self time is that of other Python lines.
-_SURROUNDING_KINDS = ("range", "python", "import")
-_OPTIONAL_KINDS = ("native", "python", "import")
 _LIKE_RATIO = 0.05
 
 
@@ -72,7 +69,7 @@ def compare(before: Profile, after: Profile, threshold: float, whole: bool) -> D
 
 
 def _line_of(calls: Calls) -> Line | None:
-    return None if calls.kind in _SURROUNDING_KINDS else calls.line
+    return None if has(calls.kind, Trait.WRAPS_LINES) else calls.line
 
 
 def _adopt_lines(before: Profile, matches: dict[Line, Line], taken: set[Line]) -> dict[Line, Line]:
@@ -87,7 +84,7 @@ def _keep_comparable(*profiles: Profile) -> list[str]:
     """What only one side was told to trace is no change in the job."""
     notes = []
     kinds = [{calls.kind for calls in profile.calls} for profile in profiles]
-    if one_sided := sorted((kinds[0] ^ kinds[1]).intersection(_OPTIONAL_KINDS)):
+    if one_sided := sorted((kinds[0] ^ kinds[1]).intersection(having(Trait.OPTIONAL))):
         notes.append(f"Only one recording has {' and '.join(one_sided)} spans: they are left out.")
     is_mixed = profiles[0].detail != profiles[1].detail
     if is_mixed:
@@ -109,7 +106,7 @@ def _find_step(*profiles: Profile) -> _Step | None:
         seen: Counter[Any] = Counter()
         estimated: defaultdict[Any, float] = defaultdict(float)
         for calls in profile.calls:
-            if calls.kind not in ALWAYS_TRACED:
+            if not has(calls.kind, Trait.INCIDENTAL):
                 seen[calls[:3]] += calls.calls
                 estimated[calls[:3]] += calls.calls * calls.scale
         estimates.append({key: estimated[key] for key in seen if seen[key] >= MIN_REPEATS})

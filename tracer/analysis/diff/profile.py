@@ -5,18 +5,21 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tracer.analysis.common.calls import ALWAYS_TRACED, HAS_DURATION, stays_in
+from tracer.analysis.common.calls import HAS_DURATION, IS_WINDOWED
 from tracer.analysis.common.results import Summary
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.diff.lines import Line
 from tracer.analysis.diff.noise import SLICES
+from tracer.model import kinds
+from tracer.model.kinds import Trait
 from tracer.store.reader import Reader
 
 MIN_REPEATS = 5
 
+_INCIDENTAL = kinds.having(Trait.INCIDENTAL)
 _LOOP_CANDIDATES = 200
 _IDLE_SHARE = 0.98
-_MIN_OBSERVED_SHARE = 0.1  # of traced time, however dear the probes are thought to be
+_MIN_OBSERVED_SHARE = 0.1  # of traced time, however expensive the probes are thought to be
 _BUCKETS_PER_E_FOLD = 50  # medians come from a histogram, to bound memory
 _SITES = "(SELECT stack_id, min(site_id) AS site_id FROM stacks GROUP BY ALL) AS sites"
 _SITED_SPANS = f"""(SELECT spans.*, site_id FROM spans LEFT JOIN {_SITES}
@@ -59,10 +62,10 @@ class Profile:
 
 
 def find_loop(reader: Reader) -> tuple[int, int] | None:
-    """The stretch over which the most, and the dearest, calls keep repeating together."""
+    """The stretch over which the most, and the costliest, calls keep repeating together."""
     repeated = reader.rows(
         f"""SELECT min(start_ns), max(end_ns), sqrt(greatest(sum(self_ns), 0))
-            FROM {_SITED_SPANS} WHERE kind NOT IN {("gap", *ALWAYS_TRACED)} AND {HAS_DURATION}
+            FROM {_SITED_SPANS} WHERE kind NOT IN {_INCIDENTAL} AND {HAS_DURATION}
             GROUP BY site_id, kind, name HAVING count(*) >= {MIN_REPEATS}
             ORDER BY 3 DESC, 1 LIMIT {_LOOP_CANDIDATES}"""
     )
@@ -113,7 +116,7 @@ def _read_calls(
                    hash(stack_id, depth) AS caller,
                    floor(ln(greatest(self_ns, 1)) * {_BUCKETS_PER_E_FOLD}) AS bucket,
                    count(*) AS calls, count(*) FILTER (first_on_stack) AS outermost,
-                   sum(self_ns)::DOUBLE AS ns
+                   sum(self_ns)::DOUBLE AS ns, bool_or({IS_WINDOWED}) AS windowed
             FROM {_SITED_SPANS}
             WHERE kind <> 'gap' AND name NOT NULL AND self_ns NOT NULL AND {HAS_DURATION}
                   AND start_ns BETWEEN {start_ns:d} AND {end_ns:d}
@@ -123,12 +126,12 @@ def _read_calls(
             FROM histogram WINDOW alike AS (PARTITION BY site_id, caller, kind, name, pid, slice)
         ), medians AS (
             SELECT site_id, kind, name, pid, slice, sum(calls) AS calls, sum(ns) AS ns,
-                   sum(outermost) AS outermost,
+                   sum(outermost) AS outermost, bool_or(windowed) AS windowed,
                    min(ns / calls) FILTER (reached >= 0.5) AS median_ns
             FROM ranked GROUP BY site_id, caller, kind, name, pid, slice
         )
         SELECT site_id, kind, name, pid, slice, sum(calls), sum(outermost), sum(ns),
-               sum(calls * median_ns)
+               sum(calls * median_ns), bool_or(windowed)
         FROM medians GROUP BY ALL ORDER BY ALL
         """
     )
@@ -145,6 +148,7 @@ def _read_calls(
     for _, _, _, pid, _, calls, *_ in rows:
         counts[pid] += calls
     processes = {process.pid: process for process in reader.recordings[0].manifest.processes}
+    always_scales = {process.pid: process.always_scale for process in profile.summary.processes}
     scales, costs_ns = {}, {}
     for pid, count in counts.items():
         spans, gaps_ns = whole[pid]
@@ -157,8 +161,10 @@ def _read_calls(
         profile.unprobed_ns[pid] = observed_ns + gaps_ns
         scales[pid] = 1 + gaps_ns / observed_ns
         costs_ns[pid] = (traced_ns - observed_ns) / count
-    for site_id, kind, name, pid, slice_, calls, outermost, time_ns, typical_ns in rows:
-        scale = 1.0 if stays_in(kind, name) else scales[pid]
+    for site_id, kind, name, pid, slice_, calls, outermost, time_ns, typical_ns, windowed in rows:
+        scale = scales[pid] if windowed else always_scales.get(pid) or 1.0
+        if kinds.has(kind, Trait.ONCE):
+            scale = 1.0
         figures = calls, outermost, time_ns, typical_ns, scale, calls * costs_ns[pid]
         profile.calls.append(Calls(lines.get(site_id), kind, name, pid, slice_, *figures))
 
@@ -179,9 +185,7 @@ def _read_samples(
     working = {tid for tid, ns in states.items() if ns["blocked"] < _IDLE_SHARE * ns.total()}
     working |= {
         tid
-        for (tid,) in reader.rows(
-            f"SELECT DISTINCT tid FROM spans WHERE kind NOT IN {('gap', *ALWAYS_TRACED)}"
-        )
+        for (tid,) in reader.rows(f"SELECT DISTINCT tid FROM spans WHERE kind NOT IN {_INCIDENTAL}")
     }
     working = working & states.keys() or set(states)
     if sampled_ns := sum(states[tid].total() for tid in working):

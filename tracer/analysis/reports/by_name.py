@@ -11,12 +11,14 @@ from tracer.analysis.reports.operators import report_operator_totals, report_ope
 from tracer.analysis.reports.ranks import report_ranks
 from tracer.analysis.reports.threads import report_threads
 from tracer.analysis.reports.transfers import list_syncs
+from tracer.model import kinds
+from tracer.model.kinds import Trait
 from tracer.store.reader import Reader
 
 # Up to these sizes, reading the spans takes a few tenths of a second.
 _QUICK_SPANS = 200_000
 _QUICK_STACKS = 10_000
-_NOT_IN_SUMMARY = ("import", "python", "error")
+_NOT_IN_SUMMARY = kinds.having(Trait.NOT_IN_SUMMARY)
 
 REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "line": report_lines,

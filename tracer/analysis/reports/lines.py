@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tracer.analysis.common.async_links import AsyncLinks, find_async_links
-from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, measure_calls
+from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.results import (
     Calls,
     IdleLine,
@@ -15,6 +15,7 @@ from tracer.analysis.common.results import (
 )
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
+from tracer.model.kinds import LINE_CALL_KINDS
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
 from tracer.store.reader import Reader

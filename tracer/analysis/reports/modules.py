@@ -1,11 +1,12 @@
 """Time by module. A module's figures include those of the modules inside it."""
 
 from tracer.analysis.common.async_links import find_async_links
-from tracer.analysis.common.calls import HAS_DURATION, LINE_CALL_KINDS, SCALES, scales_of
+from tracer.analysis.common.calls import HAS_DURATION, SCALE, SCALED_BY, SCALES, scales_of
 from tracer.analysis.common.results import ModuleReport, ModuleRow, Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports.lines import ENOUGH_SAMPLES
+from tracer.model.kinds import LINE_CALL_KINDS
 from tracer.store.reader import Reader
 
 
@@ -62,8 +63,9 @@ def _sum_by_stack(scratch: Scratch, scales: dict[str, list[object]]) -> str:
     links = find_async_links(scratch)
     return scratch.table(
         f"""
-        SELECT recording, stack_id, calls, calls * scale AS scaled, forward_ns
-        FROM (SELECT recording, pid, stack_id, count(*) FILTER (NOT is_handed_over) AS calls,
+        SELECT recording, stack_id, calls, calls * {SCALE} AS scaled, forward_ns
+        FROM (SELECT recording, pid, stack_id, {SCALED_BY} AS scaled_by,
+                     count(*) FILTER (NOT is_handed_over) AS calls,
                      sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS forward_ns
               FROM ({links.charged_spans})
               WHERE kind IN {LINE_CALL_KINDS} AND kind <> 'backward' AND first_on_stack

@@ -1,6 +1,6 @@
 """Time by operator, and by every other kind of span."""
 
-from tracer.analysis.common.calls import HAS_DURATION, measure_calls, stays_in
+from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.results import OperatorReport, OperatorRow, Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
@@ -24,8 +24,6 @@ def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
         row = OperatorRow(kind=kind, name=name, **vars(measured[key]))
         if row.total_ns is not None:
             row.total_ns -= recursive_ns.get(key, 0)
-        if stays_in(kind, name):
-            row.estimated_calls = None
         rows.append(row)
     return _ranked(summary, rows, limit)
 

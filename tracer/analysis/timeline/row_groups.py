@@ -19,6 +19,7 @@ from tracer.analysis.timeline.bins import (
 )
 from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
 from tracer.analysis.timeline.types import DEEPEST_LANE, INFERRED, OPEN, RAISED
+from tracer.model.kinds import Trait, having
 from tracer.store.attrs import parse_attrs
 from tracer.store.encoding import integers, validity
 from tracer.store.segment_file import DamagedSegment, SegmentFile
@@ -26,7 +27,7 @@ from tracer.store.segment_file import DamagedSegment, SegmentFile
 Key = TypeVar("Key", bound=Hashable)
 
 _FLAGS = {"ok": 0, "raised": RAISED, "open": OPEN}
-_ON_STREAMS = ("launch", "memcpy", "collective", "sync")
+_ON_STREAMS = having(Trait.ON_STREAM)
 _TEXTS = {"spans": ["kind", "name", "status", "attrs"], "samples": ["state"]}
 _TIMES = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
 _LONGEST_SAMPLE_NS = 10 * 10**9

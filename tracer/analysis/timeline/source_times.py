@@ -2,13 +2,15 @@
 
 from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.timeline.types import SourceFile, SourceLine, SourceText
+from tracer.model import kinds
+from tracer.model.kinds import Trait
 from tracer.store.reader import Reader
 
 _MAX_FILES = 500
 _MAX_LINES = 20_000
 _MAX_CHARACTERS = 1 << 21
 # These hold whatever ran inside them, so their own time is not the work of their line.
-_CONTAINERS = ("range", "python", "import", "gap")
+_CONTAINERS = kinds.having(Trait.WRAPS_LINES)
 _IS_CAUSED = "(kind = 'backward' OR stack_id IS NULL AND depth = 0)"
 # A line counts once in a stack, however often it recurs there.
 _STACKS = """SELECT DISTINCT recording, stack_id, {key}
