@@ -1,18 +1,15 @@
 import itertools
-import subprocess
 import sys
 
 import pytest
 
+from tests.support.compiled import demo_library
 from tests.support.harness import DEMO_PROBE, PROGRAMS, Target, Tracer
 
 
 @pytest.fixture(scope="session")
-def libdemo(tmp_path_factory):
-    path = tmp_path_factory.mktemp("demo") / "libdemo.so"
-    flags = ["-O2", "-shared", "-fPIC", "-pthread"]
-    subprocess.run(["c++", *flags, PROGRAMS / "demo.cpp", "-o", path], check=True)
-    return path
+def libdemo():
+    return demo_library()
 
 
 @pytest.fixture

@@ -1,45 +1,75 @@
-"""The core live tests on a kernel without `uprobe_multi`, and with an older verifier."""
+"""The core live tests on a kernel without `uprobe_multi`, and with an older verifier.
 
+Emulation is some twenty times slower, so all that needs no kernel is done out here: collecting the
+tests, and compiling the bytecode, the test library and the BPF programs.
+"""
+
+import compileall
+import os
 import re
 import shlex
-import subprocess
 import sys
 
 import pytest
 
-from tests.support.old_kernel import REPOSITORY, boot
+from tests.support import processes
+from tests.support.compiled import demo_library
+from tests.support.old_kernel import boot, kernel_types
+from tests.support.paths import REPOSITORY
+from tracer.capture.loader import btf
+from tracer.capture.loader.compiler import compiled_programs
 
 _TIMEOUT_S = 2400
-# Under emulation, compiling and loading together can outlast the patience of `tracer doctor`.
-_COMPILE = "from tracer.capture.compiler import compiled_programs; compiled_programs()"
+_PYTEST = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
 
 
 def core_tests():
-    """Listed out here, because collecting takes minutes under emulation. For the same reason,
-    only the first case of a parametrized test is run."""
-    listing = subprocess.check_output(
-        [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", "core", "tests/live"],
-        cwd=REPOSITORY,
-        text=True,
-    )
+    """Of a parametrized test, only the first case."""
+    files = [
+        p
+        for p in (REPOSITORY / "tests/live").rglob("test_*.py")
+        if b"mark.core\n" in p.read_bytes()
+    ]
+    environment = {
+        **os.environ,
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    command = [*_PYTEST, "--collect-only", "-q", "-m", "core", *sorted(files)]
+    listing = processes.run(command, cwd=REPOSITORY, env=environment)
+    assert listing.returncode == 0, listing.stdout
     first_cases = {}
-    for test in re.findall(r"^\S+::.+$", listing, re.MULTILINE):
+    for test in re.findall(r"^\S+::.+$", listing.stdout, re.MULTILINE):
         first_cases.setdefault(test.partition("[")[0], test)
-    assert first_cases, listing
     return list(first_cases.values())
+
+
+@pytest.fixture
+def cache(tmp_path):
+    """The tracer's cache, with the BPF programs as the guest would compile them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
+        patch.setattr(btf, "VMLINUX", kernel_types(tmp_path))
+        compiled_programs()
+    return tmp_path / "cache"
 
 
 @pytest.mark.heavy
 @pytest.mark.timeout(_TIMEOUT_S + 300)
-def test_core_tests_pass_on_linux_6_1_through_tracefs(tmp_path):
-    python = shlex.quote(sys.executable)
+def test_core_tests_pass_on_linux_6_1_through_tracefs(tmp_path, cache):
+    demo_library()
+    for folder in ("tracer", "tracer/api", "tracer/probes", "tests/programs"):
+        compileall.compile_dir(REPOSITORY / folder, quiet=2)
     log = tmp_path / "console.log"
-    options = "-v --color=no --timeout=900 -p pytest_timeout -p no:cacheprovider"
+    options = "-v --color=no --timeout=900 --durations=0 --durations-min=1"
     script = f"""
-        export TRACER_TEST_SLOWNESS=10 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-        {python} -c {shlex.quote(_COMPILE)}
-        {python} -m tracer doctor | cat  # no colours
-        {python} -m pytest {options} {shlex.join(core_tests())}
+        export TRACER_TEST_EMULATED=1 TRACER_TEST_SLOWNESS=10 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+        cp -a {shlex.quote(str(cache))} /var/cache/tracer
+        cat /proc/uptime
+        {shlex.quote(sys.executable)} -m tracer doctor | cat  # no colours
+        cat /proc/uptime
+        {shlex.join(_PYTEST)} {options} {shlex.join(core_tests())}
+        cat /proc/uptime
     """
 
     status = boot(script, log, _TIMEOUT_S)

@@ -55,7 +55,7 @@ def test_the_server_has_no_privilege_and_still_reads_the_recording(
 
 CONFINED = """
 import json, os, pathlib, socket, subprocess, sys
-from tracer.api.confine import confine
+from tracer.api.server.confine import confine
 
 folder, user = pathlib.Path(sys.argv[1]), json.loads(sys.argv[2])
 own = socket.create_server(("127.0.0.1", 0))

@@ -1,5 +1,6 @@
 """Run a shell script under Debian's Linux 6.1 in QEMU, on this machine's files, with no network."""
 
+import lzma
 import os
 import re
 import shlex
@@ -10,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+from tests.support.paths import REPOSITORY
+
 _DOWNLOADS = REPOSITORY / "build" / "old-kernel"
 _TOOLS = {
     "qemu-system-x86_64": "qemu-system-x86",
@@ -20,6 +22,9 @@ _TOOLS = {
 # Without what is slow to emulate. At random addresses, QEMU translates a library for each process.
 _CPU = "max,la57=off,pku=off,smap=off,smep=off,erms=off"
 _FOR_SPEED = "mitigations=off norandmaps init_on_alloc=0 transparent_hugepage=never"
+# The guest's clock counts its instructions, as on a steady 500 MHz processor. So its timeouts and
+# budgets mean the same however slow or busy the host is.
+_CLOCK = "shift=1"
 # Each comes after those that it needs.
 _MODULES = """virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci
 netfs fscache 9pnet 9pnet_virtio 9p overlay""".split()  # noqa: SIM905
@@ -47,9 +52,6 @@ exec /busybox switch_root /host /bin/sh -c \\
 
 def boot(script, log, timeout_s):
     """The script's exit status, or None if it did not end. The console is written to `log`."""
-    for tool, package in _TOOLS.items():
-        if not shutil.which(tool):
-            pytest.skip(f"needs {tool}: apt install {package}")
     kernel = _kernel_folder()
     with tempfile.TemporaryDirectory() as folder:
         initrd = _make_initrd(Path(folder), kernel, script)
@@ -57,6 +59,7 @@ def boot(script, log, timeout_s):
         # tracepoint's nop, as if QEMU still ran the int3 that the kernel patches it through.
         command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-cpu", _CPU, "-smp", "1", "-m", "4G"),
+            *("-icount", _CLOCK),
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", f"file:{log}"),
             *("-kernel", kernel / "vmlinuz", "-initrd", initrd, "-no-reboot"),
             *("-append", f"console=ttyS0 loglevel=7 panic=-1 {_FOR_SPEED}"),
@@ -71,7 +74,20 @@ def boot(script, log, timeout_s):
     return status and int(status[1])
 
 
+def kernel_types(folder):
+    """What the guest has as /sys/kernel/btf/vmlinux, taken from the kernel's image."""
+    packed = (_kernel_folder() / "vmlinuz").read_bytes()
+    image, types = folder / "vmlinux", folder / "btf"
+    image.write_bytes(lzma.LZMADecompressor().decompress(packed[packed.index(b"\xfd7zXZ\0") :]))
+    subprocess.run(["objcopy", "-O", "binary", "--only-section=.BTF", image, types], check=True)
+    image.unlink()
+    return types
+
+
 def _kernel_folder():
+    for tool, package in _TOOLS.items():
+        if not shutil.which(tool):
+            pytest.skip(f"needs {tool}: apt install {package}")
     if not _DOWNLOADS.exists():
         _DOWNLOADS.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=_DOWNLOADS.parent) as folder:

@@ -34,7 +34,8 @@ _TRACER_MODULES = (
     "tracer.session.*",
     "pyroute2",
 )
-_TORCH_MODULES = ("torch", "torch._dynamo")  # optimizers and DDP import the second
+# Optimizers and DDP import Dynamo, which takes as long again. The few tests in QEMU use neither.
+_TORCH_MODULES = ("torch",) if "TRACER_TEST_EMULATED" in os.environ else ("torch", "torch._dynamo")
 # Libraries read these as they load, so each set of values has a server of its own.
 _READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|LD|MALLOC|ARROW|CUDA|ATEN)_|PYTHON|(PY)?TORCH")
 _FORKABLE_OPTIONS = {"stdin", "stdout", "stderr", "text", "env", "cwd", "bufsize", "errors"}

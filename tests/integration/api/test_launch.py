@@ -82,7 +82,7 @@ def test_stalled_clients_block_nobody(tmp_path):
 def test_the_child_dies_with_a_killed_parent(tmp_path):
     program = """
 import pathlib, sys
-from tracer.api.launch import BackgroundServer, open_listener
+from tracer.api.server.launch import BackgroundServer, open_listener
 server = BackgroundServer(pathlib.Path(sys.argv[1]), open_listener("127.0.0.1:0"))
 print(server.pid, server.url, flush=True)
 input()
