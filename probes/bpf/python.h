@@ -2,10 +2,12 @@
  *
  * The usual walk only hashes each frame's code address and instruction. A stack that is new is
  * walked again and described, along with its new code objects, while they are certainly alive.
- * Addresses are reused, so the death of a described code object changes every stack's key. */
+ * Addresses are reused, so the death of a described code object changes every stack's key, and the
+ * objects of a scope are told from their successors by stamps. */
 #pragma once
 
 #define FRAME_WORDS 16
+#define TYPE_IS_DICT (1 << 29)
 
 struct scratch {
 	u64 busy;
@@ -181,14 +183,68 @@ INLINE void recognise_scope(struct python *python, struct code_record *record, u
 		python->scope_codes[masked(python->scopes_found++, SCOPE_CODES - 1)] = code;
 }
 
+/* 1 or 0, free of branches. */
+INLINE u64 is_set(u64 word)
+{
+	u64 negated = -word;
+
+	OPAQUE(negated);
+	word = (word | negated) >> 63;
+	OPAQUE(word);
+	return word;
+}
+
+/* Zeros for a null pointer, without the page fault that reading it would cost. */
+INLINE void read_words(u64 *words, const u32 count, u64 pointer, s64 offset)
+{
+#pragma unroll
+	for (u32 i = 0; i < count; i++)
+		words[i] = 0;
+	read_user(words, masked(is_set(pointer) * count * 8, 63), pointer + offset);
+}
+
+INLINE u64 word_at(u64 *words, u64 offset)
+{
+	return *(u64 *)((u8 *)words + masked(offset, 56));
+}
+
+/* `read_stamps` in stamps.py does the same, and says why. Free of branches, since a loop follows. */
+INLINE u64 stamp_of(struct python *python, u64 self, u64 *words)
+{
+	read_words(words, 1, self * python->takes_stamps, python->instance_dict);
+	read_words(words, 6, words[0] * is_set(~words[0] & 1), 0);
+	u64 keys = word_at(words, python->dict_keys), values = word_at(words, python->dict_values);
+
+	read_words(words, 5, keys, 0);
+	u64 size = word_at(words, python->keys_index_size) >> (python->keys_index_size & 7) * 8;
+	u64 is_log2 = python->keys_index_is_log2, is_split = is_set(values);
+	u64 index_bytes = is_log2 * (1ULL << (size & 63)) + (1 - is_log2) * (size + (size & ~255ULL));
+	u64 slot = is_split * (values + python->witness_value) +
+		   (1 - is_split) * (keys + index_bytes + python->witness_entry);
+	u64 has_slot = python->witness_index - word_at(words, python->keys_entry_count);
+
+	OPAQUE(has_slot);
+	has_slot >>= 63;
+	OPAQUE(has_slot);
+	read_words(words, 1, slot * has_slot, 0);
+	u64 witness = words[0];
+
+	read_words(words, 4, witness, 0);
+	u64 stamp = mix(witness, mix(0, word_at(words, python->dict_version)));
+
+	read_words(words, 1, word_at(words, python->object_type), python->type_flags);
+	return stamp * is_set(words[0] & TYPE_IS_DICT);
+}
+
 INLINE void describe_self(struct process *process, struct scratch *scratch, struct frame *out, u64 frame)
 {
 	struct python *python = &process->python;
 
-	out->self = out->self_type = 0;
+	out->frame = frame;
+	out->self = user_word(frame + python->frame_locals) & ~7ULL;
+	out->self_type = 0;
 	if (!is_scope(python, out->address))
 		return;
-	out->self = user_word(frame + python->frame_locals) & ~7ULL;
 	out->self_type = user_word(out->self + python->object_type);
 	if (!scratch->innermost_self)
 		scratch->innermost_self = out->self;
@@ -249,7 +305,8 @@ INLINE void give_back(struct scratch *scratch)
 }
 
 /* The loop's state is in `scratch`, where the verifier does not track it. */
-INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 salt, u64 key)
+INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 salt, u64 key,
+			  u64 outermost_stamp, u64 innermost_stamp)
 {
 	struct python *python = &process->python;
 	struct scratch *scratch = take_scratch();
@@ -264,7 +321,8 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 	scratch->salt = salt;
 	scratch->incomplete = 0;
 	scratch->innermost_self = 0;
-	scratch->stack = (struct stack_record){DEFINES_STACK, DOUBT_CUT, key, process->pid};
+	scratch->stack =
+		(struct stack_record){DEFINES_STACK, DOUBT_CUT, key, process->pid, outermost_stamp, innermost_stamp};
 #pragma nounroll
 	for (u32 step = 0; step < MAX_WALK && scratch->depth < MAX_FRAMES; step++) {
 		u64 current = scratch->next_frame;
@@ -297,7 +355,8 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 		key = STACK_UNKNOWN;
 	else if (!scratch->incomplete && scratch->stack.doubt != DOUBT_UNREADABLE)
 		mark_defined(key);
-	u64 self = scratch->innermost_self, self_key = as_key(mix(process->salt, self));
+	u64 self = scratch->innermost_self;
+	u64 self_key = as_key(mix(mix(process->salt, self), scratch->stack.outermost_stamp));
 
 	give_back(scratch);
 	if (self && !is_defined(self_key)) {
@@ -317,7 +376,11 @@ INLINE u64 stack_from(struct process *process, u64 frame)
 		return STACK_NONE;
 	/* While we cannot see code objects die, nothing described earlier can be trusted. */
 	u64 salt = is_armed(&process->tiers[TIER_CODE]) ? code_salt(process) : next_id();
-	u64 hash = mix(salt, process->code_epoch), next = frame;
+	u64 hash = mix(salt, process->code_epoch), next = frame, copy = frame;
+
+	/* Zeros that the verifier takes for any number, or it would walk the loop once more for them. */
+	OPAQUE(copy);
+	u64 outermost = copy ^ frame, innermost = outermost;
 
 #pragma nounroll
 	for (u32 step = 0; step < MAX_WALK && next; step++) {
@@ -329,12 +392,16 @@ INLINE u64 stack_from(struct process *process, u64 frame)
 			u64 self = user_word(next + process->python.frame_locals) & ~7ULL;
 
 			hash = mix(mix(hash, self), user_word(self + process->python.object_type));
+			outermost = self;
+			innermost |= self & is_set(innermost) - 1;
 		}
 		next = view.previous;
 	}
-	u64 key = as_key(hash);
+	outermost = stamp_of(&process->python, outermost, words);
+	innermost = stamp_of(&process->python, innermost, words);
+	u64 key = as_key(mix(mix(hash, outermost), innermost));
 
-	return is_defined(key) ? key : describe_stack(process, frame, words, salt, key);
+	return is_defined(key) ? key : describe_stack(process, frame, words, salt, key, outermost, innermost);
 }
 
 /* The same for two moments only if the thread has run no Python in between, given that the frame

@@ -22,7 +22,7 @@
 #define MAX_CODE_TEXT 4096
 #define MAX_LINE_TABLE 16384
 #define SCRATCH_BUFFERS 64
-#define SCRATCH_SIZE 90112
+#define SCRATCH_SIZE 94208
 /* A handler that seems to take longer was preempted, which is no cost of ours. */
 #define MAX_HANDLER_NS 200000
 /* The tracer is taken for stopped or starved when it has given no sign for this long. */
@@ -122,6 +122,19 @@ struct python {
 	s32 compact_data;
 	s32 frame_locals;
 	s32 object_type;
+	s32 type_flags;
+	s32 dict_keys;
+	s32 dict_values;
+	s32 keys_entry_count;
+	/* As in tracer/target/cpython/stamps.py. */
+	s32 instance_dict;
+	s32 dict_version;
+	s32 witness_index;
+	s32 witness_value;
+	s32 witness_entry;
+	s32 keys_index_size;
+	s32 keys_index_is_log2;
+	s32 takes_stamps;
 };
 
 struct process {
@@ -407,8 +420,9 @@ struct frame {
 	u64 code; /* the id of a code record; 0 if that was lost */
 	u64 address;
 	u64 instruction; /* the frame's field, as it is */
-	u64 self;        /* in a frame of the scope's method */
-	u64 self_type;
+	u64 self;        /* its first local variable */
+	u64 self_type;   /* 0 unless this is a frame of the scope's method */
+	u64 frame;       /* its own address */
 };
 
 /* Then the frames, innermost first. */
@@ -417,6 +431,8 @@ struct stack_record {
 	u32 doubt;
 	u64 key;
 	u64 pid;
+	u64 outermost_stamp; /* of the first and the last `self` of the scope's methods */
+	u64 innermost_stamp;
 };
 
 struct thread_record {

@@ -7,7 +7,9 @@ import textwrap
 from tests.programs.stacks_harness import program, started
 from tracer.target.cpython.interpreter import find_interpreter
 from tracer.target.cpython.object_paths import ObjectPaths
+from tracer.target.cpython.object_tree import Instance
 from tracer.target.cpython.objects import ObjectReader
+from tracer.target.cpython.stamps import StampLayout, read_stamps
 from tracer.target.libraries import Libraries
 
 
@@ -18,7 +20,8 @@ class Puppet:
         libraries.refresh()
         self.interpreter = find_interpreter(job.process, libraries)
         self.reader = ObjectReader(job.process, self.interpreter)
-        self.namer = ObjectPaths(job.process, self.interpreter, "_modules")
+        self._stamps = StampLayout.of(self.interpreter, witness=1)  # `_parameters`
+        self.namer = ObjectPaths(job.process, self.interpreter, "_modules", stamps=self._stamps)
 
     def run(self, code):
         self._ask("exec", textwrap.dedent(code))
@@ -27,7 +30,14 @@ class Puppet:
         return self._ask("eval", expression)
 
     def chain(self, objects):
-        return [tuple(one) for one in self.value(f"chain({objects})")]
+        return [Instance(*one) for one in self.value(f"chain({objects})")]
+
+    def stamped(self, objects):
+        """The chain as the kernel would report it at this moment."""
+        chain = self.chain(objects)
+        addresses = [one.address for one in chain]
+        stamps = read_stamps(self.job.process, self.interpreter, self._stamps, addresses)
+        return [one._replace(stamp=stamp) for one, stamp in zip(chain, stamps, strict=True)]
 
     def paths(self, objects):
         return self.namer.paths(self.chain(objects))

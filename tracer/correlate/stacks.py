@@ -21,11 +21,13 @@ from tracer.model import text
 from tracer.target.cpython.code import LineTable, decode_text, is_trampoline
 from tracer.target.cpython.frames import Frame, PythonStack
 from tracer.target.cpython.layouts import LAYOUTS
+from tracer.target.cpython.object_paths import Caller
+from tracer.target.cpython.object_tree import Instance
 from tracer.target.source import is_user_code
 
 _CODE_HEADER = ctypes.sizeof(struct.code_record)
 _STACK_HEADER = ctypes.sizeof(struct.stack_record)
-_FRAME = packing.Struct("5Q")
+_FRAME = packing.Struct("6Q")
 _DOUBTS = {const.DOUBT_NONE: None, const.DOUBT_CUT: "cut"}
 _MAX_FETCHED = 4 << 20
 _REMEMBERED = 40_000
@@ -45,6 +47,7 @@ class Surroundings(NamedTuple):
     module_attrs: str  # members of a JSON object
     view: ProcessView
     innermost: Frame
+    stops_early: bool  # an exception may end a call here although nothing failed
 
 
 @dataclass(slots=True)
@@ -126,8 +129,11 @@ class Stacks:
     def define_stack(self, raw: bytes) -> None:
         record = struct.stack_record.from_buffer_copy(raw)
         doubt = _DOUBTS.get(record.doubt, "unreadable")
-        frames, objects, innermost = [], [], None
-        for code_id, address, instruction, *receiver in _FRAME.iter_unpack(raw[_STACK_HEADER:]):
+        frames, innermost = [], None
+        objects: list[Instance] = []
+        callers: list[Caller] = []  # outside all of the objects
+        packed = _FRAME.iter_unpack(raw[_STACK_HEADER:])
+        for code_id, address, instruction, first_local, its_type, frame_address in packed:
             if (code := self._codes.get(code_id)) is None:
                 doubt = "unreadable"  # and going on would join frames that did not call each other
                 break
@@ -142,15 +148,26 @@ class Stacks:
                 frame = code.frames[instruction] = self._frame(code.view, place)
             frames.append(frame)
             innermost = innermost or (code.view, frame.place)
-            if all(receiver):
-                objects.append((receiver[0], receiver[1]))
-        modules = innermost[0].modules(objects[::-1]) if innermost and objects else []
+            if first_local and its_type:
+                objects.insert(0, Instance(first_local, its_type))
+                callers.clear()
+            elif objects:
+                is_own = frame.distance < _LIBRARY_DISTANCE
+                callers.append(Caller(first_local, frame_address if is_own else None))
+        modules = []
+        if innermost and objects:
+            if not doubt:  # else the kernel may have stamped an object that is not among these
+                objects[0] = objects[0]._replace(stamp=record.outermost_stamp)
+            objects[-1] = objects[-1]._replace(stamp=record.innermost_stamp)
+            modules = innermost[0].modules(objects, callers)
         if doubt:  # the outermost module may be among the frames that are missing
             modules = [module._replace(path=None) for module in modules]
         stack_id = self._intern(frames, doubt, modules, innermost[0] if innermost else None)
         self._by_key.put(record.key, stack_id)
         if innermost:
-            self.surroundings.put(stack_id, Surroundings(_module_attrs(modules), *innermost))
+            stops_early = innermost[0].stops_early([frame.place for frame in frames])
+            around = Surroundings(_module_attrs(modules), *innermost, stops_early)
+            self.surroundings.put(stack_id, around)
 
     def _frame(self, view: ProcessView, place: Frame) -> _FrameRow:
         file, source = view.locate(place.file, place.line)

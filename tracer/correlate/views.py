@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from tracer.spec import Code, NativeFrame
-from tracer.target.cpython.frames import PythonStack
+from tracer.target.cpython.frames import Frame, PythonStack
+from tracer.target.cpython.object_paths import Caller
+from tracer.target.cpython.object_tree import Instance
 
 
 class Waiting(NamedTuple):
@@ -40,8 +42,12 @@ class ProcessView(Code, Protocol):
 
     def generated_line(self, file: str, line: int) -> str | None: ...
 
-    def modules(self, chain: Sequence[tuple[int, int]]) -> list[Module]:
-        """For the addresses of objects and their types, outermost first."""
+    def modules(self, chain: Sequence[Instance], callers: Sequence[Caller]) -> list[Module]:
+        """The modules of a stack, outermost first. If that one is part of a model and was called
+        on its own, the modules that own it come before it."""
+
+    def stops_early(self, frames: Sequence[Frame]) -> bool:
+        """Whether an exception may end a call on this stack although nothing failed."""
 
     def unwind(self, registers: Sequence[int], stack: bytes) -> list[NativeFrame]:
         """As far as the interpreter. The registers are as in pt_regs."""

@@ -1,6 +1,7 @@
 """A live process, as the correlator asks about it."""
 
 import bisect
+import functools
 import struct
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -10,8 +11,10 @@ from tracer.correlate.views import Module, Waiting
 from tracer.model import text
 from tracer.session.native_code import NativeCode
 from tracer.spec import Method, Scope
-from tracer.target.cpython.frames import PythonStack, read_stack
-from tracer.target.cpython.object_paths import ObjectPaths
+from tracer.target.cpython.frames import Frame, PythonStack, read_stack
+from tracer.target.cpython.object_paths import Caller, ObjectPaths
+from tracer.target.cpython.object_tree import Instance
+from tracer.target.cpython.stamps import mix
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process, Unreadable
 from tracer.target.source import SourceFiles
@@ -32,6 +35,7 @@ class LiveView(NativeCode):
             lambda: deque(maxlen=_REMEMBERED_WINDOWS)
         )
         self._methods: dict[Method, None] = {}
+        self._early_stops: list[tuple[str, str]] = []
         self._paths: ObjectPaths | None = None
         self._class_names: dict[int, str] = {}
 
@@ -67,10 +71,24 @@ class LiveView(NativeCode):
         slots = self._slot.python.scope_marks
         slots[:] = (marks + [0] * len(slots))[: len(slots)]
 
-    def modules(self, chain: Sequence[tuple[int, int]]) -> list[Module]:
-        paths = self._paths.paths(chain) if self._paths else [None] * len(chain)
+    def modules(self, chain: Sequence[Instance], callers: Sequence[Caller]) -> list[Module]:
+        paths: list[str | None] = [None] * len(chain)
+        if self._paths:
+            revision = self._paths.revision
+            chain = [*self._paths.owners(chain[0], callers), *chain]
+            paths = self._paths.paths(chain)
+            if self._paths.revision != revision:
+                self._slot.code_epoch += 1  # the kernel describes every stack anew
         paths = ["", *paths[1:]]  # even if it was made for one call, and is gone
-        return list(map(Module, paths, (self._class_name(self._shown_type(*one)) for one in chain)))
+        types = (self._shown_type(one.address, one.type) for one in chain)
+        return list(map(Module, paths, map(self._class_name, types)))
+
+    def stops_early(self, frames: Sequence[Frame]) -> bool:
+        return any(
+            frame.function.endswith(function) and frame.file.endswith(file)
+            for file, function in self._early_stops
+            for frame in frames
+        )
 
     def _shown_type(self, instance: int, its_type: int) -> int:
         for method in self._methods:
@@ -120,11 +138,7 @@ def scope_mark(method: Method, coding: str) -> int:
     """As `recognise_scope` in python.h makes it."""
     name = method.name.encode()
     name = name[-16:] if len(name) >= 16 else name[-8:].rjust(16, b"\0")
-    mark = 0
-    for word in struct.unpack("4Q", name + method.file.encode(coding)[-16:]):
-        mark = (mark ^ word) * 0x9E3779B97F4A7C15 % 2**64
-        mark ^= mark >> 29
-    return mark
+    return functools.reduce(mix, struct.unpack("4Q", name + method.file.encode(coding)[-16:]), 0)
 
 
 def _as_path(file: str) -> bytes | None:

@@ -6,7 +6,9 @@ import pytest
 
 from tests.support.objects import puppet_on
 from tests.support.pythons import PYTHONS
-from tracer.target.cpython import object_paths
+from tracer.target.cpython import object_paths, object_tree
+from tracer.target.cpython.object_paths import Caller
+from tracer.target.cpython.object_tree import Instance
 
 
 @pytest.fixture(params=PYTHONS)
@@ -50,7 +52,11 @@ def test_strangers_have_no_path_and_are_searched_for_once(puppet, monkeypatch):
 def test_freed_objects_have_no_path(puppet):
     whole = puppet.chain("root, block, leaf")
     assert puppet.namer.paths(whole)[2] == "h.1.attn"
-    assert puppet.namer.paths([whole[0], (whole[1][0], 8), (8, 8)]) == ["", None, None]
+    assert puppet.namer.paths([whole[0], whole[1]._replace(type=8), Instance(8, 8)]) == [
+        "",
+        None,
+        None,
+    ]
     puppet.run("del leaf, block._modules['attn']")
     assert puppet.namer.paths(whole) == ["", "h.1", None]
     puppet.run("del root")
@@ -81,12 +87,60 @@ def test_models_that_reuse_addresses_get_their_own_names(puppet):
     assert len(chains) < 30
 
 
+@pytest.mark.parametrize("attributes", [0, 200])  # keys shared with the class, then its own
+def test_a_model_that_is_read_late_never_gets_the_paths_of_its_successor(puppet, attributes):
+    if puppet.interpreter.version >= (3, 14):
+        pytest.skip("its dicts have no versions")
+    chains = []
+    for number in range(12):
+        puppet.run(f"""
+            model = None; model = M(); model._modules["n{number}"] = leaf
+            vars(model).update((f"a{{n}}", n) for n in range({attributes}))
+        """)
+        chains.append(puppet.stamped("model, leaf"))
+        if number % 3 == 0:
+            puppet.namer.paths(chains[-1])
+    assert len({chain[0].address for chain in chains}) < 12
+    assert len({chain[0].stamp for chain in chains}) == 12
+    expected = [f"n{number}" if number % 3 == 0 or number == 11 else None for number in range(12)]
+    assert [puppet.namer.paths(chain)[1] for chain in chains] == expected
+
+
+def test_a_stamp_outlasts_new_attributes_and_children(puppet):
+    puppet.run("vars(root)")
+    (before,) = puppet.stamped("root")
+    puppet.run("root.training = False; root._modules['new'] = M()")
+    puppet.run("for n in range(300): setattr(root, f'a{n}', n)")
+    assert before.stamp
+    assert puppet.stamped("root") == [before]
+
+
+def test_an_object_that_is_called_on_its_own_is_placed_in_its_tree(puppet):
+    (leaf,), whole = puppet.stamped("leaf"), puppet.stamped("root, block, leaf")
+    assert puppet.namer.owners(leaf) == []
+    puppet.namer.paths(whole)
+    assert puppet.namer.revision == 1
+    owners = puppet.namer.owners(leaf)
+    assert puppet.namer.paths([*owners, leaf]) == ["", "h.1", "h.1.attn"]  # `h` is never called
+    assert puppet.namer.owners(whole[0]) == []
+    puppet.run("del root, block")
+    assert puppet.namer.owners(leaf) == []
+
+
+def test_a_tree_that_is_never_called_is_found_in_the_variables_of_callers(puppet):
+    puppet.run("wrapper = M(only=root)")
+    root, wrapper, block = puppet.stamped("root, wrapper, block")
+    callers = [Caller(8, None), Caller(wrapper.address, 8), Caller(root.address, None)]
+    assert puppet.namer.owners(root, callers) == []
+    assert puppet.namer.owners(block, callers) == [root]
+
+
 def test_the_cache_answers_after_exit(puppet):
     whole, unread = puppet.chain("root, block, leaf"), puppet.chain("block, leaf")
     puppet.paths("root, root.head")
     puppet.job.end()
     assert puppet.namer.paths(whole) == ["", "h.1", "h.1.attn"]
-    assert puppet.namer.paths([whole[0], (whole[1][0], 8)]) == ["", None]
+    assert puppet.namer.paths([whole[0], whole[1]._replace(type=8)]) == ["", None]
     assert puppet.namer.paths(unread) == ["", None]
 
 
@@ -98,6 +152,7 @@ def test_trees_roots_and_rescans_are_bounded(monkeypatch):
         "_EFFORT_PER_S": 0,
     }.items():
         monkeypatch.setattr(object_paths, name, value)
+    monkeypatch.setattr(object_tree, "MAX_LINKS", 10)
     with puppet_on(sys.executable) as puppet:
         puppet.run("roots = [M(**{f'c{n}': M() for n in range(12)}) for _ in range(3)]")
         chains = [puppet.chain(f"roots[{n}], roots[{n}].c9") for n in range(3)]
@@ -126,4 +181,4 @@ def test_real_modules_are_named_as_torch_names_them():
             )
             assert example in truth
             for name, chain in truth.items():
-                assert puppet.namer.paths([tuple(one) for one in chain]) == ["", name]
+                assert puppet.namer.paths([Instance(*one) for one in chain]) == ["", name]

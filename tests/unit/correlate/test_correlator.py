@@ -36,8 +36,11 @@ class ProcessDouble:
     def locate(self, file, line):
         return file.encode("utf-8", "replace").decode(), None
 
-    def modules(self, chain):
-        return [Module(f"at{address}", "Linear") for address, _ in chain]
+    def modules(self, chain, callers):
+        return [Module(f"at{one.address}", "Linear") for one in chain]
+
+    def stops_early(self, frames):
+        return any(frame.function == "here" for frame in frames)
 
     def frame_at(self, address):
         return NativeFrame(f"f{address}", None, "lib.so")

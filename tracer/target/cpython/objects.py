@@ -4,6 +4,7 @@ Each result comes with the bytes that it rests on. Reading those again exposes a
 and later tells in one system call whether the result still holds.
 """
 
+import contextlib
 import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -15,9 +16,11 @@ from tracer.target.process import Process, Unreadable
 MAX_ENTRIES = 1 << 14
 MAX_NAME = 1024
 _MAX_BASES = 32
+_MAX_LOCALS, _MAX_GLOBALS = 64, 1024
 _BYTES_PER_EFFORT = 256
 
 _INLINE_VALUES, _MANAGED_DICT, _IS_STR, _IS_DICT = 1 << 2, 1 << 4, 1 << 28, 1 << 29
+_HEAP_TYPE, _IS_TYPE = 1 << 9, 1 << 31
 _COMPACT, _ASCII = 1 << 5, 1 << 6
 # From 3.11 on these lie before the object. 3.12 has one pointer for both, odd if it is to values.
 _DICT_BEFORE_OBJECT, _VALUES_BEFORE_OBJECT = 24, 32
@@ -85,6 +88,42 @@ class ObjectReader:
         headers = self._read_many([(address, offset + 8) for address in objects])
         # A freed object keeps its type until the memory is reused, but has no references.
         return [_word(raw, offset) if raw and any(raw[:4]) else None for raw in headers]
+
+    def instances_near(self, pointers: Iterable[int]) -> list[int]:
+        """The objects of Python classes that these words point to, directly or through a cell.
+
+        The words may be anything at all, so the result is only a list of places to look at.
+        """
+        layout = self._layout
+        direct = list(dict.fromkeys(pointer & ~7 for pointer in pointers if pointer >> 16))
+        cells = self._read_many([(address + layout.object_type + 8, 8) for address in direct])
+        objects = list(dict.fromkeys([*direct, *(_word(raw, 0) for raw in cells if raw)]))
+        return [
+            address
+            for address, flags in zip(objects, self._type_flags(objects), strict=True)
+            if flags & _HEAP_TYPE and not flags & _IS_TYPE
+        ]
+
+    def variables(self, frame: int) -> list[int]:
+        """The first local variables and the globals of a frame, which may have ended by now."""
+        first = self._layout.frame_locals // 8
+        try:
+            words = self._words(frame, first + _MAX_LOCALS)
+        except Unreadable:
+            return []
+        header, found = words[:first], list(words[first:])
+        for word, flags in dict(zip(header, self._type_flags(header), strict=True)).items():
+            if flags & _IS_DICT:
+                with contextlib.suppress(Unreadable):  # it is being changed
+                    found += [entry.value for entry in self._dict_entries(word)[:_MAX_GLOBALS]]
+        return found
+
+    def _type_flags(self, objects: Sequence[int]) -> list[int]:
+        types = self.types(objects)
+        known = [its_type for its_type in set(types) if its_type]
+        raw = self._read_many([(its_type + self._layout.type_flags, 8) for its_type in known])
+        flags = {its_type: _word(word or b"", 0) for its_type, word in zip(known, raw, strict=True)}
+        return [flags[its_type] if its_type else 0 for its_type in types]
 
     def holds(self, evidence: Iterable[tuple[int, bytes]]) -> bool:
         facts = list(evidence)
