@@ -6,13 +6,14 @@ from fnmatch import fnmatchcase
 from tracer.binary.dwarf.debug_info import sources_of
 from tracer.binary.elf.symbols import demangle, short_name
 from tracer.model import notes
-from tracer.spec import Call, Context, Hook, Label, Place, Probe, UserProbe
+from tracer.model.options import UserProbe
+from tracer.spec import Call, Context, Hook, Label, Place, Probe
 
 MAX_FUNCTIONS_PER_GLOB = 5000
 
 
 def probes(context: Context) -> Iterator[Probe]:
-    wanted = [probe for probe in context.options.user_probes if names_file(probe, context.name)]
+    wanted = [probe for probe in context.options.probes if names_file(probe, context.name)]
     # A probed library may carry its own copy of the C++ runtime.
     if wanted or context.name.startswith(("libstdc++", "libc++abi")):
         yield from (Hook("catch", f) for f in context.elf.symbols.functions(b"^__cxa_begin_catch$"))

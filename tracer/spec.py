@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 from tracer.arch.x86_64 import machine
 from tracer.model import text
 from tracer.model.notes import Note
+from tracer.model.options import ProbeOptions
 
 if TYPE_CHECKING:  # numpy would delay the start of the supervisor
     from tracer.binary.elf.file import ElfFile, Marker
@@ -352,19 +353,16 @@ class Scope:
 Probe = Call | Interval | Hook | Moment | Annotation | Origin | CallCounter | Scope
 
 
-class UserProbe(NamedTuple):
-    library: str
-    glob: str
+Choose = Callable[["Context", Sequence[Probe]], Iterable[Probe]]
 
 
-@dataclass(frozen=True)
-class Options:
-    detail: Literal["ops", "all"] = "ops"
-    user_probes: tuple[UserProbe, ...] = ()
-    python_calls: bool = False
+@dataclass(frozen=True, kw_only=True)
+class Options(ProbeOptions):
+    """All that a file's plan depends on, beside the file."""
+
     hold_at_load: bool = False
     # Given a file and what would be probed in it, says what is to be probed instead.
-    choose: Callable[[Context, Sequence[Probe]], Iterable[Probe]] | None = None
+    choose: Choose | None = None
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Path
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from tracer.api.routes.targets_model import Declined, TargetEntry
+from tracer.model.options import TraceOptions
+from tracer.model.syntax import BUDGET, Budget, Duration, Pids
 from tracer.model.text import valid
 
 Ask = Callable[[dict[str, Any]], Any]
@@ -25,27 +28,22 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     429: {"description": "Too many requests are waiting"},
 }
 _Id = Annotated[int, Path(ge=1, lt=2**53)]
-_Budget = Annotated[float, Field(ge=0.5, le=100, description="Percent")] | Literal["off"]
-_Probe = Annotated[str, Field(pattern="^[^:]+:[^:]", max_length=1000, description="LIB:GLOB")]
 
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class NewTarget(_Body):
-    pid: int = Field(ge=1, lt=2**31)
-    budget: _Budget = 2
-    detail: Literal["ops", "all"] = "ops"
-    probes: list[_Probe] = Field([], max_length=32)
-    python_calls: bool = False
-    children: bool = True
-    source_files: bool = True
-    duration: float | None = Field(None, ge=0.1, le=10**8, description="Seconds")
+@dataclass(frozen=True, kw_only=True)
+class NewTarget(TraceOptions):
+    """The processes to trace, and how."""
+
+    pid: Annotated[Pids, Field(description='One, a list, or text such as "12,13"')]
+    duration: Annotated[Duration | None, Field(description='Seconds, or text such as "2m"')] = None
 
 
 class NewBudget(_Body):
-    budget: _Budget
+    budget: Budget
 
 
 class NewWindow(_Body):
@@ -89,8 +87,7 @@ def create_targets_router(ask: Ask) -> APIRouter:
     @router.post("", response_model=TargetEntry, status_code=201)
     async def attach(body: NewTarget) -> Any:
         """Trace a process and its children."""
-        wishes = body.model_dump(exclude={"pid"}, exclude_none=True)
-        return await line.ask("attach", pids=[body.pid], **wishes)
+        return await line.ask("attach", pids=body.pid, duration=body.duration, **body.as_json())
 
     @router.get("/{target}", response_model=TargetEntry)
     async def show_target(target: _Id) -> Any:
@@ -98,7 +95,7 @@ def create_targets_router(ask: Ask) -> APIRouter:
 
     @router.patch("/{target}", response_model=TargetEntry)
     async def change_budget(target: _Id, body: NewBudget) -> Any:
-        return await line.ask("budget", id=target, budget=body.budget)
+        return await line.ask("budget", id=target, budget=BUDGET.spell(body.budget))
 
     @router.post("/{target}/detach", response_model=TargetEntry)
     async def detach(target: _Id) -> Any:

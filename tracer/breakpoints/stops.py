@@ -63,7 +63,7 @@ class Stops:
     def leave_only(self, stop: Stop) -> None:
         """Take every probe out, and let all but this process go on. The supervisor stays, to resume
         it should the tracer die. The session must not turn again."""
-        bpf, tracees = self._temporary.bpf, self._session.tracees
+        bpf, tracees = self._session.bpf, self._session.tracees
         bpf.maps.control.holding, bpf.maps.control.stopped = 0, 1
         slots = {tracee.slot for tracee in tracees}
         for tracee in tracees:

@@ -21,6 +21,7 @@ from tracer.linux import syscalls
 from tracer.model.errors import TracerError
 
 _MAX_PER_BATCH = 1 << 16
+_WAIT_FOR_WRITER_S, _MAX_WAITS_FOR_WRITER = 0.001, 250
 _SUPERVISOR_SILENCE_NS = 10 * 10**9
 
 
@@ -134,6 +135,16 @@ class BpfClient:
             yield Batch(definitions, spans, samples)
             definitions = []
 
+    def batches_to_now(self) -> Iterator[Batch]:
+        """Like `batches`, but wait a moment for a record whose writer was preempted, since it
+        hides those that follow it."""
+        heads = [(ring, ring.head()) for ring in (self._spans, self._samples, self._definitions)]
+        for _ in range(_MAX_WAITS_FOR_WRITER):
+            yield from self.batches()
+            if all(ring.is_read_to(head) for ring, head in heads):
+                return
+            time.sleep(_WAIT_FOR_WRITER_S)
+
     def take_open_spans(self, pid: int, end_ns: int) -> bytes:
         """End what a process still has open, as span records. Its probes must be disarmed."""
         threads, records = self.maps.fd("threads"), []
@@ -182,6 +193,9 @@ class BpfClient:
     def is_held(self, kernel_pid: int) -> bool:
         member = syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member)
         return bool(member and member.held)
+
+    def has_lost_events(self) -> bool:
+        return bool(self.maps.control.counters[const.COUNTER_EVENTS_LOST])
 
     def release_unannounced(self) -> None:
         """With the ring of events full, a process may have been held without our knowing."""

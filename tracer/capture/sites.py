@@ -50,11 +50,11 @@ def _named(prefix: str, name: str) -> int:
 
 
 class SiteTable:
-    def __init__(self, maps: Maps, is_shared: bool = False) -> None:
-        """A shared table numbers functions without end, and a process's `used` flags go by the
-        remainder. Two functions with one flag merely go into windows together."""
+    """The kernel's table of probe sites, and the numbers of the functions and readers in it."""
+
+    def __init__(self, maps: Maps, max_functions: int) -> None:
         self._maps = maps
-        self._max_functions = 2**32 if is_shared else const.MAX_FUNCTIONS
+        self._max_functions = max_functions
         self._free_files = deque(range(1, _FILES))
         self._serials = itertools.count()
         self._sites = 0

@@ -1,23 +1,23 @@
 """The daemon's config file. docs/reference/daemon.md is its reference."""
 
-# ruff: noqa: RUF009 (`setting` makes a dataclass field)
-
 import bisect
-import codecs
+import json
 import pwd
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from tracer.api.server.launch import parse_listen
-from tracer.daemon import values
 from tracer.daemon.protocol import DEFAULT_SOCKET
-from tracer.daemon.values import BadValue, record, setting, several
+from tracer.daemon.validation import BadValue, Table, validate
 from tracer.model.errors import TracerError
-from tracer.session.settings import probe_from
-from tracer.spec import Options, UserProbe
+from tracer.model.options import TraceOptions
+from tracer.model.parsing import is_off, parse_duration
+from tracer.model.syntax import Budget, Count, Duration, Size, Syntax, Text
 
 DEFAULT_PATH = Path("/etc/tracer/config.toml")
 _MAX_BYTES = 1 << 18
@@ -26,62 +26,65 @@ _SEE_DOCS = (
 )
 
 
-def _name(value: Any) -> str:
-    if not re.fullmatch(r"[\w.-]{1,64}", values.text(value), re.ASCII):
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,64}", text, re.ASCII):
         raise ValueError("use up to 64 letters, digits, dots, dashes and underscores.")
-    return str(value)
+    return text
 
 
-def _pattern(value: Any) -> re.Pattern[str]:
+def _pattern(text: str) -> re.Pattern[str]:
     try:
-        return re.compile(values.text(value))
+        return re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"this is not a regular expression: {error}.") from None
 
 
-def _uid(value: Any) -> int:
-    if type(value) is int and 0 <= value < 2**32 - 1:
-        return value
+def _uid(text: str) -> int:
+    if text.isascii() and text.isdigit() and int(text) < 2**32 - 1:
+        return int(text)
     try:
-        return pwd.getpwnam(values.text(value)).pw_uid
+        return pwd.getpwnam(text).pw_uid
     except KeyError:
-        raise ValueError(f"there is no user {value!r}. A number will do too.") from None
+        raise ValueError(f"there is no user {text!r}. A number will do too.") from None
 
 
-def _cgroup(value: Any) -> str:
-    if not values.text(value).startswith(("/", "*")):
+def _cgroup(text: str) -> str:
+    if not text.startswith(("/", "*")):
         raise ValueError("begin with / or *, as in /system.slice/train.service.")
-    return str(value)
+    return text
 
 
-def _listen(value: Any) -> str:
-    if value != "off":
-        parse_listen(values.text(value))
-    return str(value)
+def _listen(text: str) -> str:
+    if is_off(text):
+        return "off"
+    parse_listen(text)
+    return text
+
+
+def _path(text: str) -> Path:
+    if not text.startswith("/"):
+        raise ValueError(f"{text!r} is not an absolute path.")
+    return Path(text)
+
+
+def _duration_or_off(text: str) -> float | None:
+    return None if is_off(text) else parse_duration(text)
+
+
+_Path = Annotated[Path, Syntax(_path)]
+_DurationOrOff = Annotated[float | None, Syntax(_duration_or_off, takes_numbers=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
-    """How a target is to be traced, by a rule or on request."""
+class Rule(TraceOptions):
+    """A `[[rule]]`: which processes the daemon traces unasked, and how."""
 
-    budget_percent: float | None = setting(values.budget, 2.0, key="budget")
-    detail: Literal["ops", "all"] = setting(values.one_of("ops", "all"), "ops")
-    probes: tuple[UserProbe, ...] = setting(several(lambda v: probe_from(values.text(v)), 32), ())
-    python_calls: bool = setting(values.flag, False)
-    children: bool = setting(values.flag, True)
-    source_files: bool = setting(values.flag, True)
-
-    @property
-    def options(self) -> Options:
-        return Options(self.detail, self.probes, self.python_calls)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rule(Wishes):
-    name: str = setting(_name)
-    command: re.Pattern[str] | None = setting(_pattern, None)
-    uid: int | None = setting(_uid, None, key="user")
-    cgroup: str | None = setting(_cgroup, None)
+    name: Annotated[str, Syntax(_name)]
+    command: Annotated[re.Pattern[str], Syntax(_pattern)] | None = None
+    uid: Annotated[int, Syntax(_uid, takes_numbers=True)] | None = field(
+        default=None, metadata={"alias": "user"}
+    )
+    cgroup: Annotated[str, Syntax(_cgroup)] | None = None
 
     def __post_init__(self) -> None:
         if self.command is None and self.uid is None and self.cgroup is None:
@@ -89,15 +92,17 @@ class Rule(Wishes):
 
 
 @dataclass(frozen=True)
-class Http:
-    listen: str = setting(_listen, "127.0.0.1:9747")
-    user: str | None = setting(values.text, None)
-    token_file: Path | None = setting(values.path, None)
-    tls_cert: Path | None = setting(values.path, None)
-    tls_key: Path | None = setting(values.path, None)
-    hosts: tuple[str, ...] = setting(several(values.text, 64), ())
-    private_metrics: bool = setting(values.flag, False)
-    control: bool = setting(values.flag, True)
+class Http(Table):
+    """`[http]`: the page, the API and the metrics."""
+
+    listen: Annotated[str, Syntax(_listen, takes_numbers=True)] = "127.0.0.1:9747"
+    user: Text | None = None
+    token_file: _Path | None = None
+    tls_cert: _Path | None = None
+    tls_key: _Path | None = None
+    hosts: Annotated[tuple[Text, ...], Field(max_length=64)] = ()
+    private_metrics: bool = False
+    control: bool = True
 
     def __post_init__(self) -> None:
         if (self.tls_cert is None) != (self.tls_key is None):
@@ -105,43 +110,60 @@ class Http:
 
 
 @dataclass(frozen=True)
-class Users:
-    allow: bool = setting(values.flag, True)
-    max_targets: int = setting(values.count, 8)
-    max_budget: float | None = setting(values.budget, None)
-    yama: bool = setting(values.flag, True)
+class Users(Table):
+    """`[users]`: what those who are not root may ask for."""
+
+    allow: bool = True
+    max_targets: Count = 8
+    max_budget: Budget = None
+    yama: bool = True
 
 
 @dataclass(frozen=True)
-class Recorder:
-    max_disk: int = setting(values.size, 10 * 10**9)
-    target_disk: int = setting(values.size, 10**9)
-    max_age_s: float = setting(values.seconds, 3600.0, key="max_age")
-    keep_before_s: float = setting(values.seconds, 60.0, key="keep_before")
-    keep_after_s: float = setting(values.seconds, 10.0, key="keep_after")
-    keep_for_s: float = setting(values.seconds, 7 * 86400.0, key="keep_for")
-    keep_errors: bool = setting(values.flag, True)
-    stall_s: float | None = setting(values.seconds_or_off, 60.0, key="stall")
+class Recorder(Table):
+    """`[recorder]`: how much of the past is kept, and when a snapshot is taken."""
+
+    max_disk: Size = 10 * 10**9
+    target_disk: Size = 10**9
+    max_age_s: Duration = field(default=3600.0, metadata={"alias": "max_age"})
+    keep_before_s: Duration = field(default=60.0, metadata={"alias": "keep_before"})
+    keep_after_s: Duration = field(default=10.0, metadata={"alias": "keep_after"})
+    keep_for_s: Duration = field(default=7 * 86400.0, metadata={"alias": "keep_for"})
+    keep_errors: bool = True
+    stall_s: _DurationOrOff = field(default=60.0, metadata={"alias": "stall"})
 
 
-def _rules(value: Any) -> tuple[Rule, ...]:
-    if isinstance(value, dict):
+def _require_array(given: object) -> object:
+    if isinstance(given, dict):
         raise ValueError("write [[rule]], with two pairs of brackets.")
-    rules: tuple[Rule, ...] = several(record(Rule), 256)(value)
+    return given
+
+
+def _require_distinct(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
     for index, rule in enumerate(rules):
         if any(rule.name == earlier.name for earlier in rules[:index]):
             raise BadValue((index, "name"), f"there is a rule named {rule.name} already.")
     return rules
 
 
+_Rules = Annotated[
+    tuple[Rule, ...],
+    Field(max_length=256),
+    BeforeValidator(_require_array),
+    AfterValidator(_require_distinct),
+]
+
+
 @dataclass(frozen=True)
-class Config:
-    state: Path = setting(values.path, Path("/var/lib/tracer"))
-    socket: Path = setting(values.path, DEFAULT_SOCKET)
-    http: Http = setting(record(Http), Http())
-    users: Users = setting(record(Users), Users())
-    recorder: Recorder = setting(record(Recorder), Recorder())
-    rules: tuple[Rule, ...] = setting(_rules, (), key="rule")
+class Config(Table):
+    """The whole file."""
+
+    state: _Path = Path("/var/lib/tracer")
+    socket: _Path = DEFAULT_SOCKET
+    http: Http = field(default_factory=Http)
+    users: Users = field(default_factory=Users)
+    recorder: Recorder = field(default_factory=Recorder)
+    rules: _Rules = field(default=(), metadata={"alias": "rule"})
 
 
 def load_config(path: Path | None) -> Config:
@@ -172,19 +194,17 @@ def parse_config(raw: bytes, name: str) -> Config:
         line = int(found[1]) if found else _parsed_prefix(lines, len(lines))[0] + 1
         raise TracerError(f"{name}:{line}: {problem}.", _SEE_DOCS) from None
     try:
-        return record(Config)(document)
+        return validate(Config, document)
     except BadValue as error:
         raise TracerError(f"{name}:{_line_of(error.where, lines)}: {error}", _SEE_DOCS) from None
 
 
 def _decode(raw: bytes, name: str) -> str:
     """Notepad and PowerShell may begin a file with a byte order mark, and may write UTF-16."""
-    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    raw, encoding = (raw, "utf-16") if is_wide else (raw.removeprefix(codecs.BOM_UTF8), "utf-8")
     try:
-        return raw.decode(encoding)
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise TracerError(f"{name}:{line}: this is not valid text.", "Save it as UTF-8.") from None
 
 

@@ -95,13 +95,13 @@ class Client:
             raise Declined(answer["fault"], answer["cause"], answer["next_step"])
         return answer["result"]
 
-    def attach(self, pids: Sequence[int], **wishes: Any) -> Any:
+    def attach(self, pids: Sequence[int], **fields: Any) -> Any:
         """By pidfd, which names the same process whatever namespace we are in, and for good."""
         pidfds: list[int] = []
         try:
             for pid in pids:
                 pidfds.append(_open_pidfd(pid))
-            return self.exchange({"op": "attach", **wishes}, pidfds)
+            return self.exchange({"op": "attach", **fields}, pidfds)
         finally:
             close_each(pidfds)
 

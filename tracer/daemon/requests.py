@@ -9,58 +9,64 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from tracer.api.routes.targets_model import Declined
-from tracer.daemon import values
 from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Item
-from tracer.daemon.config import Wishes
 from tracer.daemon.control import Request
 from tracer.daemon.matching import lineage
 from tracer.daemon.protocol import MAX_DESCRIPTORS
 from tracer.daemon.rights import Peer, credentials_of, pid_of
 from tracer.daemon.target import Target, describe
 from tracer.daemon.targets import Targets
-from tracer.daemon.values import record, setting, several
+from tracer.daemon.validation import BadValue, Table, validate
 from tracer.model.errors import TracerError
+from tracer.model.options import TraceOptions
+from tracer.model.syntax import Budget, Count, Duration, Pids, Size, Text
 from tracer.store.manifest_file import MANIFEST_NAME
 
 _FILE = re.compile(rf"[a-z]+/[0-9-]+\.parquet|{re.escape(MANIFEST_NAME)}")
 
 
 @dataclass(frozen=True)
-class _Nothing:
+class _Nothing(Table):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Attach(Wishes):
-    pids: tuple[int, ...] = setting(several(values.count, MAX_DESCRIPTORS), ())  # or pidfds
-    duration: float | None = setting(values.seconds, None)
-    max_disk: int | None = setting(values.size, None)
+class _Attach(TraceOptions):
+    pids: Pids = ()  # or pidfds
+    duration: Duration | None = None
+    max_disk: Size | None = None
     # It ends with the connection. And if the process is traced already, that target will do.
-    attended: bool = setting(values.flag, False)
+    attended: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.pids) > MAX_DESCRIPTORS:
+            raise BadValue(("pids",), f"a target begins with at most {MAX_DESCRIPTORS} processes.")
 
 
 @dataclass(frozen=True)
-class _One:
-    id: int = setting(values.count)
+class _One(Table):
+    id: Count
 
 
 @dataclass(frozen=True)
 class _Budget(_One):
-    budget: float | None = setting(values.budget)
+    budget: Budget
 
 
 @dataclass(frozen=True)
 class _Keep(_One):
-    reason: str = setting(values.text, "It was asked for.")
+    reason: Text = "It was asked for."
 
 
 @dataclass(frozen=True)
 class _Open(_One):
-    names: tuple[str, ...] = setting(several(values.text, MAX_DESCRIPTORS))
+    names: Annotated[tuple[Text, ...], Field(max_length=MAX_DESCRIPTORS)]
 
 
 class RequestHandler:
@@ -114,8 +120,8 @@ class RequestHandler:
             raise Declined("denied", "The daemon's config has `control = false`.")
         kind, meet = offered[operation]
         try:
-            asked = record(kind)(message)
-        except ValueError as error:
+            asked = validate(kind, message)
+        except BadValue as error:
             raise Declined("invalid", str(error)) from None
         return meet(asked)
 

@@ -17,6 +17,7 @@ from tracer.daemon.config import Config, load_config
 from tracer.daemon.control import Control
 from tracer.daemon.matching import ProcessScanner
 from tracer.daemon.protocol import socket_path
+from tracer.daemon.quotas import QUOTAS
 from tracer.daemon.requests import RequestHandler
 from tracer.daemon.targets import Targets
 from tracer.daemon.web import Web
@@ -134,7 +135,7 @@ class Daemon:
 
 
 def _start_loop() -> EventLoop:
-    loop = EventLoop(BpfClient(None, _SPAN_RING_SIZE), is_shared=True)
+    loop = EventLoop(BpfClient(None, _SPAN_RING_SIZE), QUOTAS)
     try:
         loop.await_supervisor()
     except BaseException:

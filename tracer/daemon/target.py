@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Archive, Item
-from tracer.daemon.config import Recorder, Rule, Wishes
+from tracer.daemon.config import Recorder, Rule
 from tracer.daemon.triggers import Triggers
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.options import TraceOptions
 from tracer.session.event_loop import EventLoop
 from tracer.session.session import Session
 from tracer.session.settings import Settings
@@ -22,13 +23,13 @@ class Target:
         loop: EventLoop,
         archive: Archive,
         item: Item,
-        wishes: Wishes,
+        options: TraceOptions,
         policy: TargetAccessPolicy,
         log: Callable[[str], None],
     ) -> None:
         self.item = item
-        self.rule = wishes if isinstance(wishes, Rule) else None
-        self.follows_children = wishes.children
+        self.rule = options if isinstance(options, Rule) else None
+        self.follows_children = options.children
         self.messages: list[str] = []  # what `tracer attach` would have printed
         self.until_s: float | None = None
         # Set where `tracer attach` waits for it. It then has no age limit, and ends with this.
@@ -36,7 +37,7 @@ class Target:
         self.max_disk: int | None = None
         self._loop = loop
         self._archive = archive
-        self._wishes = wishes
+        self._options = options
         self.policy = policy
         self._daemon_log = log
         self._triggers = Triggers()
@@ -45,13 +46,9 @@ class Target:
     def start(self, processes: Sequence[Guarded], limits: Recorder, disk_bytes: int) -> None:
         """It takes over `processes`. If it raises, nothing of it is left."""
         settings = Settings(
-            self._wishes.options,
+            self._options,
             self.item.path,
-            None,
-            self._wishes.budget_percent,
-            self._wishes.children,
             min(disk_bytes, self.max_disk or disk_bytes),
-            source_files=self._wishes.source_files,
             max_age_s=None if self.connection else limits.max_age_s,
             reading_group=self._archive.reading_group,
         )

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from tracer.api.routes.targets_model import TargetEntry
 from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Archive, Item
-from tracer.daemon.config import Config, Rule, Wishes
+from tracer.daemon.config import Config, Rule
 from tracer.daemon.matching import Birth, first_match, lineage
 from tracer.daemon.rights import Peer, yama_scope
 from tracer.daemon.target import Target, describe
 from tracer.model.errors import TracerError
+from tracer.model.options import TraceOptions
 from tracer.session.event_loop import EventLoop
 
 _TENDING_S = 1.0
@@ -52,17 +53,17 @@ class Targets:
     def create(
         self,
         processes: Sequence[Guarded],
-        wishes: Wishes,
+        options: TraceOptions,
         policy: TargetAccessPolicy,
         user: Peer | None,
     ) -> Target:
-        rule = wishes.name if isinstance(wishes, Rule) else None
+        rule = options.name if isinstance(options, Rule) else None
         name = rule or processes[0].name() or str(processes[0].pid)
         name += f"@{user.uid}" if user else ""  # so that it cannot pass for a rule in the metrics
         pids = [process.pid for process in processes]
         entry = TargetEntry(0, name, "attaching", pids, "0", None, rule, user.uid if user else None)
         item = self.archive.new_item(entry, user.identity if user else None)
-        return Target(self.loop, self.archive, item, wishes, policy, self._log)
+        return Target(self.loop, self.archive, item, options, policy, self._log)
 
     def start(self, target: Target, processes: Sequence[Guarded]) -> None:
         limits = self.config.recorder

@@ -12,11 +12,12 @@ from tracer.binary.elf.symbol_section import STT_GNU_IFUNC
 from tracer.binary.elf.symbols import Symbol
 from tracer.binary.sites.lookup import find_sites
 from tracer.model.errors import TracerError
+from tracer.model.options import UserProbe
 from tracer.model.text import decode
 from tracer.probes.native import names_file
 from tracer.reach.near_matches import NearMatches
 from tracer.reach.registered import RegisteredCalls
-from tracer.spec import CallCounter, Context, Hook, Probe, UserProbe
+from tracer.spec import CallCounter, Context, Hook, Probe
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
 

@@ -1,6 +1,7 @@
 """An explanation as lines of text."""
 
 import shlex
+from collections.abc import Sequence
 
 from tracer.analysis.common.results import Explanation
 from tracer.model.text import printable
@@ -24,8 +25,10 @@ _MORE_DETAIL = (
 )
 
 
-def render_explanation(explanation: Explanation, pid: int | None, width: int | None) -> list[str]:
-    """`pid` is that of a process that was watched live."""
+def render_explanation(
+    explanation: Explanation, pids: Sequence[int], width: int | None
+) -> list[str]:
+    """`pids` are those of the processes that were watched live."""
     # Long lines end in the kernels, so let a narrow terminal wrap them rather than cut them.
     tree_width = width and max(width, 160)
     trees = [tree for tree in (explanation.tree, explanation.backward) if tree and tree.children]
@@ -35,9 +38,9 @@ def render_explanation(explanation: Explanation, pid: int | None, width: int | N
         else _nothing(explanation, width)
     )
     lines += explain_tree(trees, explanation.spans_left_out, width)
-    if caveats := _caveats(explanation, is_live=pid is not None):
+    if caveats := _caveats(explanation, is_live=bool(pids)):
         lines += ["", *(dim(line) for caveat in caveats for line in paragraph(caveat, width))]
-    return lines + _how_to_stop(explanation, pid)
+    return lines + _how_to_stop(explanation, pids)
 
 
 def _nothing(explanation: Explanation, width: int | None) -> list[str]:
@@ -69,10 +72,10 @@ def _caveats(explanation: Explanation, is_live: bool) -> list[str]:
     return caveats
 
 
-def _how_to_stop(explanation: Explanation, pid: int | None) -> list[str]:
+def _how_to_stop(explanation: Explanation, pids: Sequence[int]) -> list[str]:
     """Never cut to the width: these are for pasting."""
     lines = []
-    target = "PID" if pid is None else pid
+    target = ",".join(map(str, pids)) or "PID"
     if explanation.breakpoints:
         lines += ["", bold(f"To stop there, in gdb -p {target}:")]
         for breakpoint_ in explanation.breakpoints:

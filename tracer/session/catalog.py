@@ -4,19 +4,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tracer.capture.maps import MAX_SITES
 from tracer.capture.sites import InstalledFile, SiteTable
 from tracer.model.errors import TracerError
 from tracer.model.notes import Note, RequestRefused
 from tracer.plan import plan_file
 from tracer.probes.native import names_file
 from tracer.session.cpu_limit import cpu_limit
+from tracer.session.quotas import Quotas
 from tracer.spec import Context, Options
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Library
 
 _KEPT_UNUSED_S = 600  # a job that is restarted finds its plans ready
-_MAX_PLANNING_S = 60
 
 # The name is in it because plans depend on it, and a target may map a file under any name.
 _Key = tuple[str, str, bool, Options]
@@ -37,15 +36,14 @@ class _Entry:
 
 
 class Plans:
-    def __init__(self, sites: SiteTable, is_shared: bool) -> None:
-        self.max_sites_each = MAX_SITES // 4 if is_shared else None
-        self._max_planning_s = _MAX_PLANNING_S if is_shared else None
+    """The plans that are installed, for all sessions of an event loop."""
+
+    def __init__(self, sites: SiteTable, quotas: Quotas) -> None:
+        self.quotas = quotas
         self._sites = sites
         self._entries: dict[_Key, _Entry] = {}
 
-    def entry(
-        self, key: _Key, library: Library, python: Interpreter | None, room: int | None
-    ) -> _Entry:
+    def entry(self, key: _Key, library: Library, python: Interpreter | None, room: int) -> _Entry:
         if key in self._entries:
             return self._entries[key]
         entry = _Entry()
@@ -57,13 +55,13 @@ class Plans:
             python.version if python else None,
             python.code_dealloc if python else None,
         )
-        with cpu_limit(self._max_planning_s, f"Planning the probes of {library.name}"):
+        with cpu_limit(self.quotas.planning_cpu_s, f"Planning the probes of {library.name}"):
             plan = plan_file(context, entry.refusals.append)
         try:
-            if room is not None and len(plan.sites) > room:
+            if len(plan.sites) > room:
                 raise TracerError(
-                    f"{library.name} is not traced: one target of a daemon may have "
-                    f"{self.max_sites_each:,} probe sites, and all users together twice that.",
+                    f"{library.name} is not traced: it needs {len(plan.sites):,} probe sites, and "
+                    f"this target has room for {max(room, 0):,} more.",
                     "Narrow the --probe globs.",
                 )
             if plan.probes or plan.scope:
@@ -79,8 +77,8 @@ class Plans:
         return entry
 
     def room_for_users(self) -> int:
-        """Half of the sites are kept for rules and root."""
-        return MAX_SITES // 2 - sum(
+        """The rest of the sites are kept for rules and root."""
+        return self.quotas.sites_all_users - sum(
             len(entry.installed.code)
             for entry in self._entries.values()
             if entry.installed and entry.users and all(each.is_a_users for each in entry.users)
@@ -105,8 +103,8 @@ class Catalog:
         self._plans = plans
         self._options = options
         self._entries: dict[_Key, _Entry] = {}
-        self._room = plans.max_sites_each
-        self.unmatched = set(options.user_probes)  # those whose library has not been seen
+        self._room = plans.quotas.sites_each
+        self.unmatched = set(options.probes)  # those whose library has not been seen
         self.strict = True  # before tracing begins, a --probe that cannot be had is an error
 
     def probes_of(self, library: Library, interpreter: Interpreter | None) -> InstalledFile | None:
@@ -115,11 +113,11 @@ class Catalog:
         if key not in self._entries:
             self.unmatched = {p for p in self.unmatched if not names_file(p, library.name)}
             room = self._room
-            if room is not None and self.is_a_users:
+            if self.is_a_users:
                 room = min(room, self._plans.room_for_users())
             entry = self._entries[key] = self._plans.entry(key, library, python, room)
             entry.users.add(self)
-            if entry.installed and self._room is not None:
+            if entry.installed:
                 self._room = max(self._room - len(entry.installed.code), 0)
             if self.strict and entry.refusals:
                 raise TracerError(entry.refusals[0].cause, entry.refusals[0].next_step)

@@ -42,4 +42,9 @@ def _picker(raw: bytes, layout: Any) -> Callable[[list[int]], bytes]:
         return lambda _: b""
     pids = columns.records(raw, layout)["pid"].copy()
     rows = np.frombuffer(raw, np.uint8).reshape(len(pids), -1)
-    return lambda own: rows[pids == own[0] if len(own) == 1 else np.isin(pids, own)].tobytes()
+
+    def pick(own: list[int]) -> bytes:
+        is_own = pids == own[0] if len(own) == 1 else np.isin(pids, own)
+        return raw if is_own.all() else rows[is_own].tobytes()
+
+    return pick

@@ -1,49 +1,71 @@
 """The main loop, and what sessions share: one supervisor, one set of maps, one catalog of plans."""
 
 import contextlib
+import itertools
+import logging
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tracer.binary.elf import demangler
 from tracer.capture import messages
 from tracer.capture.abi import const, struct
 from tracer.capture.client import BpfClient
 from tracer.capture.sites import SiteTable
+from tracer.correlate.correlator import Correlator
 from tracer.linux.heap import release_heap
+from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.session import demux
 from tracer.session.catalog import Plans
 from tracer.session.cpu_limit import cpu_limit
+from tracer.session.process_table import ProcessTable
+from tracer.session.quotas import Quotas
 from tracer.session.slots import Slots
+from tracer.store.manifest import Manifest
 from tracer.target.delays import Delays
+from tracer.target.process import Process
 
-if TYPE_CHECKING:
-    from tracer.session.process_table import ProcessTable
-    from tracer.session.session import Session
+_log = logging.getLogger(__name__)
 
 _SECOND = 10**9
 _BUSY_WAIT_NS, _CALM_WAIT_NS = 80_000_000, 320_000_000
 _TIDYING_NS = 1_600_000_000
-_MAX_DECODING_S = 20
+
+
+class Served(Protocol):
+    """A session, as its event loop sees it."""
+
+    manifest: Manifest
+    tracees: ProcessTable
+    correlator: Correlator
+    failure: Exception | None
+
+    def take_stop(self, event: Any) -> None: ...
+
+    def flush_if_due(self, now: int) -> None: ...
 
 
 class EventLoop:
-    """What goes wrong in one session's work becomes its `failure`, and the others go on."""
+    """Hands the kernel's records and events, and the supervisor's replies, to their sessions.
 
-    def __init__(self, bpf: BpfClient, is_shared: bool = False) -> None:
-        """Unless `is_shared`, it serves one session only, which gets every record."""
+    What goes wrong in one session's work becomes its `failure`, and the others go on.
+    """
+
+    def __init__(self, bpf: BpfClient, quotas: Quotas) -> None:
         self.bpf = bpf
-        self.is_shared = is_shared
-        self.sites = SiteTable(bpf.maps, is_shared)
-        self.plans = Plans(self.sites, is_shared)
-        self.slots: Slots[ProcessTable] = Slots(is_shared)
+        self.sites = SiteTable(bpf.maps, quotas.function_numbers)
+        self.plans = Plans(self.sites, quotas)
+        self.slots: Slots[ProcessTable] = Slots(quotas)
+        self._quotas = quotas
         self.delays = Delays()
-        self.sessions: list[Session] = []
+        self.sessions: list[Served] = []
         self._has_started = False
         self._drain_due_ns = self._tidying_due_ns = time.monotonic_ns()
 
-    def session_of(self, pid: int) -> "Session | None":
-        return next((session for session in self.sessions if session.tracees.has(pid)), None)
+    def table_of(self, pid: int) -> ProcessTable | None:
+        """The process table of the session that has the process."""
+        return next((each.tracees for each in self.sessions if each.tracees.has(pid)), None)
 
     def await_supervisor(self) -> None:
         if not self._has_started:
@@ -72,7 +94,7 @@ class EventLoop:
         for session in self.sessions:
             with self.blaming(session):
                 session.tracees.retire_exited(ready, now)
-        self._handle_events(self.bpf.events())
+        self._handle_events(self.bpf.events(), now)
         if now >= self._drain_due_ns:
             is_busy = self.scan_and_drain() or self._traces_every_call()
             self._drain_due_ns = now + (_BUSY_WAIT_NS if is_busy else _CALM_WAIT_NS)
@@ -93,17 +115,13 @@ class EventLoop:
                 session.tracees.scan()
         return self.drain()
 
-    def drain(self) -> bool:
-        """Whether so much came that the next drain should be soon."""
-        volume = 0
-        for batch in self.bpf.batches():
-            if self.is_shared:
-                owners = {pid: each for each in self.sessions for pid in each.tracees.by_pid}
-                parts = list(demux.split(batch, owners))
-            else:
-                parts = [(session, batch) for session in self.sessions]
-            for session, part in parts:
-                limit_s = _MAX_DECODING_S if self.is_shared else None
+    def drain(self, *, wholly: bool = False) -> bool:
+        """Decode what is in the rings, and tell whether so much came that the next drain should be
+        soon. A process's last drain is done `wholly`, since later its records have no owner."""
+        volume, limit_s = 0, self._quotas.decoding_cpu_s
+        for batch in self.bpf.batches_to_now() if wholly else self.bpf.batches():
+            owners = {pid: each for each in self.sessions for pid in each.tracees.by_pid}
+            for session, part in demux.split(batch, owners):
                 with self.blaming(session), cpu_limit(limit_s, "Decoding its records"):
                     session.correlator.take(part.definitions, part.spans, part.samples)
             self.bpf.heartbeat()
@@ -123,10 +141,11 @@ class EventLoop:
                     tracees.handle_reply(reply)
 
     @contextlib.contextmanager
-    def blaming(self, session: "Session") -> Iterator[None]:
+    def blaming(self, session: Served) -> Iterator[None]:
         try:
             yield
         except Exception as error:
+            _log.debug("a session failed", exc_info=True)
             session.failure = session.failure or error
 
     def close(self) -> None:
@@ -137,14 +156,17 @@ class EventLoop:
     def _traces_every_call(self) -> bool:
         return any(session.manifest.budget_percent is None for session in self.sessions)
 
-    def _handle_events(self, events: Sequence[Any]) -> None:
+    def _handle_events(self, events: Sequence[Any], read_ns: int) -> None:
         if any(isinstance(e, struct.stop_event) or e.type == const.EVENT_SCOPE for e in events):
             self.drain()
         for event in events:
             is_stop = isinstance(event, struct.stop_event)
             plain = event.event if is_stop else event
             pid = plain.parent if plain.type == const.EVENT_FORK else plain.pid
-            if (session := self._concerned_with(pid)) is None:
+            session = self._concerned_with(pid)
+            if session is None and plain.type == const.EVENT_EXEC and self.bpf.has_lost_events():
+                session = self._concerned_with_parent(pid)
+            if session is None:
                 self.bpf.disown(plain.kernel_pid)
                 continue
             with self.blaming(session):
@@ -152,10 +174,17 @@ class EventLoop:
         for session in self.sessions:
             with self.blaming(session):
                 session.tracees.follow_due_forks()
+                session.tracees.forget_departed(read_ns)
         self.bpf.release_unannounced()
 
-    def _concerned_with(self, pid: int) -> "Session | None":
-        if not self.is_shared:
-            return self.sessions[0]
+    def _concerned_with(self, pid: int) -> Served | None:
+        """The session that has the process, or else had it a moment ago."""
+        current = (session for session in self.sessions if session.tracees.has(pid))
         late = (session for session in self.sessions if session.tracees.had(pid))
-        return self.session_of(pid) or next(late, None)
+        return next(itertools.chain(current, late), None)
+
+    def _concerned_with_parent(self, pid: int) -> Served | None:
+        """With the ring of events full, a fork goes unannounced."""
+        with ignoring(_log, TracerError), Process(pid) as process:
+            return self._concerned_with(process.parent_pid() or 0)
+        return None

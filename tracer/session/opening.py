@@ -1,4 +1,4 @@
-"""A session with a kernel side of its own, as every command but the daemon has."""
+"""Opens a session with an event loop of its own, as every command but the daemon has."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from tracer.capture.client import BpfClient
 from tracer.model.notes import Note
-from tracer.session.settings import Settings
+from tracer.session.quotas import Quotas
+from tracer.session.settings import Settings, as_ratio
 from tracer.store.memory_limits import skip_optional_imports
 
 if TYPE_CHECKING:
@@ -15,14 +16,17 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def open_session(settings: Settings, tell: Callable[[Note], None]) -> Iterator["Session"]:
-    bpf = BpfClient(settings.budget)
+    bpf = BpfClient(as_ratio(settings.options.budget_percent))
     skip_optional_imports()
     # Only now, so that numpy and Arrow load while the supervisor has the other core.
     from tracer.session.event_loop import EventLoop
     from tracer.session.session import Session
 
     with (
-        contextlib.closing(EventLoop(bpf)) as loop,
+        contextlib.closing(EventLoop(bpf, Quotas())) as loop,
         contextlib.closing(Session(loop, settings, tell)) as session,
     ):
-        yield session
+        try:
+            yield session
+        finally:
+            bpf.stop()  # for all processes at once, before the session winds up each

@@ -9,22 +9,21 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracer.capture import messages
 from tracer.capture.abi import const
+from tracer.capture.client import BpfClient
 from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.session.access_policy import AccessPolicy, Refused
 from tracer.session.catalog import Catalog
 from tracer.session.settings import as_ratio
+from tracer.session.slots import Slots
 from tracer.session.tracee import Tracee
 from tracer.store.manifest import Manifest, ProcessInfo
 from tracer.target.process import Process
 from tracer.target.rank import membership
-
-if TYPE_CHECKING:
-    from tracer.session.event_loop import EventLoop
 
 # Most forks are followed by an exec at once, which would undo the work of probing them.
 _FORK_GRACE_NS = 15 * 10**6
@@ -42,18 +41,24 @@ def _overlooks(process: Process) -> int:
 
 
 class ProcessTable:
+    """The tracees of one session, by pid."""
+
     def __init__(
         self,
-        loop: "EventLoop",
+        bpf: BpfClient,
+        slots: "Slots[ProcessTable]",
+        table_of: Callable[[int], "ProcessTable | None"],
         catalog: Catalog,
         policy: AccessPolicy,
         manifest: Manifest,
         follow_children: bool,
         wind_up: Callable[[Tracee, int], None],
     ) -> None:
-        """`wind_up` gets a process and its end, while its records can still be decoded."""
-        self._loop = loop
-        self._bpf = loop.bpf
+        """`table_of` finds a process among all sessions. `wind_up` gets a process and its end,
+        while its records can still be decoded."""
+        self._bpf = bpf
+        self._slots = slots
+        self._table_of = table_of
         self._catalog = catalog
         self._policy = policy
         self._manifest = manifest
@@ -62,6 +67,7 @@ class ProcessTable:
         self._wind_up = wind_up
         self._forks: dict[int, Any] = {}  # events whose grace has not run out, by pid
         self._left_ns: dict[int, int] = {}  # by pid: the forks of these may yet be announced
+        self.has_launched = False  # the tracer's own child is then one of these
         self.by_pid: dict[int, Tracee] = {}
         self.shortfalls: Counter[str] = Counter()  # beside those of the processes in `by_pid`
 
@@ -76,7 +82,9 @@ class ProcessTable:
         return pid in self.by_pid or (self._follow_children and pid in self._forks)
 
     def had(self, pid: int) -> bool:
-        return pid in self._left_ns or pid in self._forks
+        """Whether what the kernel still announces of this process is for this table."""
+        is_launcher = self.has_launched and pid == os.getpid()
+        return is_launcher or pid in self._left_ns or pid in self._forks
 
     def add_with_children(self, process: Process) -> None:
         """They are watched and planned, but neither probed nor sampled before `apply`."""
@@ -98,7 +106,10 @@ class ProcessTable:
                 if not tracee.scan():
                     break
                 tracee.apply(idle=False)
-        long_ago_ns = time.monotonic_ns() - _REMEMBERED_NS
+
+    def forget_departed(self, handled_ns: int) -> None:
+        """Call it when the events up to `handled_ns` have been handled."""
+        long_ago_ns = handled_ns - _REMEMBERED_NS
         self._left_ns = {pid: ns for pid, ns in self._left_ns.items() if ns > long_ago_ns}
 
     def handle_event(self, event: Any) -> None:
@@ -215,13 +226,13 @@ class ProcessTable:
             process.close()
             return None
         tracee = self._add(process, event.time_ns, info) if process else None
-        if tracee is None and self._loop.session_of(event.pid) is None:
+        if tracee is None and self._table_of(event.pid) is None:
             self._bpf.disown(event.kernel_pid)
         return tracee
 
     def _sweep(self, pid: int, parent: Tracee) -> None:
         """A child that is not followed would go on trapping on the breakpoints it inherited."""
-        if self._loop.session_of(pid) is None and (child := self._open(pid)):
+        if self._table_of(pid) is None and (child := self._open(pid)):
             with child:
                 if child.parent_pid() == parent.process.pid:
                     self._bpf.send(messages.Sweep(parent.slot, pid), [child.pidfd])
@@ -272,10 +283,10 @@ class ProcessTable:
     def _slot_for(self, pid: int) -> int | None:
         if pid in self.by_pid:
             return None
-        if (other := self._loop.session_of(pid)) and other.tracees is not self:
+        if (other := self._table_of(pid)) and other is not self:
             self._note(notes.ProcessTaken(pid))
             return None
-        if (slot := self._loop.slots.take(self, self._policy.uid)) is None:
+        if (slot := self._slots.take(self, self._policy.uid)) is None:
             self.shortfalls["children_untracked"] += 1
             self._note(notes.TooManyProcesses())
         return slot

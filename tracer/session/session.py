@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,16 @@ from tracer.store.writer import RecordingWriter
 from tracer.target.process import Process
 
 _SECOND = 10**9
-_FLUSH_NS = 1_600_000_000  # with the hub's longest wait, segments close within 2 s
+_FLUSH_NS = 1_600_000_000  # with the loop's longest wait, segments close within 2 s
 _MAX_NOTES = 50
 _MAX_UNTRACED = 65_536  # more files than a process may map by default
 _MAX_LISTED = 1000
+_UNOWNED_COUNTERS = ("definitions_lost", "events_lost", "children_untracked")
 
 
 class Session:
+    """Traces processes into one recording, on an event loop that other sessions may share."""
+
     def __init__(
         self,
         loop: EventLoop,
@@ -53,7 +57,7 @@ class Session:
             clock_offset_ns=offset_ns,
             tracer_version=__version__,
             detail=settings.options.detail,
-            budget_percent=settings.budget_percent,
+            budget_percent=settings.options.budget_percent,
             clock_error_ns=clock_error_ns(),
         )
         self.bpf = loop.bpf
@@ -63,13 +67,26 @@ class Session:
         # By library, and complete even when the manifest has no room for more notes.
         self.untraced: dict[str, notes.LibraryNotTraced] = {}
         policy = policy or AccessPolicy()
-        self._catalog = Catalog(loop.plans, settings.options, self.note, policy.uid is not None)
-        children = settings.follow_children
+        self._catalog = Catalog(
+            loop.plans, settings.plan_options, self.note, policy.uid is not None
+        )
+        children = settings.options.children
         self.tracees = ProcessTable(
-            loop, self._catalog, policy, self.manifest, children, self._wind_up
+            loop.bpf,
+            loop.slots,
+            loop.table_of,
+            self._catalog,
+            policy,
+            self.manifest,
+            children,
+            self._wind_up,
         )
         self.correlator = Correlator(
-            self.manifest, loop.sites.probes, self._view, self._append, settings.source_files
+            self.manifest,
+            loop.sites.probes,
+            self._view,
+            self._append,
+            settings.options.source_files,
         )
         self._threads = ThreadWatch(loop.delays)
         self._meter = RateMeter(now)
@@ -77,6 +94,7 @@ class Session:
         self._listed: set[int] = set()  # the ids of the entries in `manifest.processes`
         self._flush_due_ns = now
         self._saw_python = False
+        self._unowned_before = self._unowned()
         self.rates = Rates()
         self.failure: Exception | None = None  # whoever opened the session then closes it
         # Each gets every batch of rows as it is made; frames and stacks come before their use.
@@ -94,14 +112,30 @@ class Session:
         return not any(tracee.unapplied for tracee in self.tracees)
 
     @property
+    def is_live(self) -> bool:
+        """Whether it has processes, and their probes are in."""
+        return bool(self.tracees.by_pid) and self.is_applied
+
+    @property
+    def spans_per_second(self) -> float:
+        return self.rates.spans_per_second
+
+    def traces_any(self, pids: Sequence[int]) -> bool:
+        return not self.tracees.by_pid.keys().isdisjoint(pids)
+
+    def busy(self) -> contextlib.AbstractContextManager[None]:
+        """See `BpfClient.busy`."""
+        return self.bpf.busy()
+
+    @property
     def description(self) -> str:
         """What is traced, and how. There must be a process."""
         first, *others = self.tracees
         info, budget = first.info, self.manifest.budget_percent
         what = ", ".join(filter(None, [info.name, info.python and f"Python {info.python}"]))
-        line = f"{info.pid} ({what})" + f" and {len(others)} more" * bool(others)
+        line = f"{info.pid} ({what})" + (f" and {len(others)} more" if others else "")
         if functions := max(tracee.functions for tracee in self.tracees):
-            line += f": {functions:,} function" + "s" * (functions > 1)
+            line += f": {functions:,} function" + ("s" if functions > 1 else "")
         return line + (", every call" if budget is None else f", budget {budget:g}%")
 
     def note(self, note: notes.Note) -> None:
@@ -133,6 +167,7 @@ class Session:
         self._loop.await_supervisor()
         caller.require_runnable(command[0])
         self._begin()
+        self.tracees.has_launched = True
         self.bpf.send(messages.ParentNext(True))
         self._loop.await_reply(messages.ParentNext)
         child = caller.start_as_caller(command)
@@ -141,7 +176,7 @@ class Session:
         return child
 
     def turn(self, wake_fd: int, until_ns: int | None = None) -> None:
-        """For a session that has its hub to itself: wait for something to do, and do it."""
+        """Turn the event loop once, and raise this session's failure if it has one."""
         self._loop.turn([wake_fd], until_ns)
         if self.failure:
             raise self.failure
@@ -197,7 +232,7 @@ class Session:
             self._end_tracing(end_ns)
         for tracee in self.tracees:
             with self._loop.blaming(self):
-                self.tracees.retire(tracee, end_ns, disown=self._loop.is_shared)
+                self.tracees.retire(tracee, end_ns, disown=True)
         self._loop.sessions.remove(self)
         self._catalog.close()
         if self.writer:
@@ -211,9 +246,7 @@ class Session:
             raise self.failure
 
     def _end_tracing(self, end_ns: int) -> None:
-        if not self._loop.is_shared:
-            self.bpf.stop()
-        elif self.tracees.by_pid:
+        if self.tracees.by_pid:
             self.bpf.forget_off_cpu()
         for tracee in self.tracees:
             tracee.view.libraries.refresh()  # the last records may name one that is new
@@ -261,9 +294,12 @@ class Session:
 
     def _update_counters(self) -> None:
         counts = sum((tracee.shortfalls for tracee in self.tracees), self.tracees.shortfalls)
-        if not self._loop.is_shared:  # the totals also have what is no one process's
-            counts = counts | counted(self.bpf.maps.control.counters)
-        self.manifest.counters.update(counts)
+        self.manifest.counters.update(counts + (self._unowned() - self._unowned_before))
+
+    def _unowned(self) -> Counter[str]:
+        """The losses that the kernel ascribes to no process. Any session may have had them."""
+        totals = counted(self.bpf.maps.control.counters)
+        return Counter({name: totals[name] for name in _UNOWNED_COUNTERS})
 
     def _list(self, tracee: Tracee) -> None:
         if id(tracee.info) not in self._listed:
@@ -288,9 +324,9 @@ class Session:
             self.correlator.add_gaps(tracee.process.pid, tracee.coverage.take_gaps())
 
     def _wind_up(self, tracee: Tracee, end_ns: int) -> None:
-        self._loop.drain()
+        self._loop.drain(wholly=True)
         self.correlator.take([], self.bpf.take_open_spans(tracee.process.pid, end_ns), b"")
-        if self._settings.options.choose:  # nothing else plans call counters
+        if self._settings.choose:  # nothing else plans call counters
             probes = self._loop.sites.probes
             self.counts += counts_of(self.bpf, tracee, probes, self.correlator.stack_id)
         tracee.coverage.finish(end_ns)

@@ -1,4 +1,4 @@
-"""A session that serves one question, and whose recording is thrown away."""
+"""Opens a session that serves one question, and whose recording is thrown away."""
 
 import contextlib
 import tempfile
@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracer.capture.client import BpfClient
-from tracer.model.notes import Note
+from tracer.model.notes import MarkersMissing, Note, RareProbesPaused
+from tracer.model.options import TraceOptions
 from tracer.session.opening import open_session
 from tracer.session.session import Session
 from tracer.session.settings import Settings
-from tracer.spec import Options
+from tracer.spec import Choose
 from tracer.store.frames import StackTable
 
 _MAX_DISK_BYTES = 10**8
@@ -19,21 +19,26 @@ _MAX_DISK_BYTES = 10**8
 
 @dataclass(frozen=True)
 class TemporarySession:
+    """A session, and the stacks that it has met."""
+
     session: Session
-    bpf: BpfClient
     stacks: StackTable  # under recording number 0
 
 
 @contextlib.contextmanager
 def open_temporary_session(
-    options: Options, budget_percent: float | None, children: bool, tell: Callable[[Note], None]
+    options: TraceOptions, choose: Choose, tell: Callable[[Note], None], *, hold_at_load: bool
 ) -> Iterator[TemporarySession]:
+    def tell_unless_of_spans(note: Note) -> None:
+        if not isinstance(note, MarkersMissing | RareProbesPaused):  # no such span is shown
+            tell(note)
+
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:
         output = Path(folder, "recording")
-        settings = Settings(options, output, None, budget_percent, children, _MAX_DISK_BYTES)
+        settings = Settings(options, output, _MAX_DISK_BYTES, hold_at_load, choose)
         stacks = StackTable()
-        # Busy throughout: naming a stack can outlast the patience of the supervisor, which would
-        # then resume a process that waits for us.
-        with open_session(settings, tell) as session, session.bpf.busy():
+        # Busy throughout: naming a stack can outlast the supervisor's timeout, and it would then
+        # resume a process that waits for us.
+        with open_session(settings, tell_unless_of_spans) as session, session.busy():
             session.listeners.append(lambda table, batch: stacks.add(table, 0, batch))
-            yield TemporarySession(session, session.bpf, stacks)
+            yield TemporarySession(session, stacks)

@@ -26,6 +26,10 @@ _SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\t(\d+)\nnonvoluntary_ctxt_s
 _FIND_PID = "Find the pid with `pgrep -af python`."
 
 
+class NoSuchProcess(TracerError):
+    """No process has the pid, or the one that had it has exited."""
+
+
 class Unreadable(TracerError):
     """The memory is not mapped, or the process is gone."""
 
@@ -194,7 +198,7 @@ class Process:
         return self.read_entry(name).rpartition(b")")[2].split()
 
     def _pin_directory(self) -> None:
-        exited = TracerError(f"Process {self.pid} has exited.", _FIND_PID)
+        exited = NoSuchProcess(f"Process {self.pid} has exited.", _FIND_PID)
         if _own_entry(f"fdinfo/{self.pidfd}", "Pid") != str(self.pid) and self.alive():
             raise TracerError(
                 "/proc does not belong to the tracer's pid namespace.",
@@ -224,7 +228,7 @@ class Process:
 
 
 def _open_pidfd(pid: int) -> int:
-    missing = TracerError(
+    missing = NoSuchProcess(
         f"There is no process {pid}.",
         f"{_FIND_PID} For one in a container, use the pid that it has where the tracer runs.",
     )

@@ -14,6 +14,7 @@ from tracer.daemon.archive import Archive
 from tracer.daemon.config import Recorder, parse_config
 from tracer.daemon.matching import first_match
 from tracer.daemon.mirror import NewRows
+from tracer.daemon.quotas import QUOTAS
 from tracer.daemon.rights import Credentials, Peer
 from tracer.daemon.triggers import Triggers
 from tracer.model.errors import TracerError
@@ -64,14 +65,14 @@ def test_a_cgroup_includes_those_below_it(glob, matches):
 
 
 def test_a_target_that_forks_without_end_leaves_slots_for_others():
-    slots, greedy = Slots(is_shared=True), [object(), object()]
+    slots, greedy = Slots(QUOTAS), [object(), object()]
     taken = [sum(slots.take(each) is not None for _ in range(300)) for each in greedy]
     assert taken[0] == const.MAX_PROCESSES // 2
     assert all(slots.take(object()) is not None for _ in range(16))
 
 
 def test_users_leave_half_of_the_slots_to_rules():
-    slots = Slots(is_shared=True)
+    slots = Slots(QUOTAS)
     taken = [sum(slots.take(object(), uid) is not None for _ in range(300)) for uid in (1, 2, 3)]
     assert taken == [96, 32, 0]
     assert slots.take(object()) is not None

@@ -10,9 +10,11 @@ from typing import Any
 
 import click
 
-from tracer.cli.options.seconds import parse_seconds
-from tracer.cli.options.tracing import parse_budget, target_options
-from tracer.daemon.protocol import Client
+from tracer.cli.options.pids import TakesPids, pid_option
+from tracer.cli.options.tracing import trace_options, trace_options_from
+from tracer.cli.options.values import BUDGET, duration_option
+from tracer.daemon.protocol import Client, socket_path
+from tracer.model.options import TraceOptions
 
 _TARGET = click.argument("target", metavar="ID", type=click.IntRange(min=1))
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -58,12 +60,11 @@ def _serve(config_path: Path | None) -> None:
 
 
 def _connect() -> contextlib.closing[Client]:
-    from tracer.daemon.config import load_config
-    from tracer.daemon.protocol import socket_path
+    if (config_path := click.get_current_context().obj) is None:
+        return contextlib.closing(Client.connect())
+    from tracer.daemon.config import load_config  # it loads pydantic
 
-    config_path = click.get_current_context().obj
-    path = socket_path(load_config(config_path).socket) if config_path else socket_path()
-    return contextlib.closing(Client.connect(path))
+    return contextlib.closing(Client.connect(socket_path(load_config(config_path).socket)))
 
 
 def _ask(operation: str, **arguments: Any) -> Any:
@@ -100,31 +101,22 @@ def list_targets(as_json: bool) -> None:
     _show(_ask("list"), as_json)
 
 
-@command.command("attach")
-@click.option(
-    "--pid", "-p", "pids", type=int, multiple=True, required=True, help="The process. Repeatable."
-)
-@click.option(
-    "--duration", type=float, callback=parse_seconds, metavar="SECONDS", help="Stop by itself."
-)
-@target_options(default_budget="2")
+@command.command("attach", cls=TakesPids)
+@pid_option("The processes.", required=True)
+@duration_option
+@trace_options(TraceOptions())
 @_JSON
 def attach(pids: tuple[int, ...], duration: float | None, as_json: bool, **given: Any) -> None:
     """Have processes traced until they exit or are detached, and return."""
-    from tracer.cli.live.daemon_attach import wishes_of
-    from tracer.cli.options.tracing import options_from
-
-    children, source_files = not given["no_children"], not given["no_source_files"]
-    wishes = wishes_of(options_from(given), given["budget"], children, source_files)
     with _connect() as client:
         _show(
-            client.attach(pids, **wishes, **({"duration": duration} if duration else {})), as_json
+            client.attach(pids, duration=duration, **trace_options_from(given).as_json()), as_json
         )
 
 
 @command.command("budget")
 @_TARGET
-@click.argument("percent", metavar="PERCENT|off", callback=parse_budget)
+@click.argument("percent", metavar="PERCENT|off", type=BUDGET)
 @_JSON
 def change_budget(target: int, percent: float | None, as_json: bool) -> None:
     """Change a target's budget."""

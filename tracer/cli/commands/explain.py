@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tracer.analysis.common.places import WantedLine
-from tracer.cli.options.seconds import parse_seconds
+from tracer.cli.options.pids import TakesPids, pid_option
+from tracer.cli.options.values import DURATION
 from tracer.cli.reading import each_once, warn
 from tracer.render.explanation import render_explanation
 from tracer.render.layout import output_width, show
@@ -31,7 +32,7 @@ def parse_optional_line(
     return None if text is None else parse_line(context, option, text)
 
 
-@click.command("explain")
+@click.command("explain", cls=TakesPids)
 @click.argument(
     "recordings",
     metavar="[REC]...",
@@ -40,13 +41,12 @@ def parse_optional_line(
     callback=each_once,
 )
 @click.argument("wanted", metavar="FILE:LINE", callback=parse_line)
-@click.option("--pid", "-p", type=int, help="Watch this process until it runs the line.")
+@pid_option("Watch this process until it runs the line.")
 @click.option(
     "--timeout",
-    default=30.0,
-    callback=parse_seconds,
-    metavar="SECONDS",
-    help="With --pid, how long to wait for the line.  [default: 30]",
+    default="30s",
+    type=DURATION,
+    help="With --pid, how long to wait for the line.  [default: 30s]",
 )
 @click.option(
     "--limit",
@@ -58,7 +58,7 @@ def parse_optional_line(
 def command(
     recordings: list[Path],
     wanted: WantedLine,
-    pid: int | None,
+    pids: tuple[int, ...],
     timeout: float,
     limit: int | None,
     as_json: bool,
@@ -67,22 +67,22 @@ def command(
 
     FILE may be the end of a path.
     """
-    if bool(recordings) == (pid is not None):
+    if bool(recordings) == bool(pids):
         raise click.UsageError("Give either a recording or --pid.")
     branches = _BRANCHES if limit is None and not as_json else limit or None
-    if pid is None:
+    if not pids:
         explanation = _explain(recordings, wanted, branches, None)
     else:
         from tracer.cli.live.explain import record_line  # only this needs the capture side
 
-        with record_line(pid, wanted, timeout) as (path, between):
+        with record_line(pids, wanted, timeout) as (path, between):
             explanation = _explain([path], wanted, branches, between)
         explanation.summary.recordings = []
     warn(explanation.summary.warnings)
     if as_json:
         click.echo(json.dumps(explanation, default=vars, indent=2))
     else:
-        show(render_explanation(explanation, pid, output_width()))
+        show(render_explanation(explanation, pids, output_width()))
 
 
 def _explain(

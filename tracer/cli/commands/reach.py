@@ -1,37 +1,31 @@
-"""`tracer reach`"""
+"""`tracer reach`: counts the calls of native functions."""
 
 import dataclasses
 import json
-import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracer.cli.live.target import Target, target_or_command_options
-from tracer.cli.options.seconds import parse_seconds
-from tracer.cli.options.tracing import parse_budget
+from tracer.cli.live.runner import Runner
+from tracer.cli.options.pids import TakesPids, pids_or_command, require_one_target
+from tracer.cli.options.tracing import trace_option, trace_options_from
+from tracer.cli.options.values import duration_option
 from tracer.render.layout import output_width, plural, show
 from tracer.render.reach import render_answer
-from tracer.spec import Options
 
 if TYPE_CHECKING:
     from tracer.reach.answer import Answer
     from tracer.reach.search import Search
 
 
-@click.command("reach")
+@click.command("reach", cls=TakesPids)
 @click.argument("glob")
-@target_or_command_options
+@pids_or_command
+@trace_option("children")
 @click.option("--lib", multiple=True, metavar="GLOB", help="Search only these files. Repeatable.")
-@click.option(
-    "--duration", type=float, callback=parse_seconds, metavar="SECONDS", help="Stop by itself."
-)
-@click.option(
-    "--budget",
-    default="2",
-    show_default=True,
-    callback=parse_budget,
-    metavar="PERCENT|off",
+@duration_option
+@trace_option(
+    "budget_percent",
     help="Most slowdown allowed: functions that get too hot are dropped. `off` counts every call.",
 )
 @click.option(
@@ -43,7 +37,7 @@ if TYPE_CHECKING:
     help="Functions in each list; 0 for all. JSON has all.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(glob: str, pid: int | None, words: tuple[str, ...], **given: Any) -> None:
+def command(glob: str, pids: tuple[int, ...], words: tuple[str, ...], **given: Any) -> None:
     """Tell which native functions run, how often, and from which lines.
 
     GLOB matches plain, mangled or demangled names, such as 'at::native::*gemm*'. With a slash or
@@ -51,39 +45,38 @@ def command(glob: str, pid: int | None, words: tuple[str, ...], **given: Any) ->
     """
     if not glob:
         raise click.BadParameter("give a name or a pattern.", param_hint="GLOB")
-    target = Target(pid, words)
+    require_one_target(pids, words)
+    runner = Runner(pids, words)
+    runner.prepare()
     from tracer.reach.search import Search
 
     search = Search(glob, given["lib"])
-    if target.process:
-        search.check_size(target.process)
-    with target.awaited():
-        answer = _count(target, search, given)
+    for process in runner.processes:
+        search.check_size(process)
+    with runner.exiting_as_command():
+        answer = _count(runner, search, given)
         if given["as_json"]:
             click.echo(json.dumps(dataclasses.asdict(answer), indent=2))
         else:
             show(render_answer(answer, given["limit"] or None, output_width()))
 
 
-def _count(target: Target, search: "Search", given: dict[str, Any]) -> "Answer":
+def _count(runner: Runner, search: "Search", given: dict[str, Any]) -> "Answer":
     from tracer.reach.answer import answer_of
     from tracer.reach.blind_spots import BlindSpots
     from tracer.session.temporary import open_temporary_session
 
-    options = Options(hold_at_load=target.process is None, choose=search.choose)
+    options = trace_options_from(given)
     with open_temporary_session(
-        options, given["budget"], not given["no_children"], target.tell
+        options, search.choose, runner.console.tell, hold_at_load=runner.launches
     ) as temporary:
         session = temporary.session
         session.listeners.append(search.registered.take)
-        target.start(session, keep_stdout=given["as_json"])
+        runner.start(session, keep_stdout=given["as_json"])
         blind_spots = BlindSpots(session)
-        if target.await_probes(session):
-            target.announce(session, _plan(search, given["budget"]))
-            duration_s = given["duration"]
-            until_ns = duration_s and time.monotonic_ns() + int(duration_s * 1e9)
-            while not target.is_over(session) and not (until_ns and time.monotonic_ns() > until_ns):
-                session.turn(target.signals.fd, until_ns)
+        if runner.await_probes():
+            runner.announce(session, _plan(search, options.budget_percent))
+            for _ in runner.turns(given["duration"]):
                 blind_spots.look()
         # What was loaded since the last look is searched too, though too late to count in it.
         for tracee in session.tracees:

@@ -7,18 +7,10 @@ from pathlib import Path
 
 import click
 
-from tracer.cli.options.seconds import parse_seconds
+from tracer.cli.options.values import DURATION, SIZE
 from tracer.cli.reading import warn
 from tracer.model.errors import TracerError
 from tracer.model.text import printable
-from tracer.session.settings import size_from
-
-
-def _size(_: click.Context, __: click.Parameter, text: str) -> int:
-    try:
-        return size_from(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 @click.command("upload")
@@ -32,10 +24,9 @@ def _size(_: click.Context, __: click.Parameter, text: str) -> int:
 @click.option("--watch", is_flag=True, help="Go on uploading what is new, until stopped.")
 @click.option(
     "--interval",
-    default=60.0,
-    callback=parse_seconds,
-    metavar="SECONDS",
-    help="With --watch, the time between uploads.  [default: 60]",
+    default="60s",
+    type=DURATION,
+    help="With --watch, the time between uploads.  [default: 60s]",
 )
 @click.option(
     "--state",
@@ -45,8 +36,7 @@ def _size(_: click.Context, __: click.Parameter, text: str) -> int:
 @click.option(
     "--max-spool",
     default="2GB",
-    callback=_size,
-    metavar="SIZE",
+    type=SIZE,
     show_default=True,
     help="How much may wait there.",
 )

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from tracer.breakpoints import debuggers
 from tracer.breakpoints.selection import Breakpoints
 from tracer.breakpoints.stops import Stops
-from tracer.cli.live.target import Target
+from tracer.cli.live.runner import Runner
 from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.render.layout import plural, show
@@ -23,23 +23,25 @@ from tracer.target.process import Process
 _LOOK_S = 0.1
 
 
-def warn(target: Target, breakpoints: Breakpoints) -> None:
+def warn(runner: Runner, breakpoints: Breakpoints) -> None:
     text = "warning: this stops the whole process at each hit, and its peers may time out."
     if breakpoints.line:
         text += " The first call from each other line stops it for a moment too."
-    target.console.say(text)
+    runner.console.say(text)
 
 
 class Dialogue:
+    """Waits for stops, shows each, and does with it what the user chose."""
+
     def __init__(
-        self, target: Target, temporary: TemporarySession, breakpoints: Breakpoints
+        self, runner: Runner, temporary: TemporarySession, breakpoints: Breakpoints
     ) -> None:
-        self._target = target
+        self._runner = runner
         self._session = temporary.session
         self._breakpoints = breakpoints
-        self._stops = Stops(temporary, breakpoints, target.signals.fd)
+        self._stops = Stops(temporary, breakpoints, runner.signals.fd)
         self._keyboard = _Keyboard()
-        self._say = target.console.say
+        self._say = runner.console.say
 
     def step(self, count: int | None) -> None:
         for number, stop in enumerate(self._hits(), 1):
@@ -53,7 +55,7 @@ class Dialogue:
         for stop in itertools.islice(self._hits(), 1):
             self._stops.leave_only(stop)
             gdb = subprocess.Popen(debuggers.gdb_command(stop.tracee.process.pid, stop.tid))
-            ended, signals = os.pidfd_open(gdb.pid), self._target.signals
+            ended, signals = os.pidfd_open(gdb.pid), self._runner.signals
             while gdb.poll() is None:
                 select.select([ended, signals.fd], [], [])
                 if set(signals.take()) - {signal.SIGINT}:  # Ctrl-C is for gdb
@@ -73,23 +75,23 @@ class Dialogue:
 
     def _hits(self) -> Iterator[Stop]:
         """Each has been shown."""
-        target, session, breakpoints = self._target, self._session, self._breakpoints
+        runner, session, breakpoints = self._runner, self._session, self._breakpoints
         self._require_any()
-        if target.await_probes(session):
-            target.announce(session, f"{plural(breakpoints.chosen, 'function')} so far to stop at")
+        if runner.await_probes():
+            runner.announce(session, f"{plural(breakpoints.chosen, 'function')} so far to stop at")
         if breakpoints.reads_names:
             self._say("Some names are known only at run time: each new one stops it for a moment.")
         hits = 0
-        while not target.is_over(session):
+        while not runner.is_over():
             if stop := self._stops.next_hit():
                 hits += 1
                 show(render_stop(stop, self._stops.stack_of(stop)))
                 yield stop
             else:
-                session.turn(target.signals.fd)
+                runner.turn()
                 self._require_any()
         if not hits:
-            breakpoints.require_any(has_ended=not target.was_interrupted())
+            breakpoints.require_any(has_ended=not runner.was_interrupted())
             self._say("No call fitted, so there was no stop.")
 
     def _require_any(self) -> None:
@@ -97,27 +99,27 @@ class Dialogue:
         try:
             self._breakpoints.require_any()
         except TracerError as error:
-            if self._target.process is not None:
+            if not self._runner.launches:
                 raise
             self._session.note(notes.AwaitingLibrary(error.cause))
 
     def _wants_more(self, stop: Stop) -> bool:
-        while not self._target.is_over(self._session) and stop.tracee.process.alive():
+        while not self._runner.is_over() and stop.tracee.process.alive():
             if (line := self._keyboard.line()) is not None:
                 return line.strip().lower() not in (b"q", b"quit")
             if self._keyboard.has_ended:
                 return False
-            self._session.turn(self._target.signals.fd)
-        return not self._target.is_over(self._session)
+            self._runner.turn()
+        return not self._runner.is_over()
 
     def _await_debugger(self, process: Process) -> None:
         has_come = False
-        while process.alive() and not self._target.was_interrupted():
+        while process.alive() and not self._runner.was_interrupted():
             is_here = debuggers.is_debugged(process)
             if (has_come and not is_here) or self._keyboard.line() is not None:
                 return
             has_come |= is_here
-            select.select([self._target.signals.fd], [], [], _LOOK_S)
+            select.select([self._runner.signals.fd], [], [], _LOOK_S)
 
 
 class _Keyboard:

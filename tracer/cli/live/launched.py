@@ -5,11 +5,12 @@ import os
 import select
 import signal
 import subprocess
+from collections.abc import Iterator
 
 from tracer.cli.console import Signals
 
 
-def has_ended(child: "subprocess.Popen[bytes]", signals: Signals) -> bool:
+def _has_ended(child: "subprocess.Popen[bytes]", signals: Signals) -> bool:
     pass_on(signals.take(), child)
     return child.poll() is not None
 
@@ -31,6 +32,18 @@ def wait_for(child: "subprocess.Popen[bytes]", signals: Signals) -> int:
     """Its exit status, as a shell would give it."""
     if child.poll() is None:
         pidfd = os.pidfd_open(child.pid)
-        while not has_ended(child, signals):
+        while not _has_ended(child, signals):
             select.select([pidfd, signals.fd], [], [])
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+@contextlib.contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """A command that is started meanwhile writes its output to our stderr."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

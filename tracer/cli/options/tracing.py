@@ -1,89 +1,68 @@
-"""The options that `attach` and `run` share."""
+"""The flags of the trace options, and the others that `attach` and `run` share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from tracer.api.server.launch import parse_listen
-from tracer.cli.options.seconds import parse_seconds
-from tracer.cli.options.verbosity import verbosity_from, verbosity_options
-from tracer.session.settings import Settings, budget_from, probe_from, size_from
-from tracer.spec import Options, UserProbe
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-Parsed = TypeVar("Parsed")
+from tracer.cli.options.values import SIZE, Command, Parsed, all_of, duration_option
+from tracer.cli.options.verbosity import verbosity_options
+from tracer.model.options import DeclaredOption, TraceOptions, declared_options
+from tracer.model.parsing import is_off
+from tracer.model.syntax import Syntax
 
 
-def _parsed(parse: Callable[[str], Parsed], text: str) -> Parsed:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def trace_options(defaults: TraceOptions) -> Callable[[Command], Command]:
+    """Add a flag for each field of `TraceOptions`. `trace_options_from` collects their values."""
+    return all_of([_flag(each, getattr(defaults, each.name)) for each in declared_options()])
 
 
-def parse_budget(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
-    return _parsed(budget_from, text)
+def trace_options_from(given: Mapping[str, Any]) -> TraceOptions:
+    """The options that a command has no flag for keep their defaults."""
+    names = (each.name for each in declared_options())
+    return TraceOptions(**{name: given[name] for name in names if name in given})
 
 
-def _size(_context: click.Context, _option: click.Parameter, text: str) -> int:
-    return _parsed(size_from, text)
+def trace_option(name: str, **changes: Any) -> Callable[[Command], Command]:
+    """Add the flag of one field, for a command that does not take them all."""
+    (declared,) = (each for each in declared_options() if each.name == name)
+    return _flag(declared, declared.default, **changes)
 
 
-def parse_probes(
-    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
-) -> tuple[UserProbe, ...]:
-    return tuple(_parsed(probe_from, text) for text in texts)
+def _flag(declared: DeclaredOption, default: Any, **changes: Any) -> Callable[[Command], Command]:
+    word, text = declared.key.replace("_", "-"), declared.description
+    flag = declared.flag or (f"--no-{word}" if default is True else f"--{word}")
+    how: dict[str, Any]
+    if "/" in flag:
+        how = {"default": default}
+    elif isinstance(default, bool):
+        how = {"is_flag": True, "callback": lambda _context, _option, given: given != default}
+        text = f"Do not {text[0].lower()}{text[1:]}" if default else text
+    else:
+        how = {
+            "type": Parsed(declared.syntax) if declared.syntax else click.Choice(declared.choices),
+            "multiple": declared.is_repeatable,
+        }
+        if declared.is_repeatable:
+            text += " Repeatable."
+        elif default is not None or declared.default is not None:
+            spelled = declared.spell(default)
+            shown = f"{spelled:g}" if isinstance(spelled, float) else str(spelled)
+            how |= {"default": shown, "show_default": True}
+    return click.option(flag, declared.name, **{**how, "help": text, **changes})
 
 
-def _listen(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
-    if text not in (None, "off"):
-        _parsed(parse_listen, str(text))
+def _parse_listen(text: str) -> str:
+    if is_off(text):
+        return "off"
+    parse_listen(text)
     return text
 
 
-def target_options(default_budget: str) -> Callable[[Command], Command]:
-    """Those that say what is traced, and how."""
-    options = [
-        click.option(
-            "--budget",
-            default=default_budget,
-            show_default=True,
-            callback=parse_budget,
-            metavar="PERCENT|off",
-            help="Most slowdown allowed. `off` traces every call.",
-        ),
-        click.option(
-            "--detail",
-            type=click.Choice(["ops", "all"]),
-            default="ops",
-            show_default=True,
-            help="`ops` leaves out view, allocation and metadata operators.",
-        ),
-        click.option(
-            "--probe",
-            multiple=True,
-            callback=parse_probes,
-            metavar="LIB:GLOB",
-            help="Also trace these functions of a mapped library. Repeatable.",
-        ),
-        click.option(
-            "--python-calls",
-            is_flag=True,
-            help="Python function spans, where the interpreter has USDT markers for them.",
-        ),
-        click.option("--no-children", is_flag=True, help="Do not follow child processes."),
-        click.option(
-            "--no-source-files",
-            is_flag=True,
-            help="Keep only the lines that were seen to run, not their whole files.",
-        ),
-    ]
-    return _all_of(options)
-
-
-def tracing_options(default_budget: str) -> Callable[[Command], Command]:
+def recording_options(defaults: TraceOptions) -> Callable[[Command], Command]:
+    """Add the flags of a command that makes a recording."""
     options: list[Callable[[Command], Command]] = [
         click.option(
             "-o",
@@ -92,14 +71,8 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
             metavar="DIR",
             help="The recording. Default: a new dated folder. Never overwrites.",
         ),
-        click.option(
-            "--duration",
-            type=float,
-            callback=parse_seconds,
-            metavar="SECONDS",
-            help="Stop by itself.",
-        ),
-        target_options(default_budget),
+        duration_option,
+        trace_options(defaults),
         click.option(
             "--follow",
             is_flag=True,
@@ -110,41 +83,13 @@ def tracing_options(default_budget: str) -> Callable[[Command], Command]:
             "--max-disk",
             default="1GB",
             show_default=True,
-            callback=_size,
-            metavar="SIZE",
+            type=SIZE,
             help="Beyond this, the oldest segments are removed.",
         ),
         click.option(
             "--listen",
-            callback=_listen,
-            metavar="HOST:PORT|off",
+            type=Parsed(Syntax(_parse_listen, "HOST:PORT|off")),
             help="Where to serve the timeline and /metrics.  [default: 127.0.0.1:9747]",
         ),
     ]
-    return _all_of(options)
-
-
-def _all_of(options: Sequence[Callable[[Command], Command]]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-def options_from(given: dict[str, Any], *, hold_at_load: bool = False) -> Options:
-    return Options(given["detail"], given["probe"], given["python_calls"], hold_at_load)
-
-
-def settings_from(given: dict[str, Any], *, hold_at_load: bool) -> Settings:
-    return Settings(
-        options=options_from(given, hold_at_load=hold_at_load),
-        output=given["output"],
-        duration_s=given["duration"],
-        budget_percent=given["budget"],
-        follow_children=not given["no_children"],
-        max_disk_bytes=given["max_disk"],
-        follow=verbosity_from(given) if given["follow"] else None,
-        source_files=not given["no_source_files"],
-    )
+    return all_of(options)

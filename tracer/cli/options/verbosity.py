@@ -1,25 +1,14 @@
 """The options that `report` and `--follow` share."""
 
-import re
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import click
 
+from tracer.cli.options.values import RANKS, Command
 from tracer.model.verbosity import OPERATORS, STAGES, SYMBOLS, Verbosity
 
 __all__ = ["Verbosity", "verbosity_from", "verbosity_options"]
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def _ranks(_context: click.Context, _option: click.Parameter, text: str) -> frozenset[int] | None:
-    if text.strip() == "-1":
-        return None
-    if not re.fullmatch(r" *[0-9]{1,9} *(, *[0-9]{1,9} *)*", text):
-        raise click.BadParameter(f"{text!r} is not a list of ranks such as 0,2, or -1 for all.")
-    return frozenset(map(int, text.split(",")))
-
 
 _OPTIONS = (
     click.option(
@@ -46,8 +35,7 @@ _OPTIONS = (
     click.option(
         "--ranks",
         default="-1",
-        callback=_ranks,
-        metavar="N,N",
+        type=RANKS,
         help="Only these ranks.  [default: -1, all]",
     ),
 )
@@ -59,7 +47,7 @@ def verbosity_options(command: Command) -> Command:
     return command
 
 
-def verbosity_from(given: dict[str, Any]) -> Verbosity:
+def verbosity_from(given: Mapping[str, Any]) -> Verbosity:
     return Verbosity(
         level=OPERATORS if given["verbosity"] is None else given["verbosity"],
         max_py_stack_depth=given["max_py_stack_depth"],
