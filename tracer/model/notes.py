@@ -323,6 +323,44 @@ class DroppedForAge(RowsDropped):
     template = "The oldest spans and samples were removed for their age."
 
 
+class TimeMissing(Note):
+    """A reader found segments of spans, samples or other timed rows missing or damaged."""
+
+    recording: str
+    table: str
+    length: str
+    first: str
+    last: str
+    template = (
+        "{recording} is incomplete: it lacks the {table} of {length}, between {first} and {last} "
+        "from its start."
+    )
+
+
+class RowsMissing(Note):
+    """A reader found segments of a table without times missing or damaged."""
+
+    recording: str
+    table: str
+    template = "{recording} is incomplete: it lacks some of its {table}."
+
+
+class CopyMerged(Note):
+    """A reader was given one recording in several folders."""
+
+    copy: str
+    original: str
+    template = "{copy} and {original} are copies of one recording, so each row counts once."
+
+
+class RangeOnly(Note):
+    """A reader was narrowed to a range of time."""
+
+    first: str
+    last: str
+    template = "Only {first} to {last} from the start, without the calls that cross either end."
+
+
 class RecordingStopped(Note):
     """Nothing more could be written."""
 

@@ -10,6 +10,8 @@ FORMAT_VERSION = 2
 
 @dataclass
 class ProcessInfo:
+    """One traced process, and how much of its time was covered."""
+
     pid: int
     name: str
     command: list[str]
@@ -28,6 +30,19 @@ class ProcessInfo:
     # how long the budget had them out.
     always_traced_ns: int | None = None
     always_paused_ns: int = 0
+    unsampled_ns: int = 0  # the part of `traced_ns` whose samples a reader found missing
+
+
+@dataclass(frozen=True)
+class SegmentInfo:
+    """A segment that the recording must have, so that a reader can tell when it is gone."""
+
+    first: int  # flush
+    last: int
+    rows: int
+    start_ns: int = 0  # the earliest start and the latest end; zero in tables without times
+    end_ns: int = 0
+    crc32: int | None = None  # of the whole file
 
 
 @dataclass
@@ -46,6 +61,8 @@ DURATION_BOUNDS_NS = (10**3, 10**4, 10**5, 10**6, 10**7, 10**8, 10**9, 10**10)
 
 @dataclass
 class Manifest:
+    """What a recording says about itself."""
+
     host: str
     started_ns: int
     clock_offset_ns: int  # Unix time less CLOCK_MONOTONIC, taken once
@@ -69,3 +86,10 @@ class Manifest:
     # their codes and fields under `coded_notes`.
     notes: list[Note] = field(default_factory=list)
     dropped_before_ns: int | None = None  # set once --max-disk has removed the oldest segments
+    id: str | None = None  # random, and the same in every copy; format 1 has none
+    segments: dict[str, list[SegmentInfo]] | None = None  # by table, oldest first; likewise
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What a recording has in common with its copies, and with no other recording."""
+        return self.id, self.host, self.started_ns, self.clock_offset_ns, self.target

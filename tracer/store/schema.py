@@ -94,6 +94,10 @@ TABLES = {
     "sources": SOURCES,
 }
 
+# The tables of events, with the columns of a row's start and end. Their oldest rows age out, and a
+# reader narrows them to a range of time.
+TIME_COLUMNS = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
+
 # What a recording may lack: a column reads as null then, and a table as empty.
 ADDED_IN_FORMAT_2: dict[str, set[str]] = {  # columns, by table
     "spans": {"tier"},
