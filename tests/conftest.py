@@ -10,6 +10,9 @@ from tests.support import processes
 os.environ.pop("COLUMNS", None)
 os.unsetenv("COLUMNS")
 
+# Pools of threads that spin would take the cores from the other tests.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 # A signal that is ignored, as under nohup, would stay so in the commands that tests send it to.
 for number in (signal.SIGHUP, signal.SIGINT):
     if signal.getsignal(number) == signal.SIG_IGN:

@@ -1,11 +1,21 @@
 """Native calls as spans: nesting, ends and Python stacks."""
 
+import contextlib
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support.harness import PROGRAMS, line_named, tree, wait_until
+from tests.support.harness import (
+    DEMO_PROBE,
+    PROGRAMS,
+    Target,
+    attached,
+    line_named,
+    tree,
+    wait_until,
+)
 from tests.support.pythons import PYTHONS
 
 JOB = "native_job.py"
@@ -42,15 +52,34 @@ def test_a_span_lies_between_the_clock_readings_around_it(job, attach):
     assert span["end_ns"] < after
 
 
-@pytest.mark.parametrize("python", PYTHONS)
-def test_stacks_equal_what_python_itself_sees(python, start_job, attach, libdemo):
-    job = start_job(python)
-    tracer = attach(job)
-    expected = job.own_stack()
-    job.holding_the_gil(libdemo)
-    job.with_callback()
-    job.call("on_native_thread")
-    *calls, held, outer, inner, native = tracer.stop().spans("native")
+@pytest.fixture(scope="module", params=PYTHONS)
+def on_each_python(request, libdemo, tmp_path_factory):
+    """One session on each interpreter, in which the job does the work of the next three tests."""
+    path = tmp_path_factory.mktemp("python") / "recording"
+    with (
+        contextlib.closing(Target([request.param, PROGRAMS / JOB, libdemo])) as job,
+        attached(path, job, *DEMO_PROBE) as tracer,
+    ):
+        job.made_and_freed(3000)
+        own_stacks = job.own_stack()
+        job.holding_the_gil(libdemo)
+        job.with_callback()
+        job.call("on_native_thread")
+        job.collect_and_import("colorsys")
+    spans = tracer.recording.spans()
+    native = [span for span in spans if span["kind"] == "native"]
+    return SimpleNamespace(
+        made=native[:3000],
+        calls=native[3000:],
+        own_stacks=own_stacks,
+        gc_and_imports=[span for span in spans if span["kind"] in ("gc", "import")],
+        log=tracer.log,
+    )
+
+
+def test_stacks_equal_what_python_itself_sees(on_each_python):
+    *calls, held, outer, inner, native = on_each_python.calls
+    expected = on_each_python.own_stacks
     assert [span["stack"] for span in calls] == [stack for stack in expected for _ in range(3)]
     assert held["stack"][0]["line"] == line_named(JOB, "held")
     assert outer["stack"][0]["line"] == line_named(JOB, "with_callback")
@@ -59,29 +88,20 @@ def test_stacks_equal_what_python_itself_sees(python, start_job, attach, libdemo
     assert native["stack"] == []
 
 
-@pytest.mark.parametrize("python", PYTHONS)
-def test_functions_made_and_freed_each_keep_their_name(python, start_job, attach):
-    job = start_job(python)
-    tracer = attach(job)
-    job.made_and_freed(3000)
-    frames = [span["stack"][0] for span in tracer.stop().spans("native")]
-    assert frames == [
+def test_functions_made_and_freed_each_keep_their_name(on_each_python):
+    assert [span["stack"][0] for span in on_each_python.made] == [
         {"file": "<made>", "line": number % 7 + 1, "function": f"made_{number:05}"}
         for number in range(3000)
     ]
 
 
-@pytest.mark.parametrize("python", PYTHONS)
-def test_collections_are_spans_with_or_without_markers(python, start_job, attach):
-    job = start_job(python)
-    tracer = attach(job)
-    job.collect_and_import("colorsys")
-    spans = tracer.stop().spans("gc", "import")
+def test_collections_are_spans_with_or_without_markers(on_each_python):
+    spans = on_each_python.gc_and_imports
     (asked,) = (s for s in spans if s["stack"][0]["line"] == line_named(JOB, "collect"))
     assert (asked["kind"], asked["status"]) == ("gc", "ok")
     assert asked["attrs"] == {"generation": 1}
     imports = [span["name"] for span in spans if span["kind"] == "import"]
-    assert imports == ([] if "No import spans" in tracer.log else ["colorsys"])
+    assert imports == ([] if "No import spans" in on_each_python.log else ["colorsys"])
 
 
 @pytest.mark.core

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import TRACER, changed_code_bytes, children_of
+from tests.support import processes
+from tests.support.harness import PROGRAMS, TRACER, changed_code_bytes, children_of
 from tests.support.pythons import SYSTEM_PYTHON
 
 IDLE = "print(flush=True); input()"
@@ -48,16 +49,18 @@ def locked_down():
 
 
 @pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
 def tracer(tmp_path):
-    """Runs the command, with a cache that starts empty."""
     btf = shutil.copyfile("/sys/kernel/btf/vmlinux", tmp_path / "btf")
-    environment = {**os.environ, "TRACER_CACHE_DIR": str(tmp_path / "cache"), "BTF": str(btf)}
 
     def run(*arguments, prefix=()):
-        command = [*prefix, *TRACER, *map(str, arguments)]
-        result = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
+        environment = {**os.environ, "BTF": str(btf)}
+        result = processes.run([*prefix, *TRACER, *arguments], cwd=tmp_path, env=environment)
         assert "Traceback" not in result.stderr, result.stderr
         return result
 
@@ -78,16 +81,16 @@ def doctor(tracer):
 
 @pytest.fixture
 def start():
-    processes = []
+    started = []
 
     def start(*command):
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        processes.append(process)
+        process = processes.start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        started.append(process)
         process.stdout.readline()
         return process.pid
 
     yield start
-    for process in processes:
+    for process in started:
         process.kill()
         process.communicate()
 
@@ -113,7 +116,7 @@ def test_a_good_host_has_a_route_and_a_measured_cost(tracer):
 
 
 def test_a_torch_process_is_described_and_left_alone(doctor, start):
-    pid = start(sys.executable, "-c", f"import torch; {IDLE}")
+    pid = start(sys.executable, PROGRAMS / "torch_job.py")
 
     checks = doctor("--pid", pid)
 
@@ -164,7 +167,7 @@ def assert_one_message(result, cause, remedy):
 
 
 @pytest.mark.parametrize("lack", LACKS)
-def test_attach_gives_one_message_for_what_the_host_lacks(tracer, start, lack):
+def test_attach_gives_one_message_for_what_the_host_lacks(tracer, start, lack, empty_cache):
     prefix, _, cause, remedy = LACKS[lack]
     pid = start(sys.executable, "-c", IDLE)
 
@@ -174,7 +177,7 @@ def test_attach_gives_one_message_for_what_the_host_lacks(tracer, start, lack):
 
 
 @pytest.mark.parametrize("lack", LACKS)
-def test_doctor_fails_one_check_for_what_the_host_lacks(doctor, lack):
+def test_doctor_fails_one_check_for_what_the_host_lacks(doctor, lack, empty_cache):
     prefix, name, cause, remedy = LACKS[lack]
 
     checks = doctor(prefix=prefix())
@@ -184,7 +187,7 @@ def test_doctor_fails_one_check_for_what_the_host_lacks(doctor, lack):
     assert name in only(checks, name="capture", status="unchecked")["detail"]
 
 
-def test_a_user_namespace_looks_privileged_until_the_kernel_is_asked(doctor):
+def test_a_user_namespace_looks_privileged_until_the_kernel_is_asked(doctor, empty_cache):
     prefix = ("unshare", "--user", "--map-root-user")
     if subprocess.run([*prefix, *TRACER, "--version"], capture_output=True).returncode:
         pytest.skip("needs user namespaces, and a checkout that can be read from inside one")
@@ -201,7 +204,7 @@ def test_a_wrong_pid(tracer, doctor):
     assert only(doctor("--pid", NO_SUCH_PID), status="failed")["detail"] == cause
 
 
-def test_without_root_a_process_of_ones_own_is_still_checked(doctor, start):
+def test_without_root_a_process_of_ones_own_is_still_checked(doctor, start, empty_cache):
     pid = start(*AS_NOBODY, SYSTEM_PYTHON, "-c", IDLE)
 
     checks = doctor("--pid", pid, prefix=AS_NOBODY)
@@ -210,7 +213,7 @@ def test_without_root_a_process_of_ones_own_is_still_checked(doctor, start):
     assert [check["name"] for check in having(checks, status="unchecked")] == ["capture", "delays"]
 
 
-def test_cached_programs_do_without_bcc(doctor):
+def test_cached_programs_do_without_bcc(doctor, empty_cache):
     assert having(doctor(), name="bcc", status="ok")
 
     checks = doctor(prefix=without_bcc())
@@ -219,9 +222,9 @@ def test_cached_programs_do_without_bcc(doctor):
     assert having(checks, name="capture", status="ok")
 
 
-def test_what_only_limits_tracing_does_not_fail(doctor, tmp_path):
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "cache").chmod(0o777)
+def test_what_only_limits_tracing_does_not_fail(doctor, empty_cache):
+    empty_cache.mkdir()
+    empty_cache.chmod(0o777)
     libraries = subprocess.check_output(["ldconfig", "-p"], text=True)
     libdw = re.search(r"libdw\.so\.1 .*x86-64.* => (.+)", libraries)[1]
 

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.support import processes
 from tests.support.harness import PROGRAMS, TIMEOUT_S, TRACER, line_named
 
 JOB = "explain_job.py"
@@ -27,7 +28,7 @@ def explain(job, request):
     def start(line, *options):
         command = [*TRACER, "explain", "--pid", str(job.pid), f"{JOB}:{line}", *options]
         pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen(command, **pipes, text=True)
+        process = processes.start(command, **pipes, text=True)
         request.addfinalizer(lambda: (process.kill(), process.wait()))
         assert any(said.startswith("waiting") and "slower" in said for said in process.stderr)
         return process

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.compiled import demo_library
 from tests.support.harness import (
     DEMO_PROBE,
     PROGRAMS,
@@ -195,10 +196,7 @@ def test_a_container_with_another_file_at_the_same_path(
     for folder in ("lower", "upper", "work", "app"):
         (tmp_path / folder).mkdir()
     shutil.copy(libdemo, tmp_path / "lower")
-    decoy = tmp_path / "app" / "libdemo.so"
-    subprocess.run(
-        ["c++", "-O0", "-shared", "-fPIC", PROGRAMS / "demo.cpp", "-o", decoy], check=True
-    )
+    shutil.copy(demo_library("-O0"), tmp_path / "app")  # the decoy
     script = (
         "mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work app && "
         'exec "$0" "$1" "$PWD/app/libdemo.so"'
@@ -248,12 +246,9 @@ def test_names_stay_right_when_the_interpreters_file_is_touched(start_job, attac
     assert names == [f"made_{number:05}" for number in range(50)]
 
 
-def test_files_that_share_a_build_id_are_told_apart(start_target, attach, tmp_path):
+def test_files_that_share_a_build_id_are_told_apart(start_target, attach):
     for level in ("-O2", "-O1"):
-        path = tmp_path / level / "libdemo.so"
-        path.parent.mkdir()
-        flags = [level, "-shared", "-fPIC", "-Wl,--build-id=0xdeadbeef"]
-        subprocess.run(["c++", *flags, PROGRAMS / "demo.cpp", "-o", path], check=True)
+        path = demo_library(level, "-Wl,--build-id=0xdeadbeef")
         job = start_target(sys.executable, PROGRAMS / JOB, path)
         tracer = attach(job)
         job.call("branch")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, tree, wait_until
 from tests.support.pythons import find_python
 
@@ -99,7 +100,7 @@ def test_a_glob_that_matches_too_much_is_refused_with_the_count(start_target, tm
     subprocess.run(command, input=source, text=True, check=True)
     job = start_target(sys.executable, PROGRAMS / "native_job.py", library)
     arguments = ["attach", "--pid", str(job.pid), "--probe", "libhuge.so:f*", "--listen", "off"]
-    result = subprocess.run([*TRACER, *arguments], capture_output=True, text=True, cwd=tmp_path)
+    result = processes.run([*TRACER, *arguments], cwd=tmp_path)
     assert result.returncode == 1
     assert re.search(r"100,?00\d functions", result.stderr), result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["libhuge.so"]

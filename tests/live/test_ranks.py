@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support import processes
 from tests.support.findings import findings_of, let_pass, only, place_named, place_of
 from tests.support.harness import (
     PROGRAMS,
@@ -33,7 +33,7 @@ from tracer.store.database import Database
 from tracer.store.reader import Reader
 
 NEWER_TORCH = Path(__file__).parents[2] / ".pythons" / "torch-2.14.1" / "bin" / "python"
-ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
 LOOPBACK_ONLY = [sys.executable, PROGRAMS / "loopback_only.py"]
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--master-addr=127.0.0.1"]
 MILLISECOND = 10**6
@@ -72,7 +72,7 @@ class Job:
 
 @contextlib.contextmanager
 def started(folder, *command):
-    with subprocess.Popen(command, env=ENVIRONMENT) as launcher:
+    with processes.start(command, env=ENVIRONMENT) as launcher:
         job = Job(folder)
         job.pid = launcher.pid
         try:
@@ -101,7 +101,7 @@ def attached(path, *pids, budget="2"):
 
 def stacks(pid, *options):
     command = [*TRACER, "stacks", "--pid", str(pid), *options]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return processes.run(command, check=True).stdout
 
 
 @pytest.fixture(scope="module")

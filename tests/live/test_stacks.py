@@ -10,6 +10,7 @@ import pytest
 from iced_x86 import Decoder
 
 from tests.programs.stacks_harness import program, started, wait_until
+from tests.support import processes
 from tests.support.pythons import PYTHONS
 from tracer.binary.dwarf.libdw import FrameTable
 from tracer.binary.frame_shape import frame_shape
@@ -80,8 +81,7 @@ def names(stack, file=None):
 
 
 def tracer_stacks(*arguments):
-    command = [sys.executable, "-m", "tracer", "stacks", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
+    return processes.run([*processes.TRACER, "stacks", *arguments])
 
 
 MIXED = ["wait_forever", "report_and", "callback", "call_back", "steps", "__init__", "mixed"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, Target, Tracer, line_named, tree, wait_until
 
 JOB = "tvm_job.py"
@@ -111,7 +112,7 @@ def test_functions_registered_and_replaced_while_traced_have_their_own_names(job
 
 def test_reach_finds_symbols_registered_functions_and_passes(job):
     command = [*TRACER, "reach", "tvm::relax::*", "--pid", str(job.pid), "--budget=off", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as reach:
+    with processes.start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as reach:
         next(line for line in reach.stderr if line.startswith(b"tracing "))
         job.build()
         reach.terminate()

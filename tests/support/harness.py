@@ -1,5 +1,6 @@
 """Real targets, the real command, and their recordings as `export` gives them."""
 
+import contextlib
 import json
 import os
 import queue
@@ -198,3 +199,13 @@ class Tracer:
         self.process.kill()
         self.process.wait()
         self.process.stdout.close()
+
+
+@contextlib.contextmanager
+def attached(path, target, *options):
+    """A Tracer that sees every call of `target` meanwhile. For fixtures that tests share."""
+    arguments = ("attach", "--pid", target.pid, "--budget=off", *options)
+    with contextlib.closing(Tracer(path, *arguments)) as tracer:
+        tracer.announcement = tracer.wait_for_line("tracing ")
+        yield tracer
+        tracer.stop()
