@@ -32,7 +32,7 @@ class Service:
     """What a server offers."""
 
     visible: Visible
-    metrics: Callable[[], bytes]
+    metrics: Callable[[bool], bytes]  # given whether the client has no token
     routers: Sequence[APIRouter] = ()  # further routes under /api/v1
 
     @classmethod
@@ -83,8 +83,8 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         return "ok\n"
 
     @app.get("/metrics", response_class=PlainTextResponse)
-    def scrape() -> Response:
-        return Response(service.metrics(), media_type=CONTENT_TYPE)
+    def scrape(request: Request) -> Response:
+        return Response(service.metrics(not request.state.has_token), media_type=CONTENT_TYPE)
 
     @app.get("/static/{name}", include_in_schema=False)
     async def static_file(name: str) -> Response:

@@ -9,6 +9,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from tracer import __version__
+from tracer.api.metrics.public import PublicView
 from tracer.api.metrics.source import BUCKETS, LABEL_LENGTH, Growth, Source, add
 from tracer.api.metrics.targets import Target
 from tracer.api.metrics.text import Family, Sample, render
@@ -96,6 +97,8 @@ class _Overall:
 
 
 class Metrics:
+    """Turns the manifests of recordings into scrapes whose counters never go down."""
+
     def __init__(self, paths: Iterable[Path]) -> None:
         """`paths` is iterated anew at each scrape, so recordings may come and go."""
         self._paths = paths
@@ -103,6 +106,8 @@ class Metrics:
         self._overall = _Overall()
         self._targets: dict[str, Target] = {}
         self._labels: dict[Path, str] = {}  # of the sources whose series have not expired
+        self._rules: set[str] = set()  # the labels that are names of a daemon's rules
+        self._public = PublicView()
         self._listed: dict[Path, None] = {}
         self._capture_cpu_ns: Counter[int] = Counter()  # by pid
         self._lock = threading.Lock()
@@ -115,10 +120,14 @@ class Metrics:
             for path in self._paths:
                 self._sources.setdefault(path, Source(path)).read()
 
-    def render(self) -> bytes:
+    def render(self, is_public: bool = False) -> bytes:
+        """The text of a scrape. If it `is_public`, nothing in it names a user's code."""
         with self._lock:
             self._refresh(time.time_ns())
-            return render(self._samples()) + generate_latest(self._server)
+            samples = self._samples(is_public)
+            if is_public:
+                samples = self._public.samples(samples, self._rules)
+            return render(samples) + generate_latest(self._server)
 
     def _refresh(self, now: int) -> None:
         self._listed = dict.fromkeys(self._paths)
@@ -146,6 +155,7 @@ class Metrics:
                 del self._sources[path]
         for label in self._targets.keys() - self._labels.values():
             del self._targets[label]
+            self._rules.discard(label)
 
     def _label(self, path: Path, recording: Recording, now: int) -> str:
         if path not in self._labels:
@@ -153,10 +163,12 @@ class Metrics:
             if label not in self._targets and len(self._targets) >= MAX_TARGETS:
                 label = OTHER
             self._labels[path] = label
+            if recording.manifest.target_is_rule:
+                self._rules.add(label)
             self._targets.setdefault(label, Target(now))
         return self._labels[path]
 
-    def _samples(self) -> Iterator[Sample]:
+    def _samples(self, is_public: bool) -> Iterator[Sample]:
         recordings = {path: s.recording for path, s in self._sources.items() if s.recording}
         live = [r.manifest for r in recordings.values() if r.state == "live"]
         yield from self._overall.samples()
@@ -164,7 +176,7 @@ class Metrics:
         yield from self._health(live)
         for name, target in sorted(self._targets.items()):
             own = [recordings[path] for path, label in self._labels.items() if label == name]
-            yield from target.samples(name, own)
+            yield from target.samples(name, own, is_public)
 
     def _health(self, live: list[Manifest]) -> Iterator[Sample]:
         yield _BUILD, (__version__,), 1

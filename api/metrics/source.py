@@ -1,5 +1,6 @@
 """One recording as the metrics see it: by how much its totals have grown since the last look."""
 
+import logging
 import operator
 import os
 from collections.abc import Hashable, Sequence
@@ -17,10 +18,12 @@ BUCKETS = len(DURATION_BOUNDS_NS) + 1
 
 Numbers = Sequence[int]
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass
 class Growth:
-    """Never negative. Labels are cut to length, so a key may come twice."""
+    """How much each total has grown. Labels are cut to length, so a key may come twice."""
 
     # By kind and name: count, duration, then the buckets. Only those that grew.
     spans: list[tuple[tuple[str, str], Numbers]] = field(default_factory=list)
@@ -33,6 +36,8 @@ class Growth:
 
 
 class Source:
+    """Reads one recording's manifest whenever it has changed."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._signature: tuple[int, int, int] | None = None
@@ -53,6 +58,7 @@ class Source:
                 return None
             recording = open_recording(self._path)
         except (OSError, TracerError):
+            _log.debug("cannot read the manifest of %s", self._path, exc_info=True)
             self.is_readable, self._signature = False, None
             return None
         self.is_readable, self._signature = recording.has_manifest, signature

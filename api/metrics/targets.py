@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tracer.api.metrics.public import is_stock_name
 from tracer.api.metrics.source import LABEL_LENGTH, Growth, Numbers, add
 from tracer.api.metrics.text import Family, Labels, Sample
 from tracer.model import kinds
@@ -79,8 +80,11 @@ _STALLED_AT = _family("rank_stalled_line_info", "Where a stalled rank stands.", 
 
 
 class Target:
-    """The counters of all recordings with one name. What grows is added to its own series if it
-    has one at that moment, and else to OTHER, so nothing ever moves between series."""
+    """The counters of all recordings with one name.
+
+    What grows is added to its own series if it has one at that moment, and else to OTHER, so
+    nothing ever moves between series.
+    """
 
     def __init__(self, now: int) -> None:
         self._added_ns = now
@@ -128,17 +132,21 @@ class Target:
                 is_chosen = place in self._busiest_lines.chosen
                 _add_to(self._lines, (place if is_chosen else OTHER, state), numbers)
 
-    def samples(self, name: str, recordings: Sequence[Recording]) -> Iterator[Sample]:
-        for family, labels, value in (*self._counters(), *self._gauges(recordings)):
+    def samples(
+        self, name: str, recordings: Sequence[Recording], is_public: bool
+    ) -> Iterator[Sample]:
+        for family, labels, value in (*self._counters(is_public), *self._gauges(recordings)):
             yield family, (name, *labels), value
 
-    def _counters(self) -> Iterator[Sample]:
+    def _counters(self, is_public: bool) -> Iterator[Sample]:
+        """A sum of hidden series includes those that are no longer chosen, or it would go down."""
         yield from _samples(_COVERAGE, (), self._coverage)
         for key, numbers in self._operators.items():
-            if key[1] == OTHER or key in self._busiest_operators.chosen:
+            is_hidden = is_public and not is_stock_name(*key)
+            if is_hidden or key[1] == OTHER or key in self._busiest_operators.chosen:
                 yield from _samples(_OPERATORS, key, numbers)
         for key, numbers in self._lines.items():
-            if key[0] == OTHER or key[0] in self._busiest_lines.chosen:
+            if is_public or key[0] == OTHER or key[0] in self._busiest_lines.chosen:
                 yield from _samples(_LINES, key, numbers)
         for key, numbers in self._ranks.items():
             yield from _samples(_RANKS, key, numbers)

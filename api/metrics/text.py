@@ -1,5 +1,8 @@
-"""Prometheus's text format. The client library's writer takes 13 µs a line, which for the
-thousands of lines of a busy daemon is most of a scrape."""
+"""Writes Prometheus's text format.
+
+The client library's writer takes 13 µs a line, which for the thousands of lines of a busy daemon
+is most of a scrape.
+"""
 
 import functools
 import itertools
@@ -16,6 +19,8 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 @dataclass(frozen=True, eq=False)
 class Family:
+    """A metric's name, help text and label names."""
+
     name: str  # after `tracer_`. A counter's ends in `_total`
     meaning: str
     labels: Labels = ()

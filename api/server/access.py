@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 TOKEN_VARIABLE = "TRACER_TOKEN"
 TOKEN_FILE_VARIABLE = "TRACER_TOKEN_FILE"
+METRICS_TOKEN_FILE_VARIABLE = "TRACER_METRICS_TOKEN_FILE"
 
 _LONGEST_TOKEN = 4096
 _HOST_PATTERN = re.compile(r"\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*", re.IGNORECASE | re.ASCII)
@@ -25,6 +26,8 @@ _TLS_HELP = "Give a PEM certificate chain and its private key, without a passphr
 
 @dataclass(frozen=True)
 class Limits:
+    """How much one client may ask of a server."""
+
     head_bytes: int = 16 << 10  # the request line and the headers
     body_bytes: int = 64 << 10
     connections: int = 256  # on each listener
@@ -35,6 +38,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Access:
+    """Who may use a server, under which names, and whether over TLS."""
+
     token: str = field(repr=False)
     token_is_generated: bool = False
     allowed_hosts: tuple[str, ...] = ()  # names, `*.example.com` or `*`
@@ -42,14 +47,15 @@ class Access:
     tls_certificate: Path | None = None
     tls_key: Path | None = None  # None if it is in the certificate's file
     limits: Limits = Limits()
+    metrics_token: str | None = field(default=None, repr=False)  # opens /metrics and nothing else
 
     def __post_init__(self) -> None:
-        token = self.token
-        if not (0 < len(token) <= _LONGEST_TOKEN and token.isascii() and token.isprintable()):
-            raise TracerError(
-                "The token is empty, or is text that an HTTP header cannot carry.",
-                f"Use one line of up to {_LONGEST_TOKEN} printable ASCII characters.",
-            )
+        for token in (self.token, self.metrics_token or self.token):
+            if not (0 < len(token) <= _LONGEST_TOKEN and token.isascii() and token.isprintable()):
+                raise TracerError(
+                    "The token is empty, or is text that an HTTP header cannot carry.",
+                    f"Use one line of up to {_LONGEST_TOKEN} printable ASCII characters.",
+                )
         for name in self.allowed_hosts:
             if not (_HOST_PATTERN.fullmatch(name) or _address(name)):
                 raise TracerError(
@@ -64,7 +70,7 @@ class Access:
         def path(name: str) -> Path | None:
             return Path(environment[name]) if environment.get(name) else None
 
-        token_file = path(TOKEN_FILE_VARIABLE)
+        token_file, metrics_file = path(TOKEN_FILE_VARIABLE), path(METRICS_TOKEN_FILE_VARIABLE)
         token = environment.get(TOKEN_VARIABLE, "").strip()
         token = token or (read_token(token_file) if token_file else "")
         private = environment.get("TRACER_PRIVATE_METRICS", "").lower()
@@ -77,6 +83,7 @@ class Access:
             private_metrics=private not in ("", "0", "false", "no", "off"),
             tls_certificate=path("TRACER_TLS_CERT"),
             tls_key=path("TRACER_TLS_KEY"),
+            metrics_token=read_token(metrics_file) if metrics_file else None,
         )
 
     @functools.cached_property

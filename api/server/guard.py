@@ -27,6 +27,8 @@ _HEADERS = {
 
 
 class Guard:
+    """Refuses a request that is too large, comes from another site or lacks the token."""
+
     def __init__(self, app: ASGIApp, access: Access, loopback: bool) -> None:
         self._app = app
         self._access = access
@@ -46,7 +48,7 @@ class Guard:
             self._check_head_size(scope)
             self._check_host(request)
             _check_site(request)
-            self._check_token(request)
+            request.state.has_token = self._check_token(request)
             unread = [{"type": "http.request", "body": await self._read_body(request)}]
         except HTTPException as refusal:
             answer = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
@@ -76,16 +78,22 @@ class Guard:
                 "to its allowed hosts (TRACER_ALLOWED_HOSTS).",
             )
 
-    def _check_token(self, request: Request) -> None:
-        path = request.scope["path"]
-        is_private = self._access.private_metrics and path.startswith("/metrics")
-        if not (is_private or path.startswith("/api")):
-            return
+    def _check_token(self, request: Request) -> bool:
+        """Whether the request has a token that is good for its path. Raises if it needs one."""
+        access, path = self._access, request.scope["path"]
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        offered = token.strip() if scheme.lower() == "bearer" else ""
-        if not (offered and secrets.compare_digest(offered.encode(), self._access.token.encode())):
+        offered = token.strip().encode() if scheme.lower() == "bearer" else b""
+        if path.startswith("/metrics"):
+            # A scraper with the wrong token should fail, not lose labels in silence.
+            needs_token = access.private_metrics or bool(offered)
+            accepted = [access.token, access.metrics_token]
+        else:
+            needs_token, accepted = path.startswith("/api"), [access.token]
+        has_token = any(secrets.compare_digest(offered, each.encode()) for each in accepted if each)
+        if needs_token and not has_token:
             detail = "Send `Authorization: Bearer TOKEN` with the token from the printed URL."
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+        return has_token
 
     async def _read_body(self, request: Request) -> bytes:
         most = self._access.limits.body_bytes

@@ -12,6 +12,8 @@ from tracer.api.server.connections import Acceptor
 
 
 class Server(uvicorn.Server):
+    """Uvicorn, with connections admitted by our own acceptor."""
+
     def __init__(self, service: Service, listener: socket.socket, access: Access) -> None:
         address = listener.getsockname()[0]
         access.require_fit_for(address)

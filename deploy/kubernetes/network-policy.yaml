@@ -1,4 +1,4 @@
-# /metrics names the jobs' files and needs no token, so only Prometheus may reach it.
+# The token crosses the network in the clear, and only Prometheus needs to reach the pods.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

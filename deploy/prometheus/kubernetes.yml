@@ -5,6 +5,10 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: tracer
     scrape_interval: 15s
+    # Mount a copy of the secret `tracer-token` here. Without these two lines scrapes work too, but
+    # lines and the names of the jobs' own code read `(hidden)`.
+    authorization:
+      credentials_file: /etc/prometheus/secrets/tracer-token/token
     kubernetes_sd_configs:
       - role: pod
         namespaces:

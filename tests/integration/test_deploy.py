@@ -122,7 +122,8 @@ def test_the_daemonset_is_valid_and_its_parts_fit(tmp_path, components):
         index.write_text(index.read_text().replace("#  - ", "  - "))
     built = check("kustomize", "build", folder).stdout
     objects = {each["kind"]: each for each in yaml.safe_load_all(built)}
-    assert bool(objects.pop("PodMonitor", None)) == components  # no part of Kubernetes itself
+    monitor = objects.pop("PodMonitor", None)  # no part of Kubernetes itself
+    assert bool(monitor) == components
     assert objects.keys() == {"Namespace", "ConfigMap", "DaemonSet", "NetworkPolicy"}
     for each in objects.values():
         validate(each, "1.37", strict=True)
@@ -134,6 +135,10 @@ def test_the_daemonset_is_valid_and_its_parts_fit(tmp_path, components):
     config = parse_config(objects["ConfigMap"]["data"]["config.toml"].encode(), "config.toml")
     assert mounts["/etc/tracer"]["configMap"]["name"] == objects["ConfigMap"]["metadata"]["name"]
     assert "secret" in mounts[str(config.http.token_file.parent)]
+    for endpoint in monitor["spec"]["podMetricsEndpoints"] if monitor else ():
+        secret = mounts[str(config.http.token_file.parent)]["secret"]["secretName"]
+        token = {"name": secret, "key": config.http.token_file.name}
+        assert endpoint["authorization"] == {"credentials": token}
     assert {str(config.state), str(config.socket.parent)} <= mounts.keys()
     assert config.http.listen == f"0.0.0.0:{daemon['ports'][0]['containerPort']}"
     assert len(sidecars) == components

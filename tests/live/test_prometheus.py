@@ -36,6 +36,7 @@ state = "{folder}/state"
 socket = "{folder}/socket"
 [http]
 listen = "127.0.0.1:{port}"
+metrics_token_file = "{folder}/token"
 [[rule]]
 name = "ranks"
 command = 'ranks_job.py {pattern}$'
@@ -61,8 +62,11 @@ class Site:
             CONFIG.format(folder=folder, port=port, pattern=re.escape(str(folder)))
         )
         (folder / "failing.py").write_text(FAILING_JOB)
-        # The shipped configuration, but for the port and the pace.
-        scraping = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
+        (folder / "token").write_text("made-up")
+        # The shipped configuration with its token, but for the port and the pace.
+        shipped = (DEPLOY / "prometheus/prometheus.yml").read_text()
+        shipped = re.sub(r"# (?=authorization:|  credentials_file:)", "", shipped)
+        scraping = yaml.safe_load(shipped.replace("/etc/prometheus/tracer-token", "token"))
         scraping["global"] = {"evaluation_interval": "1s"}
         scraping["rule_files"] = [str(DEPLOY / "prometheus" / f) for f in scraping["rule_files"]]
         scraping["scrape_configs"][0] |= {

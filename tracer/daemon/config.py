@@ -98,6 +98,7 @@ class Http(Table):
     listen: Annotated[str, Syntax(_listen, takes_numbers=True)] = "127.0.0.1:9747"
     user: Text | None = None
     token_file: _Path | None = None
+    metrics_token_file: _Path | None = None
     tls_cert: _Path | None = None
     tls_key: _Path | None = None
     hosts: Annotated[tuple[Text, ...], Field(max_length=64)] = ()

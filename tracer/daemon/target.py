@@ -56,6 +56,7 @@ class Target:
             self._loop, settings, lambda note: self._say(f"note: {note}"), self.policy
         )
         session.manifest.target = self.item.entry.name
+        session.manifest.target_is_rule = self.item.entry.rule is not None
         try:
             session.attach(processes)
             if not session.tracees.by_pid:

@@ -11,7 +11,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tracer.api.server.access import TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Access
+from tracer.api.server.access import (
+    METRICS_TOKEN_FILE_VARIABLE,
+    TOKEN_FILE_VARIABLE,
+    TOKEN_VARIABLE,
+    Access,
+)
 from tracer.api.server.launch import login_url, open_listener
 from tracer.daemon.config import Http
 from tracer.model.errors import TracerError
@@ -23,6 +28,7 @@ def _environment(http: Http) -> dict[str, str]:
     """What the config says takes the place of what the environment does."""
     configured = {
         TOKEN_FILE_VARIABLE: http.token_file,
+        METRICS_TOKEN_FILE_VARIABLE: http.metrics_token_file,
         "TRACER_TLS_CERT": http.tls_cert,
         "TRACER_TLS_KEY": http.tls_key,
         "TRACER_ALLOWED_HOSTS": " ".join(http.hosts),

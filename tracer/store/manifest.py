@@ -73,6 +73,7 @@ class Manifest:
     detail: str = "ops"
     budget_percent: float | None = None
     target: str | None = None  # what a daemon calls the job
+    target_is_rule: bool = False  # else that name comes from the process
     clock_error_ns: int | None = None  # the kernel's bound; null if nothing synchronises the clock
     processes: list[ProcessInfo] = field(default_factory=list)
     totals: list[Total] = field(default_factory=list)

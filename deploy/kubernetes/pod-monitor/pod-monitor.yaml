@@ -10,5 +10,8 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: 15s
+      # Without the token, lines and the names of the jobs' own code read `(hidden)`.
+      authorization:
+        credentials: { name: tracer-token, key: token }
       relabelings:
         - { sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance }

@@ -257,7 +257,7 @@ def test_launches_copies_and_syncs(tmp_path):
 def test_a_scrape_loads_no_query_engine(tmp_path):
     program = """if True:
         import pathlib, sys
-        from tracer.api.metrics import Metrics
+        from tracer.api.metrics.exporter import Metrics
         assert b'name="mm"' in Metrics([pathlib.Path(sys.argv[1])]).render()
         assert not {"duckdb", "pyarrow", "numpy"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", program, Job(tmp_path).call("mm").flush()], check=True)

@@ -44,7 +44,7 @@ def _well_formed(_: click.Context, __: click.Parameter, listen: str | None) -> s
 )
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
 @click.option("--tls-key", type=_FILE, help="Its private key, if that is in another file.")
-@click.option("--private-metrics", is_flag=True, help="/metrics needs the token too.")
+@click.option("--private-metrics", is_flag=True, help="/metrics answers only with a token.")
 def command(
     recordings: list[Path],
     listen: str | None,
