@@ -226,8 +226,7 @@ class _Planner:
         self._plan.probes.append(planned)
         for place, sites in located:
             action = _action(probe, place)
-            has_handle = action == "begin" and isinstance(probe, Interval) and probe.returns_handle
-            if action != "call" and not has_handle:
+            if action != "call":
                 sites = FunctionSites(sites.entry, ())
             owner = self._planned.get(place.within) if place.within else planned
             if owner is None or self._is_taken(sites):
@@ -246,7 +245,7 @@ class _Planner:
                 entry.tail_calls = True  # the callee may be probed too
                 for site in (sites.entry, *sites.exits):
                     self._site(site, owner.tier).in_caller = True
-            self._add_exits(planned, sites, "handle" if has_handle else None)
+            self._add_exits(planned, sites)
             # What matters only inside a call needs no discovery probe: it goes in with that call.
             (owner.exits if action == "end" or place.within else owner.entries).append(entry)
 
@@ -261,10 +260,10 @@ class _Planner:
         wanted = (tier, isinstance(place.at, CallsTo))
         return any(site and (site.tier, site.in_caller) != wanted for site in shared)
 
-    def _add_exits(self, planned: PlannedProbe, sites: FunctionSites, meaning: str | None) -> None:
+    def _add_exits(self, planned: PlannedProbe, sites: FunctionSites) -> None:
         for found in sites.exits:
             site = self._site(found, planned.tier)
-            site.exit = meaning or _EXITS[found.kind]
+            site.exit = _EXITS[found.kind]
             site.leaves, site.condition = planned.probe, found.condition
             site.has_status = site.exit == "return" and getattr(
                 planned.probe, "returns_status", False

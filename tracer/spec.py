@@ -246,6 +246,7 @@ class Call:
     part_of: str | None = None
     returns_status: bool = False  # an int; the span is `raised` unless that is 0
     silent: bool = False  # it has no span, and is there for what `describe` learns
+    silent_key: int = 0  # a call has no span if its reader's one key is this
     revises: bool = False  # from its entry on, each reading of the process is described anew
     # The span is named by what this finds in the text of the calling Python line.
     name_in_source: re.Pattern[str] | None = None
@@ -273,18 +274,19 @@ class Argument(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Interval:
-    """A span from one place to another on the same thread. Their readers' keys must agree."""
+    """A span from one place to another. Their readers' keys must agree.
+
+    Unless it is `detached`, it ends on its own thread, and with the call around it at the latest.
+    """
 
     label: Label
     begins: Sequence[Place]
     ends: Sequence[Place]
     describe: Describe | None = None
     rare: bool = False
-    # The key read at the beginning is the address where that function will store the true key.
-    returns_handle: bool = False
+    # It lasts until its own end, on any thread. Without keys, they pair like a thread's brackets.
+    detached: bool = False
     namespace: str | None = None  # as for a call
-    # Both places are reached through this call, which is no work of its own and is left out.
-    carrier: Call | None = None
     stops: bool = False  # at its beginning
 
 
@@ -313,7 +315,9 @@ class Annotation:
 
     places: Sequence[Place]
     describe: Describe
-    backtrace: bool = False  # up to that call; only the first such annotation of a span is taken
+    backtrace: bool = False  # up to that call
+    # A span takes the first few backtraces of a rank, and none of a lower rank after those.
+    rank: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@
 #include "python.h"
 #include "readers.h"
 #include "spans.h"
+#include "ranges.h"
 
 INLINE struct site *site_of(struct registers *regs, struct process **process)
 {
@@ -78,12 +79,22 @@ INLINE int wants_annotation(struct thread *thread, struct site *site, u64 sp)
 
 	if (!is_in_call(thread))
 		return 0;
-	if (site->flags & SITE_BACKTRACE && span->flags & SPAN_BACKTRACED)
+	if (site->flags & SITE_BACKTRACE && innermost(thread)->backtraces >= (site->rank + 1) * BACKTRACES_PER_RANK)
 		return 0;
 	/* A ret may be shared with a function that the call has merely called. */
 	if (site->exit == EXIT_RETURN && innermost(thread)->sp != sp)
 		return 0;
-	return !site->carrier || site->carrier == span->function;
+	return !site->within || site->within == span->function;
+}
+
+INLINE void annotate(struct thread *thread, struct site *site)
+{
+	struct open_span *open = innermost(thread);
+	u64 floor = site->rank * BACKTRACES_PER_RANK;
+
+	open->span.label = thread->label;
+	open->backtraces = pick(is_above(floor, open->backtraces), floor, open->backtraces) +
+			   (site->flags & SITE_BACKTRACE) / SITE_BACKTRACE;
 }
 
 /* Sets `thread->label` and `thread->key`. */
@@ -105,7 +116,8 @@ INLINE void read_arguments(struct process *process, struct thread *thread, struc
 		thread->label = thread->header.annotates = around->span.label;
 	if (site->flags & SITE_BACKTRACE) {
 		int is_annotation = site->action == ACTION_ANNOTATE;
-		u64 place = is_annotation ? around->span.function : mix(thread->python_position, regs->sp);
+		u64 place = is_annotation ? mix(around->span.function, around->kept) :
+					    mix(thread->python_position, regs->sp);
 
 		thread->header.backtrace =
 			backtrace(process, regs, place, is_annotation ? around->sp - regs->sp : MAX_BACKTRACE);
@@ -153,12 +165,14 @@ INLINE struct open_span *begin(struct process *process, struct thread *thread, s
 		open->span.link = origin ? origin->span : 0;
 		open->span.link_stack = origin ? origin->stack : 0;
 	}
-	if (thread->is_absorbed | site->span_flags & SPAN_SILENT) {
+	u64 has_silent_key = is_same(thread->key, site->silent_key) & ~is_same(site->silent_key, 0);
+
+	if (thread->is_absorbed | site->span_flags & SPAN_SILENT | has_silent_key) {
 		open->span.flags |= SPAN_SILENT;
 		hide(open);
 	}
 	/* An interval that outlasts the call which began it could meet that position from another line. */
-	int outlasts = site->action == ACTION_BEGIN && (thread->is_from_python || site->carrier);
+	int outlasts = site->action == ACTION_BEGIN && thread->is_from_python;
 
 	open->position = outlasts ? NO_POSITION : thread->python_position;
 	return open;
@@ -194,8 +208,7 @@ INLINE struct open_span *act(struct process *process, struct thread *thread, str
 	if (*action == ACTION_END) {
 		end_interval(process, thread, site, now);
 	} else if (*action == ACTION_ANNOTATE) {
-		innermost(thread)->span.label = thread->label;
-		innermost(thread)->span.flags |= site->flags & SITE_BACKTRACE ? SPAN_BACKTRACED : 0;
+		annotate(thread, site);
 	} else if (*action == ACTION_ORIGIN) {
 		remember_origin(process, thread, site, thread->is_from_python ? 0 : innermost(thread)->span.id);
 	} else if (has_room(process, thread, site, sp)) {
@@ -224,13 +237,12 @@ INLINE struct open_span *follow(struct process *process, struct registers *regs,
 	unwind(process, thread, site, sp, now);
 	if (site->action != ACTION_NONE && site->action != ACTION_CATCH)
 		open = act(process, thread, regs, site, sp, now);
-	if (site->exit == EXIT_NONE || !condition_holds(regs, site->condition))
-		return open;
-	if (site->exit == EXIT_HANDLE)
-		settle_handle(thread, site);
-	else
+	if (site->exit != EXIT_NONE && condition_holds(regs, site->condition)) {
 		leave(process, thread, site, sp, site->flags & SITE_STATUS && status_result(regs), now);
-	return 0;
+		open = 0;
+	}
+	track_ranges(process, thread, site, now);
+	return open;
 }
 
 int on_site(struct registers *regs)

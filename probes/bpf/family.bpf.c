@@ -5,6 +5,7 @@
 #include "process.h"
 #include "python.h"
 #include "spans.h"
+#include "ranges.h"
 
 struct arguments {
 	u64 values[4];
@@ -82,6 +83,11 @@ INLINE void end_thread(struct process *process, u32 kernel_tid)
 #pragma nounroll
 		for (u32 i = 0; i < MAX_DEPTH && thread->open_count; i++)
 			pop(process, thread, is_disarmed(process, innermost(thread)) ? STATUS_DISARMED : STATUS_OPEN, now);
+		/* Its ranges stay open, for another thread may end them. */
+		struct range *newest = range_at(thread->range.key);
+
+		if (newest)
+			book_calls(thread, newest);
 	}
 	map_delete(MAP(THREADS), &kernel_tid);
 	map_delete(MAP(OFF_CPU), &kernel_tid);

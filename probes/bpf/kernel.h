@@ -55,6 +55,36 @@ INLINE u64 at_most(u64 value, u64 limit)
 	return masked(value ^ (value ^ limit) & is_over, ~0ULL >> __builtin_clzll(limit));
 }
 
+/* All ones if they are equal, else 0. This and the next two have no branch either. */
+INLINE u64 is_same(u64 one, u64 other)
+{
+	u64 difference = one ^ other, negated = -difference;
+
+	OPAQUE(negated);
+	s64 differs = difference | negated;
+
+	OPAQUE(differs);
+	differs >>= 63;
+	OPAQUE(differs);
+	return ~differs;
+}
+
+/* All ones or 0, for values below 2**63. */
+INLINE u64 is_above(u64 one, u64 other)
+{
+	s64 difference = other - one;
+
+	OPAQUE(difference);
+	difference >>= 63;
+	OPAQUE(difference);
+	return difference;
+}
+
+INLINE u64 pick(u64 mask, u64 if_set, u64 otherwise)
+{
+	return otherwise ^ (if_set ^ otherwise) & mask;
+}
+
 /* A failed read gives 0. */
 INLINE u64 kernel_word(u64 address)
 {

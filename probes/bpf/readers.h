@@ -13,15 +13,6 @@ INLINE void close_field(struct thread *thread, u8 *field, u64 length, s64 result
 	thread->position += 8 + (stored + 7 & ~7ULL);
 }
 
-/* All ones or zero. */
-INLINE u64 equal_mask(u64 small, u64 other)
-{
-	s64 difference = (small ^ other) - 1;
-
-	OPAQUE(difference);
-	return difference >> 63;
-}
-
 /* The reader's state is in `thread`, where the verifier does not track it. */
 INLINE void run_step(struct thread *thread, struct step *step)
 {
@@ -73,7 +64,7 @@ INLINE void run_step(struct thread *thread, struct step *step)
 		/* fall through */
 	default:
 		/* Not a case of its own, which would be one more way for the verifier to walk. */
-		length += (u32)(thread->kept - address) & equal_mask(step->op, OP_UNTIL);
+		length += (u32)(thread->kept - address) & is_same(step->op, OP_UNTIL);
 		/* A read that faults is slow, and an absent argument is common. */
 		result = address ? read_user(field + 8, at_most(length, MAX_FIELD), address) : -1;
 	}

@@ -50,6 +50,7 @@ enum map {
 	MAP_SEEN,
 	MAP_CODES,
 	MAP_ORIGINS,
+	MAP_RANGES,
 	MAP_CALL_COUNTERS,
 	MAP_SCRATCH,
 	MAP_SPANS,
@@ -205,7 +206,6 @@ enum exit {
 	EXIT_CUT,    /* only the epilogue of `leaves` follows */
 	EXIT_RETURN, /* a ret: it ends whichever calls began at this stack pointer */
 	EXIT_TAIL,   /* a jump that we cannot follow */
-	EXIT_HANDLE, /* the function that began an interval has stored the interval's handle */
 };
 
 #define ALWAYS 16 /* beside the processor's 16 condition codes */
@@ -214,17 +214,20 @@ enum exit {
 #define SITE_OUTERMOST 2 /* the reader runs only for an outermost call */
 #define SITE_LINKED 4
 #define SITE_STOPS 8
-#define SITE_BACKTRACE 16 /* for an annotation: only as far as the innermost span, and once */
+#define SITE_BACKTRACE 16 /* for an annotation: only as far as the innermost span */
 #define SITE_REVISES 32
 #define SITE_IN_CALLER 64 /* at a call instruction or just after it, so no return address is pushed */
 #define SITE_STATUS 128 /* an exit at which a result other than 0 means failure */
 
+/* A span takes this many backtraces from sites of one rank, and none from a lower rank after. */
+#define BACKTRACES_PER_RANK 4
+
 struct site {
+	u64 silent_key; /* a call whose reader gives this key has no span; 0: none */
+	u64 rank;       /* of an annotation with a backtrace */
 	u32 function;
 	u32 leaves;
-	/* An interval: a call of this function around the site only served to reach it, so hide that.
-	 * An annotation: it applies only to a call of this function. */
-	u32 carrier;
+	u32 within; /* an annotation applies only to a call of this function; 0: to any */
 	u16 reader; /* 0: none */
 	u8 action;
 	u8 exit;
@@ -276,7 +279,7 @@ enum status {
 #define SPAN_INTERVAL 2
 #define SPAN_HIDDEN 4
 #define SPAN_TAIL_CALLS 8 /* the function may end in another's ret */
-#define SPAN_BACKTRACED 16
+#define SPAN_RANGE 16 /* see ranges.h */
 #define SPAN_OUTER 32 /* calls that this one makes are not outermost */
 #define SPAN_SILENT 64 /* hidden from the start, but still a call that can be annotated */
 #define SPAN_ORIGIN 128 /* later calls with its key are linked to it */
@@ -307,8 +310,32 @@ struct open_span {
 	u64 position; /* the innermost Python frame and instruction, if calls from there are inside it */
 	u64 kept; /* by the reader at its entry, for those of its annotations */
 	u64 covers;
+	u32 enclosing;  /* the level, from 1, of the nearest span below that is not hidden; 0: none */
+	u32 backtraces; /* BACKTRACES_PER_RANK * the highest rank so far + those taken of that rank */
 	u32 epoch;
 	u32 call; /* the function of the innermost call, from this span outwards */
+};
+
+struct range {
+	struct span span;
+	u64 older; /* the keys of its neighbours among the open ranges of its thread; 0: none */
+	u64 newer;
+	/* While it is the newest, its thread's `covered_ns` when it became so. Else when that ended. */
+	u64 mark_ns;
+	u64 call;        /* the id of the span on the stack inside which it began; 0: none */
+	u64 outer_range; /* the id of the range that was the newest then; 0: none */
+	u32 call_level;
+	u32 kernel_tid;
+	u64 epoch;
+};
+
+/* What a call needs to know of its thread's newest range. All is 0 if there is none. */
+struct newest_range {
+	u64 key;
+	u64 id;
+	u64 epoch;
+	u32 depth;
+	u32 tier;
 };
 
 enum definition {
@@ -357,6 +384,10 @@ struct thread {
 	u32 open_count;
 	u32 skipped_intervals;
 	u64 skipped_sp; /* of the outermost call that found no room */
+	u64 covered_ns; /* the sum of the self times of the spans that have left the stack */
+	u32 open_ranges;
+	u32 keyless_ranges; /* begins less ends */
+	struct newest_range range;
 	u64 python_state; /* as last found, and its word that changes when C calls into Python */
 	u64 python_entry;
 	u64 registers[32];
@@ -390,6 +421,7 @@ struct control {
 	u64 counters[COUNTERS];
 	u8 described[65536]; /* by hash: code objects that some stack record has named */
 	struct thread blank_thread;
+	struct range blank_range;
 };
 
 struct part {

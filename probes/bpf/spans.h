@@ -1,7 +1,8 @@
 /* Each thread's stack of open spans. A span is sent once, when it ends.
  *
  * A call is a function's run: it has a stack pointer, which shows when it is over even if its exit
- * was never seen. An interval lies between two separate sites, such as a pair of USDT markers. */
+ * was never seen. An interval lies between two separate sites, such as a pair of USDT markers, and
+ * within the call around it. For those that need not, see ranges.h. */
 #pragma once
 
 #define NO_CALL_AROUND (~0ULL)
@@ -71,15 +72,27 @@ INLINE void pop(struct process *process, struct thread *thread, u8 status, u64 n
 		covered_ns = status == STATUS_DISARMED ? covered_ns : now - span->start_ns;
 		send_span(process, span, status, now);
 	}
+	thread->covered_ns += covered_ns - span->children_ns;
 	thread->open_count--;
 	thread->skipped_sp = 0;
 	/* On an empty stack this adds to the last entry, which is unused then. */
 	innermost(thread)->span.children_ns += covered_ns;
 }
 
+INLINE u32 epoch_of(struct process *process, u64 tier)
+{
+	return process->tiers[at_most(tier, TIERS - 1)].epoch;
+}
+
 INLINE int is_disarmed(struct process *process, struct open_span *open)
 {
-	return open->epoch != (u32)process->tiers[at_most(open->span.tier, TIERS - 1)].epoch;
+	return open->epoch != epoch_of(process, open->span.tier);
+}
+
+/* All ones, or 0 if the thread's newest range was left open by an earlier window. */
+INLINE u64 is_range_current(struct process *process, struct thread *thread)
+{
+	return is_same(thread->range.epoch, epoch_of(process, thread->range.tier));
 }
 
 /* End the spans that cannot be running any more, now that `site` is hit at `sp`. */
@@ -130,33 +143,11 @@ INLINE void leave(struct process *process, struct thread *thread, struct site *s
 	}
 }
 
-INLINE int carries(struct thread *thread, struct site *site)
-{
-	struct open_span *open = innermost(thread);
-
-	return site->carrier && thread->open_count && open->span.function == site->carrier &&
-	       !(open->span.flags & SPAN_HIDDEN);
-}
-
-/* Until the function that began an interval returns, the key is where it will put the handle. */
-INLINE void settle_handle(struct thread *thread, struct site *site)
-{
-#pragma nounroll
-	for (u32 outwards = 1; outwards <= 2 && outwards <= thread->open_count; outwards++) {
-		struct open_span *open = open_at(thread, thread->open_count - outwards);
-
-		if (open->span.function == site->leaves) {
-			open->key = user_word(open->key);
-			return;
-		}
-	}
-}
-
 /* Intervals need not end in the order that they began, so this one may not be the innermost. */
 INLINE void end_interval(struct process *process, struct thread *thread, struct site *site, u64 now)
 {
-	if (carries(thread, site))
-		hide(innermost(thread));
+	if (site->span_flags & SPAN_RANGE)
+		return;
 	if (thread->skipped_intervals) {
 		thread->skipped_intervals--;
 		return;
@@ -169,6 +160,7 @@ INLINE void end_interval(struct process *process, struct thread *thread, struct 
 		    open->span.flags & SPAN_HIDDEN)
 			continue;
 		send_span(process, &open->span, STATUS_OK, now);
+		thread->covered_ns += now - open->span.start_ns - open->span.children_ns;
 		open->span.children_ns = now - open->span.start_ns;
 		hide(open);
 		return;
@@ -177,7 +169,7 @@ INLINE void end_interval(struct process *process, struct thread *thread, struct 
 
 INLINE int has_room(struct process *process, struct thread *thread, struct site *site, u64 sp)
 {
-	if (site->action != ACTION_BEGIN) {
+	if (!(site->span_flags & SPAN_INTERVAL)) {
 		if (thread->open_count < MAX_DEPTH)
 			return 1;
 		if (site->action == ACTION_CALL && sp > thread->skipped_sp)
@@ -196,8 +188,7 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 			      u64 sp)
 {
 	struct open_span outside = {.span.depth = -1, .sp = NO_CALL_AROUND};
-	int carried = carries(thread, site);
-	u64 index = thread->open_count - carried;
+	u64 index = thread->open_count;
 	struct open_span *open = open_at(thread, index);
 
 	if (index) {
@@ -208,12 +199,13 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 		outside.span.link_stack = parent->span.link_stack;
 		outside.sp = parent->sp;
 		outside.call = parent->call;
+		outside.enclosing = pick(is_same(parent->span.flags & SPAN_HIDDEN, 0), index, parent->enclosing);
 	}
-	/* The interval outlives its carrier, so it goes underneath. */
-	if (carried) {
-		hide(open);
-		*open_at(thread, index + 1) = *open;
-	}
+	/* Ids grow, so the later of the two has the higher. */
+	u64 is_in_range = is_above(thread->range.id, outside.span.id) & is_range_current(process, thread);
+
+	outside.span.id = pick(is_in_range, thread->range.id, outside.span.id);
+	outside.span.depth = pick(is_in_range, thread->range.depth, outside.span.depth);
 	thread->open_count++;
 	open->span = (struct span){
 		.id = next_id(),
@@ -227,7 +219,9 @@ INLINE struct open_span *push(struct process *process, struct thread *thread, st
 		.flags = site->span_flags,
 		.tier = site->tier,
 	};
-	open->epoch = process->tiers[at_most(site->tier, TIERS - 1)].epoch;
+	open->epoch = epoch_of(process, site->tier);
+	open->enclosing = outside.enclosing;
+	open->backtraces = 0;
 	open->key = thread->key;
 	open->kept = thread->kept;
 	open->covers = site->covers;

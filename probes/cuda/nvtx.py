@@ -25,7 +25,12 @@ def probes(context: Context) -> Iterator[Probe]:
     ]
     pops = [Place(function) for function in functions if function.name == "nvtxRangePop"]
     if pushes and pops:
-        yield Interval(Label("range", "(unnamed)", {"nvtx": "range"}), pushes, pops, _describe)
+        # Other files may have inlined some pops, so there the call around a range bounds it.
+        label, sees_all = (
+            Label("range", "(unnamed)", {"nvtx": "range"}),
+            context.name.startswith(_FILES),
+        )
+        yield Interval(label, pushes, pops, _describe, detached=sees_all)
     for name, what in _INSTANTS.items():
         if places := [Place(function, message) for function in functions if function.name == name]:
             yield Call(Label("range", "(unnamed)", {"nvtx": what}), places, _describe)

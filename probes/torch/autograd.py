@@ -1,12 +1,15 @@
-"""PyTorch's backward nodes, each linked to the operator that made it."""
+"""PyTorch's custom autograd functions, and backward nodes with links to what made them."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tracer.binary.elf.symbols import demangle
+from tracer.binary.sites.code_facts import constants
 from tracer.model import notes
 from tracer.spec import (
     SAME,
+    Annotation,
     Call,
     Context,
     Label,
@@ -19,10 +22,16 @@ from tracer.spec import (
     argument,
 )
 
+_OB_TYPE, _TP_NAME = 8, 24  # in a PyObject, and in a PyTypeObject
+# torch.profiler keeps this namespace too, but only a custom C++ function is shown with it.
+_NAMESPACE = re.compile(r"^torch::autograd::(?!CppNode<)(generated::)?")
+
 
 def probes(context: Context) -> Iterator[Probe]:
     if context.name.startswith("libtorch_cpu"):
         yield from _backward(context)
+    elif context.name.startswith("libtorch_python"):
+        yield from _python_functions(context)
 
 
 def _backward(context: Context) -> Iterator[Probe]:
@@ -54,4 +63,37 @@ def _describe_node(reading: Reading) -> Label | None:
     if not (mangled := reading.fields[0]):
         return None
     name = demangle(f"_ZTS{mangled.text().lstrip('*')}").partition(" for ")[2]
-    return Label("backward", re.sub(r"torch::autograd::(generated::)?", "", name)) if name else None
+    return Label("backward", _NAMESPACE.sub("", name)) if name else None
+
+
+def _python_functions(context: Context) -> Iterator[Probe]:
+    """Both directions are named after a Python class, as in torch.profiler."""
+    symbols = context.elf.symbols
+    forwards = symbols.functions(rb"^_Z(N12_GLOBAL__N_1)?17THPFunction_applyE?P7_object\w*$")
+    backwards = symbols.functions(rb"^_ZN5torch8autograd6PyNode5applyE\w+$")
+    # PyNode::name follows three pointers: to its Python object, to the type and to the name.
+    offsets = constants(context.elf, "_ZNK5torch8autograd6PyNode4nameB5cxx11Ev")
+    in_node = offsets - {0, _OB_TYPE, _TP_NAME}
+    if _TP_NAME not in offsets or len(in_node) != 1 or not forwards or not backwards:
+        context.note(
+            notes.LibraryLacks(
+                context.name, "known layout of PyNode", "custom autograd functions are unnamed"
+            )
+        )
+        return
+    # A range, since its time is that of the operators inside it, which their own lines count.
+    label = Label("range", "(unnamed autograd function)", {"autograd_function": True})
+    class_name = argument(0).load(_TP_NAME).as_string()
+    yield Call(label, [Place(function, class_name) for function in forwards], _rename)
+    node = argument(1)  # after the result
+    class_name = node.load(in_node.pop()).load(_OB_TYPE).load(_TP_NAME).as_string()
+    yield Annotation([Place(function, class_name) for function in backwards], _name_python_node)
+
+
+def _rename(reading: Reading) -> Label | None:
+    return replace(reading.label, name=name.text()) if (name := reading.fields[0]) else None
+
+
+def _name_python_node(reading: Reading) -> Label | None:
+    """Another node, such as CopySlices, may run this one and keeps its own name."""
+    return _rename(reading) if reading.label.name == "PyNode" else None

@@ -36,6 +36,7 @@ _PASSING = {
     r"c10::OptionalArrayRef<.*|std::optional<(c10::ArrayRef|std::basic_string_view)<.*": (0, 0, 24),
 }
 _TENSOR = re.compile(r"at::Tensor( const)?&|std::optional<at::Tensor> const&")
+_STORAGE, _STORAGE_DATA = 16, 16  # in a TensorImpl, and in its StorageImpl
 
 # c10::ScalarType and c10::DeviceType, which only ever grow at the end. With how to unpack a value.
 _DTYPES = """
@@ -173,6 +174,11 @@ def _tensor_parameters(
     return tensors if len(tensors) == len(names) else None
 
 
+def storage_data(implementation: Value) -> Value:
+    """Where the data of a TensorImpl's storage begins."""
+    return implementation.load(_STORAGE).load(_STORAGE_DATA)
+
+
 class TensorFacts(NamedTuple):
     shape: list[int]
     dtype: str
@@ -189,7 +195,6 @@ class TensorLayout:
     _OFFSET, _NUMEL, _DTYPE, _POLICY = 88, 96, 104, 110  # from `sizes`
     _POLICY_SHIFT, _CUSTOM_SIZES = 2, 2
     _TAIL = struct.Struct("<qHbb?xB")
-    _STORAGE, _STORAGE_DATA = 16, 16
 
     @classmethod
     def of(cls, elf: ElfFile) -> "TensorLayout | None":
@@ -238,8 +243,8 @@ class TensorLayout:
         tail = Field(stopped.read(at + self._NUMEL, self._TAIL.size) or b"", False)
         if (facts := self.decode(sizes, tail)) is None:
             return None
-        storage = words(implementation + self._STORAGE)[0]
-        data = words(storage + self._STORAGE_DATA)[0] if facts.device == "cpu" and storage else 0
+        storage = words(implementation + _STORAGE)[0]
+        data = words(storage + _STORAGE_DATA)[0] if facts.device == "cpu" and storage else 0
         offsets = (
             words(at + self._OFFSET)[0] + sum(map(operator.mul, index, strides))
             for index in itertools.islice(_indices(facts.shape, count), count)

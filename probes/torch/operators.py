@@ -1,4 +1,4 @@
-"""PyTorch's operators with their tensors, the modules that call them, and ranges."""
+"""PyTorch's operators with their tensors, and the modules that call them."""
 
 import functools
 import re
@@ -10,13 +10,14 @@ from tracer.model import notes
 from tracer.probes.torch import build, kernels
 from tracer.spec import (
     CALLEE,
+    KEPT,
     MAX_STEPS,
+    SAME,
     Annotation,
     Argument,
     Call,
     Context,
     IndirectCalls,
-    Interval,
     Label,
     Method,
     Place,
@@ -37,13 +38,16 @@ _ALLOCATION_AND_METADATA = re.compile(
     r"|is_(complex|conj|floating_point|inference|leaf|neg|pinned|same_size|set_to|signed)"
     r"|_has_compatible_shallow_copy_type|_has_same_storage_numel|output_nr|_version|data"
 )
+# The operators that begin and end a range are no work. Eight bytes of a name tell them.
+_RANGE_MARK_AT = 3
+_RANGE_MARK = int.from_bytes(b"profiler::_record_function"[_RANGE_MARK_AT:][:8], "little")
 
 
 def probes(context: Context) -> Iterator[Probe]:
     if context.name.startswith("libtorch_cpu"):
         yield Scope([Method("torch/nn/modules/module.py", "_wrapped_call_impl", "_modules")])
         yield from _operators(context)
-        yield from _boxed_calls_and_ranges(context)
+        yield from _calls_through_torch_ops(context)
     elif context.name.startswith("libtorch_python") and (boxed := _boxed_calls(context.elf)).copies:
         yield boxed
 
@@ -124,8 +128,7 @@ def _operator(
     return Call(label, places, describe, reads_outermost=not everything, inspect=inspect)
 
 
-def _boxed_calls_and_ranges(context: Context) -> Iterator[Probe]:
-    symbols = context.elf.symbols
+def _calls_through_torch_ops(context: Context) -> Iterator[Probe]:
     boxed = _boxed_calls(context.elf)
     if boxed.copies:
         yield boxed
@@ -135,22 +138,6 @@ def _boxed_calls_and_ranges(context: Context) -> Iterator[Probe]:
                 context.name, "local symbols", "calls through torch.ops are not traced"
             )
         )
-    begins = symbols.functions(rb"^_ZN5torch8autograd8profiler25record_function_enter_newE")
-    ends = symbols.functions(rb"^_ZN5torch8autograd8profilerL?24record_function_exit_newE")
-    if not begins or not ends:
-        context.note(
-            notes.LibraryLacks(context.name, "symbols for record_function", "ranges are not traced")
-        )
-        return
-    yield Interval(
-        Label("range", "(unnamed)"),
-        # The result, a handle, is returned in memory; the name is a std::string.
-        [Place(f, argument(0).as_key() + argument(1).load().as_string()) for f in begins],
-        [Place(f, argument(0).load().as_key()) for f in ends],
-        describe=lambda read: Label("range", name.text()) if (name := read.fields[0]) else None,
-        returns_handle=True,
-        carrier=boxed if boxed.copies else None,
-    )
 
 
 def _boxed_calls(elf: ElfFile) -> Call:
@@ -166,8 +153,11 @@ def _boxed_calls(elf: ElfFile) -> Call:
         # The clones that GCC makes of it drop `this`, which it does not use.
         handle = argument(0 if re.search(r"\.(isra|constprop)\.", function.name) else 1)
         name = handle.load()  # OperatorHandle → OperatorDef, which begins with two std::strings
-        copies.append(Place(function, name.load().as_string() + name.load(string_size).as_string()))
-    return Call(Label("op", "(unnamed boxed operator)", {"boxed": True}), copies, _describe_boxed)
+        # What is kept tells the backtraces of different operators apart.
+        reader = name.keep() + SAME.load().as_string() + SAME.load(_RANGE_MARK_AT).as_key()
+        copies.append(Place(function, reader + KEPT.load(string_size).as_string()))
+    label = Label("op", "(unnamed boxed operator)", {"boxed": True})
+    return Call(label, copies, _describe_boxed, silent_key=_RANGE_MARK)
 
 
 def _describe_boxed(reading: Reading) -> Label | None:

@@ -148,10 +148,12 @@ class BpfClient:
     def take_open_spans(self, pid: int, end_ns: int) -> bytes:
         """End what a process still has open, as span records. Its probes must be disarmed."""
         threads, records = self.maps.fd("threads"), []
+        covered_ns: dict[int, int] = {}  # of a thread, by the key of its newest range
         for kernel_tid, thread in syscalls.items(threads, struct.thread):
             if thread.pid != pid:
                 continue
             syscalls.delete(threads, kernel_tid)
+            covered_ns[thread.range.key] = thread.covered_ns
             inside_ns = 0
             for entry in reversed(thread.open[: min(thread.open_count, const.MAX_DEPTH)]):
                 span = entry.span
@@ -161,7 +163,22 @@ class BpfClient:
                     span.end_ns, span.status = max(end_ns, span.start_ns), const.STATUS_OPEN
                     inside_ns = span.end_ns - span.start_ns
                     records.append(bytes(8) + bytes(span))
-        return b"".join(records)
+                    if span.id > thread.range.id:
+                        covered_ns[thread.range.key] += inside_ns - span.children_ns
+        return b"".join([*records, *self._take_open_ranges(pid, end_ns, covered_ns)])
+
+    def _take_open_ranges(
+        self, pid: int, end_ns: int, covered_ns: dict[int, int]
+    ) -> Iterator[bytes]:
+        """As `end_range` in ranges.h would end them."""
+        ranges = self.maps.fd("ranges")
+        for key, entry in syscalls.items(ranges, struct.range):
+            if (span := entry.span).pid == pid:
+                syscalls.delete(ranges, key)
+                span.end_ns, span.status = max(end_ns, span.start_ns), const.STATUS_OPEN
+                until_ns = span.end_ns if entry.newer else covered_ns.get(key, 0)
+                span.children_ns += max(until_ns - entry.mark_ns, 0)
+                yield bytes(8) + bytes(span)
 
     def heartbeat(self) -> None:
         """Tell the supervisor that we are reading. If it is silent, it cannot hold the budget."""

@@ -12,6 +12,7 @@ from tracer.linux import syscalls
 from tracer.linux.syscalls import ARRAY, HASH, LRU_HASH, MMAPABLE, NO_PREALLOC, RING
 
 MAX_THREADS = 1024
+MAX_OPEN_RANGES = 1 << 14
 MAX_SITES = 1 << 17
 RING_SIZES = {"samples": 1 << 21, "definitions": 1 << 23, "events": 1 << 18, "alarms": 1 << 14}
 
@@ -31,6 +32,7 @@ def _shapes(span_ring_size: int) -> dict[str, tuple[int, ...]]:
         "seen": (LRU_HASH, 8, 1, 1 << 16),
         "codes": (LRU_HASH, 8, 8, 1 << 15),
         "origins": (LRU_HASH, 8, size(struct.origin), 1 << 16),
+        "ranges": (HASH, 8, size(struct.range), MAX_OPEN_RANGES),
         "call_counters": (HASH, 8, size(struct.call_count), 1 << 16, NO_PREALLOC),
         "scratch": (ARRAY, 4, const.SCRATCH_SIZE, const.SCRATCH_BUFFERS),
         **{name: (RING, 0, 0, ring_size) for name, ring_size in rings.items()},

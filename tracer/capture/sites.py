@@ -135,13 +135,16 @@ class SiteTable:
             struct.site(
                 function=self._numbers[site.probe],
                 leaves=self._numbers[site.leaves],
-                carrier=self._numbers.get(interval.carrier if interval else site.within, 0),
+                within=self._numbers.get(site.within, 0),
+                silent_key=call.silent_key if call else 0,
+                rank=site.probe.rank if isinstance(site.probe, Annotation) else 0,
                 reader=self._reader_number(site.reader),
                 action=_named("ACTION", site.action),
                 exit=_named("EXIT", site.exit),
                 condition=const.ALWAYS if site.condition is None else site.condition,
                 tier=_named("TIER", site.tier),
-                span_flags=const.SPAN_INTERVAL * bool(interval)
+                span_flags=const.SPAN_INTERVAL * bool(interval and not interval.detached)
+                | const.SPAN_RANGE * bool(interval and interval.detached)
                 | const.SPAN_TAIL_CALLS * site.tail_calls
                 | const.SPAN_OUTER * reads_outermost
                 | const.SPAN_ORIGIN * bool(call and call.is_origin)
