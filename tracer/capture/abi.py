@@ -1,10 +1,13 @@
-"""The constants and structs of `records.h`, read from that file so that they cannot drift."""
+"""The constants and structs of `records.h`, read from that file so that they cannot drift.
+
+A misnamed field raises `AttributeError`, and mypy finds it too: see scripts/mypy_records.py.
+"""
 
 import ctypes
 import re
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 SOURCES = Path(__file__).parent.parent / "probes" / "bpf"
 
@@ -37,13 +40,26 @@ def _parse(header: str) -> tuple[SimpleNamespace, SimpleNamespace]:
                 )
                 for kind, field, count in _FIELD.findall(body)
             ]
-            types[name] = type(name, (ctypes.Structure,), {"_fields_": fields})
-    return SimpleNamespace(**constants), SimpleNamespace(**types)
+            # Without `__slots__`, a misnamed field would become a Python attribute.
+            types[name] = type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+    structs = {name: kind for name, kind in types.items() if name not in _INTEGERS}
+    return SimpleNamespace(**constants), SimpleNamespace(**structs)
 
 
-const, struct = _parse((SOURCES / "records.h").read_text())
+if TYPE_CHECKING:
+    from bpf_records import Record as Record
+    from bpf_records import const as const
+    from bpf_records import struct as struct
+else:
+    Record = ctypes.Structure
+    const, struct = _parse((SOURCES / "records.h").read_text())
 
 
 def names(prefix: str) -> list[str]:
     """The members of the enum with this prefix, by value, in lower case and without it."""
     return [name.removeprefix(prefix).lower() for name in vars(const) if name.startswith(prefix)]
+
+
+def offset_of(record: type[Record], field: str) -> int:
+    offset: int = getattr(record, field).offset
+    return offset

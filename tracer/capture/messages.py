@@ -153,7 +153,13 @@ class Failed:
     error: TracerError
 
 
+# The replies that concern one traced process.
+AboutProcess = Applied | Switched | Noted | Refused | Fault
+
+
 class Channel:
+    """One end of the socket between the tracer and its supervisor."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._sending = threading.Lock()

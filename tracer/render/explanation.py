@@ -75,7 +75,7 @@ def _caveats(explanation: Explanation, is_live: bool) -> list[str]:
 def _how_to_stop(explanation: Explanation, pids: Sequence[int]) -> list[str]:
     """Never cut to the width: these are for pasting."""
     lines = []
-    target = ",".join(map(str, pids)) or "PID"
+    target = pids[0] if len(pids) == 1 else "PID"
     if explanation.breakpoints:
         lines += ["", bold(f"To stop there, in gdb -p {target}:")]
         for breakpoint_ in explanation.breakpoints:

@@ -1,9 +1,9 @@
 """What a session finds out beside spans: counts for `reach`, and stops for `break`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tracer.capture.abi import const
+from tracer.capture.abi import const, struct
 from tracer.capture.client import BpfClient
 from tracer.session.tracee import Tracee
 from tracer.spec import Argument, Call, CallCounter, Interval, Label, Moment, Probe, Value
@@ -45,7 +45,7 @@ class Stop:
         self,
         bpf: BpfClient,
         tracee: Tracee,
-        event: Any,
+        event: struct.stop_event,
         probe: Probe | None,
         stack_id: int,
         described: Label | None = None,
@@ -54,7 +54,7 @@ class Stop:
         self.label = described or probe.label
         self._inspect = probe.inspect if isinstance(probe, Call) else None
         self.tracee = tracee
-        self.tid: int = event.tid
+        self.tid = event.tid
         self.stack_id = stack_id
         self._bpf = bpf
         self._event = event
@@ -82,11 +82,11 @@ class Stop:
         return result
 
     def let_stack_pass(self) -> None:
-        """Calls from this Python stack will not stop the process again."""
+        """Skip later stops that come from the same Python stack."""
         self._bpf.let_pass(self._event.stack)
 
     def let_label_pass(self) -> None:
-        """Nor will those with this reading."""
+        """Skip later stops that have the same arguments."""
         self._bpf.let_pass(~self._event.label % 2**64)
 
     def resume(self) -> None:

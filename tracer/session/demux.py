@@ -2,30 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from tracer.capture.abi import const, struct
+from tracer.capture.abi import Record, const, offset_of, struct
 from tracer.capture.client import Batch
 from tracer.correlate import columns
 
 Owner = TypeVar("Owner")
 
-_DEFINITIONS = {
+_DEFINITIONS: dict[int, type[Record]] = {
     const.DEFINES_CODE: struct.code_record,
     const.DEFINES_STACK: struct.stack_record,
     const.DEFINES_FIELDS: struct.fields_record,
     const.DEFINES_THREAD: struct.thread_record,
     const.DEFINES_BACKTRACE: struct.backtrace_record,
 }
+_PID_OFFSETS = {kind: offset_of(record, "pid") for kind, record in _DEFINITIONS.items()}
 
 
 def split(batch: Batch, owners: dict[int, Owner]) -> Iterator[tuple[Owner, Batch]]:
     """`owners` is by pid. What belongs to none of them is dropped."""
     definitions = defaultdict(list)
     for raw in batch.definitions:
-        at = _DEFINITIONS[raw[0]].pid.offset
+        at = _PID_OFFSETS[raw[0]]
         definitions[owners.get(int.from_bytes(raw[at : at + 4], "little"))].append(raw)
     pids = defaultdict(list)
     for pid, owner in owners.items():
@@ -37,7 +38,7 @@ def split(batch: Batch, owners: dict[int, Owner]) -> Iterator[tuple[Owner, Batch
             yield owner, part
 
 
-def _picker(raw: bytes, layout: Any) -> Callable[[list[int]], bytes]:
+def _picker(raw: bytes, layout: type[Record]) -> Callable[[list[int]], bytes]:
     if not raw:
         return lambda _: b""
     pids = columns.records(raw, layout)["pid"].copy()

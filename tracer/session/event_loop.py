@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from tracer.binary.elf import demangler
 from tracer.capture import messages
@@ -41,7 +41,7 @@ class Served(Protocol):
     correlator: Correlator
     failure: Exception | None
 
-    def take_stop(self, event: Any) -> None: ...
+    def take_stop(self, event: struct.stop_event) -> None: ...
 
     def flush_if_due(self, now: int) -> None: ...
 
@@ -130,15 +130,16 @@ class EventLoop:
             self.bpf.maps.control.generation += 1
         return volume > 1 << 19
 
-    def pass_on(self, reply: Any) -> None:
+    def pass_on(self, reply: object) -> None:
         if isinstance(reply, messages.Unwatched):
             self.slots.give_back(reply.slot)
+        if not isinstance(reply, messages.AboutProcess):
             return
-        tracees = self.slots.holders.get(getattr(reply, "slot", -1))
+        tracees = self.slots.holders.get(reply.slot)
         for session in self.sessions:
             if session.tracees is tracees:
                 with self.blaming(session):
-                    tracees.handle_reply(reply)
+                    session.tracees.handle_reply(reply)
 
     @contextlib.contextmanager
     def blaming(self, session: Served) -> Iterator[None]:
@@ -156,12 +157,13 @@ class EventLoop:
     def _traces_every_call(self) -> bool:
         return any(session.manifest.budget_percent is None for session in self.sessions)
 
-    def _handle_events(self, events: Sequence[Any], read_ns: int) -> None:
+    def _handle_events(
+        self, events: Sequence[struct.event | struct.stop_event], read_ns: int
+    ) -> None:
         if any(isinstance(e, struct.stop_event) or e.type == const.EVENT_SCOPE for e in events):
             self.drain()
         for event in events:
-            is_stop = isinstance(event, struct.stop_event)
-            plain = event.event if is_stop else event
+            plain = event.event if isinstance(event, struct.stop_event) else event
             pid = plain.parent if plain.type == const.EVENT_FORK else plain.pid
             session = self._concerned_with(pid)
             if session is None and plain.type == const.EVENT_EXEC and self.bpf.has_lost_events():
@@ -170,7 +172,10 @@ class EventLoop:
                 self.bpf.disown(plain.kernel_pid)
                 continue
             with self.blaming(session):
-                (session.take_stop if is_stop else session.tracees.handle_event)(event)
+                if isinstance(event, struct.stop_event):
+                    session.take_stop(event)
+                else:
+                    session.tracees.handle_event(event)
         for session in self.sessions:
             with self.blaming(session):
                 session.tracees.follow_due_forks()

@@ -12,6 +12,7 @@ from typing import Any
 
 from tracer import __version__
 from tracer.capture import messages
+from tracer.capture.abi import struct
 from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
 from tracer.linux.clock import clock_error_ns
@@ -191,7 +192,7 @@ class Session:
         for tracee in self.tracees:
             self.bpf.send(messages.SetBudget(tracee.slot, as_ratio(percent)))
 
-    def take_stop(self, event: Any) -> None:
+    def take_stop(self, event: struct.stop_event) -> None:
         if tracee := self.tracees.by_pid.get(event.event.pid):
             probe = self._loop.sites.probes[event.function]
             stack_id = self.correlator.stack_id(event.stack)
