@@ -21,6 +21,10 @@ FIELDS: dict[str, dict[int, str]] = {
         9: "offsetof(PyInterpreterState, tstate_head)",
         11: "offsetof(PyInterpreterState, threads.head)",
     },
+    "interpreter_modules": {
+        9: "offsetof(PyInterpreterState, modules)",
+        12: "offsetof(PyInterpreterState, imports.modules)",
+    },
     "thread_next": {9: "offsetof(PyThreadState, next)"},
     "thread_id": {9: "offsetof(PyThreadState, thread_id)"},
     "thread_frame": {
@@ -67,6 +71,13 @@ FIELDS: dict[str, dict[int, str]] = {
     "code_instructions": {11: "offsetof(PyCodeObject, co_code_adaptive)"},
     "bytes_size": {9: "offsetof(PyVarObject, ob_size)"},
     "bytes_data": {9: "offsetof(PyBytesObject, ob_sval)"},
+    "tuple_items": {9: "offsetof(PyTupleObject, ob_item)"},
+    "list_items": {9: "offsetof(PyListObject, ob_item)"},
+    "int_digits": {
+        9: "offsetof(PyLongObject, ob_digit)",
+        12: "offsetof(PyLongObject, long_value.ob_digit)",
+    },
+    "method_self": {9: "offsetof(PyMethodObject, im_self)"},
     "unicode_length": {9: "offsetof(PyASCIIObject, length)"},
     "unicode_state": {9: "offsetof(PyASCIIObject, state)"},
     "ascii_data": {9: "sizeof(PyASCIIObject)"},
@@ -98,6 +109,7 @@ PUBLISHED = {
     "runtime_interpreters": "runtime_state.interpreters_head",
     "interpreter_next": "interpreter_state.next",
     "interpreter_threads": "interpreter_state.threads_head",
+    "interpreter_modules": "interpreter_state.imports_modules",
     "thread_next": "thread_state.next",
     "thread_id": "thread_state.thread_id",
     "thread_frame": "thread_state.current_frame",

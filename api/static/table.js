@@ -10,6 +10,7 @@ import {
   fieldTitle,
   fieldValue,
   percent,
+  shortPath,
 } from "./format.js";
 import { isHostCall } from "./kinds.js";
 import { queryFor } from "./model.js";
@@ -17,7 +18,7 @@ import { queryFor } from "./model.js";
 const MAX_ROWS = 500;
 const GROUPS = { op: "Operator", line: "Line" };
 // Fields that another column shows, or that say nothing in a table.
-const UNSHOWN = new Set(["recording", "file", "line", "stack_doubt", "forward_ns", "short_name"]);
+const UNSHOWN = new Set(["recording", "line", "stack_doubt", "forward_ns", "short_name"]);
 const FIRST = ["rank", "name", "place", "module", "module_class", "source", "kind"];
 const TITLES = {
   gil_ns: "GIL wait",
@@ -26,6 +27,7 @@ const TITLES = {
   io_delay_ns: "I/O delay",
   p50_ns: "Median",
   p99_ns: "p99",
+  user: "Your own",
   estimated_calls: "Calls, estimated",
 };
 
@@ -53,10 +55,28 @@ export const table = {
       element(
         "div.scrolls",
         report.rows.length ? grid : element("p", "Nothing was recorded here."),
+        ...asides(report).flatMap(([name, title, rows]) => {
+          const aside = element("table.grid.aside");
+          fillGrid(aside, name, rows, state);
+          return [element("p.faint", title), aside];
+        }),
       ),
     ];
   },
 };
+
+// The smaller tables under that of the lines: a name, a title and the rows of each.
+function asides({ opened, idle }) {
+  const indented = ({ depth, ...row }) => ({
+    ...row,
+    function: "\u2003".repeat(depth) + row.function,
+  });
+  return [
+    ["callees", `Below ${opened?.source ?? opened?.place}`, opened?.callees.map(indented)],
+    ["callbacks", "Your code that it calls back", opened?.callbacks.map(({ file, ...row }) => row)],
+    ["idle", "Idle threads, left out of the shares", idle],
+  ].filter(([, , rows]) => rows?.length);
+}
 
 function remarks({ summary, rows, rows_left_out: leftOut }, by, { range }) {
   const spans = `${count(summary.spans)} spans and ${count(summary.samples)} samples`;
@@ -79,8 +99,9 @@ const withStates = (row) => ({
 function columnsOf(rows) {
   const says = (name, value) =>
     typeof value !== "object" && (value || (value === 0 && name === "rank"));
+  const isShown = (name) => !UNSHOWN.has(name) && !(name === "file" && "place" in rows[0]);
   const fields = Object.keys(rows[0] ?? {}).filter(
-    (name) => !UNSHOWN.has(name) && rows.some((row) => says(name, row[name])),
+    (name) => isShown(name) && rows.some((row) => says(name, row[name])),
   );
   return [...new Set([...FIRST.filter((name) => fields.includes(name)), ...fields])];
 }
@@ -129,6 +150,7 @@ function words(row, name, by, state) {
   if (name === "place" && row.file) return sourceLink(row, baseName(row.file), state);
   if (name === "place")
     return row.place ?? (row.stack_doubt ? "(unreadable)" : "(no Python frame)");
+  if (name === "file") return shortPath(row.file);
   if (name === "source") return element("code", row.source);
   if (name === "module" && row.module !== null) {
     return find(row.module || "(outermost)", `module:${row.module || row.module_class}`);

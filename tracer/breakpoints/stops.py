@@ -7,10 +7,10 @@ from tracer.capture import family, messages
 from tracer.capture.abi import struct
 from tracer.linux import syscalls
 from tracer.model import notes
+from tracer.model.code import is_user_code
 from tracer.session.counts_and_stops import Stop
 from tracer.session.temporary import TemporarySession
 from tracer.store.frames import Frame, Stack
-from tracer.target.source import is_user_code
 
 _SETTLING_S = 2
 _LOOK_S = 0.0002

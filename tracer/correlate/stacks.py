@@ -12,18 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.analysis.frameworks import inductor, wrappers
 from tracer.capture.abi import const, struct
 from tracer.correlate.columns import Array, distinct
+from tracer.correlate.origins import Origins
 from tracer.correlate.recent import Recent
 from tracer.correlate.sources import Sources
 from tracer.correlate.views import Module, ProcessView, Views
 from tracer.model import text
+from tracer.model.code import is_generated
 from tracer.target.cpython.code import LineTable, decode_text, is_trampoline
 from tracer.target.cpython.frames import Frame, PythonStack
 from tracer.target.cpython.layouts import LAYOUTS
 from tracer.target.cpython.object_paths import Caller
 from tracer.target.cpython.object_tree import Instance
-from tracer.target.source import is_user_code
 
 _CODE_HEADER = ctypes.sizeof(struct.code_record)
 _STACK_HEADER = ctypes.sizeof(struct.stack_record)
@@ -31,13 +33,13 @@ _FRAME = packing.Struct("6Q")
 _DOUBTS = {const.DOUBT_NONE: None, const.DOUBT_CUT: "cut"}
 _MAX_FETCHED = 4 << 20
 _REMEMBERED = 40_000
-_LIBRARY_DISTANCE = 2
+_MAX_TO_GENERATED = 12  # frames between the method that runs a generated file and that file
 
 
 class _FrameRow(NamedTuple):
     id: int
     place: Frame
-    distance: int  # from what the user would call their own line
+    is_user: bool
     readable_file: str | None  # the full path, if the line's text could be read
 
 
@@ -58,11 +60,13 @@ class _Code:
     lines: LineTable
     instructions_at: int  # in the code object; -1 where frames hold an index, not a pointer
     is_hidden: bool
-    frames: dict[int, _FrameRow] = field(default_factory=dict)  # by instruction
+    runs_generated_file: bool
+    # By instruction, and by whether the frame is the outermost.
+    frames: dict[tuple[int, bool], _FrameRow] = field(default_factory=dict)
 
 
 class Stacks:
-    """Stack id 0 means no Python frames."""
+    """Gives each distinct frame and stack an id and a row. Stack id 0 means no Python frames."""
 
     def __init__(self, views: Views, source_files: bool = True) -> None:
         self._views = views
@@ -70,7 +74,9 @@ class Stacks:
         self._codes: Recent[int, _Code] = Recent(_REMEMBERED)
         self._by_key: Recent[int, int] = Recent(_REMEMBERED)
         self._codes_by_content: Recent[tuple[object, ...], _Code] = Recent(_REMEMBERED)
-        self._frames: Recent[tuple[str, int | None, str], _FrameRow] = Recent(_REMEMBERED)
+        self._frames: Recent[tuple[object, ...], _FrameRow] = Recent(_REMEMBERED)
+        self._first_digests: Recent[str, str] = Recent(_REMEMBERED)
+        self._origins = Origins()
         self._by_content: Recent[bytes, int] = Recent(_REMEMBERED)
         self.surroundings: Recent[int, Surroundings] = Recent(_REMEMBERED)  # by stack id
         self._ids = itertools.count(1)
@@ -81,7 +87,8 @@ class Stacks:
     @property
     def tables(self) -> list[Recent[Any, Any]]:
         by_content = (self._codes_by_content, self._frames, self._by_content)
-        return [self._codes, self._by_key, self.surroundings, *by_content]
+        by_name = (self._first_digests, self._origins.table)
+        return [self._codes, self._by_key, self.surroundings, *by_content, *by_name]
 
     def id_of(self, key: int) -> int:
         if key == const.STACK_NONE:
@@ -98,7 +105,8 @@ class Stacks:
         self, view: ProcessView, stack: PythonStack, modules: Sequence[Module] = ()
     ) -> int:
         """For a stack that was read from user space."""
-        frames = [self._frame(view, frame) for frame in stack.frames]
+        last = None if stack.doubt else len(stack.frames) - 1
+        frames = [self._frame(view, frame, at == last) for at, frame in enumerate(stack.frames)]
         return self._intern(frames, stack.doubt, modules, view)
 
     def define_code(self, raw: bytes) -> None:
@@ -115,13 +123,15 @@ class Stacks:
             file = _text(record.file, parts[1])
             # Only 3.9's table would give a wrong line, rather than none, when it is cut short.
             table = parts[2] if len(parts[2]) == record.lines.size or version > (3, 9) else b"\0"
+            function = _text(record.name, parts[0])
             code = _Code(
                 view,
                 file,
-                _text(record.name, parts[0]),
+                function,
                 LineTable(version, table, record.first_line),
                 LAYOUTS[version].code_instructions,
                 is_trampoline(file, record.first_line),
+                inductor.runs_generated_file(file, function),
             )
             self._codes_by_content.put(content, code, weight=2 + sum(map(len, parts)) // 256)
         self._codes.put(record.id, code)
@@ -129,11 +139,13 @@ class Stacks:
     def define_stack(self, raw: bytes) -> None:
         record = struct.stack_record.from_buffer_copy(raw)
         doubt = _DOUBTS.get(record.doubt, "unreadable")
-        frames, innermost = [], None
+        frames: list[_FrameRow] = []
+        innermost = None
         objects: list[Instance] = []
         callers: list[Caller] = []  # outside all of the objects
-        packed = _FRAME.iter_unpack(raw[_STACK_HEADER:])
-        for code_id, address, instruction, first_local, its_type, frame_address in packed:
+        packed = list(_FRAME.iter_unpack(raw[_STACK_HEADER:]))
+        for fields in packed:
+            code_id, address, instruction, first_local, its_type, frame_address = fields
             if (code := self._codes.get(code_id)) is None:
                 doubt = "unreadable"  # and going on would join frames that did not call each other
                 break
@@ -143,17 +155,19 @@ class Stacks:
                 instruction = ctypes.c_int32(instruction).value
             else:
                 instruction -= address + code.instructions_at
-            if (frame := code.frames.get(instruction)) is None:
+            position = instruction, fields is packed[-1] and not doubt
+            if (frame := code.frames.get(position)) is None:
                 place = Frame(code.file, code.lines.line_at(instruction), code.function)
-                frame = code.frames[instruction] = self._frame(code.view, place)
+                frame = code.frames[position] = self._frame(code.view, place, position[1])
+            if code.runs_generated_file:
+                self._insert_origin(code.view, frames, first_local)
             frames.append(frame)
             innermost = innermost or (code.view, frame.place)
             if first_local and its_type:
                 objects.insert(0, Instance(first_local, its_type))
                 callers.clear()
             elif objects:
-                is_own = frame.distance < _LIBRARY_DISTANCE
-                callers.append(Caller(first_local, frame_address if is_own else None))
+                callers.append(Caller(first_local, frame_address if frame.is_user else None))
         modules = []
         if innermost and objects:
             if not doubt:  # else the kernel may have stamped an object that is not among these
@@ -169,18 +183,31 @@ class Stacks:
             around = Surroundings(_module_attrs(modules), *innermost, stops_early)
             self.surroundings.put(stack_id, around)
 
-    def _frame(self, view: ProcessView, place: Frame) -> _FrameRow:
-        file, source = view.locate(place.file, place.line)
-        content = (file, place.line, text.valid(place.function))
+    def _frame(self, view: ProcessView, place: Frame, is_outermost: bool = False) -> _FrameRow:
+        file, source, is_user, digest = view.locate(place, is_outermost)
+        if digest:
+            file = self._distinct_name(file, digest)
+        content = (file, place.line, text.valid(place.function), is_user)
         if (frame := self._frames.get(content)) is None:
-            is_user = is_user_code(file)
-            # `<string>` is the user's with `python -c`, but more often a library's generated code.
-            distance = int(file == "<string>") if is_user else _LIBRARY_DISTANCE
-            frame = _FrameRow(next(self._ids), place, distance, None if source is None else file)
+            frame = _FrameRow(next(self._ids), place, is_user, None if source is None else file)
             self._frames.put(content, frame, weight=2)
-            row = dict(zip(("file", "line", "function"), content, strict=True))
-            self.new_frames.append({**row, "frame_id": frame.id, "user": is_user, "source": source})
+            row = dict(zip(("file", "line", "function", "user"), content, strict=True))
+            self.new_frames.append({**row, "frame_id": frame.id, "source": source})
         return frame
+
+    def _distinct_name(self, name: str, digest: str) -> str:
+        """Keep apart the lines of different texts with one name, as of two `python -c`."""
+        if (first := self._first_digests.get(name)) is None:
+            self._first_digests.put(name, first := digest)
+        return name if digest == first else f"{name}#{digest}"
+
+    def _insert_origin(self, view: ProcessView, frames: list[_FrameRow], runner: int) -> None:
+        """Put the line that generated code was compiled from on the stack, as if it called it."""
+        for at in range(len(frames) - 1, max(len(frames) - 1 - _MAX_TO_GENERATED, -1), -1):
+            if is_generated(frames[at].place.file):
+                if origin := self._origins.of(view, frames[at].place, runner):
+                    frames.insert(at + 1, self._frame(view, origin))
+                return
 
     def _intern(
         self,
@@ -198,7 +225,7 @@ class Stacks:
         if (stack_id := self._by_content.get(content)) is None:
             stack_id = next(self._ids)
             self._by_content.put(content, stack_id)
-            site_id = min(frames, key=lambda frame: frame.distance).id if frames else None
+            site_id = _site(frames).id if frames else None
             self.new_stacks.append(
                 {
                     "stack_id": stack_id,
@@ -217,9 +244,22 @@ class Stacks:
         # An import passes through hundreds of library files that never run again.
         is_import = any(frame.place.file.startswith("<frozen importlib") for frame in frames)
         for frame in frames:
-            is_user = frame.distance < _LIBRARY_DISTANCE
-            if frame.readable_file and (is_user or not is_import):
-                self.sources.keep(view, frame.place.file, frame.readable_file, is_user)
+            if frame.readable_file and (frame.is_user or not is_import):
+                self.sources.keep(view, frame.place.file, frame.readable_file, frame.is_user)
+
+
+def _site(frames: Sequence[_FrameRow]) -> _FrameRow:
+    """The innermost line of the user's, else of a library's; one of generated code comes last."""
+    own = [at for at, frame in enumerate(frames) if frame.is_user]
+    if not own:
+        return next((f for f in frames if not is_generated(f.place.file)), frames[0])
+    callee = frames[own[0] - 1].place
+    if own[0] and wrappers.runs_compiled_graph(callee.file, callee.function):
+        # The compiler rewrote this function, so the line that counts is the one that called it.
+        for at in range(own[0], len(frames)):
+            if wrappers.is_compiler_boundary(frames[at].place.file):
+                return frames[next((outer for outer in own if outer > at), own[0])]
+    return frames[own[0]]
 
 
 def _module_attrs(modules: Sequence[Module]) -> str:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tracer.analysis.frameworks.waits import AT_WORK, Wait, wait_of
 from tracer.correlate.recent import Recent
 from tracer.correlate.views import Views
 from tracer.store.activity import OTHER, LineTotal, RankTotal
 from tracer.store.busiest import Busiest
+from tracer.store.frames import Frame
 from tracer.store.manifest import Manifest
 
 MAX_RANKS = 64
@@ -77,7 +79,8 @@ class SampledTotals:
         self._manifest = manifest
         self._ranks = ranks
         self._lines = BusiestLines(manifest.activity.lines)
-        self._frame_places: Recent[int, str] = Recent(_REMEMBERED)
+        self._frames: Recent[int, Frame] = Recent(_REMEMBERED)
+        self._waits: Recent[int, Wait] = Recent(_REMEMBERED)  # by stack, were it to block
         self._stack_places: Recent[int, str] = Recent(_REMEMBERED)  # empty if unreadable
         self._round: Counter[tuple[int, int, int, str]] = Counter()  # by pid, tid, stack, state
         self._round_from_ns: int | None = None
@@ -86,13 +89,17 @@ class SampledTotals:
     def define(
         self, frames: Sequence[Mapping[str, Any]], stacks: Sequence[Mapping[str, Any]]
     ) -> None:
-        for frame in frames:
-            place = frame["file"] if frame["line"] is None else f"{frame['file']}:{frame['line']}"
-            self._frame_places.put(frame["frame_id"], shorten(place))
+        for row in frames:
+            fields = (row[name] for name in ("file", "line", "function", "user", "source"))
+            self._frames.put(row["frame_id"], Frame(*fields))
         for stack in stacks:
-            place = (self._frame_places.get(stack["site_id"]) or OTHER) if stack["site_id"] else ""
+            place = OTHER if stack["site_id"] else ""
+            if site := self._frames.get(stack["site_id"]):
+                place = shorten(site.file if site.line is None else f"{site.file}:{site.line}")
             self._stack_places.put(stack["stack_id"], place)
-        for table in (self._frame_places, self._stack_places):
+            if wait := wait_of(list(filter(None, map(self._frames.get, stack["frame_ids"])))):
+                self._waits.put(stack["stack_id"], wait)
+        for table in (self._frames, self._waits, self._stack_places):
             if table.is_full:
                 table.turn()
 
@@ -122,8 +129,10 @@ class SampledTotals:
             place = self._stack_places.get(stack_id)
             if place != "":
                 threads[pid, tid][stack_id] += time_ns
-            # Idle helper threads and workers would otherwise be the busiest lines of any job.
-            if state != "blocked" or tid in leaders:
+            # Where the stack does not tell, only the wait of a main thread holds the job up.
+            wait = self._waits.get(stack_id)
+            is_cost = wait in AT_WORK or (tid in leaders and wait is not Wait.WORK)
+            if state != "blocked" or is_cost:
                 times_ns[place or OTHER, state] += time_ns
         self._lines.add_round(times_ns, until_ns - from_ns)
 

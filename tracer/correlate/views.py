@@ -7,6 +7,7 @@ from tracer.spec import Code, NativeFrame
 from tracer.target.cpython.frames import Frame, PythonStack
 from tracer.target.cpython.object_paths import Caller
 from tracer.target.cpython.object_tree import Instance
+from tracer.target.program import Located
 
 
 class Waiting(NamedTuple):
@@ -34,13 +35,18 @@ class ProcessView(Code, Protocol):
     def constant(self, address: int, size: int) -> bytes:
         """At most that many bytes of a library's read-only part, from its file."""
 
-    def locate(self, file: str, line: int | None) -> tuple[str, str | None]:
-        """The file's full path, and the text of the line."""
+    def locate(self, frame: Frame, is_outermost: bool = False) -> Located:
+        """The file's full path, the text of the line, and whether the code is the user's."""
 
     def source_text(self, file: str) -> str | None:
         """The whole of a file that `locate` found a line in."""
 
     def generated_line(self, file: str, line: int) -> str | None: ...
+
+    def generated_text(self, file: str) -> str | None: ...
+
+    def text_attribute(self, instance: int, name: str) -> str | None:
+        """The str that the object at this address stores under that name."""
 
     def modules(self, chain: Sequence[Instance], callers: Sequence[Caller]) -> list[Module]:
         """The modules of a stack, outermost first. If that one is part of a model and was called

@@ -7,7 +7,6 @@ from tracer.model.text import printable
 from tracer.model.units import capital, ranks_text
 from tracer.render.thread_stacks import render
 from tracer.store.frames import place
-from tracer.target.source import is_user_code
 from tracer.target.stacks import ProcessStacks
 
 _MAX_COMMAND_LENGTH = 200
@@ -38,7 +37,7 @@ def _overview(group: list[ProcessStacks]) -> str:
     frames = group[0].python_frames
     if not frames:
         return f"{_title(group)}: no Python frames"
-    at = next((at for at, frame in enumerate(frames) if is_user_code(frame.file or "")), 0)
+    at = next((at for at, frame in enumerate(frames) if frame.user), 0)
     where = place(frames[at].file or "", frames[at].line)
     return printable(f"{_title(group)}: {where}  {frames[at].source or ''}".rstrip())
 

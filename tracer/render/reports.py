@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from tracer.analysis.common.results import (
     STATES,
     Calls,
+    FunctionReport,
     KernelReport,
     LineReport,
     LineRow,
@@ -22,6 +23,7 @@ from tracer.analysis.common.results import (
     TreeReport,
 )
 from tracer.render.errors import render_errors
+from tracer.render.functions import render_functions, render_opened
 from tracer.render.kernels import render_kernels
 from tracer.render.layout import (
     ESTIMATES_NOTE,
@@ -55,7 +57,10 @@ def render(report: Report, width: int | None, is_whole: bool = False) -> list[st
     match report:
         case LineReport():
             body = render_lines(report, width)
-            after = render_idle(report, width) + explain_estimates(report.rows, width)
+            after = render_opened(report.opened, width) + render_idle(report, width)
+            after += explain_estimates(report.rows, width)
+        case FunctionReport():
+            body, after = render_functions(report, width), []
         case OperatorReport():
             body, after = render_operators(report, width), explain_estimates(report.rows, width)
         case ModuleReport():
@@ -158,6 +163,7 @@ def _render_modules(report: ModuleReport, width: int | None) -> list[str]:
     basis = "sampled forward time" if report.ranked_by == "samples" else "time in operators"
     columns = filled(
         Column("Share", [percent(row.share) for row in rows]),
+        Column("Modules", [count(row.modules) for row in rows]),
         Column("Op calls", [count(row.calls or None) for row in rows]),
         Column("Est. calls", [estimate(row.estimated_calls) for row in rows]),
         Column("Forward", [duration(row.forward_ns) for row in rows]),
@@ -167,17 +173,20 @@ def _render_modules(report: ModuleReport, width: int | None) -> list[str]:
     several_models = len({row.model for row in rows if row.module != ""}) > 1
     room = room_after(columns, width)
     names = [fit(_module_title(row, several_models), room) for row in rows]
-    heading, cells = table([*columns, Column("Module", names, left=True)])
+    heading, cells = table([*columns, Column(report.by.capitalize(), names, left=True)])
+    title = "Classes of modules" if report.by == "class" else "Modules"
     note = "A module includes those inside it."
     if unlinked_ns := report.unlinked_backward_ns:
         note += f" {duration(unlinked_ns)} of backward time has no known forward line."
-    return [bold(f"Modules, by {basis}"), heading, *cells, *map(dim, paragraph(note, width))]
+    return [bold(f"{title}, by {basis}"), heading, *cells, *map(dim, paragraph(note, width))]
 
 
 def _module_title(row: ModuleRow, with_model: bool) -> str:
-    if row.module == "":
+    if row.module == "" or row.modules:
         return row.module_class or "?"
-    title = (row.module or "(path unreadable)") + f" ({row.module_class})" * bool(row.module_class)
+    title = row.module or "(path unreadable)"
+    if row.module_class:
+        title += f" ({row.module_class})"
     return f"{title} in {row.model}" if with_model else title
 
 
@@ -229,6 +238,8 @@ def render_idle(report: LineReport, width: int | None) -> list[str]:
     room = room_after(columns, width)
     places = [place_and_source(line.place, line.source, room) for line in report.idle]
     heading, rows = table([*columns, Column("Line", places, left=True)])
+    if more_ns := report.idle_ns - sum(line.blocked_ns for line in report.idle):
+        rows.append(dim(f"and {duration(more_ns)} elsewhere."))
     return ["", bold("Idle threads, left out of the shares"), heading, *rows]
 
 
@@ -258,6 +269,7 @@ def _render_threads(report: ThreadReport, width: int | None) -> list[str]:
         Column("Tid", [str(row.tid) for row in rows]),
         Column("Sampled", [duration(row.sampled_ns) for row in rows]),
         *(Column(_STATE_TITLES[state], [_share(row, state) for row in rows]) for state in STATES),
+        *filled(Column("Idle", [_idle_share(row) for row in rows])),
         Column("CPU delay", [_delay(row.cpu_delay_ns) for row in rows]),
         Column("I/O delay", [_delay(row.io_delay_ns) for row in rows]),
     ]
@@ -339,6 +351,10 @@ def _operators(row: LineRow) -> str:
 
 def _share(row: ThreadRow, state: str) -> str:
     return percent(row.states_ns[state] / row.sampled_ns) if state in row.states_ns else MISSING
+
+
+def _idle_share(row: ThreadRow) -> str:
+    return percent(row.idle_ns / row.sampled_ns) if row.idle_ns else MISSING
 
 
 def _delay(nanoseconds: int | None) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from tracer.model.text import printable, valid
-from tracer.target.source import is_user_code
 from tracer.target.stacks.merge import is_c_library
 from tracer.target.stacks.model import StackFrame, State, ThreadStack
 
@@ -92,7 +91,7 @@ def _brief_rows(frames: list[StackFrame]) -> list[_Row]:
     chosen = [
         *telling[: 1 if python else 2],
         *python[:1],
-        *[frame for frame in python if is_user_code(frame.file or "")][:1],
+        *[frame for frame in python if frame.user][:1],
         *(frame for frame in inner if frame.kind == "gap"),
     ]
     in_order = sorted(set(chosen), key=frames.index)

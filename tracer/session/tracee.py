@@ -163,6 +163,7 @@ class Tracee:
             return
         if python:
             self.info.python = python.version_text
+            self.view.program.use(python)
             _describe_python(self.shared.python, python)
 
     @property

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import logging
 import struct
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from tracer.correlate.views import Module, Waiting
 from tracer.model import text
+from tracer.model.log import ignoring
 from tracer.session.native_code import NativeCode
 from tracer.spec import Method, Scope
 from tracer.target.cpython.frames import Frame, PythonStack, read_stack
@@ -17,20 +19,24 @@ from tracer.target.cpython.object_tree import Instance
 from tracer.target.cpython.stamps import mix
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process, Unreadable
-from tracer.target.source import SourceFiles
+from tracer.target.program import Located, Program, as_path
 
 _REMEMBERED_WINDOWS = _REMEMBERED_CLASSES = 4096
 _LONGEST_CLASS_NAME = 128
 _CODINGS = ("latin-1", "utf-16-le", "utf-32-le")  # a str is as wide as its widest character
 
+_log = logging.getLogger(__name__)
+
 
 class LiveView(NativeCode):
-    def __init__(self, process: Process, slot: Any, rank: int | None) -> None:
+    def __init__(
+        self, process: Process, slot: Any, rank: int | None, own: Sequence[str] = ()
+    ) -> None:
         super().__init__(Libraries(process))
         self.rank = rank
         self._process = process
         self._slot = slot
-        self._sources = SourceFiles(process)
+        self.program = Program(process, own)
         self._disarmed_ns: dict[int, deque[int]] = defaultdict(
             lambda: deque(maxlen=_REMEMBERED_WINDOWS)
         )
@@ -49,17 +55,23 @@ class LiveView(NativeCode):
         except Unreadable:
             return None
 
-    def locate(self, file: str, line: int | None) -> tuple[str, str | None]:
-        if (path := _as_path(file)) is None:
-            return text.valid(file), None
-        source = self._sources.line(path, line) if line else None
-        return text.decode(self._sources.absolute(path)), source
+    def locate(self, frame: Frame, is_outermost: bool = False) -> Located:
+        return self.program.locate(frame, is_outermost)
 
     def source_text(self, file: str) -> str | None:
-        return self._sources.text(_as_path(file) or b"")
+        return self.program.text(file)
 
     def generated_line(self, file: str, line: int) -> str | None:
-        return self._sources.line(_as_path(file) or b"", line, is_generated=True)
+        return self.program.files.line(as_path(file) or b"", line, may_be_newer=True)
+
+    def generated_text(self, file: str) -> str | None:
+        return self.program.files.text(as_path(file) or b"", may_be_newer=True)
+
+    def text_attribute(self, instance: int, name: str) -> str | None:
+        with ignoring(_log, Unreadable):
+            if values := self.program.values:
+                return values.text(values.follow(instance, name))
+        return None
 
     def watch_scope(self, scope: Scope) -> None:
         if not self.interpreter:
@@ -129,7 +141,7 @@ class LiveView(NativeCode):
         return latest_ns if latest_ns >= time_ns else None
 
     def close(self) -> None:
-        self._sources.close()
+        self.program.close()
         self._paths = None
         super().close()
 
@@ -139,11 +151,3 @@ def scope_mark(method: Method, coding: str) -> int:
     name = method.name.encode()
     name = name[-16:] if len(name) >= 16 else name[-8:].rjust(16, b"\0")
     return functools.reduce(mix, struct.unpack("4Q", name + method.file.encode(coding)[-16:]), 0)
-
-
-def _as_path(file: str) -> bytes | None:
-    try:
-        path = file.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        return None
-    return None if b"\0" in path else path

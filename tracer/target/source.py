@@ -2,69 +2,108 @@
 
 import codecs
 import hashlib
+import io
+import logging
 import re
+import struct
 import tokenize
 import weakref
+import zipfile
+import zlib
 from collections import OrderedDict
 
+from tracer.model.log import ignoring
 from tracer.model.text import decode, valid
-from tracer.target.files import FileView
+from tracer.target.files import File, FileView
 from tracer.target.process import Process
 
 MAX_FILE_BYTES = 4 << 20
 MAX_LINE_LENGTH = 500
+_MAX_ARCHIVE_BYTES = 16 << 20
 _CACHED_FILES = 64
 _CACHED_LINES = 50_000
 _CACHED_BYTES = 4 << 20
 
-_LIBRARY_CODE = re.compile(
-    r"^<frozen |(^|/)(site|dist)-packages/|(^|/)lib(64)?/python3(\.\d+t?/|\d+\.zip/)"
+_IN_ARCHIVE = re.compile(rb"(.+\.(?:zip|pyz|egg|whl|pex|par))/(.+)")
+_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    RuntimeError,
+    ValueError,
+    struct.error,
+    OverflowError,
 )
 
-
-def is_user_code(path: str) -> bool:
-    """False for installed packages and the standard library."""
-    return not _LIBRARY_CODE.search(path)
+_log = logging.getLogger(__name__)
 
 
 class SourceFiles:
-    """Create it while the process lives; it goes on working afterwards."""
+    """Reads a target's source files, also from zip archives.
+
+    Create it while the process lives; it goes on working afterwards.
+    """
 
     def __init__(self, process: Process) -> None:
         self._view = FileView(process)
         self._started_ns = process.started_ns() or 0
-        self._cache: OrderedDict[bytes, _Text] = OrderedDict()
+        self._cache: OrderedDict[bytes, Text] = OrderedDict()
+        self._archive: tuple[bytes, zipfile.ZipFile, int] | None = None  # the last one opened
 
     def close(self) -> None:
         self._view.close()
         self._cache.clear()
+        self._archive = None
 
     def absolute(self, path: bytes) -> bytes:
         """`path` from the target's root. A name such as `<string>` stays as it is."""
-        return self._view.absolute(path) if _names_a_file(path) else path
+        return self._view.absolute(path) if names_a_file(path) else path
 
-    def line(self, path: bytes, line: int, is_generated: bool = False) -> str | None:
+    def line(self, path: bytes, line: int, may_be_newer: bool = False) -> str | None:
         """Stripped. None also if the file is newer than the process, which may run other text,
-        unless the process is known to have generated it."""
+        unless `may_be_newer`, as for one that the process generated."""
         text = self._load(path)
-        return text.line(line) if text and (is_generated or not text.is_newer) else None
+        return text.line(line) if text and (may_be_newer or not text.is_newer) else None
 
-    def text(self, path: bytes) -> str | None:
+    def text(self, path: bytes, may_be_newer: bool = False) -> str | None:
         """The whole file, with a line feed wherever Python ends a line. None as for `line`."""
         text = self._load(path)
-        return text.whole() if text and text.lines and not text.is_newer else None
+        return text.whole() if text and text.lines and (may_be_newer or not text.is_newer) else None
 
-    def _load(self, path: bytes) -> "_Text | None":
-        if not _names_a_file(path):
+    def has_text(self, path: bytes) -> bool:
+        """Whether `text` would give any."""
+        text = self._load(path)
+        return bool(text and text.lines and not text.is_newer)
+
+    def _load(self, path: bytes) -> "Text | None":
+        if not names_a_file(path):
             return None
         if path not in self._cache:
-            file = self._view.read(path, MAX_FILE_BYTES)
+            file = self._view.read(path, MAX_FILE_BYTES) or self._unzip(path)
             is_newer = bool(file and file.changed_ns > self._started_ns)
             self._remember(path, _shared_text(file.content if file else b"", is_newer))
         self._cache.move_to_end(path)
         return self._cache[path]
 
-    def _remember(self, path: bytes, text: "_Text") -> None:
+    def _unzip(self, path: bytes) -> File | None:
+        if not (match := _IN_ARCHIVE.fullmatch(path)):
+            return None
+        with ignoring(_log, *_ZIP_ERRORS):
+            if self._archive is None or self._archive[0] != match[1]:
+                if (file := self._view.read(match[1], _MAX_ARCHIVE_BYTES)) is None:
+                    return None
+                self._archive = match[1], zipfile.ZipFile(io.BytesIO(file.content)), file.changed_ns
+            _, archive, changed_ns = self._archive
+            member = archive.getinfo(decode(match[2]))
+            # Python imports no other methods, and zipfile does not bound what they expand to.
+            is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+            if is_plain and member.file_size <= MAX_FILE_BYTES:
+                with archive.open(member) as opened:
+                    return File(opened.read(MAX_FILE_BYTES), changed_ns)
+        return None
+
+    def _remember(self, path: bytes, text: "Text") -> None:
         self._cache[path] = text
         while len(self._cache) > 1 and (
             len(self._cache) > _CACHED_FILES
@@ -74,14 +113,16 @@ class SourceFiles:
             self._cache.popitem(last=False)
 
 
-class _Text:
-    def __init__(self, content: bytes, is_newer: bool) -> None:
+class Text:
+    """Source code, split into lines as Python does."""
+
+    def __init__(self, content: bytes, is_newer: bool = False, encoding: str = "") -> None:
         self.is_newer = is_newer
         self.size = len(content)
         # Unlike str, bytes splits only where Python's tokenizer does.
         self.lines = content.removeprefix(codecs.BOM_UTF8).splitlines()
         try:
-            self.encoding = tokenize.detect_encoding(iter(self.lines).__next__)[0]
+            self.encoding = encoding or tokenize.detect_encoding(iter(self.lines).__next__)[0]
         except (SyntaxError, ValueError):
             self.encoding = "utf-8"
 
@@ -101,14 +142,15 @@ class _Text:
             return decode(raw)
 
 
-_texts: weakref.WeakValueDictionary[tuple[bytes, bool], _Text] = weakref.WeakValueDictionary()
+_texts: weakref.WeakValueDictionary[tuple[bytes, bool], Text] = weakref.WeakValueDictionary()
 
 
-def _shared_text(content: bytes, is_newer: bool) -> _Text:
+def _shared_text(content: bytes, is_newer: bool) -> Text:
     """One for all processes. It goes by content, so none gets what it could not read itself."""
     key = (hashlib.blake2b(content).digest(), is_newer)
-    return _texts.get(key) or _texts.setdefault(key, _Text(content, is_newer))
+    return _texts.get(key) or _texts.setdefault(key, Text(content, is_newer))
 
 
-def _names_a_file(path: bytes) -> bool:
+def names_a_file(path: bytes) -> bool:
+    """False for a name such as `<string>`."""
     return bool(path) and not (path.startswith(b"<") and path.endswith(b">"))

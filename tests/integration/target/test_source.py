@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.programs.stacks_harness import started, wait_until
-from tracer.target.source import MAX_FILE_BYTES, MAX_LINE_LENGTH, SourceFiles, is_user_code
+from tracer.target.source import MAX_FILE_BYTES, MAX_LINE_LENGTH, SourceFiles
 
 IDLE = ("sh", "-c", "echo ready; read line")
 NOBODY = 65534
@@ -96,20 +96,3 @@ def test_paths_and_links_stay_inside_the_targets_root(tmp_path):
         assert files.absolute(b"train.py") == b"/app/train.py"
         assert files.line(b"/link.py", 1) == "inside"
         assert files.line(b"/../outside.py", 1) is None
-
-
-@pytest.mark.parametrize(
-    ("path", "expected"),
-    [
-        ("/srv/app/train.py", True),
-        ("/srv/lib/python/model.py", True),
-        ("/srv/my-site-packages/model.py", True),
-        ("<string>", True),
-        ("/srv/.venv/lib/python3.12/site-packages/torch/nn/functional.py", False),
-        ("/usr/lib/python3/dist-packages/numpy/__init__.py", False),
-        ("/usr/lib64/python3.9/threading.py", False),
-        ("<frozen importlib._bootstrap>", False),
-    ],
-)
-def test_is_user_code(path, expected):
-    assert is_user_code(path) == expected

@@ -14,6 +14,7 @@ from tracer.correlate.views import Module
 from tracer.spec import Annotation, Call, Label, NativeFrame
 from tracer.store.manifest import Manifest
 from tracer.target.cpython.layouts import LAYOUTS
+from tracer.target.program import Located
 
 PID, OFFSET_NS, CODE_AT, KEY = 7, 10**18, 0x1000, 1 << 63
 VERSION = sys.version_info[:2]
@@ -33,8 +34,8 @@ class ProcessDouble:
     def enter_epoch(self, epoch):
         pass
 
-    def locate(self, file, line):
-        return file.encode("utf-8", "replace").decode(), None
+    def locate(self, frame, is_outermost=False):
+        return Located(frame.file.encode("utf-8", "replace").decode(), None, True)
 
     def modules(self, chain, callers):
         return [Module(f"at{one.address}", "Linear") for one in chain]

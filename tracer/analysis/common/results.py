@@ -92,12 +92,57 @@ class LineRow(Calls):
 
 @dataclass
 class IdleLine:
-    """Where threads that did next to nothing were blocked."""
+    """Where threads waited for work."""
 
     place: str
     source: str | None
     threads: int
     blocked_ns: int
+
+
+@dataclass
+class Callee:
+    """A function that runs below a line. It belongs to the last one before it of lesser depth."""
+
+    function: str
+    file: str
+    depth: int
+    share: float  # of all sampled time, like a line's
+    sampled_ns: int
+
+
+@dataclass
+class Callback:
+    """A function of the user's that a library calls."""
+
+    function: str
+    file: str
+    share: float
+    sampled_ns: int
+    place: str  # the user's line that has most of that time
+    source: str | None
+
+
+@dataclass
+class OpenedLine:
+    """What runs below the line that has most of the time."""
+
+    place: str
+    source: str | None
+    callees: list[Callee]
+    callbacks: list[Callback]
+
+
+@dataclass
+class FunctionRow:
+    """A Python function, with the time of all that it calls."""
+
+    function: str
+    file: str
+    user: bool
+    share: float
+    sampled_ns: int
+    self_ns: int  # while it was the innermost Python function
 
 
 @dataclass
@@ -118,6 +163,7 @@ class ThreadRow:
     cpu_delay_ns: int | None
     io_delay_ns: int | None
     functions: list[FunctionShare]
+    idle_ns: int = 0  # the part of its blocked time in which it waited for work
 
 
 @dataclass
@@ -132,6 +178,7 @@ class ModuleRow:
     backward_ns: int | None
     sampled_ns: int
     share: float | None = None  # of what the report is ranked by, among all modules
+    modules: int | None = None  # by class, where a row has no path or model: how many it sums
 
 
 @dataclass
@@ -161,8 +208,20 @@ class LineReport:
     idle: list[IdleLine]
     backward_ns: int
     unlinked_backward_ns: int  # the part whose forward line is not known
+    idle_ns: int = 0  # of all idle threads, also those at lines that `idle` does not list
+    opened: OpenedLine | None = None
     errors: Errors = field(default_factory=Errors)
     by: str = "line"
+
+
+@dataclass
+class FunctionReport:
+    summary: Summary
+    rows: list[FunctionRow]
+    rows_left_out: int
+    idle_ns: int
+    errors: Errors = field(default_factory=Errors)
+    by: str = "function"
 
 
 @dataclass
@@ -173,7 +232,7 @@ class ModuleReport:
     ranked_by: str
     unlinked_backward_ns: int
     errors: Errors = field(default_factory=Errors)
-    by: str = "module"
+    by: str = "module"  # or `class`
 
 
 @dataclass
@@ -285,7 +344,15 @@ class RankReport:
     by: str = "rank"
 
 
-Report = LineReport | OperatorReport | ModuleReport | KernelReport | RankReport | ThreadReport
+Report = (
+    LineReport
+    | FunctionReport
+    | OperatorReport
+    | ModuleReport
+    | KernelReport
+    | RankReport
+    | ThreadReport
+)
 
 
 @dataclass

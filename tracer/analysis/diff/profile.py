@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tracer.analysis.common.calls import HAS_DURATION, IS_WINDOWED
+from tracer.analysis.common.idle import judged_samples
 from tracer.analysis.common.results import Summary
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.diff.lines import Line
 from tracer.analysis.diff.noise import SLICES
+from tracer.analysis.frameworks.waits import AT_WORK, Wait
 from tracer.model import kinds
 from tracer.model.kinds import Trait
 from tracer.store.reader import Reader
@@ -19,6 +22,7 @@ MIN_REPEATS = 5
 _INCIDENTAL = kinds.having(Trait.INCIDENTAL)
 _LOOP_CANDIDATES = 200
 _IDLE_SHARE = 0.98
+_AT_WORK = tuple(wait.value for wait in AT_WORK)
 _MIN_OBSERVED_SHARE = 0.1  # of traced time, however expensive the probes are thought to be
 _BUCKETS_PER_E_FOLD = 50  # medians come from a histogram, to bound memory
 _SITES = "(SELECT stack_id, min(site_id) AS site_id FROM stacks GROUP BY ALL) AS sites"
@@ -172,17 +176,21 @@ def _read_calls(
 def _read_samples(
     reader: Reader, profile: Profile, lines: dict[int, Line], start_ns: int, end_ns: int
 ) -> None:
-    rows = reader.rows(
-        f"""SELECT tid, site_id, {_slice("time_ns", start_ns, end_ns)}, state, count(*),
-                   sum(weight_ns)
-            FROM samples JOIN {_SITES} USING (stack_id)
-            WHERE weight_ns > 0 AND time_ns BETWEEN {start_ns:d} AND {end_ns:d} GROUP BY ALL"""
-    )
+    with Scratch(reader) as scratch:
+        samples = f"""{judged_samples(scratch)} JOIN {_SITES} USING (stack_id)
+                      WHERE weight_ns > 0 AND time_ns BETWEEN {start_ns:d} AND {end_ns:d}"""
+        rows = reader.rows(
+            f"""SELECT tid, site_id, {_slice("time_ns", start_ns, end_ns)}, state, count(*),
+                       sum(weight_ns)
+                FROM {samples} AND wait IS DISTINCT FROM '{Wait.WORK}' GROUP BY ALL"""
+        )
+        held_up = reader.rows(f"SELECT DISTINCT tid FROM {samples} AND wait IN {_AT_WORK}")
     states: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for tid, _, _, state, _, time_ns in rows:
         states[tid][state] += time_ns
     # A watchdog or a launcher waits for as long as the others work, whatever its own lines do.
     working = {tid for tid, ns in states.items() if ns["blocked"] < _IDLE_SHARE * ns.total()}
+    working |= {tid for (tid,) in held_up}
     working |= {
         tid
         for (tid,) in reader.rows(f"SELECT DISTINCT tid FROM spans WHERE kind NOT IN {_INCIDENTAL}")

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from tracer.analysis.common.results import Errors, LineReport, OperatorReport, Report, SyncRow
 from tracer.analysis.reports.failures import count_errors, list_errors
+from tracer.analysis.reports.functions import report_functions
 from tracer.analysis.reports.kernels import report_kernels
 from tracer.analysis.reports.lines import report_lines
-from tracer.analysis.reports.modules import report_modules
+from tracer.analysis.reports.modules import report_classes, report_modules
 from tracer.analysis.reports.operators import report_operator_totals, report_operators
 from tracer.analysis.reports.ranks import report_ranks
 from tracer.analysis.reports.threads import report_threads
@@ -22,8 +23,10 @@ _NOT_IN_SUMMARY = kinds.having(Trait.NOT_IN_SUMMARY)
 
 REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "line": report_lines,
+    "function": report_functions,
     "op": report_operators,
     "module": report_modules,
+    "class": report_classes,
     "kernel": report_kernels,
     "rank": report_ranks,
     "thread": report_threads,

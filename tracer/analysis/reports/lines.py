@@ -5,25 +5,26 @@ from dataclasses import dataclass, field
 
 from tracer.analysis.common.async_links import AsyncLinks, find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
+from tracer.analysis.common.idle import judged_samples
 from tracer.analysis.common.results import (
     Calls,
     IdleLine,
     LineReport,
     LineRow,
     OperatorShare,
-    Summary,
 )
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports import opened_line
 from tracer.model.kinds import LINE_CALL_KINDS
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
 from tracer.store.reader import Reader
 
 ENOUGH_SAMPLES = 50
-_IDLE_SHARE = 0.98  # of its time blocked, from which a helper thread counts as idle
 _TOP_OPERATORS = 3
 _IDLE_LINES = 3
+_QUICKLY_OPENED_STACKS = 20_000
 _NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
 _KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
 _SHORT_NAME = f"coalesce(CASE WHEN kind = 'launch' THEN {attribute('short_name')} END, name)"
@@ -53,7 +54,8 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     reader = scratch.reader
     summary = summarize(reader)
     lines, sites = _number_lines(scratch)
-    sampled = _sample_lines(reader, summary, sites)
+    judged = judged_samples(scratch)
+    sampled = _sample_lines(reader, judged, sites)
     calls: dict[int, Calls] = {}
     backward_ns: dict[int, int] = {}
     own_backward_ns: dict[int, int] = {}
@@ -99,6 +101,10 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
         row.sampled_ns = sampled[key].time_ns
         row.states_ns = sampled[key].states_ns
         row.operators = operators.get(key, [])
+    opened = None
+    is_dominant = by_samples and shown and (rows[shown[0]].share or 0) > opened_line.MIN_SHARE
+    if is_dominant and (read_spans or reader.count("stacks") <= _QUICKLY_OPENED_STACKS):
+        opened = opened_line.open_line(scratch, judged, rows[shown[0]], whole_ns)
     return LineReport(
         summary,
         rows=[rows[key] for key in shown],
@@ -112,6 +118,8 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
         ],
         backward_ns=sum(backward_ns.values()) + unlinked_ns,
         unlinked_backward_ns=unlinked_ns,
+        idle_ns=sum(line.idle_ns for line in sampled.values()),
+        opened=opened,
     )
 
 
@@ -154,40 +162,24 @@ def _number_lines(scratch: Scratch) -> tuple[str, str]:
     return lines, sites
 
 
-def _sample_lines(reader: Reader, summary: Summary, sites: str) -> defaultdict[int, _Sampled]:
-    # The job's main thread is never a mere helper: where it waits is where the time goes.
-    followed = {(process.recording, process.pid) for process in summary.processes}
-    children = [
-        process.pid
-        for index, recording in enumerate(reader.recordings)
-        for process in recording.manifest.processes
-        if (index, process.parent) in followed
-    ]
+def _sample_lines(reader: Reader, samples: str, sites: str) -> defaultdict[int, _Sampled]:
     rows = reader.rows(
         f"""
-        WITH grouped AS (
-            SELECT recording, pid, tid, stack_id, state, count(*) AS samples, sum(weight_ns) AS ns
-            FROM samples WHERE state NOT NULL AND weight_ns > 0 GROUP BY ALL
-        ), judged AS (
-            SELECT *, state = 'blocked'
-                      AND (tid <> pid OR list_contains($children::BIGINT[], pid))
-                      AND sum(ns) FILTER (state = 'blocked') OVER thread
-                          >= {_IDLE_SHARE} * sum(ns) OVER thread AS idle
-            FROM grouped WINDOW thread AS (PARTITION BY recording, tid)
-        )
         SELECT {_KEY}, state, idle, sum(samples), sum(ns), count(DISTINCT (recording, tid))
-        FROM judged LEFT JOIN {sites} USING (recording, stack_id) WHERE stack_id NOT NULL
+        FROM (SELECT recording, tid, stack_id, state, idle, count(*) AS samples,
+                     sum(weight_ns) AS ns
+              FROM {samples} WHERE stack_id NOT NULL AND state NOT NULL AND weight_ns > 0
+              GROUP BY ALL) LEFT JOIN {sites} USING (recording, stack_id)
         GROUP BY ALL ORDER BY sum(ns) DESC
-        """,
-        children=children,
+        """
     )
     lines: defaultdict[int, _Sampled] = defaultdict(_Sampled)
-    for key, state, idle, samples, time_ns, threads in rows:
+    for key, state, idle, count, time_ns, threads in rows:
         line = lines[key]
         if idle:
             line.idle_ns, line.idle_threads = time_ns, threads
         else:
-            line.samples += samples
+            line.samples += count
             line.states_ns[state] = time_ns
     return lines
 

@@ -1,4 +1,4 @@
-"""Time by module. A module's figures include those of the modules inside it."""
+"""Time by module, or by class of module. Their figures include those of the modules inside."""
 
 from tracer.analysis.common.async_links import find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, SCALE, SCALED_BY, SCALES, scales_of
@@ -9,27 +9,47 @@ from tracer.analysis.reports.lines import ENOUGH_SAMPLES
 from tracer.model.kinds import LINE_CALL_KINDS
 from tracer.store.reader import Reader
 
+# Each stack's modules. One that calls itself is on a stack twice.
+_INSIDE = """
+    SELECT recording, stack_id, module_classes[1] AS model, unnest(module_paths) AS path,
+           unnest(module_classes) AS class,
+           generate_subscripts(module_classes, 1) = len(module_classes) AS innermost
+    FROM stacks
+"""
+_KEYS = {"module": "path, class, model", "class": "NULL AS path, class, NULL AS model"}
+
 
 def report_modules(reader: Reader, limit: int | None) -> ModuleReport:
+    return _report(reader, "module", limit)
+
+
+def report_classes(reader: Reader, limit: int | None) -> ModuleReport:
+    """A module inside another of its class adds nothing to the time of the class."""
+    report = _report(reader, "class", limit)
+    counts = dict(
+        reader.rows(f"SELECT class, count(DISTINCT (model, path)) FROM ({_INSIDE}) GROUP BY class")
+    )
+    for row in report.rows:
+        row.modules = counts[row.module_class]
+    return report
+
+
+def _report(reader: Reader, by: str, limit: int | None) -> ModuleReport:
     summary = summarize(reader)
     with Scratch(reader) as scratch:
-        return _report(reader, summary, _sum_by_stack(scratch, scales_of(summary)), limit)
+        return _rank(reader, summary, _sum_by_stack(scratch, scales_of(summary)), by, limit)
 
 
-def _report(reader: Reader, summary: Summary, by_stack: str, limit: int | None) -> ModuleReport:
+def _rank(
+    reader: Reader, summary: Summary, by_stack: str, by: str, limit: int | None
+) -> ModuleReport:
     rows = [
         ModuleRow(*row)
         for row in reader.rows(
             f"""
             WITH inside AS (
-                -- A module that calls itself is on a stack twice, and counts once.
-                SELECT recording, stack_id, model, path, class, bool_or(innermost) AS innermost
-                FROM (SELECT recording, stack_id, module_classes[1] AS model,
-                             unnest(module_paths) AS path, unnest(module_classes) AS class,
-                             generate_subscripts(module_classes, 1) = len(module_classes)
-                                 AS innermost
-                      FROM stacks)
-                GROUP BY ALL
+                SELECT recording, stack_id, {_KEYS[by]}, bool_or(innermost) AS innermost
+                FROM ({_INSIDE}) GROUP BY ALL
             )
             SELECT path, class, model, coalesce(sum(calls), 0),
                    CASE WHEN bool_and(calls IS NULL OR scaled NOT NULL) AND sum(scaled) > sum(calls)
@@ -37,6 +57,7 @@ def _report(reader: Reader, summary: Summary, by_stack: str, limit: int | None) 
                    sum(forward_ns), sum(forward_ns) FILTER (innermost), sum(backward_ns),
                    coalesce(sum(sampled_ns), 0)
             FROM inside JOIN {by_stack} USING (recording, stack_id) GROUP BY path, class, model
+            ORDER BY class
             """
         )
     ]
@@ -56,7 +77,7 @@ def _report(reader: Reader, summary: Summary, by_stack: str, limit: int | None) 
     rows.sort(key=lambda row: (-(row.share or 0), -(row.forward_ns or 0), row.module or ""))
     shown = rows[:limit]
     ranked_by = "samples" if by_samples else "spans"
-    return ModuleReport(summary, shown, len(rows) - len(shown), ranked_by, unlinked_ns or 0)
+    return ModuleReport(summary, shown, len(rows) - len(shown), ranked_by, unlinked_ns or 0, by=by)
 
 
 def _sum_by_stack(scratch: Scratch, scales: dict[str, list[object]]) -> str:

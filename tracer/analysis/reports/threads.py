@@ -1,6 +1,8 @@
 """Sampled time by thread."""
 
+from tracer.analysis.common.idle import judged_samples
 from tracer.analysis.common.results import FunctionShare, ThreadReport, ThreadRow
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.store.reader import Reader
 
@@ -49,6 +51,13 @@ def report_threads(reader: Reader, limit: int | None) -> ThreadReport:
     ):
         if thread := threads.get((recording, pid, tid)):
             thread.functions.append(FunctionShare(*function))
+    with Scratch(reader) as scratch:
+        for recording, pid, tid, idle_ns in reader.rows(
+            f"""SELECT recording, pid, tid, sum(weight_ns) FROM {judged_samples(scratch)}
+                WHERE idle AND weight_ns > 0 GROUP BY ALL"""
+        ):
+            if thread := threads.get((recording, pid, tid)):
+                thread.idle_ns = idle_ns
     rows = sorted(
         threads.values(),
         key=lambda row: (row.states_ns.get("blocked", 0) - row.sampled_ns, row.pid, row.tid),

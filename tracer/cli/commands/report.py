@@ -25,6 +25,7 @@ from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_op
 from tracer.cli.reading import recordings_argument, warn
 from tracer.model.text import printable
 from tracer.render.errors import render_errors
+from tracer.render.functions import render_opened
 from tracer.render.kernels import render_syncs
 from tracer.render.layout import output_width, show
 from tracer.render.reports import (
@@ -70,7 +71,7 @@ def command(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Show where the time went: by line, operator, module, kernel, rank or thread, or as a tree."""
+    """Show where the time went: by line, function, operator, module and more, or as a tree."""
     verbosity = verbosity_from(given)
     is_tree = given["verbosity"] is not None
     if is_narrowed := kernel is not None or at is not None:
@@ -126,6 +127,7 @@ def print_summary(path: Path) -> None:
             *render_head(lines.summary, width),
             "",
             *render_lines(lines, width),
+            *render_opened(lines.opened, width),
             *render_idle(lines, width),
             "",
             *render_operators(operators, width),

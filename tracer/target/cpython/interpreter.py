@@ -17,7 +17,13 @@ from tracer.target.process import Process, ThreadState
 _DEBUG_COOKIE = b"xdebugpy"
 _DEBUG_FREE_THREADED = 16
 # Only user space needs these, so a patch release is free to move them.
-_MOVABLE_FIELDS = ("runtime_interpreters", "interpreter_next", "interpreter_threads", "thread_next")
+_MOVABLE_FIELDS = (
+    "runtime_interpreters",
+    "interpreter_next",
+    "interpreter_threads",
+    "interpreter_modules",
+    "thread_next",
+)
 _R_X86_64_RELATIVE = 8
 _MAX_SEARCHED_BYTES = 32 << 20
 

@@ -10,6 +10,7 @@ class Layout:
     runtime_interpreters: int
     interpreter_next: int
     interpreter_threads: int
+    interpreter_modules: int  # sys.modules
     thread_next: int
     thread_id: int  # a pthread_t
     thread_frame: int  # leads to a _PyCFrame where there is `cframe_frame`, else to a frame
@@ -29,8 +30,12 @@ class Layout:
     code_first_line: int
     code_line_table: int
     code_instructions: int
-    bytes_size: int
+    bytes_size: int  # tuples, lists and ints have their size in the same place
     bytes_data: int
+    tuple_items: int
+    list_items: int  # a pointer to them
+    int_digits: int
+    method_self: int
     unicode_length: int
     unicode_state: int  # bits 2 to 4: bytes a character; bit 5: compact; bit 6: ASCII
     ascii_data: int
@@ -62,6 +67,7 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         runtime_interpreters=32,
         interpreter_next=0,
         interpreter_threads=8,
+        interpreter_modules=856,
         thread_next=8,
         thread_id=176,
         thread_frame=24,
@@ -83,6 +89,10 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         code_instructions=-1,
         bytes_size=16,
         bytes_data=32,
+        tuple_items=24,
+        list_items=24,
+        int_digits=24,
+        method_self=24,
         unicode_length=16,
         unicode_state=32,
         ascii_data=48,
@@ -111,6 +121,7 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         runtime_interpreters=32,
         interpreter_next=0,
         interpreter_threads=8,
+        interpreter_modules=856,
         thread_next=8,
         thread_id=176,
         thread_frame=24,
@@ -132,6 +143,10 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         code_instructions=-1,
         bytes_size=16,
         bytes_data=32,
+        tuple_items=24,
+        list_items=24,
+        int_digits=24,
+        method_self=24,
         unicode_length=16,
         unicode_state=32,
         ascii_data=48,
@@ -160,6 +175,7 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         runtime_interpreters=40,
         interpreter_next=0,
         interpreter_threads=16,
+        interpreter_modules=888,
         thread_next=8,
         thread_id=152,
         thread_frame=56,
@@ -181,6 +197,10 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         code_instructions=184,
         bytes_size=16,
         bytes_data=32,
+        tuple_items=24,
+        list_items=24,
+        int_digits=24,
+        method_self=24,
         unicode_length=16,
         unicode_state=32,
         ascii_data=48,
@@ -209,6 +229,7 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         runtime_interpreters=40,
         interpreter_next=0,
         interpreter_threads=72,
+        interpreter_modules=944,
         thread_next=8,
         thread_id=136,
         thread_frame=56,
@@ -230,6 +251,10 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         code_instructions=192,
         bytes_size=16,
         bytes_data=32,
+        tuple_items=24,
+        list_items=24,
+        int_digits=24,
+        method_self=24,
         unicode_length=16,
         unicode_state=32,
         ascii_data=40,
@@ -258,6 +283,7 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         runtime_interpreters=632,
         interpreter_next=7264,
         interpreter_threads=7344,
+        interpreter_modules=7656,
         thread_next=8,
         thread_id=152,
         thread_frame=72,
@@ -279,6 +305,10 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         code_instructions=200,
         bytes_size=16,
         bytes_data=32,
+        tuple_items=24,
+        list_items=24,
+        int_digits=24,
+        method_self=24,
         unicode_length=16,
         unicode_state=32,
         ascii_data=40,
@@ -307,6 +337,7 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         runtime_interpreters=808,
         interpreter_next=7272,
         interpreter_threads=7344,
+        interpreter_modules=7688,
         thread_next=8,
         thread_id=152,
         thread_frame=72,
@@ -328,6 +359,10 @@ LAYOUTS: dict[tuple[int, int], Layout] = {
         code_instructions=208,
         bytes_size=16,
         bytes_data=32,
+        tuple_items=32,
+        list_items=24,
+        int_digits=24,
+        method_self=24,
         unicode_length=16,
         unicode_state=32,
         ascii_data=40,
@@ -360,6 +395,7 @@ PUBLISHED_AT: dict[tuple[int, int], dict[str, int]] = {
         "runtime_interpreters": 40,
         "interpreter_next": 64,
         "interpreter_threads": 72,
+        "interpreter_modules": 88,
         "thread_next": 168,
         "thread_id": 192,
         "thread_frame": 184,
@@ -387,6 +423,7 @@ PUBLISHED_AT: dict[tuple[int, int], dict[str, int]] = {
         "runtime_interpreters": 40,
         "interpreter_next": 64,
         "interpreter_threads": 72,
+        "interpreter_modules": 96,
         "thread_next": 192,
         "thread_id": 216,
         "thread_frame": 208,

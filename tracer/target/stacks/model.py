@@ -26,6 +26,7 @@ class StackFrame:
     # Of native code with debug information. Where code was inlined, they are that code's.
     source_file: str | None = None
     source_line: int | None = None
+    user: bool = False  # it is the user's own Python code
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from contextlib import closing
 
 from tracer.binary.unwind import NativeStack, Unwinder
 from tracer.linux.heap import release_heap
-from tracer.target.cpython.frames import Frame
+from tracer.target.cpython.frames import PythonStack
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Libraries
 from tracer.target.maps import read_maps
 from tracer.target.process import Process
-from tracer.target.source import SourceFiles, is_user_code
+from tracer.target.program import Program
 from tracer.target.stacks.merge import merge
 from tracer.target.stacks.model import StackFrame, ThreadStack
 from tracer.target.stacks.naming import Namer
@@ -45,8 +45,10 @@ def snapshot(
     with (
         closing(Namer(process, libraries, mappings, python_library)) as namer,
         closing(Unwinder(namer)) as unwinder,
-        closing(SourceFiles(process)) as sources,
+        closing(Program(process)) as program,
     ):
+        if interpreter:
+            program.use(interpreter)
         # Naming is slow at first, so it waits until every thread has been caught.
         caught = []
         for seen in Observer(process, interpreter, mappings).observe_all():
@@ -65,7 +67,7 @@ def snapshot(
                 native,
                 [namer.frame(frame.address) for frame in native.frames],
                 python,
-                [_python_frame(frame, sources) for frame in python.frames],
+                _python_frames(python, program),
                 python_library.path if python_library else None,
             )
             syscall = None if number is None else _SYSCALLS.get(number, f"system call {number}")
@@ -74,11 +76,11 @@ def snapshot(
     return sorted(stacks, key=lambda stack: (stack.tid != process.pid, stack.tid))
 
 
-def _python_frame(frame: Frame, sources: SourceFiles) -> StackFrame:
-    try:
-        path = sources.absolute(frame.file.encode("utf-8", "surrogateescape"))
-    except UnicodeEncodeError:  # no file can have this name
-        return StackFrame("python", frame.function, frame.file, frame.line)
-    file = path.decode("utf-8", "surrogateescape")
-    source = sources.line(path, frame.line) if frame.line and is_user_code(file) else None
-    return StackFrame("python", frame.function, file, frame.line, source)
+def _python_frames(stack: PythonStack, program: Program) -> list[StackFrame]:
+    frames = []
+    for frame in stack.frames:
+        is_outermost = frame is stack.frames[-1] and not stack.doubt
+        file, source, is_user, _ = program.locate(frame, is_outermost)
+        shown = source if is_user else None
+        frames.append(StackFrame("python", frame.function, file, frame.line, shown, user=is_user))
+    return frames

@@ -1,0 +1,1 @@
+"""The names and paths of frameworks and libraries that analysis needs."""
