@@ -157,17 +157,3 @@ def test_a_command_waits_at_the_prompt_and_resumes_when_the_tracer_is_killed(req
     assert is_stopped(pid)
     tracer.process.kill()
     assert f"result {PRODUCT}" in tracer.finish(status=-signal.SIGKILL)
-
-
-def test_tvm_stops_at_a_name_that_it_has_only_at_run_time_and_at_a_throw(start_target, break_in):
-    job = start_target(sys.executable, PROGRAMS / "tvm_job.py")
-    line = line_named("tvm_job.py", "broken")
-    for options, call, expected in (
-        (["--op", "Failing"], "failing_pass", r"stopped in Failing, from \S+tvm_job.py"),
-        (["--error"], "machine_without_its_function", rf"tvm_job.py:{line}\n.*thrown at \S+vm\.cc"),
-    ):
-        tracer = break_in(job, *options, "--count", 1)
-        job.tell(call)
-        tracer.wait_for_line("stopped: ").type("\n")
-        assert re.search(expected, output := tracer.finish(), re.DOTALL), output
-        job.result()

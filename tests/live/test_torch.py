@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.browser import open_timeline
 from tests.support.harness import PROGRAMS, Target, line_named, tree, wait_until
+from tests.support.sessions import record_parts
 
 JOB = "torch_job.py"
 
@@ -25,6 +26,40 @@ def torch_job():
 @pytest.fixture
 def trace(torch_job, attach):
     return lambda *arguments: attach(torch_job, *arguments, probe=())
+
+
+@pytest.fixture(scope="module")
+def by_default(torch_job, tmp_path_factory):
+    torch_job.define_custom_operator()
+    return record_parts(
+        tmp_path_factory,
+        torch_job,
+        threads=lambda: torch_job.on_own_lines(16, 300),
+        errors=lambda: torch_job.shape_errors(500),
+        boxed=torch_job.boxed,
+        ranges=lambda: (torch_job.ranges(), torch_job.crossed_ranges()),
+    )
+
+
+@pytest.fixture(scope="module")
+def profiled(torch_job):
+    """What torch.profiler counts in each workload, with no tracer attached."""
+    torch_job.prepare_generation()
+    torch_job.prepare_training()
+    return {name: Counter(torch_job.profile(name)) for name in ("generation", "training")}
+
+
+@pytest.fixture(scope="module")
+def in_all_detail(torch_job, profiled, tmp_path_factory):
+    return record_parts(
+        tmp_path_factory,
+        torch_job,
+        "--detail=all",
+        linear=torch_job.linear,
+        generation=lambda: torch_job.work("generation"),
+        training=lambda: torch_job.work("training"),
+        under_the_profiler=lambda: torch_job.profile("training"),
+    )
 
 
 def lines(spans):
@@ -42,10 +77,8 @@ def test_ops_detail_leaves_out_views(torch_job, trace):
     assert spans[0]["stack"][0]["file"] == str(PROGRAMS / JOB)
 
 
-def test_all_detail_has_views_and_overloads(torch_job, trace):
-    tracer = trace("--detail", "all")
-    torch_job.linear()
-    spans = tracer.stop().spans("op")
+def test_all_detail_has_views_and_overloads(in_all_detail):
+    spans = in_all_detail.linear.spans("op")
     assert tree(spans)[:4] == [
         "aten::linear",
         "  aten::t",
@@ -56,57 +89,42 @@ def test_all_detail_has_views_and_overloads(torch_job, trace):
 
 
 @pytest.mark.parametrize("workload", ["generation", "training"])
-def test_counts_equal_those_of_torch_profiler(workload, torch_job, trace):
-    getattr(torch_job, f"prepare_{workload}")()
-    expected = Counter(torch_job.profile(workload))
-    tracer = trace("--detail", "all")
-    torch_job.work(workload)
-    counted = Counter(span["name"] for span in tracer.stop().spans("op"))
+def test_counts_equal_those_of_torch_profiler(workload, profiled, in_all_detail):
+    expected = profiled[workload]
+    counted = Counter(span["name"] for span in getattr(in_all_detail, workload).spans("op"))
     print(counted.total(), expected.total(), counted - expected, expected - counted)
     assert expected.total() > 400
     assert counted == expected
 
 
-def test_we_and_torch_profiler_are_both_right_at_once(torch_job, trace):
-    torch_job.prepare_training()
-    alone = Counter(torch_job.profile("training"))
-    tracer = trace("--detail", "all")
-    together = Counter(torch_job.profile("training"))
-    counted = Counter(span["name"] for span in tracer.stop().spans("op"))
-    assert together == alone == counted
+def test_we_and_torch_profiler_are_both_right_at_once(profiled, in_all_detail):
+    together = in_all_detail.under_the_profiler
+    counted = Counter(span["name"] for span in together.spans("op"))
+    assert Counter(together.result) == profiled["training"] == counted
 
 
-def test_each_of_16_threads_has_its_own_line(torch_job, trace):
-    tracer = trace()
-    tids = torch_job.on_own_lines(16, 300)
-    spans = tracer.stop().spans("op")
+def test_each_of_16_threads_has_its_own_line(by_default):
+    tids, spans = by_default.threads.result, by_default.threads.spans("op")
     found = Counter((span["tid"], span["stack"][0]["line"]) for span in spans)
     assert found == {(tid, number + 3): 3 * 300 for number, tid in enumerate(tids)}
 
 
-def test_caught_shape_errors_are_raised_spans(torch_job, trace):
-    tracer = trace()
-    assert torch_job.shape_errors(500) == 500
-    spans = tracer.stop().spans("op")
+def test_caught_shape_errors_are_raised_spans(by_default):
+    assert by_default.errors.result == 500
+    spans = by_default.errors.spans("op")
     assert tree(spans) == ["aten::mm [raised]"] * 500 + ["aten::sin"]
     assert lines(spans) == [line_named(JOB, "bad_mm")] * 500 + [line_named(JOB, "after_errors")]
 
 
-def test_boxed_and_custom_operators(torch_job, trace):
-    torch_job.define_custom_operator()
-    tracer = trace()
-    torch_job.boxed()
-    spans = tracer.stop().spans("op")
+def test_boxed_and_custom_operators(by_default):
+    spans = by_default.boxed.spans("op")
     assert tree(spans)[:3] == ["aten::cos", "demo::twice", "  aten::mul"]
     assert lines(spans[:3]) == [line_named(JOB, n) for n in ("boxed", "custom", "custom_body")]
     assert spans[1]["attrs"]["overload"] == "plain"
 
 
-def test_ranges_hold_their_operators(torch_job, trace):
-    tracer = trace()
-    torch_job.ranges()
-    torch_job.crossed_ranges()
-    spans = tracer.stop().spans("op", "range")
+def test_ranges_hold_their_operators(by_default):
+    spans = by_default.ranges.spans("op", "range")
     assert tree(spans) == [
         *("outer", "  шаг 🙂", "    aten::sin", "  aten::cos", "aten::tan"),
         *("first", "  second", "    aten::sin", "aten::cos"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import PROGRAMS, Target, line_named, wait_until
+from tests.support.sessions import record_parts
 
 JOB = "torch_job.py"
 NEWER_TORCH = Path(__file__).parents[2] / ".pythons" / "torch-2.14.1" / "bin" / "python"
@@ -29,6 +30,40 @@ def trace(torch_job, attach):
     return lambda *arguments: attach(torch_job, *arguments, probe=())
 
 
+@pytest.fixture(scope="module")
+def profiled(torch_job):
+    torch_job.prepare_training()
+    return torch_job.describe_profiled("training")
+
+
+@pytest.fixture(scope="module")
+def in_all_detail(torch_job, profiled, tmp_path_factory):
+    return record_parts(
+        tmp_path_factory,
+        torch_job,
+        "--detail=all",
+        training=lambda: torch_job.work("training"),
+        linear=lambda: torch_job.linear(2),
+    )
+
+
+@pytest.fixture(scope="module")
+def module_classes(torch_job):
+    return torch_job.prepare_modules()
+
+
+@pytest.fixture(scope="module")
+def by_default(torch_job, module_classes, tmp_path_factory):
+    return record_parts(
+        tmp_path_factory,
+        torch_job,
+        odd_tensors=torch_job.odd_tensors,
+        modules=lambda: torch_job.work("modules"),
+        backward=torch_job.backward_elsewhere,
+        errors=lambda: torch_job.shape_errors(3),
+    )
+
+
 def own_line(stack):
     return next(frame["line"] for frame in stack if JOB in frame["file"])
 
@@ -38,25 +73,19 @@ def tensors(span):
     return [list(pair) for pair in pairs if pair[1]]
 
 
-def test_shapes_and_links_equal_those_of_torch_profiler(torch_job, trace):
-    torch_job.prepare_training()
-    expected = torch_job.describe_profiled("training")
-    tracer = trace("--detail", "all")
-    torch_job.work("training")
-    spans = tracer.stop().spans("op", "backward")
+def test_shapes_and_links_equal_those_of_torch_profiler(profiled, in_all_detail):
+    spans = in_all_detail.training.spans("op", "backward")
     operators = [[span["name"], tensors(span)] for span in spans if span["kind"] == "op"]
-    assert operators == expected["operators"]
+    assert operators == profiled["operators"]
     assert sum(bool(shapes) for _, shapes in operators) > 300
     names = {span["id"]: span["name"] for span in spans}
     links = [[span["name"], names[span["link"]]] for span in spans if span["link"]]
-    assert links == expected["backward"]
+    assert links == profiled["backward"]
     assert ["ConvolutionBackward0", "aten::convolution"] in links
 
 
-def test_by_default_only_outermost_operators_have_shapes(torch_job, trace):
-    tracer = trace()
-    torch_job.odd_tensors()
-    spans = tracer.stop().spans("op")
+def test_by_default_only_outermost_operators_have_shapes(by_default):
+    spans = by_default.odd_tensors.spans("op")
     outermost = {span["name"]: span["attrs"] for span in spans if not span["parent"]}
     assert outermost["aten::add"]["shapes"] == [[1, 2, 1, 2, 1, 2, 3], []]
     assert outermost["aten::add"]["dtypes"] == ["int16", "bool"]
@@ -65,10 +94,8 @@ def test_by_default_only_outermost_operators_have_shapes(torch_job, trace):
     assert "shapes" not in next(span for span in spans if span["name"] == "aten::mm")["attrs"]
 
 
-def test_the_way_from_the_binding_to_blas(torch_job, trace):
-    tracer = trace("--detail", "all")
-    torch_job.linear(2)
-    attrs = {span["name"]: span["attrs"] for span in tracer.stop().spans("op")}
+def test_the_way_from_the_binding_to_blas(in_all_detail):
+    attrs = {span["name"]: span["attrs"] for span in in_all_detail.linear.spans("op")}
     assert "THPVariable_linear" in attrs["aten::linear"]["caller"]
     mm = attrs["aten::mm"]
     assert mm["dispatch_keys"] == ["AutogradCPU", "CPU"]
@@ -79,37 +106,29 @@ def test_the_way_from_the_binding_to_blas(torch_job, trace):
     assert below[-1] == "at::_ops::mm::call"
 
 
-def test_every_operator_of_a_step_is_followed_to_its_last_kernel(torch_job, trace):
-    torch_job.prepare_training()
-    tracer = trace("--detail", "all")
-    torch_job.work("training")
-    attrs = {span["name"]: span["attrs"] for span in tracer.stop().spans("op")}
+def test_every_operator_of_a_step_is_followed_to_its_last_kernel(in_all_detail):
+    attrs = {span["name"]: span["attrs"] for span in in_all_detail.training.spans("op")}
     assert attrs["aten::add_"]["dispatch_keys"] == ["AutogradCPU", "ADInplaceOrView", "CPU"]
     assert [
         name for name in attrs if not attrs[name].get("kernel", "").startswith("wrapper_")
     ] == []
 
 
-def test_modules_have_their_paths_and_classes(torch_job, trace):
-    classes = torch_job.prepare_modules()
-    tracer = trace()
-    torch_job.work("modules")
-    recording = tracer.stop()
+def test_modules_have_their_paths_and_classes(module_classes, by_default):
+    recording = by_default.modules.tracer.recording
     found = {
         span["attrs"]["module"]: span["attrs"]["module_class"]
-        for span in recording.spans("op")
+        for span in by_default.modules.spans("op")
         if "module_class" in span["attrs"]
     }
-    assert found.items() <= classes.items()
+    assert found.items() <= module_classes.items()
     assert found["transformer.h.3.attn"] == "GPT2Attention"
     assert {f"transformer.h.{layer}.mlp.c_fc" for layer in range(4)} <= found.keys()
     assert "transformer.h.3.attn" in recording.command("report", "--by", "module", "--limit", 99)
 
 
-def test_backward_on_another_thread_leads_to_the_forward_line(torch_job, trace):
-    tracer = trace()
-    torch_job.backward_elsewhere()
-    spans = tracer.stop().spans("op", "backward")
+def test_backward_on_another_thread_leads_to_the_forward_line(by_default):
+    spans = by_default.backward.spans("op", "backward")
     forward = next(span for span in spans if span["name"] == "aten::exp")
     backward = next(span for span in spans if span["name"] == "ExpBackward0")
     assert backward["tid"] != forward["tid"]
@@ -118,10 +137,8 @@ def test_backward_on_another_thread_leads_to_the_forward_line(torch_job, trace):
     assert any(span["parent"] == backward["id"] and span["name"] == "aten::mul" for span in spans)
 
 
-def test_a_caught_error_has_its_message_and_both_places(torch_job, trace):
-    tracer = trace()
-    torch_job.shape_errors(3)
-    errors = tracer.stop().spans("error")
+def test_a_caught_error_has_its_message_and_both_places(by_default):
+    errors = by_default.errors.spans("error")
     assert len(errors) == 3
     attrs = errors[2]["attrs"]
     assert attrs["message"] == "mat1 and mat2 shapes cannot be multiplied (1x2 and 1x2)"
@@ -129,7 +146,7 @@ def test_a_caught_error_has_its_message_and_both_places(torch_job, trace):
     functions = [frame.get("function") for frame in attrs["native_frames"]]
     assert {"at::meta::structured_mm::meta", "at::_ops::mm::call"} <= set(functions)
     assert own_line(errors[2]["stack"]) == line_named(JOB, "bad_mm")
-    assert attrs["message"] in tracer.summary
+    assert attrs["message"] in by_default.errors.tracer.summary
 
 
 @pytest.mark.heavy

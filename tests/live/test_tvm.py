@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,11 @@ import pytest
 
 from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, Target, Tracer, line_named, tree, wait_until
+from tests.support.reach_and_break import Inquiry
+from tests.support.sessions import record_parts
 
 JOB = "tvm_job.py"
+KINDS = ("packed", "pass", "kernel", "error", "op")
 UNNAMED = "(unnamed function)"
 
 
@@ -26,14 +30,21 @@ def job(tmp_path_factory):
     target.close()
 
 
-@pytest.fixture
-def trace(attach, job):
-    def trace(work):
-        tracer = attach(job, probe=())
-        result = work()
-        return result, tracer.stop().spans("packed", "pass", "kernel", "error", "op")
+@pytest.fixture(scope="module")
+def parts(job, tmp_path_factory):
+    return record_parts(
+        tmp_path_factory,
+        job,
+        build=job.build,
+        infer=lambda: [job.infer("jit", 3), job.infer("exported", 2)],
+        kernel=lambda: [job.kernel((1, 4), (1, 4)), job.kernel((1, 5), (1, 4))],
+        broken_machine=job.machine_without_its_function,
+        failing_passes=lambda: [job.failing_pass(), job.failing_pass()],
+    )
 
-    return trace
+
+def outcome(part):
+    return part.result, part.spans(*KINDS)
 
 
 def lines_of(spans):
@@ -52,9 +63,9 @@ def only(spans, *kinds):
     return [{**span, "parent": kept(span["parent"])} for span in spans if span["kind"] in kinds]
 
 
-def test_a_build_has_tvms_own_passes_and_nearly_all_calls_named(job, trace):
+def test_a_build_has_tvms_own_passes_and_nearly_all_calls_named(job, parts):
     expected = job.passes_as_tvm_sees_them()
-    _, spans = trace(job.build)
+    _, spans = outcome(parts.build)
     passes, packed = only(spans, "pass"), only(spans, "packed")
     assert len(expected) > 50 and tree(passes) == expected
     assert lines_of(passes) == {line_named(JOB, "build")}
@@ -62,9 +73,9 @@ def test_a_build_has_tvms_own_passes_and_nearly_all_calls_named(job, trace):
     assert sum(span["name"] == UNNAMED for span in packed) <= 0.02 * len(packed)
 
 
-def test_the_vms_calls_are_those_that_it_reports_itself_jit_or_exported(job, trace):
+def test_the_vms_calls_are_those_that_it_reports_itself_jit_or_exported(job, parts):
     expected = job.calls_as_tvm_sees_them()
-    results, spans = trace(lambda: [job.infer("jit", 3), job.infer("exported", 2)])
+    results, spans = outcome(parts.infer)
     assert results == [36, 36]
     spans = [span for span in spans if lines_of([span]) == {line_named(JOB, "infer")}]
     runs = [span["id"] for span in spans if span["name"] == "forward"]
@@ -73,8 +84,8 @@ def test_the_vms_calls_are_those_that_it_reports_itself_jit_or_exported(job, tra
     assert kernels == {"transpose": 5, "matmul": 5, "add": 5, "relu": 5}
 
 
-def test_an_exported_kernel_has_its_name_and_its_failed_assertion(job, trace):
-    (_, message), spans = trace(lambda: [job.kernel((1, 4), (1, 4)), job.kernel((1, 5), (1, 4))])
+def test_an_exported_kernel_has_its_name_and_its_failed_assertion(parts):
+    (_, message), spans = outcome(parts.kernel)
     spans = only(spans, "kernel", "error")
     assert tree(spans) == ["relu", "relu [raised]", "ValueError"]
     assert spans[0]["attrs"]["library"] == "model.so"
@@ -82,8 +93,8 @@ def test_an_exported_kernel_has_its_name_and_its_failed_assertion(job, trace):
     assert spans[2]["attrs"]["message"] == message
 
 
-def test_a_vm_that_lacks_a_function_names_the_cpp_function_and_the_line(job, trace):
-    message, spans = trace(job.machine_without_its_function)
+def test_a_vm_that_lacks_a_function_names_the_cpp_function_and_the_line(job, parts):
+    message, spans = outcome(parts.broken_machine)
     (error,) = (span for span in spans if span["kind"] == "error")
     assert "fused_conv2d" in message and error["attrs"]["message"] == message
     assert "VirtualMachineImpl::InitFuncPool" in error["attrs"]["function"]
@@ -95,8 +106,8 @@ def test_a_vm_that_lacks_a_function_names_the_cpp_function_and_the_line(job, tra
     assert job.infer("jit", 1) == 36
 
 
-def test_passes_that_an_error_leaves_are_raised(job, trace):
-    _, spans = trace(lambda: [job.failing_pass(), job.failing_pass()])
+def test_passes_that_an_error_leaves_are_raised(parts):
+    _, spans = outcome(parts.failing_passes)
     assert tree(only(spans, "pass")) == ["Outer [raised]", "  Failing [raised]"] * 2
 
 
@@ -124,9 +135,25 @@ def test_reach_finds_symbols_registered_functions_and_passes(job):
     assert not any(name.startswith(("tirx.", "ffi.")) for name in by_name)
 
 
-def test_pytorch_and_tvm_share_one_timeline(job, trace):
+def test_break_stops_at_a_name_that_it_has_only_at_run_time_and_at_a_throw(job, request):
+    line = line_named(JOB, "broken")
+    for options, call, expected in (
+        (["--op", "Failing"], "failing_pass", r"stopped in Failing, from \S+tvm_job.py"),
+        (["--error"], "machine_without_its_function", rf"tvm_job.py:{line}\n.*thrown at \S+vm\.cc"),
+    ):
+        tracer = Inquiry(request, "break", "--pid", job.pid, *options, "--count", 1)
+        tracer.wait_for_line("tracing ")
+        job.tell(call)
+        tracer.wait_for_line("stopped: ").type("\n")
+        assert re.search(expected, output := tracer.finish(), re.DOTALL), output
+        job.result()
+
+
+def test_pytorch_and_tvm_share_one_timeline(job, attach):
     job.with_torch()
-    result, spans = trace(job.with_torch)
+    tracer = attach(job, probe=())
+    result = job.with_torch()
+    spans = tracer.stop().spans(*KINDS)
     wanted = ["aten::mm", "forward", "matmul", "aten::sum", "aten::sum"]
     assert result == 68
     assert [span["name"] for span in spans if span["name"] in wanted] == wanted
