@@ -43,4 +43,4 @@ def _errors(context: Context) -> Iterator[Probe]:
 def _describe_error(reading: Reading) -> Label:
     fields = dict(zip(("message", "function", "file", "line"), reading.fields, strict=False))
     attrs = {n: f.integer() if n == "line" else f.text() for n, f in fields.items() if f}
-    return reading.label.with_attrs(**attrs, native_frames=native_frames(reading))
+    return reading.label.with_attrs(**attrs, native_frames=native_frames(reading.backtrace))

@@ -1,37 +1,26 @@
-"""The way from an operator through the dispatcher to the routine that does its work."""
+"""The kernel that the dispatcher chooses for an operator, and short names for native frames."""
 
 import functools
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import demangle
 from tracer.probes.torch import build
 from tracer.spec import (
-    Annotation,
     Label,
-    Place,
-    Probe,
+    NativeFrame,
     Reading,
 )
 
-# Where an operator's work leaves ATen: BLAS, oneDNN, or a kernel chosen for the processor.
-_LEAVES = (
-    rb"^([sdcz](gemm|gemv|dot[cu]?|trsm|axpy)_|cblas_\w*gemm(_batch|_compute|_bf16bf16f32)?"
-    rb"|dnnl_primitive_execute|_ZN2at6native16DispatchStubImpl12get_call_ptrE\w+)$"
-)
 _KERNEL_IN_WRAPPER = re.compile(
     r"CompileTimeFunctionPointer<.*?&\(?(?:[\w:]|\(anonymous namespace\))*::(\w+)"
 )
+_QUALIFIED_NAME_REVERSED = re.compile(rf"(?:[\w:]|{re.escape('(anonymous namespace)'[::-1])})+")
 _dispatch_keys: "weakref.WeakKeyDictionary[ElfFile, build.DispatchKeys]" = (
     weakref.WeakKeyDictionary()
 )
-
-
-def routines(elf: ElfFile) -> Iterator[Probe]:
-    leaves = list(map(Place, elf.symbols.functions(_LEAVES)))
-    yield Annotation(leaves, _describe_leaf, backtrace=True)
 
 
 @functools.lru_cache(4096)
@@ -63,15 +52,34 @@ def describe_dispatch(reading: Reading) -> Label | None:
     )
 
 
-def native_frames(reading: Reading) -> list[dict[str, object]]:
-    """A dispatcher's wrapper has a name of a thousand characters; its kernel's says as much."""
-    named = ((frame, _kernel_name(frame.symbol or "")) for frame in reading.backtrace)
-    return [frame._replace(function=name or frame.function).as_attrs() for frame, name in named]
+def native_frames(frames: Sequence[NativeFrame]) -> list[dict[str, object]]:
+    """The frames as attributes, with names that fit on a line."""
+    named = (f._replace(function=_short_name(f.symbol or "") or f.function) for f in frames)
+    return [frame.as_attrs() for frame in named]
 
 
-def _describe_leaf(reading: Reading) -> Label | None:
-    return (
-        reading.label.with_attrs(native_frames=native_frames(reading))
-        if reading.backtrace
-        else None
-    )
+@functools.lru_cache(4096)
+def _short_name(symbol: str) -> str | None:
+    """A template's instance has a name of a thousand characters; what it was made for says more."""
+    return _kernel_name(symbol) or (lambda_name(demangle(symbol)) if "Ul" in symbol else None)
+
+
+def lambda_name(demangled: str) -> str | None:
+    """`f::(lambda)` for a lambda that is written in `f`, and for a template that only runs one."""
+    owner, found, _ = demangled.partition("::'lambda")
+    owner = owner.removesuffix(" const")
+    if not found or not owner.endswith(")"):
+        return None
+    owner = _without_last(_without_last(owner, "(", ")"), "<", ">")
+    name = _QUALIFIED_NAME_REVERSED.match(owner[::-1])
+    return f"{name[0][::-1]}::(lambda)" if name else None
+
+
+def _without_last(text: str, opening: str, closing: str) -> str:
+    """The text up to the bracket that its last character closes."""
+    depth = 0
+    for at in reversed(range(len(text))):
+        depth += (text[at] == closing) - (text[at] == opening)
+        if depth == 0:
+            return text[:at] if text[at] == opening else text
+    return ""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import Symbol
 from tracer.model import notes
-from tracer.probes.torch import build, kernels
+from tracer.probes.torch import build, kernels, routines
 from tracer.spec import (
     CALLEE,
     KEPT,
@@ -89,7 +89,7 @@ def _operators(context: Context) -> Iterator[Probe]:
             yield _operator(function, operator, layout, everything)
     if everything:
         yield Annotation(dispatches, kernels.describe_dispatch)
-        yield from kernels.routines(elf)
+        yield from routines.probes(elf)
 
 
 @functools.lru_cache(4096)
