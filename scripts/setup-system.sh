@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install the missing system packages of one set: trace, test, heavy, deploy, or `venv X.Y`.
+# Install the missing system packages of one set: trace, test, heavy, deploy, node, or `venv X.Y`.
 source "$(dirname "$0")/common.sh"
 PATH=$PATH:/usr/sbin:/sbin:$PWD/.venv/bin
 missing=()
@@ -98,8 +98,12 @@ deploy)
     { has promtool && has prometheus; } || unpack_prometheus
     has kustomize || install_kustomize
     ;;
+node)
+    want_program node nodejs
+    want_program npm npm
+    ;;
 venv) want "python$2-venv" ;;
-*) fail "Unknown set '${1:-}'." "Give one of: trace, test, heavy, deploy, venv X.Y." ;;
+*) fail "Unknown set '${1:-}'." "Give one of: trace, test, heavy, deploy, node, venv X.Y." ;;
 esac
 
 if ((${#missing[@]})); then

@@ -10,6 +10,7 @@ demo)
     ;;
 lint)
     scripts/setup-venv.sh test
+    scripts/setup-node.sh
     ;;
 bench)
     scripts/setup-system.sh trace

@@ -1,23 +1,31 @@
 // The view as the fragment of the URL, so that a reload or a colleague gets the same picture.
 
-import { get } from "./client.js";
-import { NO_FILTERS } from "./state.js";
+import { getSpan } from "./client.js";
+import { NO_FILTERS, keysOf } from "./state.js";
 
 const SETTLE_MS = 250; // browsers limit how often the address may change
 const WORDS = { query: "", tab: "details", tableBy: "op", basis: null }; // and their defaults
-const KEPT = [...Object.keys(WORDS), "shown", "view", "following", "range", "selected", "filters"];
+const KEPT = /** @type {const} */ (["shown", "view", "following", "range", "selected", "filters"]);
 
+/** @param {string | null} text */
 const numbers = (text) => (text ? text.split("_").map(Number).filter(Number.isSafeInteger) : []);
+/** @param {Interval} range */
 const spellRange = ({ start, end }) => `${Math.round(start)}_${Math.round(end)}`;
 
+/** @param {string | null} text */
 function rangeIn(text) {
   const [start, end] = numbers(text);
   return start < end ? { start, end } : null;
 }
 
-// Returns the recordings that the address names. The rest applies once they are loaded.
+/**
+ * Returns the recordings that the address names. The rest applies once they are loaded.
+ * @param {State} state
+ */
 export function connectAddress(state) {
+  /** @type {URLSearchParams | null} */
   let waiting = null;
+  /** @type {number | null} */
   let timer = null;
   state.on(["view"], () => {
     if (!waiting) return;
@@ -25,7 +33,7 @@ export function connectAddress(state) {
     waiting = null;
     queueMicrotask(() => restore(state, fields)); // after the first view has been chosen
   });
-  state.on([...KEPT, "folded", "place"], () => {
+  state.on([...keysOf(WORDS), ...KEPT, "folded", "place"], () => {
     timer ??= setTimeout(() => {
       timer = null;
       if (state.overview && !waiting) history.replaceState(null, "", `#${describe(state)}`);
@@ -37,11 +45,13 @@ export function connectAddress(state) {
   };
 }
 
+/** @param {State} state */
 function describe(state) {
   const { selected, range, place, filters } = state;
   const isSpan = selected?.type === "span";
+  /** @type {Record<string, unknown>} */
   const fields = {
-    recordings: state.shown.join("_"),
+    recordings: state.shown?.join("_"),
     view: !state.following && spellRange(state.view),
     range: range && spellRange(range),
     span: isSpan && `${selected.recording}_${selected.id}`,
@@ -49,24 +59,30 @@ function describe(state) {
     line: place?.line,
     folded: [...state.folded].join("_"),
   };
-  for (const [name, usual] of Object.entries(WORDS)) {
-    fields[name] = state[name] !== usual && state[name];
+  for (const name of keysOf(WORDS)) {
+    fields[name] = state[name] !== WORDS[name] && state[name];
   }
-  for (const [name, usual] of Object.entries(NO_FILTERS)) {
-    fields[name] = String(filters[name]) !== String(usual) && String(filters[name]);
+  for (const name of keysOf(NO_FILTERS)) {
+    fields[name] = String(filters[name]) !== String(NO_FILTERS[name]) && String(filters[name]);
   }
-  return new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+  const given = Object.entries(fields).filter(([, value]) => value);
+  return new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
 }
 
+/**
+ * @param {State} state
+ * @param {URLSearchParams} fields
+ */
 async function restore(state, fields) {
   const view = rangeIn(fields.get("view"));
   if (view) state.show(view.start, view.end);
+  /** @param {"onlyMatches" | "arrows" | "idle"} name */
   const flag = (name) => (fields.has(name) ? fields.get(name) === "true" : NO_FILTERS[name]);
   const [file, line] = [fields.get("file"), numbers(fields.get("line"))[0] ?? null];
   state.set({
     ...Object.fromEntries(Object.entries(WORDS).map(([k, usual]) => [k, fields.get(k) ?? usual])),
     range: rangeIn(fields.get("range")),
-    place: file && { file, line },
+    place: file ? { file, line } : null,
     folded: new Set(fields.get("folded")?.split("_")),
     filters: {
       frames: ["none", "all"].find((mode) => mode === fields.get("frames")) ?? NO_FILTERS.frames,
@@ -79,9 +95,10 @@ async function restore(state, fields) {
   });
   const [recording, id] = numbers(fields.get("span"));
   const { shown } = state;
-  if (!id || !(recording in shown)) return;
-  const span = await get(`recordings/${shown[recording]}/spans/${id}`).catch(() => null);
+  if (!id || !shown || !(recording in shown)) return;
+  const span = await getSpan(shown[recording], id).catch(() => null);
   if (!span || shown !== state.shown) return;
+  /** @type {SpanRef} */
   const selected = { ...state.located(span), recording, type: "span", count: 1 };
   state.set({ selected, revealed: selected });
 }

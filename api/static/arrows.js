@@ -8,6 +8,11 @@ const MAX_ARROWS = 120; // more would hide the picture
 const MIN_WIDTH = 3; // of a box whose arrow is worth drawing
 const OVERSHOOT = 200; // how far beyond the canvas an arrow may end
 
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ * @param {State} state
+ */
 export function paintArrows(context, scene, state) {
   context.save();
   context.beginPath();
@@ -18,16 +23,24 @@ export function paintArrows(context, scene, state) {
   context.restore();
 }
 
+/** @param {Rectangle} box */
 const middleOf = ({ x, y, width, height }) => ({ x: x + width / 2, y: y + height / 2 });
 
+/**
+ * @param {Scene} scene
+ * @param {State} state
+ * @returns {Arrow[]}
+ */
 function linksInView(scene, { filters, hovered }) {
   const spans = scene.boxes.filter(({ item }) => item.count === 1 && item.tid && item.id);
   const linked = spans.filter(({ item }) => item.link);
   if (!linked.length) return [];
   const byId = new Map(spans.map((box) => [`${box.item.recording}/${box.item.id}`, box]));
-  const pairs = linked
-    .map((box) => [byId.get(`${box.item.recording}/${box.item.link}`), box])
-    .filter(([cause]) => cause);
+  const pairs = linked.flatMap((box) => {
+    const cause = byId.get(`${box.item.recording}/${box.item.link}`);
+    return cause ? [[cause, box]] : [];
+  });
+  /** @param {Box[]} pair */
   const isPointedAt = (pair) => pair.some(({ item }) => isSame(item, hovered));
   const wide = pairs.filter(([, effect]) => effect.width >= MIN_WIDTH);
   const shown = filters.arrows && wide.length <= MAX_ARROWS ? wide : [];
@@ -38,13 +51,19 @@ function linksInView(scene, { filters, hovered }) {
   }));
 }
 
-// These come with the span's details, so they also lead out of the view.
+/**
+ * These come with the span's details, so they also lead out of the view.
+ * @param {Scene} scene
+ * @param {State} state
+ * @returns {Arrow[]}
+ */
 function linksOfSelection(scene, { selected, links }) {
   if (!links || !isSame(links.of, selected)) return [];
+  /** @param {Located} span */
   const pointOf = (span) => {
     const x = scene.x((span.start + span.end) / 2);
     const reachable = Math.min(Math.max(x, GUTTER - OVERSHOOT), scene.width + OVERSHOOT);
-    return { x: reachable, y: heightOf(scene, span) };
+    return { x: reachable, y: heightOf(scene, span) ?? NaN };
   };
   const here = pointOf(links.here);
   const onStream = scene.boxes.filter(({ item }) => item.stream && isSame(item, selected));
@@ -54,6 +73,10 @@ function linksOfSelection(scene, { selected, links }) {
   ].map((arrow) => ({ ...arrow, isStrong: true }));
 }
 
+/**
+ * @param {Context} context
+ * @param {Arrow} arrow
+ */
 function paintArrow(context, arrow) {
   // From edge to edge, so that it strikes out no name.
   const { isStrong } = arrow;
@@ -68,6 +91,7 @@ function paintArrow(context, arrow) {
   context.stroke(new Path2D(`M${from.x} ${from.y}Q${bend.x} ${bend.y} ${to.x} ${to.y}`));
   const angle = Math.atan2(to.y - bend.y, to.x - bend.x);
   const size = isStrong ? 8 : 6;
+  /** @param {number} turn */
   const barb = (turn) =>
     `${to.x - size * Math.cos(angle + turn)} ${to.y - size * Math.sin(angle + turn)}`;
   context.fill(new Path2D(`M${to.x} ${to.y}L${barb(0.4)}L${barb(-0.4)}Z`));

@@ -3,10 +3,20 @@
 import { element } from "./dom.js";
 import { bytes, streamName } from "./format.js";
 
+/** @typedef {Record<string, any>} Attributes They come from the target, and may be anything. */
+
+/** @param {unknown} value */
 const list = (value) => (Array.isArray(value) ? value : []);
+/**
+ * @param {string} separator
+ * @param {...unknown} parts
+ */
 const joined = (separator, ...parts) => parts.filter(Boolean).join(separator);
+/** @param {Attributes} attributes */
 const placeOf = ({ file, line }) => file && `${file}:${line ?? "?"}`;
+/** @param {unknown} value */
 const times = (value) => (Array.isArray(value) ? value.map(spell).join(" × ") : value);
+/** @param {unknown} value */
 const size = (value) => (typeof value === "number" ? bytes(value) : value);
 
 const GRAPHS = new Map([
@@ -18,7 +28,10 @@ const ANSWERS = new Map([
   [false, "no"],
 ]);
 
-// The title, the attributes that it covers, and the words for them.
+/**
+ * The title, the attributes that it covers, and the words for them.
+ * @type {[string, string[], (attributes: Attributes) => unknown][]}
+ */
 const FACTS = [
   ["Message", ["message"], (a) => a.message],
   ["Module", ["module", "module_class"], describeModule],
@@ -47,13 +60,20 @@ const FACTS = [
 ];
 const COVERED = new Set(["native_frames", "short_name", ...FACTS.flatMap(([, names]) => names)]);
 
+/**
+ * @param {Api["SpanDetails"]} span
+ * @returns {[string, Content][]}
+ */
 export function attributeFacts({ attrs }) {
   const others = Object.entries(attrs).filter(([name]) => !COVERED.has(name));
-  return [...FACTS.map(([title, , describe]) => [title, describe(attrs)]), ...others]
+  /** @type {[string, unknown][]} */
+  const known = FACTS.map(([title, , describe]) => [title, describe(attrs)]);
+  return [...known, ...others]
     .filter(([, value]) => value !== undefined && value !== null && value !== "")
     .map(([title, value]) => [title, element("code", spell(value))]);
 }
 
+/** @param {Api["SpanDetails"]} span */
 export const nativeFrames = ({ attrs }) =>
   list(attrs.native_frames)
     .filter(Boolean)
@@ -63,10 +83,12 @@ export const nativeFrames = ({ attrs }) =>
       place: placeOf(frame),
     }));
 
+/** @param {Attributes} attributes */
 function describeModule({ module: path, module_class: type }) {
   return path && type ? `${path} (${type})` : path || type;
 }
 
+/** @param {Attributes} attributes */
 function describeTensors({ shapes, dtypes, devices }) {
   return list(shapes)
     .map((shape, at) => {
@@ -77,6 +99,10 @@ function describeTensors({ shapes, dtypes, devices }) {
     .join(", ");
 }
 
+/**
+ * @param {unknown} value
+ * @returns {string}
+ */
 function spell(value) {
   if (Array.isArray(value)) return `[${value.map(spell).join(", ")}]`;
   return typeof value === "string" ? value : JSON.stringify(value);

@@ -1,7 +1,7 @@
 // The first tab: the selection in full, or else the hottest lines.
 
 import { attributeFacts, nativeFrames } from "./attributes.js";
-import { get } from "./client.js";
+import { getSpan, getStack } from "./client.js";
 import { button, element, facts, heading, titled } from "./dom.js";
 import {
   STATE_NAMES,
@@ -23,34 +23,51 @@ const DOUBTS = new Map([
   ["cut", "The stack was deeper: its outer frames are missing."],
   ["unreadable", "Some or all of the frames could not be read."],
 ]);
-const PANELS = { span: spanPanel, gap: gapPanel, sample: samplePanel, frame: framePanel };
+/** @type {WeakMap<object, Promise<Api["SpanDetails"]>>} */
 const fetched = new WeakMap();
 
+/** @type {Tab} */
 export const details = {
   name: "details",
   title: "Details",
   fields: ["selected", "hottest"],
-  render: async (state) =>
-    state.selected ? PANELS[state.selected.type](state.selected, state) : hottestPanel(state),
+  async render(state) {
+    const { selected } = state;
+    if (!selected) return hottestPanel(state);
+    if (selected.type === "span") return spanPanel(selected, state);
+    if (selected.type === "sample") return samplePanel(selected, state);
+    return selected.type === "frame" ? framePanel(selected, state) : gapPanel(selected);
+  },
 };
 
+/**
+ * @param {SpanRef} item
+ * @param {State} state
+ */
 function spanOf(item, state) {
-  if (!fetched.has(item)) {
-    fetched.set(item, get(`recordings/${state.recordingOf(item)}/spans/${item.id}`));
-  }
-  return fetched.get(item);
+  const span = fetched.get(item) ?? getSpan(state.recordingOf(item), item.id);
+  fetched.set(item, span);
+  return span;
 }
 
-// For the arrows, whichever tab is open.
+/**
+ * For the arrows, whichever tab is open.
+ * @param {State} state
+ */
 export async function loadLinks(state) {
   const of = state.selected;
   const span = of?.type === "span" && (await spanOf(of, state).catch(() => null));
   if (!span || of !== state.selected) return;
+  /** @param {Api["SpanDetails"] | Api["SpanPlace"]} place */
   const locate = (place) => ({ ...state.located(place), recording: of.recording });
-  const [causes, effects] = [[span.cause].filter(Boolean), span.effects].map((s) => s.map(locate));
+  const [causes, effects] = [span.cause ? [locate(span.cause)] : [], span.effects.map(locate)];
   state.set({ links: { of, here: locate(span), causes, effects } });
 }
 
+/**
+ * @param {SpanRef} item
+ * @param {State} state
+ */
 async function spanPanel(item, state) {
   const span = await spanOf(item, state);
   const timed = span.status === "ok" || span.status === "raised";
@@ -60,13 +77,15 @@ async function spanPanel(item, state) {
   const took = timed
     ? `${length}, of which self ${duration(span.self_ns)}`
     : `unknown; drawn as ${length}`;
+  /** @param {Api["SpanPlace"]} place */
   const goTo = (place) =>
     button(".link.span", place.name, () => state.goTo({ ...place, recording: item.recording }));
   const cause = [span.cause && goTo(span.cause), causingLine && element("div", causingLine)].filter(
     Boolean,
   );
   const causeTitle = span.kind === "backward" ? "Forward" : "Caused by";
-  const short = span.attrs.short_name !== span.name && span.attrs.short_name;
+  const { short_name: shortName } = span.attrs;
+  const short = typeof shortName === "string" && shortName !== span.name ? shortName : null;
   const rank = span.rank === null ? "" : `, rank ${span.rank},`;
   const about = facts([
     line && ["Line", line],
@@ -75,7 +94,7 @@ async function spanPanel(item, state) {
     cause.length > 0 ? [causeTitle, cause] : span.kind === "backward" && [causeTitle, "not known"],
     span.effects.length > 0 && ["Leads to", span.effects.map(goTo)],
     ...attributeFacts(span),
-    short && ["Full name", element("code", span.name)],
+    Boolean(short) && ["Full name", element("code", span.name)],
     ["Start", instant(item.start, 1)],
     ["Thread", `${span.tid} of process ${span.pid}${rank} on ${span.host}`],
   ]);
@@ -95,6 +114,10 @@ async function spanPanel(item, state) {
   ];
 }
 
+/**
+ * @param {RawLabel} label
+ * @param {State} state
+ */
 function titleWithSearch(label, state) {
   const title = heading(
     label.kind === "line" ? baseName(label.name) : label.short || label.name,
@@ -105,17 +128,35 @@ function titleWithSearch(label, state) {
   return title;
 }
 
+/**
+ * @param {Place} place
+ * @param {string} text
+ * @param {State} state
+ */
 export const sourceLink = ({ file, line }, text, state) =>
   titled(
     button(".link.place", `${text}:${line ?? "?"}`, () => state.showSource(file, line)),
     file,
   );
 
+/**
+ * A link to the line of a report's row or a finding, if it has one.
+ * @param {Partial<Pick<Api["Finding"], "file" | "line">>} row
+ * @param {State} state
+ */
+export const rowLink = ({ file, line = null }, state) =>
+  file ? sourceLink({ file, line }, baseName(file), state) : null;
+
+/**
+ * @param {Api["StackDetails"] | null} stack
+ * @param {State} state
+ */
 function ownLine(stack, state) {
   const own = stack?.frames.find((frame) => frame.user);
   return own && [sourceLink(own, baseName(own.file), state), element("code", own.source?.trim())];
 }
 
+/** @param {ReturnType<typeof nativeFrames>} frames */
 function nativeSection(frames) {
   const rows = frames.map(({ name, library, place }) =>
     element(
@@ -128,11 +169,19 @@ function nativeSection(frames) {
   return rows.length > 0 && [heading("Native frames", "innermost first"), element("table", rows)];
 }
 
+/**
+ * @param {Sample} item
+ * @param {State} state
+ */
 const sampledStack = async (item, state) =>
   item.stackId === null
     ? { frames: [], doubt: null }
-    : get(`recordings/${state.recordingOf(item)}/stacks/${item.stackId}`);
+    : getStack(state.recordingOf(item), item.stackId);
 
+/**
+ * @param {Sample} item
+ * @param {State} state
+ */
 async function samplePanel(item, state) {
   const stack = await sampledStack(item, state);
   const about = facts([
@@ -148,9 +197,14 @@ async function samplePanel(item, state) {
   ];
 }
 
+/**
+ * @param {Frame} item
+ * @param {State} state
+ */
 async function framePanel(item, state) {
   const { label, first, sampled } = item;
-  const stack = sampled ? await sampledStack(first, state) : (await spanOf(first, state)).stack;
+  const stack =
+    first.type === "sample" ? await sampledStack(first, state) : (await spanOf(first, state)).stack;
   const place = label.kind === "line" && placeOf(label);
   const about = facts([
     place && [
@@ -169,6 +223,7 @@ async function framePanel(item, state) {
   ];
 }
 
+/** @param {Gap} gap */
 async function gapPanel(gap) {
   return element(
     "section",
@@ -182,17 +237,19 @@ async function gapPanel(gap) {
   );
 }
 
+/** @param {State} state */
 function hottestPanel(state) {
   const report = state.hottest;
   if (!report) return element("p.faint", "Working out the hottest lines…");
   const basis = report.ranked_by === "samples" ? "by sampled time" : "by time in operators";
+  /** @param {Api["LineRow"]} row */
   const nowhere = (row) => (row.stack_doubt ? "(stack unreadable)" : "(no Python frame)");
   const rows = report.rows.map((row) =>
     element(
       "tr",
       element("td.number", row.share !== null && percent(row.share)),
       element("td", shareBar(row, report.rows[0].share)),
-      element("td", row.file ? sourceLink(row, baseName(row.file), state) : nowhere(row)),
+      element("td", rowLink(row, state) ?? nowhere(row)),
       element("td.code", element("code", row.source)),
       element("td.rest.faint", row.operators.map(({ name }) => name).join(", ")),
     ),
@@ -204,20 +261,29 @@ function hottestPanel(state) {
   );
 }
 
+/**
+ * @param {Api["LineRow"]} row
+ * @param {number | null} largest
+ */
 function shareBar(row, largest) {
   const parts = [...STATE_NAMES]
     .filter(([name]) => row.states_ns[name])
     .map(([name, words]) => {
       const share = row.states_ns[name] / row.sampled_ns;
       const part = titled(element(`i.${name}`), `${words}: ${percent(share)}`);
-      part.style.flexGrow = share;
+      part.style.flexGrow = String(share);
       return part;
     });
   const bar = element("div.bar", parts);
-  bar.style.width = `${largest ? (140 * row.share) / largest : 0}px`;
+  bar.style.width = `${largest ? (140 * (row.share ?? 0)) / largest : 0}px`;
   return bar;
 }
 
+/**
+ * @param {Api["StackDetails"]} stack
+ * @param {string} title
+ * @param {State} state
+ */
 function stackSection({ frames, doubt }, title, state) {
   const rows = frames.map((frame) =>
     element(

@@ -3,7 +3,7 @@
 import { paintArrows } from "./arrows.js";
 import { hatching, outline, write } from "./brush.js";
 import { prepare } from "./dom.js";
-import { STATE_NAMES, gapTitle } from "./format.js";
+import { gapTitle } from "./format.js";
 import { paintAxis, paintGrid, paintGutter, paintRange, ticksOf } from "./margins.js";
 import { isError, isSame } from "./model.js";
 import { isRough } from "./nest.js";
@@ -11,10 +11,14 @@ import { PROCESS } from "./scene.js";
 import { colours } from "./theme.js";
 
 const STATUS_MARKS = { raised: "✕ ", inferred: "? ", open: "▸ ", ok: "" };
-const PAINTERS = { span: paintSpan, sample: paintSample, frame: paintFrame, gap: paintGap };
 const UNMATCHED = 0.22;
 const MIN_LABELLED = 23;
 
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {Scene} scene
+ * @param {State} state
+ */
 export function drawTimeline(canvas, scene, state) {
   const context = prepare(canvas, scene.width, scene.height);
   if (!state.overview) return;
@@ -23,8 +27,8 @@ export function drawTimeline(canvas, scene, state) {
   paintGrid(context, scene, ticks);
   context.font = `11px ${colours().font}`;
   for (const box of scene.boxes) {
-    context.globalAlpha = state.picture.isSearched && box.item.matches === false ? UNMATCHED : 1;
-    PAINTERS[box.item.type](context, box);
+    context.globalAlpha = state.picture?.isSearched && box.item.matches === false ? UNMATCHED : 1;
+    paintBox(context, box);
   }
   context.globalAlpha = 1;
   paintArrows(context, scene, state);
@@ -37,18 +41,36 @@ export function drawTimeline(canvas, scene, state) {
   if (state.range) paintRange(context, scene, state.range);
 }
 
-function paintSpan(context, box) {
-  const { item, x, y, width, height } = box;
+/**
+ * @param {Context} context
+ * @param {Box} box
+ */
+function paintBox(context, box) {
+  const { item } = box;
+  if (item.type === "span") paintSpan(context, box, item);
+  else if (item.type === "sample") paintSample(context, box, item);
+  else if (item.type === "frame") paintFrame(context, box, item);
+  else paintGap(context, box, item);
+}
+
+/**
+ * @param {Context} context
+ * @param {Rectangle} box
+ * @param {Span} item
+ */
+function paintSpan(context, box, item) {
+  const { x, y, width, height } = box;
   if (isError(item)) return paintError(context, box);
   const { danger, warning, ink } = colours();
   const [alone, opacity] = [item.count === 1, context.globalAlpha];
   // Merged spans are as solid as they are dense.
   if (!alone) context.globalAlpha *= 0.55 + 0.45 * Math.min(1, item.busy / (item.end - item.start));
   else if (item.status === "inferred") context.globalAlpha *= 0.4;
-  context.fillStyle = alone && item.status === "raised" ? danger : colours().of(item.label);
+  const colour = alone && item.status === "raised" ? danger : colours().of(item.label);
+  context.fillStyle = colour;
   if (alone && item.status === "open") {
     const fade = context.createLinearGradient(x, 0, x + width, 0);
-    fade.addColorStop(0.5, context.fillStyle);
+    fade.addColorStop(0.5, colour);
     fade.addColorStop(1, colours().page);
     context.fillStyle = fade;
   }
@@ -66,6 +88,11 @@ function paintSpan(context, box) {
   write(context, texts, x + 4, y + height / 2, width - 7, item.status === "raised" ? "#fff" : ink);
 }
 
+/**
+ * @param {Context} context
+ * @param {Rectangle} box
+ * @param {boolean} standsApart
+ */
 function fillBox(context, { x, y, width, height }, standsApart) {
   if (width < 6 || !standsApart) return context.fillRect(x, y, width, height);
   context.beginPath();
@@ -73,7 +100,11 @@ function fillBox(context, { x, y, width, height }, standsApart) {
   context.fill();
 }
 
-// A diamond, drawn out where it stands for several.
+/**
+ * A diamond, stretched where it stands for several errors.
+ * @param {Context} context
+ * @param {Rectangle} box
+ */
 function paintError(context, { x, y, width, height }) {
   const [middle, tip] = [y + height / 2, 5.5];
   const shape = new Path2D(
@@ -87,14 +118,24 @@ function paintError(context, { x, y, width, height }) {
   context.stroke(shape);
 }
 
-function paintSample(context, { item, x, y, width, height }) {
-  context.fillStyle = colours()[STATE_NAMES.has(item.state) ? item.state : "faint"];
+/**
+ * @param {Context} context
+ * @param {Rectangle} box
+ * @param {Sample} item
+ */
+function paintSample(context, { x, y, width, height }, item) {
+  context.fillStyle = colours().ofState(item.state);
   context.fillRect(x, y, width, height);
 }
 
-// A rough one is pale, dotted and in italics.
-function paintFrame(context, box) {
-  const { item, x, y, width, height } = box;
+/**
+ * An approximate frame is pale, dotted and in italics.
+ * @param {Context} context
+ * @param {Rectangle} box
+ * @param {Frame} item
+ */
+function paintFrame(context, box, item) {
+  const { x, y, width, height } = box;
   const { ink, faint, page, font } = colours();
   const rough = isRough(item);
   const opacity = context.globalAlpha;
@@ -115,7 +156,12 @@ function paintFrame(context, box) {
   if (rough) context.font = `11px ${font}`;
 }
 
-function paintGap(context, { item, x, y, width, height }) {
+/**
+ * @param {Context} context
+ * @param {Rectangle} box
+ * @param {Gap} item
+ */
+function paintGap(context, { x, y, width, height }, item) {
   const colour = item.reason === "lost" ? colours().danger : colours().hatch;
   context.fillStyle = hatching(context, colour);
   context.fillRect(x, y + PROCESS, width, height - PROCESS);

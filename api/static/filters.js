@@ -5,24 +5,29 @@ import { plural } from "./format.js";
 import { NO_FILTERS } from "./state.js";
 import { KINDS, cssColour } from "./theme.js";
 
-const FLAGS = ["onlyMatches", "arrows", "idle"];
+const FLAGS = /** @type {const} */ (["onlyMatches", "arrows", "idle"]);
 
+/** @param {string} kind */
 function swatch(kind) {
   const mark = element(kind === "error" ? "i.error" : "i");
   if (kind !== "error") mark.style.background = cssColour({ kind, name: "", user: true });
   return mark;
 }
 
+/** @param {State} state */
 export function connectFilters(state) {
   const form = byId("filters");
-  const fields = form.elements;
+  /** @param {string} name */
+  const field = (name) => /** @type {HTMLInputElement} */ (form.elements.namedItem(name));
+  const kindBoxes = () => [...byId("kinds").querySelectorAll("input")];
+  /** @type {string | null} */
   let listed = null;
   form.onchange = () =>
     state.filter({
-      frames: fields.frames.value,
-      shortest: Number(fields.shortest.value),
-      hidden: [...form.querySelectorAll("#kinds input:not(:checked)")].map((box) => box.value),
-      ...Object.fromEntries(FLAGS.map((name) => [name, fields[name].checked])),
+      frames: field("frames").value,
+      shortest: Number(field("shortest").value),
+      hidden: kindBoxes().flatMap((box) => (box.checked ? [] : [box.value])),
+      ...Object.fromEntries(FLAGS.map((name) => [name, field(name).checked])),
     });
   byId("reset-filters").onclick = () => state.filter(NO_FILTERS);
 
@@ -31,17 +36,18 @@ export function connectFilters(state) {
     const kinds = overview?.kinds ?? [];
     if (String(kinds) !== listed) fill(byId("kinds"), kinds.map(kindChoice));
     listed = String(kinds);
-    for (const box of form.querySelectorAll("#kinds input")) {
+    for (const box of kindBoxes()) {
       box.checked = !filters.hidden.includes(box.value);
     }
-    fields.frames.value = filters.frames;
-    fields.shortest.value = filters.shortest;
-    for (const name of FLAGS) fields[name].checked = filters[name];
+    field("frames").value = filters.frames;
+    field("shortest").value = String(filters.shortest);
+    for (const name of FLAGS) field(name).checked = filters[name];
     const tracks = overview?.processes.flatMap((process) => process.tracks) ?? [];
     const idle = tracks.filter(({ isIdle }) => isIdle).length;
-    fields.idle.nextSibling.textContent = ` ${plural(idle, "idle thread")}`;
+    field("idle").nextSibling?.replaceWith(` ${plural(idle, "idle thread")}`);
     // Whoever looks at the picture must be able to tell that spans are missing from it.
-    const hiding = filters.hidden.length + Boolean(filters.shortest) + filters.onlyMatches;
+    const hiding =
+      filters.hidden.length + [filters.shortest, filters.onlyMatches].filter(Boolean).length;
     fill(byId("open-filters"), hiding ? `Filters · ${hiding}` : "Filters");
     byId("open-filters").classList.toggle("active", hiding > 0);
   });
@@ -51,6 +57,7 @@ export function connectFilters(state) {
   );
 }
 
+/** @param {string} kind */
 const kindChoice = (kind) =>
   element(
     "label",

@@ -8,25 +8,30 @@ import { placeOf, queryFor, readLabel } from "./model.js";
 import { cssColour } from "./theme.js";
 import { describeLabel, hideTooltip, showTooltip } from "./tooltip.js";
 
+/** @typedef {{ label: Label, time: number, parent?: FlameNode, children: FlameNode[] }} FlameNode */
+
 const ROW = 19;
 const NARROWEST = 0.001; // of the width
+/** @type {[Api["Flame"]["basis"], string][]} */
 const BASES = [
   ["spans", "Traced spans"],
   ["running", "On a CPU, sampled"],
   ["wall", "Wall clock, sampled"],
 ];
 
+/** @type {Tab} */
 export const flame = {
   name: "flame",
   title: "Flame graph",
   fields: ["range", "basis", "filters"],
   async render(state) {
-    const { mostlyGaps, summary } = state.overview;
+    const { mostlyGaps, summary } = state.loaded;
     const usual = mostlyGaps || !summary.spans ? "running" : "spans";
     const basis = BASES.find(([name]) => name === state.basis)?.[0] ?? usual;
     const { frames } = state.filters;
     const answer = await get("flame", { ...state.scope(state.range), basis, frames });
     const [graph, about] = [element("div.graph"), element("span.faint")];
+    /** @param {FlameNode} node */
     const focus = (node) => {
       hideTooltip();
       draw(graph, node, answer, focus);
@@ -44,27 +49,36 @@ export const flame = {
   },
 };
 
+/** @param {Api["Flame"]} answer */
 function treeOf({ nodes, labels, total_ns: time }) {
+  /** @type {FlameNode} */
   const root = { label: readLabel({ kind: "doubt", name: "all" }), time, children: [] };
   const read = labels.map((label) =>
     readLabel(
       label.kind === "state" ? { ...label, name: STATE_NAMES.get(label.name) ?? "?" } : label,
     ),
   );
+  /** @type {FlameNode[]} */
   const made = [];
   for (const [above, label, ns] of nodes) {
     const parent = made[above] ?? root;
-    made.push({ label: read[label], time: ns, parent, children: [] });
-    parent.children.push(made.at(-1));
+    const node = { label: read[label], time: ns, parent, children: [] };
+    made.push(node);
+    parent.children.push(node);
   }
   return root;
 }
 
+/**
+ * @param {FlameNode} node
+ * @param {Api["Flame"]} answer
+ * @param {State} state
+ */
 function describeFocus({ label, time, parent }, { basis, complete }, state) {
   if (!parent) {
     const scope = state.range ? "in the range" : "in the whole recording";
     const cut = complete ? "" : " The narrowest boxes are left out.";
-    const { coverage } = state.overview.summary;
+    const { coverage } = state.loaded.summary;
     const part = coverage !== null && coverage < 0.98 ? ` Spans cover ${percent(coverage)}.` : "";
     const leaves = basis === "spans" ? `${part} A span's box is its self time.` : "";
     return `${duration(time)} ${scope}, summed over threads.${leaves}${cut} Click to zoom.`;
@@ -79,9 +93,22 @@ function describeFocus({ label, time, parent }, { basis, complete }, state) {
   ];
 }
 
+/**
+ * @param {HTMLElement} graph
+ * @param {FlameNode} focused
+ * @param {Api["Flame"]} answer
+ * @param {(node: FlameNode) => void} focus
+ */
 function draw(graph, focused, { total_ns: total, basis }, focus) {
+  /** @type {HTMLElement[]} */
   const boxes = [];
   let rows = 0;
+  /**
+   * @param {FlameNode} node
+   * @param {number} row
+   * @param {number} left
+   * @param {number} width
+   */
   function add(node, row, left, width) {
     const box = element(basis === "spans" ? "div" : "div.sampled");
     if (width > 0.012) fill(box, node.label.texts.at(width > 0.15 ? 0 : -1));
@@ -99,6 +126,11 @@ function draw(graph, focused, { total_ns: total, basis }, focus) {
     boxes.push(box);
     rows = Math.max(rows, row + 1);
   }
+  /**
+   * @param {FlameNode} node
+   * @param {number} row
+   * @param {number} left
+   */
   function addWithChildren(node, row, left) {
     if (node.time < NARROWEST * focused.time) return;
     add(node, row, left, node.time / focused.time);

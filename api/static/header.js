@@ -3,18 +3,24 @@
 import { byId, element, fill } from "./dom.js";
 import { count, duration, percent, plural, printable } from "./format.js";
 
+/**
+ * @param {State} state
+ * @param {() => void} toggleTheme
+ */
 export function connectHeader(state, toggleTheme) {
+  /** @param {() => void} action */
   const whenLoaded = (action) => () => state.overview && action();
   byId("previous").onclick = whenLoaded(() => state.stepWindow(-1));
   byId("next").onclick = whenLoaded(() => state.stepWindow(1));
   byId("follow").onclick = whenLoaded(() => state.toggleFollowing());
   byId("fit").onclick = whenLoaded(() => state.showAll());
   byId("theme").onclick = toggleTheme;
-  byId("recordings").onchange = ({ target }) => {
-    state.choose(target.value.split(",").map(Number));
-    target.blur();
+  const picker = byId("recordings");
+  picker.onchange = () => {
+    state.choose(picker.value.split(",").map(Number));
+    picker.blur();
   };
-  state.on(["recordings", "shown"], () => state.shown && showRecordings(state));
+  state.on(["recordings", "shown"], () => state.shown && showRecordings(state, state.shown));
   state.on(["shown", "loggedIn", "hasTargets"], () => {
     const isEmpty = state.shown?.length === 0;
     byId("login").hidden = state.loggedIn;
@@ -25,7 +31,7 @@ export function connectHeader(state, toggleTheme) {
   });
   state.on(
     ["overview"],
-    whenLoaded(() => showFigures(state.overview.summary)),
+    whenLoaded(() => showFigures(state.loaded.summary)),
   );
   state.on(
     ["overview", "picture"],
@@ -41,7 +47,11 @@ export function connectHeader(state, toggleTheme) {
   });
 }
 
-function showRecordings({ recordings, shown, hasTargets }) {
+/**
+ * @param {State} state
+ * @param {number[]} shown
+ */
+function showRecordings({ recordings, hasTargets }, shown) {
   const picker = byId("recordings");
   const several = recordings.length > 1;
   const entries = recordings.map(({ id, name, state }) => [
@@ -68,8 +78,10 @@ function showRecordings({ recordings, shown, hasTargets }) {
   document.title = name ? `${printable(name)} · tracer` : "tracer";
 }
 
+/** @param {Api["Summary"]} summary */
 function showFigures(summary) {
   const lost = summary.lost_events;
+  /** @type {[name: string, value: string, title: string, alarming?: boolean][]} */
   const figures = [
     ["spans", count(summary.spans), "Spans in the recording"],
     ["coverage", percent(summary.coverage), "The share of time in which every call was traced"],
@@ -78,7 +90,7 @@ function showFigures(summary) {
       "lost events",
       lost === null ? "unknown" : count(lost),
       "Events that the tracer missed",
-      lost > 0,
+      Boolean(lost),
     ],
   ];
   fill(
@@ -93,7 +105,8 @@ function showFigures(summary) {
   byId("live").hidden = !summary.live;
 }
 
-function showNotes({ overview: { summary }, picture }) {
+/** @param {State} state */
+function showNotes({ loaded: { summary }, picture }) {
   const counters = Object.entries(summary.counters).map(
     ([name, value]) => `${name} ${count(value)}`,
   );
@@ -110,9 +123,10 @@ function showNotes({ overview: { summary }, picture }) {
   byId("notes").hidden = !notes.length;
 }
 
+/** @param {State} state */
 function showControls(state) {
-  const { windows, summary, mostlyGaps } = state.overview;
-  const { duration: whole, readShare } = state.overview;
+  const { windows, summary, mostlyGaps } = state.loaded;
+  const { duration: whole, readShare } = state.loaded;
   const index = state.windowIndex;
   const inView = `${duration(Math.min(state.length, whole))} of ${duration(whole)}`;
   fill(byId("in-view"), inView, readShare < 1 && element("div", `reading… ${percent(readShare)}`));
@@ -126,5 +140,5 @@ function showControls(state) {
   );
   byId("follow").hidden = !summary.live;
   fill(byId("follow"), state.following ? "Pause" : "Follow");
-  byId("follow").setAttribute("aria-pressed", state.following);
+  byId("follow").setAttribute("aria-pressed", String(state.following));
 }

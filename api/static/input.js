@@ -6,11 +6,19 @@ import { describeItem, hideTooltip, showTooltip } from "./tooltip.js";
 const DRAG_THRESHOLD = 4;
 const LINE_PIXELS = 16;
 
-// Returns a function that tells where the pointer is, as a share of the width.
+/**
+ * Returns a function that tells where the pointer is, as a share of the width.
+ * @param {HTMLCanvasElement} canvas
+ * @param {HTMLElement} scroller
+ * @param {State} state
+ * @param {() => Scene} scene
+ */
 export function listenToPointer(canvas, scroller, state, scene) {
   let anchor = 0.5;
+  /** @type {Point & { from: number | null, dragging: boolean } | null} */
   let press = null;
   const plotWidth = () => scene().width - GUTTER;
+  /** @param {PointerEvent} event */
   const pointedAt = (event) => itemAt(scene(), event.offsetX, event.offsetY);
   const clearHover = () => {
     state.set({ hovered: null });
@@ -60,6 +68,7 @@ export function listenToPointer(canvas, scroller, state, scene) {
     }
   });
 
+  /** @param {PointerEvent} event */
   function hover(event) {
     const hovered = pointedAt(event);
     state.set({ hovered });
@@ -70,6 +79,7 @@ export function listenToPointer(canvas, scroller, state, scene) {
     else hideTooltip();
   }
 
+  /** @param {PointerEvent} event */
   function click(event) {
     const item = pointedAt(event);
     const header = event.offsetX < GUTTER && headerAt(scene(), event.offsetY);
@@ -79,6 +89,7 @@ export function listenToPointer(canvas, scroller, state, scene) {
     else state.select(item);
   }
 
+  /** @param {PointerEvent} event */
   const release = (event) => {
     if (state.range?.isGrowing) state.selectRange({ ...state.range, isGrowing: false });
     else if (press && !press.dragging && event.type === "pointerup") click(event);

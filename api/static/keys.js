@@ -7,9 +7,17 @@ const ZOOM_A_SECOND = 25;
 const PAN_A_SECOND = 1.4; // views
 const TAP_SECONDS = 0.05;
 
+/**
+ * @param {State} state
+ * @param {HTMLElement} scroller
+ * @param {() => number} anchor
+ */
 export function listenToKeys(state, scroller, anchor) {
+  /** @param {number} seconds */
   const zoom = (seconds) => state.zoom(ZOOM_A_SECOND ** seconds, anchor());
+  /** @param {number} seconds */
   const pan = (seconds) => state.pan(PAN_A_SECOND * seconds * state.length);
+  /** @type {Record<string, (seconds: number) => void>} */
   const moves = {
     KeyW: (seconds) => zoom(-seconds),
     KeyS: zoom,
@@ -18,7 +26,9 @@ export function listenToKeys(state, scroller, anchor) {
     ArrowLeft: (seconds) => pan(-seconds),
     ArrowRight: pan,
   };
+  /** @param {string} id */
   const press = (id) => () => byId(id).click();
+  /** @type {Partial<Record<string, (event: KeyboardEvent) => void>>} */
   const actions = {
     ArrowUp: () => scroller.scrollBy(0, -60),
     ArrowDown: () => scroller.scrollBy(0, 60),
@@ -27,13 +37,16 @@ export function listenToKeys(state, scroller, anchor) {
     KeyL: press("follow"),
     KeyT: press("theme"),
     Digit0: press("fit"),
-    KeyF: () => (state.selected ?? state.range) && state.frame(state.selected ?? state.range),
+    KeyF: () => {
+      const chosen = state.selected ?? state.range;
+      if (chosen) state.frame(chosen);
+    },
     KeyC: () => {
-      const tracks = state.overview.processes.flatMap((process) => process.tracks);
+      const tracks = state.loaded.processes.flatMap((process) => process.tracks);
       state.set({ folded: new Set(state.folded.size ? [] : tracks.map(trackKey)) });
     },
     KeyM: () => {
-      const { start, end } = state.selected ?? {};
+      const { start, end } = state.selected ?? { start: 0, end: 0 };
       if (end > start) state.selectRange({ start, end });
     },
     Enter: ({ shiftKey }) => byId(shiftKey ? "previous-match" : "next-match").click(),
@@ -45,15 +58,19 @@ export function listenToKeys(state, scroller, anchor) {
     "?": press("open-help"),
   };
   for (let number = 1; number <= 6; number++) {
-    actions[`Digit${number}`] = () => byId("tabs").children[number - 1]?.click();
+    actions[`Digit${number}`] = () => byId("tabs").querySelectorAll("button")[number - 1]?.click();
   }
 
-  // A held key moves at every frame, without waiting for the keyboard to repeat it.
+  /**
+   * A held key moves at every frame, without waiting for the keyboard to repeat it.
+   * @type {Set<string>}
+   */
   const held = new Set();
+  /** @type {number | null} */
   let movedAt = null;
   function glide() {
     const now = performance.now();
-    const seconds = Math.min((now - movedAt) / 1000, 0.1);
+    const seconds = Math.min((now - (movedAt ?? now)) / 1000, 0.1);
     if (state.overview) for (const code of held) moves[code](seconds);
     movedAt = held.size ? now : null;
     if (held.size) requestAnimationFrame(glide);
@@ -61,9 +78,10 @@ export function listenToKeys(state, scroller, anchor) {
 
   addEventListener("keydown", (event) => {
     const isModified = event.ctrlKey || event.metaKey || event.altKey;
+    const focused = event.target instanceof Element ? event.target : document.body;
     const isTaken =
-      event.target.matches("input, select, textarea") ||
-      (event.code === "Enter" && event.target.matches("button")) ||
+      focused.matches("input, select, textarea") ||
+      (event.code === "Enter" && focused.matches("button")) ||
       (event.code === "Escape" && document.querySelector(":popover-open"));
     const action = event.key.length === 1 && actions[event.key] ? event.key : event.code;
     if (!state.overview || isModified || isTaken || !(actions[action] ?? moves[action])) return;
@@ -78,5 +96,7 @@ export function listenToKeys(state, scroller, anchor) {
   addEventListener("keyup", ({ code }) => held.delete(code));
   addEventListener("blur", () => held.clear());
   // After a click, Enter should mean the next match and not that button again.
-  addEventListener("click", ({ target, detail }) => detail && target.closest("button")?.blur());
+  addEventListener("click", ({ target, detail }) => {
+    if (detail && target instanceof Element) target.closest("button")?.blur();
+  });
 }

@@ -1,6 +1,6 @@
-// Keeps the state supplied from the server.
+// Loads recordings, overviews and pictures from the server into the state.
 
-import { get, oneAtATime } from "./client.js";
+import { Refusal, get, messageOf, oneAtATime } from "./client.js";
 import { readOverview, readPicture } from "./model.js";
 
 const POLL_MS = 1500;
@@ -12,12 +12,17 @@ const MARGIN = 0.25; // of the view, fetched on each side so that a pan has some
 export class Loader {
   #state;
   #width;
+  /** @type {Record<string, number>} */
   #timers = {};
   #hottestAt = -Infinity;
   loadPicture = oneAtATime(() => this.#reporting(() => this.#fetchPicture()));
   #loadOverview = oneAtATime(() => this.#reporting(() => this.#fetchOverview()));
 
-  // `width()` gives the view's width in pixels.
+  /**
+   * `width()` gives the view's width in pixels.
+   * @param {State} state
+   * @param {() => number} width
+   */
   constructor(state, width) {
     this.#state = state;
     this.#width = width;
@@ -25,7 +30,10 @@ export class Loader {
     state.on(["shown"], this.#loadOverview);
   }
 
-  // `wanted` are the ids to show, if they exist.
+  /**
+   * `wanted` are the ids to show, if they exist.
+   * @param {number[]} wanted
+   */
   start(wanted) {
     return this.#reporting(async () => {
       const daemon = get("targets").then(Boolean, () => false);
@@ -35,11 +43,16 @@ export class Loader {
     });
   }
 
+  /** @param {number} id */
   async open(id) {
     await this.#reporting(async () => this.#receiveList(await get("recordings"), [id]));
     this.#state.set({ tab: "details" });
   }
 
+  /**
+   * @param {Api["RecordingEntry"][]} recordings
+   * @param {number[] | null} wanted
+   */
   #receiveList(recordings, wanted) {
     const state = this.#state;
     if (JSON.stringify(recordings) !== JSON.stringify(state.recordings)) state.set({ recordings });
@@ -85,11 +98,11 @@ export class Loader {
   async #fetchOverview() {
     const state = this.#state;
     const { shown, overview: before } = state;
-    if (!shown.length) return;
+    if (!shown?.length) return;
     if (before?.summary.live) this.#later("overview", POLL_MS, this.#loadOverview); // if this fails
-    const patience = before ? TIMEOUT_MS : FIRST_TIMEOUT_MS;
+    const timeout = before ? TIMEOUT_MS : FIRST_TIMEOUT_MS;
     const overview = readOverview(
-      await get("overview", { recording: shown, patience_ms: patience }),
+      await get("overview", { recording: shown, patience_ms: timeout }),
     );
     if (shown !== state.shown) return;
     state.receive(overview);
@@ -121,7 +134,12 @@ export class Loader {
     });
   }
 
-  // Queries take CPU from the traced job, so a tab that nobody sees makes none.
+  /**
+   * Queries take CPU from the traced job, so a tab that nobody sees makes none.
+   * @param {string} name
+   * @param {number} delay
+   * @param {() => unknown} work
+   */
   #later(name, delay, work) {
     clearTimeout(this.#timers[name]);
     this.#timers[name] = setTimeout(
@@ -130,11 +148,13 @@ export class Loader {
     );
   }
 
+  /** @param {() => Promise<void>} work */
   async #reporting(work) {
     try {
       await work();
     } catch (error) {
-      this.#state.set(error.status === 401 ? { loggedIn: false } : { problem: error.message });
+      const isLoggedOut = error instanceof Refusal && error.status === 401;
+      this.#state.set(isLoggedOut ? { loggedIn: false } : { problem: messageOf(error) });
     }
   }
 }

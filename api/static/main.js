@@ -22,30 +22,34 @@ const layOut = () =>
   buildScene(state, scroller.clientWidth, scroller.clientHeight, scroller.scrollTop);
 
 export const state = new State();
+/** @type {Scene} */
 export let scene = layOut();
 const loader = new Loader(state, () => scroller.clientWidth);
 const readAddress = connectAddress(state);
+/** @type {number | null} */
 let frame = null;
 let hasDrawn = false;
 
 function redraw() {
-  canvas.ariaBusy = true;
+  canvas.ariaBusy = "true";
   frame ??= requestAnimationFrame(() => {
     frame = null;
     scene = layOut();
     byId("spacer").style.height = `${Math.max(0, scene.fullHeight - scene.height)}px`;
     const isSettled = state.picture && !loader.loadPicture.busy;
-    if (isSettled && state.revealed) reveal();
+    if (isSettled && state.revealed) reveal(state.revealed);
     drawTimeline(canvas, scene, state);
     drawOverview(byId("overview"), state, scene.width);
-    canvas.ariaBusy = !isSettled;
+    canvas.ariaBusy = String(!isSettled);
     if (state.picture && !hasDrawn) hasDrawn = Boolean(performance.mark("first picture"));
   });
 }
 
-function reveal() {
-  const y = heightOf(scene, state.revealed);
+/** @param {TrackId} target */
+function reveal(target) {
+  const y = heightOf(scene, target);
   state.revealed = null;
+  if (y === undefined) return;
   if (y < AXIS + LANE || y > scene.height - 3 * LANE) scroller.scrollTop += y - scene.height / 3;
   scene = layOut();
 }

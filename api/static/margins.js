@@ -7,20 +7,34 @@ import { colours } from "./theme.js";
 
 const TICK_SPACING = 120;
 
+/**
+ * @template {Band} T
+ * @param {Scene} scene
+ * @param {T[]} rows
+ */
 const visible = (scene, rows) => rows.filter(({ y, height }) => y + height > 0 && y < scene.height);
 
-export function ticksOf({ view, length, overview }, scene) {
+/**
+ * @param {State} state
+ * @param {Scene} scene
+ */
+export function ticksOf({ view, length, loaded }, scene) {
   const rough = (length * TICK_SPACING) / Math.max(1, scene.width - GUTTER);
   const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough);
+  const step = power * ([1, 2, 5].find((multiple) => multiple * power >= rough) ?? 10);
   const ticks = [];
-  const last = Math.min(view.end, overview.duration);
+  const last = Math.min(view.end, loaded.duration);
   for (let index = Math.max(0, Math.ceil(view.start / step)); index * step <= last; index++) {
     ticks.push({ x: Math.round(scene.x(index * step)), text: instant(index * step, step) });
   }
   return ticks;
 }
 
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ * @param {Tick[]} ticks
+ */
 export function paintGrid(context, scene, ticks) {
   context.fillStyle = colours().rule;
   context.globalAlpha = 0.45;
@@ -35,6 +49,11 @@ export function paintGrid(context, scene, ticks) {
   }
 }
 
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ * @param {Tick[]} ticks
+ */
 export function paintAxis(context, scene, ticks) {
   context.fillStyle = colours().page;
   context.fillRect(0, 0, scene.width, AXIS);
@@ -46,6 +65,11 @@ export function paintAxis(context, scene, ticks) {
   for (const { x, text } of ticks) write(context, text, x + 5, AXIS / 2, 200, colours().faint);
 }
 
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ * @param {Overview} overview
+ */
 export function paintGutter(context, scene, { processes }) {
   const { text, faint, font } = colours();
   const hasHosts = new Set(processes.map(({ host }) => host)).size > 1;
@@ -78,6 +102,7 @@ export function paintGutter(context, scene, { processes }) {
   }
 }
 
+/** @param {Track} track */
 function describeTrack({ pid, tid, name, stream, ran }) {
   if (stream !== undefined)
     return [streamName(stream).replace(/0x.{3,}(.{8})$/, "…$1"), "host time, not GPU time"];
@@ -85,6 +110,12 @@ function describeTrack({ pid, tid, name, stream, ran }) {
   return [printable(name ?? "thread"), (tid === pid ? "main" : tid) + running];
 }
 
+/**
+ * @param {Context} context
+ * @param {number} x
+ * @param {number} y
+ * @param {boolean} isFolded
+ */
 function paintChevron(context, x, y, isFolded) {
   context.strokeStyle = colours().faint;
   context.lineWidth = 1.25;
@@ -93,6 +124,11 @@ function paintChevron(context, x, y, isFolded) {
   );
 }
 
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ * @param {Interval} range
+ */
 export function paintRange(context, scene, { start, end }) {
   const [left, right] = [Math.max(scene.x(start), GUTTER), Math.min(scene.x(end), scene.width)];
   if (right < left) return;

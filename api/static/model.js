@@ -4,28 +4,38 @@
 import { baseName, printable } from "./format.js";
 import { firstEndingAfter, nest } from "./nest.js";
 
+/** @typedef {Api["StreamPicture"] | Api["TrackPicture"]} AnyPicture */
+/** @typedef {AnyPicture & TrackId & Partial<Api["TrackPicture"]>} TrackRows */
+
+/** @type {[number, Span["status"]][]} */
 const STATUS_FLAGS = [
   [4, "open"],
   [2, "inferred"],
   [1, "raised"],
 ];
-const LONGEST_NAME = 1000; // in a search, where so long a name stands for all that begin with it
-const IDLE_SHARE = 0.02; // of its time at work, up to which a thread without spans is idle
+const LONGEST_NAME = 1000; // in a search, a name this long matches all that begin with it
+const IDLE_SHARE = 0.02; // a thread without spans is idle if it works no more than this
 
+/** @param {ProcessId} process */
 export const processKey = ({ recording, pid }) => `${recording}/${pid}`;
+/** @param {TrackId} track */
 export const trackKey = (track) =>
   `${processKey(track)}/${track.stream === undefined ? track.tid : `s${track.stream}`}`;
+/** @param {Item} item */
 export const isError = (item) => item.label?.kind === "error";
 
+/** @param {Api["Overview"]} answer */
 export function readOverview(answer) {
+  /** @type {Map<string, Process>} */
   const processes = new Map(
     answer.summary.processes.map((p) => [processKey(p), { ...p, tracks: [] }]),
   );
-  for (const track of [...answer.tracks, ...answer.streams]) {
-    const key = processKey(track);
-    if (!processes.has(key)) {
-      processes.set(key, { recording: track.recording, pid: track.pid, rank: null, tracks: [] });
-    }
+  /** @type {(TrackId & Partial<Api["Track"]>)[]} */
+  const tracks = [...answer.tracks, ...answer.streams];
+  for (const track of tracks) {
+    const { recording, pid } = track;
+    const process = processes.get(processKey(track)) ?? { recording, pid, rank: null, tracks: [] };
+    processes.set(processKey(track), process);
     const states = track.states_ns ?? {};
     const sampled = Object.values(states).reduce((sum, ns) => sum + ns, 0);
     const isQuiet = (states.running ?? 0) + (states.gil ?? 0) <= IDLE_SHARE * sampled;
@@ -33,10 +43,11 @@ export function readOverview(answer) {
     const ran = sampled ? (states.running ?? 0) / sampled : null;
     // Streams come right after the threads that call them.
     const order = track.stream !== undefined ? 1 : track.lanes || track.tid === track.pid ? 0 : 2;
-    processes.get(key).tracks.push({ ...track, isIdle, ran, order });
+    process.tracks.push({ ...track, isIdle, ran, order });
   }
   for (const { tracks } of processes.values()) tracks.sort((a, b) => a.order - b.order);
   const { coverage } = answer.summary;
+  /** @param {[number, number]} pair */
   const asRange = ([start, end]) => ({ start, end });
   return {
     origin: BigInt(answer.origin_ns),
@@ -52,15 +63,22 @@ export function readOverview(answer) {
   };
 }
 
-// `found` is the same view with only what the search finds, or null.
+/**
+ * `found` is the same view with only what the search finds, or null.
+ * @param {Api["Picture"]} answer
+ * @param {Api["Picture"] | null} found
+ * @param {bigint} origin
+ */
 export function readPicture(answer, found, origin) {
   const base = Number(BigInt(answer.start_ns) - origin);
   const labels = answer.labels.map(readLabel);
+  /** @type {Label[][]} */
   const paths = [];
   for (const [parent, label] of answer.steps) paths.push([...(paths[parent] ?? []), labels[label]]);
   const matching = new Map(
     [...(found?.tracks ?? []), ...(found?.streams ?? [])].map((t) => [trackKey(t), t.spans]),
   );
+  /** @type {Map<string, TrackContent>} */
   const tracks = new Map();
   for (const track of [...answer.tracks, ...answer.streams]) {
     const spans = readSpans(track, base, labels, paths);
@@ -71,7 +89,7 @@ export function readPicture(answer, found, origin) {
   const gaps = Map.groupBy(
     answer.gaps.map((gap) => ({
       ...gap,
-      type: "gap",
+      type: /** @type {const} */ ("gap"),
       start: base + gap.start,
       end: base + gap.end,
     })),
@@ -80,6 +98,13 @@ export function readPicture(answer, found, origin) {
   return { tracks, gaps, complete: answer.complete, isSearched: Boolean(found) };
 }
 
+/**
+ * @param {TrackRows} track
+ * @param {number} base
+ * @param {Label[]} labels
+ * @param {Label[][]} paths
+ * @returns {Span[]}
+ */
 function readSpans(track, base, labels, paths) {
   const { recording, pid, tid, stream } = track;
   const links = new Map(track.links);
@@ -97,15 +122,22 @@ function readSpans(track, base, labels, paths) {
     start: base + start,
     end: base + end,
     label: labels[label],
-    path: paths[track.span_steps?.[at]] ?? [],
+    path: paths[track.span_steps?.[at] ?? -1] ?? [],
     status: STATUS_FLAGS.find(([flag]) => flags & flag)?.[1] ?? "ok",
     matches: false,
     row: 0,
   }));
 }
 
+/**
+ * @param {TrackRows} track
+ * @param {number} base
+ * @param {Label[]} labels
+ * @param {Label[][]} paths
+ * @returns {Sample[]}
+ */
 function readSamples(
-  { recording, pid, tid, samples = [], sample_steps: steps },
+  { recording, pid, tid, samples = [], sample_steps: steps = [] },
   base,
   labels,
   paths,
@@ -119,11 +151,16 @@ function readSamples(
     stackId,
     start: base + start,
     end: base + end,
-    label: labels[label] ?? null,
+    label: label === null ? null : labels[label],
     path: paths[steps[at]] ?? [],
   }));
 }
 
+/**
+ * @param {Span[]} spans
+ * @param {TrackRows["spans"]} rows
+ * @param {number} base
+ */
 function markMatches(spans, rows, base) {
   const found = rows.map(([depth, start, end, , , , id]) => ({
     depth,
@@ -142,7 +179,11 @@ function markMatches(spans, rows, base) {
   }
 }
 
-// `texts` are ever shorter ways to put it, for ever narrower boxes.
+/**
+ * `texts` are ever shorter ways to put it, for ever narrower boxes.
+ * @param {RawLabel} label
+ * @returns {Label}
+ */
 export function readLabel(label) {
   const { kind, name, source, short } = label;
   let texts = [name, short ?? name.replace(/^(\w+::)+/, "")];
@@ -150,24 +191,35 @@ export function readLabel(label) {
     const [place, code] = [baseName(name), source || label.function];
     texts = [`${place}  ${code}`, `${place.replace(/^.*:/, "")}  ${code}`];
   } else if (kind === "module") {
-    const leaf = name.match(/[^.]*(\.\d+)*$/)[0];
+    const leaf = name.match(/[^.]*(\.\d+)*$/)?.[0] ?? name;
     texts = source && source !== name ? [`${name}  ${source}`, `${leaf}  ${source}`, leaf] : [name];
   }
   return { ...label, texts: texts.map(printable) };
 }
 
-// What to search for, to find the spans of a label.
+/**
+ * What to search for, to find the spans of a label.
+ * @param {RawLabel} label
+ */
 export function queryFor({ kind, name, source }) {
   if (kind === "doubt" || kind === "state" || name.endsWith(":?")) return null;
   if (kind === "module") return `module:${name === "?" ? source : name}`;
   return kind === "line" ? name : `"${[...name].slice(0, LONGEST_NAME).join("")}"`;
 }
 
+/**
+ * @param {Label} label
+ * @returns {Place}
+ */
 export function placeOf({ name }) {
-  const [, file, line] = name.match(/^(.*):(\d+|\?)$/s);
+  const [, file, line] = name.match(/^(.*):(\d+|\?)$/s) ?? ["", name];
   return { file, line: Number(line) || null };
 }
 
+/**
+ * @param {Selected | null} a
+ * @param {Selected | null} b
+ */
 export function isSame(a, b) {
   if (!a || !b || a.type !== b.type || a.recording !== b.recording) return false;
   if (a.type === "span") return a.id === b.id && a.count === b.count;

@@ -7,34 +7,62 @@ import { runsPython } from "./kinds.js";
 
 const LONG_HOLE = 15e6; // more than the time between two samples
 
-// Mostly from samples, or from merged spans, of which only the longest gave its stack.
-export const isRough = (frame) => frame.sampled || frame.surety < 0;
+/**
+ * Mostly from samples, or from merged spans, of which only the longest gave its stack.
+ * @param {Frame} frame
+ */
+export const isRough = (frame) => frame.sampled || frame.certainty < 0;
 
-// Gives every span a `row`, and adds the boxes of type "frame".
+/**
+ * Gives every span a `row`, and adds the boxes of type "frame".
+ * @param {Span[]} spans
+ * @param {Sample[]} samples
+ * @param {number} resolution
+ */
 export function nest(spans, samples, resolution) {
   const longHole = Math.max(LONG_HOLE, 2 * resolution);
   const children = Map.groupBy(spans, parentFinder(spans));
+  /** @type {(Span | Frame)[]} */
   const items = [];
   let rows = 0;
 
-  // Returns whether the search finds anything among them.
+  /**
+   * Returns whether the search finds anything among them.
+   * @param {Span | null} parent
+   * @param {number} top
+   * @returns {boolean}
+   */
   function place(parent, top) {
     const own = (children.get(parent) ?? []).sort((a, b) => a.start - b.start);
     const hasHoles = !parent || (parent.count === 1 && runsPython(parent.label.kind));
+    /** @type {Frame[]} */
     const open = [];
     let anyMatches = false;
     for (const leaf of hasHoles ? withSamples(own, parent, samples, longHole) : own) {
       const sampled = leaf.type === "sample";
       // The spans in a merged box may belong to any of those merged above it.
-      const steps = parent?.count > 1 ? [] : beyond(parent?.path ?? [], leaf.path);
+      const steps = parent && parent.count > 1 ? [] : beyond(parent?.path ?? [], leaf.path);
       let kept = 0;
-      while (kept < steps.length && goesOn(open[kept], steps[kept], leaf, longHole)) kept++;
+      while (kept < steps.length && continues(open[kept], steps[kept], leaf, longHole)) kept++;
       open.length = kept;
       for (const label of steps.slice(kept)) {
         const { recording, pid, tid, start, end } = leaf;
-        const frame = { type: "frame", recording, pid, tid, start, end, label, sampled };
-        const row = top + open.length;
-        open.push(Object.assign(frame, { row, first: leaf, matches: false, surety: 0 }));
+        /** @type {Frame} */
+        const frame = {
+          type: "frame",
+          recording,
+          pid,
+          tid,
+          start,
+          end,
+          label,
+          sampled,
+          row: top + open.length,
+          first: leaf,
+          matches: false,
+          certainty: 0,
+        };
+        open.push(frame);
         items.push(frame);
       }
       let matches = false;
@@ -47,7 +75,7 @@ export function nest(spans, samples, resolution) {
       for (const frame of open) {
         frame.end = Math.max(frame.end, leaf.end);
         frame.matches ||= matches;
-        frame.surety += (leaf.count === 1 ? 1 : -1) * (leaf.end - leaf.start);
+        frame.certainty += (leaf.count === 1 ? 1 : -1) * (leaf.end - leaf.start);
       }
       anyMatches ||= matches;
       rows = Math.max(rows, top + steps.length + (sampled ? 0 : 1));
@@ -59,19 +87,34 @@ export function nest(spans, samples, resolution) {
   return { items, rows };
 }
 
-const goesOn = (frame, label, leaf, longHole) =>
+/**
+ * @param {Frame | undefined} frame
+ * @param {Label} label
+ * @param {Span | Sample} leaf
+ * @param {number} longHole
+ */
+const continues = (frame, label, leaf, longHole) =>
   frame?.label === label &&
   frame.sampled === (leaf.type === "sample") &&
   leaf.start - frame.end <= (frame.sampled ? 0 : longHole);
 
+/**
+ * @param {Label[]} outer
+ * @param {Label[]} inner
+ */
 function beyond(outer, inner) {
   let shared = 0;
   while (shared < outer.length && outer[shared] === inner[shared]) shared++;
   return inner.slice(shared);
 }
 
-// By time, since a parent may be merged, filtered out or lost.
+/**
+ * Finds a span's parent by time, since a parent may be merged, filtered out or lost.
+ * @param {Span[]} spans
+ * @returns {(span: Span) => Span | null}
+ */
 function parentFinder(spans) {
+  /** @type {Span[][]} */
   const lanes = [];
   for (const span of spans) {
     if (span.label.kind !== "error") (lanes[span.depth] ??= []).push(span);
@@ -90,6 +133,12 @@ function parentFinder(spans) {
   };
 }
 
+/**
+ * @param {Span[]} spans
+ * @param {Span | null} parent
+ * @param {Sample[]} samples
+ * @param {number} longHole
+ */
 function* withSamples(spans, parent, samples, longHole) {
   let from = parent?.start ?? -Infinity;
   for (const span of [...spans, null]) {
@@ -100,12 +149,17 @@ function* withSamples(spans, parent, samples, longHole) {
         yield { ...samples[at], start: Math.max(start, from), end: Math.min(end, until) };
       }
     }
-    if (span) yield span;
-    from = Math.max(from, span?.end);
+    if (!span) return;
+    yield span;
+    from = Math.max(from, span.end);
   }
 }
 
-// Among ranges that are in order and do not overlap.
+/**
+ * The index of the first range that ends after `time`. The ranges are sorted and do not overlap.
+ * @param {Interval[]} ranges
+ * @param {number} time
+ */
 export function firstEndingAfter(ranges, time) {
   let [low, high] = [0, ranges.length];
   while (low < high) {

@@ -10,21 +10,41 @@ const [TOP, FLOOR] = [7, 33]; // of the bars; the traced windows lie below them
 const INSET = 8;
 const DRAG_THRESHOLD = 4;
 
-const timeAt = (canvas, state, x) => (x / (canvas.clientWidth - INSET)) * state.overview.duration;
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {State} state
+ * @param {number} x
+ */
+const timeAt = (canvas, state, x) => (x / (canvas.clientWidth - INSET)) * state.loaded.duration;
 
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {State} state
+ * @param {number} pageWidth
+ */
 export function drawOverview(canvas, state, pageWidth) {
   const context = prepare(canvas, Math.max(pageWidth - GUTTER, 0), HEIGHT);
   if (!state.overview) return;
   const { accent, found, hatch, text, page } = colours();
   const { duration, density, windows, readShare } = state.overview;
   const width = pageWidth - GUTTER - INSET;
+  /** @param {number} time */
   const x = (time) => (Math.min(Math.max(time, 0), duration) / duration) * width;
-  const extent = ({ start, end }, least) => [x(start), Math.max(x(end) - x(start), least)];
+  /**
+   * @param {Interval} range
+   * @param {number} minWidth
+   */
+  const extent = ({ start, end }, minWidth) => [x(start), Math.max(x(end) - x(start), minWidth)];
+  /**
+   * @param {number[]} counts
+   * @param {string} colour
+   * @param {number} opacity
+   */
   const paintBars = (counts, colour, opacity) => {
-    const [most, step] = [Math.max(...counts), width / counts.length];
+    const [highest, step] = [Math.max(...counts), width / counts.length];
     const bars = new Path2D();
     counts.forEach((count, at) => {
-      const height = count && Math.max(2, ((FLOOR - TOP) * count) / most);
+      const height = count && Math.max(2, ((FLOOR - TOP) * count) / highest);
       bars.rect(at * step, FLOOR - height, step, height);
     });
     Object.assign(context, { fillStyle: colour, globalAlpha: opacity }).fill(bars);
@@ -55,14 +75,19 @@ export function drawOverview(canvas, state, pageWidth) {
   context.stroke();
 }
 
-// A drag moves the view if it starts on it, and else draws a new one.
-// A click goes to the window there, or else moves the view.
+/**
+ * A drag moves the view if it starts on it, and else draws a new one.
+ * A click goes to the window there, or else moves the view.
+ * @param {HTMLCanvasElement} canvas
+ * @param {State} state
+ */
 export function listenToOverview(canvas, state) {
+  /** @type {{ x: number, time: number, view: Interval | false, dragging: boolean } | null} */
   let press = null;
   canvas.addEventListener("pointerdown", ({ offsetX, pointerId }) => {
     if (!state.overview) return;
-    const [time, { view, length, overview }] = [timeAt(canvas, state, offsetX), state];
-    const grabs = view.start <= time && time <= view.end && length < overview.duration / 2;
+    const [time, { view, length, loaded }] = [timeAt(canvas, state, offsetX), state];
+    const grabs = view.start <= time && time <= view.end && length < loaded.duration / 2;
     press = { x: offsetX, time, view: grabs && view, dragging: false };
     canvas.setPointerCapture(pointerId);
   });
@@ -76,7 +101,7 @@ export function listenToOverview(canvas, state) {
   canvas.addEventListener("pointerup", ({ offsetX }) => {
     if (press && !press.dragging) {
       const [before, at, after] = [-5, 0, 5].map((by) => timeAt(canvas, state, offsetX + by));
-      const { windows, mostlyGaps } = state.overview;
+      const { windows, mostlyGaps } = state.loaded;
       const traced =
         mostlyGaps && windows.find(({ start, end }) => start <= after && end >= before);
       if (traced) state.frame(traced);

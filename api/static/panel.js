@@ -1,6 +1,6 @@
 // The tabs below the timeline. Each is loaded when it is shown, and again when its inputs change.
 
-import { oneAtATime, request } from "./client.js";
+import { oneAtATime } from "./client.js";
 import { details, loadLinks } from "./details.js";
 import { button, byId, element, fill } from "./dom.js";
 import { findings } from "./findings.js";
@@ -11,12 +11,19 @@ import { table } from "./table.js";
 
 const MIN_HEIGHT = 34; // the tabs alone
 
-// A tab has a `name`, a `title`, the `fields` of the state that it shows, and `render(state)`,
-// which gives its content. It may have `shown(pane, state)`, and `prefetch(state)` for a badge.
 const TABS = [details, table, flame, source, findings];
 
+/**
+ * @param {State} state
+ * @param {(id: number) => unknown} openRecording
+ */
 export function connectPanel(state, openRecording) {
+  /** @type {Map<string, [tab: HTMLElement, pane: HTMLElement]>} */
   const panes = new Map();
+  /**
+   * @param {string} name
+   * @param {string} title
+   */
   function add(name, title) {
     const tab = Object.assign(
       button("", title, () => state.set({ tab: name })),
@@ -32,7 +39,7 @@ export function connectPanel(state, openRecording) {
   function showTab() {
     const chosen = panes.has(state.tab) ? state.tab : "details";
     for (const [name, [tab, pane]] of panes) {
-      tab.ariaSelected = name === chosen;
+      tab.ariaSelected = String(name === chosen);
       pane.hidden = name !== chosen;
     }
     byId("refresh").hidden =
@@ -44,7 +51,7 @@ export function connectPanel(state, openRecording) {
     if (panes.has("targets")) return;
     const pane = add("targets", "Targets");
     const { mountTargets } = await import("./targets.js");
-    mountTargets(pane, { request, openRecording });
+    mountTargets(pane, openRecording);
   });
   state.on(["selected"], () => loadLinks(state));
   byId("refresh").onclick = () => state.dispatchEvent(new Event("refresh"));
@@ -52,6 +59,11 @@ export function connectPanel(state, openRecording) {
   connectSplitter();
 }
 
+/**
+ * @param {Tab} tab
+ * @param {HTMLElement} pane
+ * @param {State} state
+ */
 function keepLoaded(tab, pane, state) {
   let isStale = true;
   let wasLive = false;
@@ -59,11 +71,11 @@ function keepLoaded(tab, pane, state) {
     if (pane.hidden || !state.overview || state.range?.isGrowing) return;
     if (!isStale) return tab.shown?.(pane, state);
     isStale = false;
-    pane.ariaBusy = true;
+    pane.ariaBusy = "true";
     const content = await tab.render(state).catch((error) => element("p.doubt", error.message));
     if (isStale || !state.overview) return;
     fill(pane, content);
-    pane.ariaBusy = false;
+    pane.ariaBusy = "false";
     tab.shown?.(pane, state);
   });
   const outdate = () => {
@@ -77,21 +89,23 @@ function keepLoaded(tab, pane, state) {
     if (isStale || !state.overview || wasLive !== isLive) outdate();
     wasLive = isLive;
   });
-  if (tab.prefetch) state.on(["hottest"], () => tab.prefetch(state));
+  state.on(["hottest"], () => tab.prefetch?.(state));
 }
 
+/** @param {State} state */
 function connectRange(state) {
   state.on(["range"], () => {
     const { range } = state;
     byId("range").hidden = !range;
     fill(byId("fit-range"), range && `Range: ${duration(range.end - range.start)}`);
   });
-  byId("fit-range").onclick = () => state.frame(state.range);
+  byId("fit-range").onclick = () => state.range && state.frame(state.range);
   byId("clear-range").onclick = () => state.set({ range: null });
 }
 
 function connectSplitter() {
   const splitter = byId("splitter");
+  /** @param {string} height */
   const resize = (height) => (byId("panel").style.height = height);
   resize(localStorage.getItem("panel") ?? "");
   splitter.onpointerdown = ({ pointerId }) => splitter.setPointerCapture(pointerId);

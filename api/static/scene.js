@@ -12,14 +12,43 @@ const MARKER = 11; // the width of an error, which has no length
 const REACH = 3; // how far a pointer may miss a thin box
 const SPARE_ROWS = 3; // a track keeps so many empty rows, or it would jump at every move
 
+/** @type {Map<string, number>} */
 const heights = new Map(); // in rows, by track
 
+/**
+ * @param {State} state
+ * @param {number} width
+ * @param {number} height
+ * @param {number} scrollTop
+ */
 export function buildScene(state, width, height, scrollTop) {
   const scale = (width - GUTTER) / state.length;
+  /** @param {number} time */
   const x = (time) => GUTTER + (time - state.view.start) * scale;
+  /** @param {number} pixel */
   const timeAt = (pixel) => state.view.start + (pixel - GUTTER) / scale;
-  const scene = { width, height, x, timeAt, processes: [], tracks: [], boxes: [] };
+  /** @type {Scene} */
+  const scene = {
+    width,
+    height,
+    fullHeight: 0,
+    x,
+    timeAt,
+    processes: [],
+    tracks: [],
+    boxes: [],
+    arrows: [],
+  };
+  /**
+   * @param {number} top
+   * @param {number} bottom
+   */
   const inView = (top, bottom) => bottom > AXIS && top < height;
+  /**
+   * @param {Item} item
+   * @param {number} top
+   * @param {number} boxHeight
+   */
   const place = (item, top, boxHeight) => {
     const [left, right] = [Math.max(x(item.start), GUTTER), Math.min(x(item.end), width)];
     if (right < left || !inView(top, top + boxHeight)) return;
@@ -41,7 +70,9 @@ export function buildScene(state, width, height, scrollTop) {
     for (const row of tracks) {
       const top = y + PADDING + (row.track.stream === undefined ? STRIP : PADDING);
       scene.tracks.push({ ...row, y, top });
-      if (row.content && inView(y, y + row.height)) placeTrack(row, y + PADDING, top, place);
+      if (row.content && inView(y, y + row.height)) {
+        placeTrack(row.content, row.isFolded, y + PADDING, top, place);
+      }
       y += row.height;
     }
   }
@@ -49,12 +80,20 @@ export function buildScene(state, width, height, scrollTop) {
   return scene;
 }
 
-// A thread with neither spans nor samples in the picture does not exist at that time.
+/**
+ * A thread with neither spans nor samples in the picture does not exist at that time.
+ * @param {Track} track
+ * @param {State} state
+ */
 function isShown(track, { filters, picture }) {
   if (track.tid === track.pid || track.stream !== undefined) return true;
   return (filters.idle || !track.isIdle) && picture?.tracks.has(trackKey(track));
 }
 
+/**
+ * @param {Track} track
+ * @param {State} state
+ */
 function measure(track, state) {
   const key = trackKey(track);
   const [content, isFolded] = [state.picture?.tracks.get(key), state.folded.has(key)];
@@ -64,7 +103,14 @@ function measure(track, state) {
   return { track, key, content, isFolded, height: 2 * PADDING + STRIP + 2 + LANE * rows };
 }
 
-function placeTrack({ content: { samples, items }, isFolded }, stripTop, top, place) {
+/**
+ * @param {TrackContent} content
+ * @param {boolean} isFolded
+ * @param {number} stripTop
+ * @param {number} top
+ * @param {(item: Item, top: number, height: number) => void} place
+ */
+function placeTrack({ samples, items }, isFolded, stripTop, top, place) {
   for (const sample of samples) place(sample, stripTop, STRIP - 2);
   const shown = isFolded ? items.filter((item) => item.depth === 0) : items;
   // Errors last, so that they lie on top.
@@ -75,7 +121,11 @@ function placeTrack({ content: { samples, items }, isFolded }, stripTop, top, pl
   }
 }
 
-// The height of a span's middle, or of its track's first row if the picture does not have it.
+/**
+ * The height of a span's middle, or of its track's first row if the picture does not have it.
+ * @param {Scene} scene
+ * @param {TrackId & { id?: number }} span
+ */
 export function heightOf(scene, { recording, pid, tid, id }) {
   const track = scene.tracks.find(({ key }) => key === trackKey({ recording, pid, tid }));
   if (!track) return scene.processes.find(({ key }) => key === processKey({ recording, pid }))?.y;
@@ -83,16 +133,29 @@ export function heightOf(scene, { recording, pid, tid, id }) {
   return track.top + LANE * ((span ? span.row : 0) + 0.5);
 }
 
-// The process or track whose name is at this height.
+/**
+ * The process or track whose name is at this height.
+ * @param {Scene} scene
+ * @param {number} y
+ */
 export function headerAt(scene, y) {
   if (y < AXIS) return undefined;
   const process = scene.processes.find((row) => row.y <= y && y < row.y + PROCESS);
   return process ?? scene.tracks.find((row) => row.y <= y && y < row.y + row.height);
 }
 
+/**
+ * @param {Scene} scene
+ * @param {number} x
+ * @param {number} y
+ */
 export function itemAt(scene, x, y) {
   if (x < GUTTER || y < AXIS) return null;
   const row = scene.boxes.filter((box) => box.y <= y && y <= box.y + box.height);
+  /**
+   * @param {Box} box
+   * @param {number} reach
+   */
   const near = (box, reach) => box.x - reach <= x && x <= box.x + box.width + reach;
   const marks = row.filter((box) => box.item.type !== "gap");
   const box = marks.findLast((b) => near(b, 0)) ?? marks.findLast((b) => near(b, REACH));

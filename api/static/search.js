@@ -1,14 +1,15 @@
 // The search box: how many spans match in the whole recording, and the way from one to the next.
 
-import { get, oneAtATime } from "./client.js";
+import { get, messageOf, oneAtATime } from "./client.js";
 import { byId, fill } from "./dom.js";
 import { count } from "./format.js";
 
 const TYPING_MS = 250;
 
+/** @param {State} state */
 export function connectSearch(state) {
   const input = byId("search");
-  let typing = null;
+  let typing = 0; // the timer that waits for a pause in the typing
   let direction = 0; // in which to step, with the next answer
 
   const search = oneAtATime(async () => {
@@ -30,13 +31,14 @@ export function connectSearch(state) {
       state.set({ matches });
       if (step && matches.match) state.goTo(matches.match);
     } catch (error) {
-      state.set({ problem: error.message });
+      state.set({ problem: messageOf(error) });
     }
   });
   const commit = () => {
     clearTimeout(typing);
     state.set({ query: input.value.trim() });
   };
+  /** @param {number} by */
   const step = (by) => {
     direction = by;
     search();
@@ -73,6 +75,10 @@ export function connectSearch(state) {
   });
 }
 
+/**
+ * @param {State} state
+ * @param {number} step
+ */
 function startingPoint(state, step) {
   const { selected, view } = state;
   const isSpan = selected?.type === "span";

@@ -1,60 +1,80 @@
 // A source file with the time of each line. A line leads back to its spans.
 
-import { get } from "./client.js";
+import { get, messageOf } from "./client.js";
 import { button, element, titled } from "./dom.js";
 import { baseName, fieldValue, shortPath } from "./format.js";
 import { highlighter } from "./syntax.js";
 
+/** @typedef {"sampled_ns" | "span_ns" | "caused_ns" | "calls"} Figure */
+
+/** @type {[Figure, string, string][]} */
 const COLUMNS = [
   ["sampled_ns", "Sampled", "Wall-clock time of samples with this line on the stack"],
   ["span_ns", "In spans", "Traced time of the calls that this line made, directly or not"],
   ["caused_ns", "Caused", "Traced time of its backward nodes, and of its work on other threads"],
-  ["calls", "Calls", "Outermost traced calls"],
+  ["calls", "Calls", "Outerhighest traced calls"],
 ];
 const NOT_KEPT =
   "The recording has only these lines: the file was unreadable, too large, " +
   "changed after the process started, or is not the same in all recordings.";
 
+/** @param {string} file */
 const nameOf = (file) => (shortPath(file) === file ? baseName(file) : shortPath(file));
 
+/** @type {{ overview: Overview | null, list: Api["SourceFile"][] } | null} */
 let files = null; // with the overview that they belong to
-let scrolled = { file: null, top: 0 };
+/** @type {{ file?: string, place?: Place | null, top: number }} */
+let scrolled = { top: 0 };
 
+/** @type {Tab} */
 export const source = {
   name: "source",
   title: "Source",
   fields: ["range", "place"],
   async render(state) {
     const { overview, place, range } = state;
-    if (files?.overview !== overview)
+    if (!files || files.overview !== overview)
       files = { overview, list: await get("sources", state.scope()) };
     const file = place?.file ?? files.list[0]?.file;
     if (file === undefined) return element("p", "No Python frame was recorded.");
-    const answer = await get("source", { ...state.scope(range), file }).catch((error) => error);
+    const answer = await get("source", { ...state.scope(range), file }).catch(
+      (error) => new Error(messageOf(error)),
+    );
     const text =
       answer instanceof Error ? element("p.doubt", answer.message) : listing(answer, state);
     return [element("div.files", fileList(files.list, file, state)), text];
   },
   shown(pane, { place }) {
     const listing = pane.querySelector(".listing");
-    if (!listing) return;
+    if (!(listing instanceof HTMLElement)) return;
     const target = listing.querySelector(".chosen") ?? listing.querySelector(".hottest");
     const { file } = listing.dataset;
     if (scrolled.file === file && scrolled.place === place) listing.scrollTop = scrolled.top;
-    else if (target) listing.scrollTop = target.offsetTop - listing.clientHeight / 2;
+    else if (target instanceof HTMLElement)
+      listing.scrollTop = target.offsetTop - listing.clientHeight / 2;
     listing.onscroll = () => (scrolled = { file, place, top: listing.scrollTop });
     pane.querySelector(".files [aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
   },
 };
 
+/**
+ * @param {Api["SourceFile"][]} list
+ * @param {string} chosen
+ * @param {State} state
+ */
 function fileList(list, chosen, state) {
+  /** @param {Api["SourceFile"]} file */
   const entry = ({ file, sampled_ns: ns }) => {
     const name = element("span", nameOf(file));
     const open = button("", [name, element("small", ns > 0 && fieldValue("_ns", ns))], () =>
       state.showSource(file, null),
     );
-    return Object.assign(titled(open, file), { ariaPressed: file === chosen });
+    return Object.assign(titled(open, file), { ariaPressed: String(file === chosen) });
   };
+  /**
+   * @param {string} title
+   * @param {Api["SourceFile"][]} members
+   */
   const group = (title, members) =>
     members.length > 0 && [element("h3", title), members.map(entry)];
   return [
@@ -69,36 +89,45 @@ function fileList(list, chosen, state) {
   ];
 }
 
+/**
+ * @param {Api["SourceText"]} source
+ * @param {State} state
+ */
 function listing({ file, text, lines }, state) {
   const timed = new Map(lines.map((line) => [line.line, line]));
+  /** @type {[number, string][]} */
   const numbered =
     text === null
       ? lines.map(({ line, source: code }) => [line, code ?? ""])
       : text.split("\n").map((code, at) => [at + 1, code]);
-  const most = Object.fromEntries(
+  const highest = Object.fromEntries(
     COLUMNS.map(([name]) => [name, lines.reduce((top, line) => Math.max(top, line[name]), 0)]),
   );
-  const columns = COLUMNS.filter(([name]) => most[name]);
-  const ranked = most.span_ns ? "span_ns" : "sampled_ns";
+  const columns = COLUMNS.filter(([name]) => highest[name]);
+  const ranked = highest.span_ns ? "span_ns" : "sampled_ns";
   const highlight = highlighter();
+  /** @param {[number, string]} numberedLine */
   const row = ([number, code]) => {
     const figures = timed.get(number);
     const cells = columns.map(([name]) => {
-      const cell = element("span.number", figures?.[name] > 0 && fieldValue(name, figures[name]));
+      const cell = element(
+        "span.number",
+        figures && figures[name] > 0 && fieldValue(name, figures[name]),
+      );
       if (figures && name !== "calls")
-        cell.style.setProperty("--share", figures[name] / most[name]);
+        cell.style.setProperty("--share", String(figures[name] / highest[name]));
       return cell;
     });
     const node = element("div.line", cells, element("span.at", String(number ?? "?")));
     node.append(element("code", (text === null ? highlighter() : highlight)(code)));
     node.classList.toggle("chosen", number === state.place?.line);
-    node.classList.toggle("hottest", figures?.[ranked] === most[ranked]);
+    node.classList.toggle("hottest", figures?.[ranked] === highest[ranked]);
     if (number && (figures?.calls || figures?.span_ns || figures?.caused_ns)) {
       node.classList.add("leads");
       node.title = "Click for its spans, and again for the next";
       node.onclick = () => {
-        if (!getSelection().isCollapsed) return; // the click ended a selection of text
-        node.parentNode.querySelector(".chosen")?.classList.remove("chosen");
+        if (getSelection()?.isCollapsed === false) return; // the click ended a selection of text
+        node.parentNode?.querySelector(".chosen")?.classList.remove("chosen");
         node.classList.add("chosen");
         state.find(`${file}:${number}`);
       };

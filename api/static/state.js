@@ -1,4 +1,5 @@
-// What is shown and chosen, and every way to change it. It knows nothing of pixels or requests.
+// The state of the page: what is shown and selected, and every way to change that.
+// It knows nothing of pixels or requests.
 
 import { placeOf } from "./model.js";
 
@@ -9,6 +10,7 @@ const LONGEST_WINDOW_VIEW = 2e9;
 const MIN_VISIBLE = 0.02; // of a view, below which a stretch of spans is easily missed
 const MIN_SHOWN = 0.01; // of a view, below which a span that we go to gets a closer one
 
+/** @type {Filters} */
 export const NO_FILTERS = {
   frames: "own",
   hidden: [], // kinds
@@ -18,44 +20,79 @@ export const NO_FILTERS = {
   idle: false,
 };
 
+/**
+ * @template {object} T
+ * @param {T} object
+ */
+export const keysOf = (object) => /** @type {(keyof T & string)[]} */ (Object.keys(object));
+
+/** @param {Interval[]} ranges */
 const longestOf = (ranges) => ranges.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
 
 export class State extends EventTarget {
+  /** @type {Api["RecordingEntry"][]} */
   recordings = [];
   hasTargets = false; // whether a daemon serves us
   loggedIn = true;
+  /** @type {number[] | null} */
   shown = null; // the ids of the recordings that are shown together
+  /** @type {Overview | null} */
   overview = null;
+  /** @type {Picture | null} */
   picture = null;
+  /** @type {Api["LineReport"] | null} */
   hottest = null;
   view = { start: 0, end: 1 };
   following = false;
+  /** @type {Item | null} */
   hovered = null;
+  /** @type {Selected | null} */
   selected = null;
+  /** @type {Links | null} */
   links = null; // of the selected span
+  /** @type {Interval & { isGrowing?: boolean } | null} */
   range = null;
   query = "";
+  /** @type {Api["Matches"] | null} */
   matches = null;
   filters = NO_FILTERS;
+  /** @type {Set<string>} */
   folded = new Set(); // keys of processes and tracks
+  /** @type {TrackId & { id?: number } | null} */
   revealed = null; // the track or span to scroll to, once it is laid out
   tab = "details";
   tableBy = "op";
+  /** @type {string | null} */
   basis = null; // of the flame graph; null leaves it to the coverage
+  /** @type {Place | null} */
   place = null; // the file and line of the source view
+  /** @type {string | null} */
   problem = null;
   #followedLength = LIVE_VIEW;
-  #hasMoved = false; // by the user's own hand
+  #hasMoved = false; // whether the user has moved the view
 
-  // Each changed field is announced as an event of its name.
+  /**
+   * Each changed field is announced as an event of its name.
+   * @param {Partial<State>} changes
+   */
   set(changes) {
-    const changed = Object.keys(changes).filter((field) => this[field] !== changes[field]);
+    const changed = keysOf(changes).filter((field) => this[field] !== changes[field]);
     Object.assign(this, changes);
     for (const field of changed) this.dispatchEvent(new Event(field));
   }
 
+  /**
+   * @param {(keyof State | "refresh")[]} fields
+   * @param {() => unknown} listener
+   */
   on(fields, listener) {
     for (const field of fields) this.addEventListener(field, listener);
+  }
+
+  /** The overview, for code that runs only once it has arrived. */
+  get loaded() {
+    if (!this.overview) throw new Error("The overview has not been loaded.");
+    return this.overview;
   }
 
   get length() {
@@ -65,21 +102,30 @@ export class State extends EventTarget {
   // The traced window at the centre of the view, or -1.
   get windowIndex() {
     const centre = this.view.start + this.length / 2;
+    /** @param {Interval} window */
     const distance = ({ start, end }) => Math.abs((start + end) / 2 - centre);
-    const { windows } = this.overview;
+    const { windows } = this.loaded;
     const inView = windows.filter(({ start, end }) => start <= centre && centre <= end);
     return windows.indexOf(inView.sort((a, b) => distance(a) - distance(b))[0]);
   }
 
-  // The server's id for an item's recording, which is numbered among those shown.
+  /**
+   * The server's id for an item's recording, which is numbered among those shown.
+   * @param {ProcessId} item
+   */
   recordingOf(item) {
+    if (!this.shown) throw new Error("No recording has been chosen.");
     return this.shown[item.recording];
   }
 
-  // The parameters that ask the server about what is shown, in `range` if there is one.
+  /**
+   * The parameters that ask the server about what is shown, in `range` if there is one.
+   * @param {Interval | null} [range]
+   */
   scope(range) {
+    /** @param {number} time */
     const unix = (time) => {
-      const ns = this.overview.origin + BigInt(time);
+      const ns = this.loaded.origin + BigInt(time);
       return ns < 0n ? 0n : ns;
     };
     return {
@@ -89,29 +135,37 @@ export class State extends EventTarget {
     };
   }
 
-  // Anything with the server's `start_ns` and `end_ns`, with the page's `start` and `end`.
+  /**
+   * Anything with the server's `start_ns` and `end_ns`, with the page's `start` and `end`.
+   * @template {{ start_ns: string | number, end_ns: string | number }} T
+   * @param {T} place
+   */
   located(place) {
     const [start, end] = [place.start_ns, place.end_ns].map((time) =>
-      Number(BigInt(time) - this.overview.origin),
+      Number(BigInt(time) - this.loaded.origin),
     );
     return { ...place, start, end };
   }
 
+  /** @param {number[]} shown */
   choose(shown) {
     const forgotten = ["overview", "picture", "hottest", "selected", "hovered", "range", "matches"];
     this.set({ ...Object.fromEntries(forgotten.map((name) => [name, null])), place: null, shown });
   }
 
+  /** @param {Partial<Filters>} changes */
   filter(changes) {
     this.set({ filters: { ...this.filters, ...changes } });
   }
 
+  /** @param {string} key */
   toggleFolded(key) {
     const folded = new Set(this.folded);
     if (!folded.delete(key)) folded.add(key);
     this.set({ folded });
   }
 
+  /** @param {Item | null} item */
   select(item) {
     this.set({ selected: item, following: this.following && !item });
     const line = item && [...(item.path ?? []), item.label].findLast((l) => l?.kind === "line");
@@ -119,13 +173,18 @@ export class State extends EventTarget {
     else if (item) this.set({ tab: "details" });
   }
 
+  /** @param {NonNullable<State["range"]>} range */
   selectRange(range) {
     this.set({ range, following: false });
     if (this.tab === "details") this.set({ tab: "table" });
   }
 
-  // Selects a span that the server has named, and moves no more than it takes to see it.
+  /**
+   * Selects a span that the server has named, and moves no more than it takes to see it.
+   * @param {Api["SpanPlace"]} place
+   */
   goTo(place) {
+    /** @type {SpanRef} */
     const selected = { ...this.located(place), type: "span", count: 1 };
     const [length, middle] = [selected.end - selected.start, (selected.start + selected.end) / 2];
     if (length > this.length || (length && length < MIN_SHOWN * this.length)) {
@@ -136,16 +195,24 @@ export class State extends EventTarget {
     this.set({ selected, following: false, revealed: selected });
   }
 
+  /**
+   * @param {string} file
+   * @param {number | null} line
+   */
   showSource(file, line) {
     this.set({ place: { file, line }, tab: "source" });
   }
 
-  // Searches, and goes to the first match from the view on; or to the next, if it is the same.
+  /**
+   * Searches, and goes to the first match from the view on; or to the next, if it is the same.
+   * @param {string} query
+   */
   find(query) {
     if (query !== this.query) this.set({ query, selected: null });
     this.dispatchEvent(new Event("find"));
   }
 
+  /** @param {Overview} overview */
   receive(overview) {
     const before = this.overview;
     const { live } = overview.summary;
@@ -157,33 +224,44 @@ export class State extends EventTarget {
     if (!live) this.set({ following: false });
   }
 
+  /**
+   * @param {number} start
+   * @param {number} end
+   */
   show(start, end) {
     this.set({ following: false });
     this.#move(start, end);
   }
 
   showAll() {
-    this.frame({ start: 0, end: this.overview.duration }, 0.01);
+    this.frame({ start: 0, end: this.loaded.duration }, 0.01);
   }
 
+  /** @param {Interval} range */
   frame(range, margin = 0.1) {
     this.set({ following: false });
     this.#frame(range, margin);
   }
 
+  /** @param {number} by */
   pan(by) {
     this.show(this.view.start + by, this.view.end + by);
   }
 
-  // `anchor` is the share of the width that stays put.
+  /**
+   * `anchor` is the share of the width that stays put.
+   * @param {number} factor
+   * @param {number} anchor
+   */
   zoom(factor, anchor) {
     const length = this.#allowedLength(this.length * factor);
     const start = this.view.start + anchor * (this.length - length);
     this.show(start, start + length);
   }
 
+  /** @param {number} direction */
   stepWindow(direction) {
-    const { windows } = this.overview;
+    const { windows } = this.loaded;
     const centre = this.view.start + this.length / 2;
     const here = this.windowIndex;
     const beyond =
@@ -195,12 +273,12 @@ export class State extends EventTarget {
   }
 
   toggleFollowing() {
-    this.set({ following: this.overview.summary.live && !this.following });
+    this.set({ following: this.loaded.summary.live && !this.following });
     if (this.following) this.#showNewest();
   }
 
   #showFirstView() {
-    const { windows, duration, mostlyGaps, summary, typical } = this.overview;
+    const { windows, duration, mostlyGaps, summary, typical } = this.loaded;
     if (typical) {
       const parts = (mostlyGaps ? windows : [typical]).map(({ start, end }) => ({
         start: Math.max(start, typical.start),
@@ -208,7 +286,7 @@ export class State extends EventTarget {
       }));
       this.#frame(longestOf(parts), 0.02);
     } else if (mostlyGaps) {
-      this.#frame(summary.live ? windows.at(-1) : longestOf(windows), 0.1);
+      this.#frame(summary.live ? windows[windows.length - 1] : longestOf(windows), 0.1);
     } else {
       const usual = { start: summary.live ? Math.max(0, duration - LIVE_VIEW) : 0, end: duration };
       const missed = this.#spansMissedBy(usual);
@@ -218,41 +296,54 @@ export class State extends EventTarget {
     this.#hasMoved = false;
   }
 
-  // The latest spans, if a view would show next to none: the target worked briefly, or is idle.
+  /**
+   * The latest spans, if a view would show next to none: the target worked briefly, or is idle.
+   * @param {Interval} view
+   */
   #spansMissedBy({ start, end }) {
-    const { windows } = this.overview;
+    const { windows } = this.loaded;
     const shown = windows.reduce(
       (sum, w) => sum + Math.max(0, w.end - Math.max(w.start, start)),
       0,
     );
     if (!windows.length || shown >= MIN_VISIBLE * (end - start)) return null;
-    const last = windows.at(-1);
+    const last = windows[windows.length - 1];
     return { start: Math.max(last.start, last.end - LIVE_VIEW), end: last.end };
   }
 
   #showNewest() {
-    const { windows, duration, mostlyGaps } = this.overview;
+    const { windows, duration, mostlyGaps } = this.loaded;
     const newest = { start: Math.max(0, duration - this.#followedLength), end: duration };
     const missed = !this.#hasMoved && this.#spansMissedBy(newest);
     // From close by, the newest moment is nearly always a gap.
-    if (mostlyGaps && this.length < LONGEST_WINDOW_VIEW) this.#frame(windows.at(-1), 0.1);
+    if (mostlyGaps && this.length < LONGEST_WINDOW_VIEW)
+      this.#frame(windows[windows.length - 1], 0.1);
     else if (missed) this.#frame(missed, 0.1);
     else this.#move(newest.start, newest.end);
   }
 
+  /**
+   * @param {Interval} range
+   * @param {number} margin
+   */
   #frame({ start, end }, margin) {
     this.#move(start - margin * (end - start), end + margin * (end - start));
   }
 
+  /**
+   * @param {number} start
+   * @param {number} end
+   */
   #move(start, end) {
     const length = this.#allowedLength(end - start);
     const reach = (0.5 - OVERHANG) * length;
-    const centre = Math.min(Math.max((start + end) / 2, reach), this.overview.duration - reach);
+    const centre = Math.min(Math.max((start + end) / 2, reach), this.loaded.duration - reach);
     if (!this.following) [this.#followedLength, this.#hasMoved] = [length, true];
     this.set({ view: { start: centre - length / 2, end: centre + length / 2 } });
   }
 
+  /** @param {number} length */
   #allowedLength(length) {
-    return Math.min(Math.max(length, SHORTEST_VIEW), 1.02 * this.overview.duration);
+    return Math.min(Math.max(length, SHORTEST_VIEW), 1.02 * this.loaded.duration);
   }
 }

@@ -18,12 +18,21 @@ const TOKEN = new RegExp(
   "s",
 );
 
-// A function for the lines of one file, in order.
+/**
+ * A function for the lines of one file, in order.
+ * @returns {(line: string) => Content[]}
+ */
 export function highlighter() {
+  /** @type {string | null} */
   let quotes = null; // of a string that goes on from an earlier line
   return (line) => {
+    /** @type {Content[]} */
     const parts = [];
     let rest = line.slice(0, LONGEST_LINE).replaceAll("\t", "    ");
+    /**
+     * @param {number} length
+     * @param {string} [kind]
+     */
     const take = (length, kind) => {
       parts.push(kind ? element(`span.${kind}`, rest.slice(0, length)) : rest.slice(0, length));
       rest = rest.slice(length);
@@ -38,7 +47,7 @@ export function highlighter() {
       const found = TOKEN.exec(rest);
       take(found?.index ?? rest.length);
       if (!found) break;
-      const kind = Object.keys(found.groups).find((name) => found.groups[name]);
+      const kind = Object.entries(found.groups ?? {}).find(([, text]) => text)?.[0];
       if (kind === "long") quotes = found[0];
       take(found[0].length, quotes ? "string" : kind);
     }

@@ -1,4 +1,4 @@
-// A few words on what is under the pointer.
+// The tooltip, which describes what is under the pointer.
 
 import { byId, element, fill } from "./dom.js";
 import {
@@ -16,6 +16,10 @@ import { isRough } from "./nest.js";
 
 const OFFSET = 14;
 
+/**
+ * @param {Content[]} lines
+ * @param {PointerEvent} event
+ */
 export function showTooltip([title, ...rest], { clientX: x, clientY: y }) {
   const tooltip = byId("tooltip");
   fill(
@@ -33,11 +37,13 @@ export function hideTooltip() {
   byId("tooltip").hidden = true;
 }
 
+/** @param {Label} label */
 export function describeLabel(label) {
   if (label.kind !== "line") return [label.name, label.source];
   return [`${shortPath(label.name)} in ${label.function}`, element("code", label.source)];
 }
 
+/** @param {Frame} frame */
 export function frameLength(frame) {
   const length = duration(frame.end - frame.start);
   if (frame.sampled) return `about ${length}, sampled`;
@@ -45,6 +51,7 @@ export function frameLength(frame) {
   return `${length} from its first span here to its last`;
 }
 
+/** @param {Item} item */
 export function describeItem(item) {
   const length = duration(item.end - item.start);
   if (item.type === "gap") {

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request
 from tests.support.browser import colour_at, open_timeline, serving
 from tests.support.recordings import HOSTILE, MS, PID, US, batch, hostile, model_steps, start
 from tracer.api.app import Service
+from tracer.api.routes.targets_model import TargetEntry
 from tracer.model.text import printable
 
 pytest_plugins = ["tests.support.page"]
@@ -199,24 +200,20 @@ def test_hostile_text_stays_text_in_every_tab_and_in_the_address(show, tmp_path)
 
 
 def test_a_daemons_recordings_come_and_go(browser, steps):
-    visible, daemon_double = {}, APIRouter()
-    daemon_double.get("/targets")(lambda: [])  # noqa: PIE807
+    visible, targets, daemon_double = {}, [], APIRouter()
+    daemon_double.get("/targets")(lambda: targets)
 
     def recordings(_: Request):
         return visible
 
     service = Service(recordings, bytes, [daemon_double])
     with serving(service=service) as url, open_timeline("about:blank", browser) as timeline:
-        stub = "export const mountTargets = (pane, api) => (window.api = api, pane.append('stub'));"
-        timeline.page.route(
-            "**/targets.js", lambda route: route.fulfill(body=stub, content_type="text/javascript")
-        )
         timeline.page.goto(url)
-        timeline.wait_for_text("#targets", "stub")
+        timeline.page.get_by_text("No targets yet").wait_for()
         assert timeline.page.is_visible("#empty")
-        assert timeline.page.evaluate("api.request('GET', '/api/v1/targets')") == []
         visible[41] = steps
-        timeline.page.evaluate("api.openRecording(41)")
+        targets.append(TargetEntry(41, "training", "ended", [7], "0"))
+        timeline.page.click("[data-target='41'] button:text('training')")
         assert "train.py:31" in timeline.click(named(timeline, "aten::linear")[0])
         visible.clear()
         timeline.page.wait_for_selector("#empty")
