@@ -36,11 +36,8 @@ class Array(_CData, Generic[_Item]):
     @overload
     def __setitem__(self, at: slice, items: Sequence[_Item], /) -> None: ...
 
-class _RecordType(type):
-    def __mul__(cls: type[_Item], length: int) -> type[Array[_Item]]: ...  # type: ignore[misc]
-
 @dataclass_transform()
-class Record(_CData, metaclass=_RecordType):
+class Record(_CData):
     _fields_: ClassVar[list[tuple[str, Any]]]
     @classmethod
     def from_buffer(cls, memory: WriteableBuffer, offset: int = 0, /) -> Self: ...

@@ -3,9 +3,7 @@
 import time
 
 from tracer.breakpoints.selection import Breakpoints, name_of
-from tracer.capture import family, messages
-from tracer.capture.abi import struct
-from tracer.linux import syscalls
+from tracer.capture import messages
 from tracer.model import notes
 from tracer.model.code import is_user_code
 from tracer.session.counts_and_stops import Stop
@@ -17,6 +15,8 @@ _LOOK_S = 0.0002
 
 
 class Stops:
+    """Gives the stops that fit the breakpoints, one at a time, and resumes the rest."""
+
     def __init__(self, temporary: TemporarySession, breakpoints: Breakpoints, wake_fd: int) -> None:
         self._temporary = temporary
         self._session = temporary.session
@@ -64,16 +64,14 @@ class Stops:
         """Take every probe out, and let all but this process go on. The supervisor stays, to resume
         it should the tracer die. The session must not turn again."""
         bpf, tracees = self._session.bpf, self._session.tracees
-        bpf.maps.control.holding, bpf.maps.control.stopped = 0, 1
+        bpf.stop_recording()
         slots = {tracee.slot for tracee in tracees}
         for tracee in tracees:
             tracees.retire(tracee, time.monotonic_ns())
         while slots:
             bpf.wait(1, replies_only=True)
             slots -= {r.slot for r in bpf.replies() if isinstance(r, messages.Unwatched)}
-        for kernel_pid, member in syscalls.items(bpf.maps.fd("family"), struct.member):
-            if member.pid != stop.tracee.process.pid:
-                family.release(bpf.maps, kernel_pid)
+        bpf.release_all_but(stop.tracee.process.pid)
 
 
 def _comes_to_rest(stop: Stop) -> bool:

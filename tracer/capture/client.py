@@ -2,23 +2,26 @@
 
 import contextlib
 import ctypes
+import logging
+import os
 import select
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from tracer.capture import family, host, messages
+from tracer.capture import abi, family, host, messages
 from tracer.capture.abi import const, struct
-from tracer.capture.maps import RING_SIZES, Maps
-from tracer.capture.ring import Ring
+from tracer.capture.maps import Maps
 from tracer.capture.supervisor.uprobes import sweep_tracefs
-from tracer.linux import syscalls
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 _MAX_PER_BATCH = 1 << 16
 _WAIT_FOR_WRITER_S, _MAX_WAITS_FOR_WRITER = 0.001, 250
@@ -34,7 +37,14 @@ class Batch:
     samples: bytes
 
 
+def counted(counters: Iterable[int]) -> Counter[str]:
+    """An array of `enum counter`, by name and without the zeros."""
+    return +Counter(dict(zip(abi.names("COUNTER_"), counters, strict=True)))
+
+
 class BpfClient:
+    """Creates the maps, starts the supervisor, and is the tracer's one way to both."""
+
     def __init__(self, budget: float | None, span_ring_size: int | None = None) -> None:
         """Returns while the supervisor still loads the programs; `Started` says when it is done."""
         # At full rate, 32 MB last a second and a half. Under a budget, little ever comes at once.
@@ -43,11 +53,10 @@ class BpfClient:
             self.maps = Maps.create(span_ring_size)
         except OSError as error:
             raise host.explain_refusal(error) from None
-        self._spans = Ring(self.maps.fd("spans"), span_ring_size)
-        self._samples, self._definitions, self._events = (
-            Ring(self.maps.fd(name), RING_SIZES[name])
-            for name in ("samples", "definitions", "events")
-        )
+        self._spans = self.maps.open_ring(const.MAP_SPANS, span_ring_size)
+        self._samples = self.maps.open_ring(const.MAP_SAMPLES)
+        self._definitions = self.maps.open_ring(const.MAP_DEFINITIONS)
+        self._events = self.maps.open_ring(const.MAP_EVENTS)
         self.maps.control.tracer_alive_ns = self._awake_since_ns = time.monotonic_ns()
         self._events_lost = 0
         ours, theirs = socket.socketpair()
@@ -70,19 +79,19 @@ class BpfClient:
 
     def send(self, message: object, fds: Sequence[int] = ()) -> None:
         # If the supervisor has gone, `replies` says why.
-        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+        with ignoring(_log, BrokenPipeError, ConnectionResetError):
             self._channel.send(message, fds)
 
     def wait(
         self, timeout_s: float, others: Sequence[int] = (), replies_only: bool = False
     ) -> set[int]:
         """Until there is an event or a reply, or one of `others` is readable. Returns those."""
-        poller = select.poll()
-        for fd in (self._channel.socket.fileno(), *others, *[self._events.fd] * (not replies_only)):
+        poller, events = select.poll(), () if replies_only else (self._events.fd,)
+        for fd in (self._channel.socket.fileno(), *others, *events):
             poller.register(fd, select.POLLIN)
         return {fd for fd, _ in poller.poll(max(timeout_s, 0) * 1000)}
 
-    def replies(self) -> Iterator[Any]:
+    def replies(self) -> Iterator[object]:
         poller = select.poll()
         poller.register(self._channel.socket, select.POLLIN)
         while poller.poll(0):
@@ -97,27 +106,39 @@ class BpfClient:
                 raise reply.error
             yield reply
 
-    def events(self) -> list[Any]:
+    def events(self) -> list[struct.event | struct.stop_event]:
         """A stop is given as a `stop_event`, which has the plain one inside."""
         return [
-            (
-                struct.event if len(raw) == ctypes.sizeof(struct.event) else struct.stop_event
-            ).from_buffer_copy(raw)
+            struct.event.from_buffer_copy(raw)
+            if len(raw) == ctypes.sizeof(struct.event)
+            else struct.stop_event.from_buffer_copy(raw)
             for raw in self._events.records(self._events.head())
         ]
 
-    def take_call_counters(self, pid: int) -> list[Any]:
-        call_counters = self.maps.fd("call_counters")
-        own = [
-            item for item in syscalls.items(call_counters, struct.call_count) if item[1].pid == pid
-        ]
-        for key, _ in own:
-            syscalls.delete(call_counters, key)
-        return [counter for _, counter in own]
+    def claim_slot(self, slot: int, pid: int) -> struct.process:
+        """Clear an entry of the table of processes for a new occupant."""
+        shared = self.maps.processes[slot]
+        ctypes.memset(ctypes.addressof(shared), 0, ctypes.sizeof(shared))
+        shared.pid, shared.salt = pid, int.from_bytes(os.urandom(8))
+        return shared
+
+    def losses(self) -> Counter[str]:
+        """The counters of all processes together, and of what belongs to none."""
+        return counted(self.maps.control.counters)
+
+    def redefine_all(self) -> None:
+        """Have every stack and label defined anew when it next occurs."""
+        self.maps.control.generation += 1
+
+    def take_call_counters(self, pid: int) -> list[struct.call_count]:
+        own = {key: each for key, each in self.maps.call_counters.items() if each.pid == pid}
+        for key in own:
+            self.maps.call_counters.delete(key)
+        return list(own.values())
 
     def let_pass(self, stack_key: int) -> None:
         """Calls from this stack no longer stop the process."""
-        syscalls.update(self.maps.fd("seen"), stack_key ^ const.PASSES, ctypes.c_uint8(1))
+        self.maps.seen.put(stack_key ^ const.PASSES, ctypes.c_uint8(1))
 
     def batches(self) -> Iterator[Batch]:
         """What is in the rings now."""
@@ -147,12 +168,12 @@ class BpfClient:
 
     def take_open_spans(self, pid: int, end_ns: int) -> bytes:
         """End what a process still has open, as span records. Its probes must be disarmed."""
-        threads, records = self.maps.fd("threads"), []
+        threads, records = self.maps.threads, []
         covered_ns: dict[int, int] = {}  # of a thread, by the key of its newest range
-        for kernel_tid, thread in syscalls.items(threads, struct.thread):
+        for kernel_tid, thread in threads.items():
             if thread.pid != pid:
                 continue
-            syscalls.delete(threads, kernel_tid)
+            threads.delete(kernel_tid)
             covered_ns[thread.range.key] = thread.covered_ns
             inside_ns = 0
             for entry in reversed(thread.open[: min(thread.open_count, const.MAX_DEPTH)]):
@@ -171,10 +192,10 @@ class BpfClient:
         self, pid: int, end_ns: int, covered_ns: dict[int, int]
     ) -> Iterator[bytes]:
         """As `end_range` in ranges.h would end them."""
-        ranges = self.maps.fd("ranges")
-        for key, entry in syscalls.items(ranges, struct.range):
+        ranges = self.maps.ranges
+        for key, entry in ranges.items():
             if (span := entry.span).pid == pid:
-                syscalls.delete(ranges, key)
+                ranges.delete(key)
                 span.end_ns, span.status = max(end_ns, span.start_ns), const.STATUS_OPEN
                 until_ns = span.end_ns if entry.newer else covered_ns.get(key, 0)
                 span.children_ns += max(until_ns - entry.mark_ns, 0)
@@ -208,7 +229,7 @@ class BpfClient:
             beating.join()
 
     def is_held(self, kernel_pid: int) -> bool:
-        member = syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member)
+        member = self.maps.family.get(kernel_pid)
         return bool(member and member.held)
 
     def has_lost_events(self) -> bool:
@@ -224,6 +245,11 @@ class BpfClient:
     def release(self, kernel_pid: int) -> None:
         family.release(self.maps, kernel_pid)
 
+    def release_all_but(self, pid: int) -> None:
+        for kernel_pid, member in self.maps.family.items():
+            if member.pid != pid:
+                self.release(kernel_pid)
+
     def disown(self, kernel_pid: int) -> None:
         """Forget a member that has no slot, so that its children do not become members."""
         self.release(kernel_pid)
@@ -232,20 +258,24 @@ class BpfClient:
     def forget_off_cpu(self) -> None:
         """These stacks would be taken for true by the next tracing of their threads, which cannot
         know them. A thread that sleeps unnoted is read from user space, so all may go."""
-        for kernel_tid, _ in syscalls.items(self.maps.fd("off_cpu"), struct.off_cpu):
-            syscalls.delete(self.maps.fd("off_cpu"), kernel_tid)
+        for kernel_tid, _ in self.maps.off_cpu.items():
+            self.maps.off_cpu.delete(kernel_tid)
 
     def is_member(self, kernel_pid: int) -> bool:
-        return syscalls.lookup(self.maps.fd("family"), kernel_pid, struct.member) is not None
+        return self.maps.family.get(kernel_pid) is not None
+
+    def stop_recording(self) -> None:
+        """From now on the probes record nothing and hold no process, though they are in."""
+        self.maps.control.holding = 0
+        self.maps.control.stopped = 1
 
     def stop(self) -> None:
         """Have the probes taken out. Recording ends at once; `close` waits for the rest."""
-        self.maps.control.holding = 0
-        self.maps.control.stopped = 1
+        self.stop_recording()
         self._channel.socket.shutdown(socket.SHUT_WR)
 
-    def last_replies(self) -> Iterator[Any]:
-        with contextlib.suppress(TracerError):
+    def last_replies(self) -> Iterator[object]:
+        with ignoring(_log, TracerError):
             yield from self.replies()
 
     def close(self) -> None:

@@ -1,25 +1,26 @@
 """The kernel's list of our processes, as the tracer and the supervisor both use it."""
 
-import contextlib
+import logging
 import os
 import signal
 
-from tracer.capture.abi import struct
 from tracer.capture.maps import Maps
-from tracer.linux import syscalls
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 
 def release(maps: Maps, kernel_pid: int) -> None:
     """Let a process go on that stopped at exec or to have a library probed."""
-    member = syscalls.lookup(maps.fd("family"), kernel_pid, struct.member)
+    member = maps.family.get(kernel_pid)
     if member is None or not member.held:
         return
     member.held = 0
     # A member is removed when it exits, so finding it again shows that the pidfd is the right one.
-    with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+    with ignoring(_log, ProcessLookupError, FileNotFoundError):
         pidfd = os.pidfd_open(member.pid)
         try:
-            syscalls.update(maps.fd("family"), kernel_pid, member, existing=True)
+            maps.family.put(kernel_pid, member, existing=True)
             signal.pidfd_send_signal(pidfd, signal.SIGCONT)
         finally:
             os.close(pidfd)
@@ -27,11 +28,11 @@ def release(maps: Maps, kernel_pid: int) -> None:
 
 def disown(maps: Maps, kernel_pid: int, slot: int) -> None:
     """Forget a process that lives on, unless it has moved to another slot since."""
-    member = syscalls.lookup(maps.fd("family"), kernel_pid, struct.member)
+    member = maps.family.get(kernel_pid)
     if member is not None and member.slot == slot:
-        syscalls.delete(maps.fd("family"), kernel_pid)
+        maps.family.delete(kernel_pid)
 
 
 def release_all(maps: Maps) -> None:
-    for kernel_pid, _ in syscalls.items(maps.fd("family"), struct.member):
+    for kernel_pid, _ in maps.family.items():
         release(maps, kernel_pid)

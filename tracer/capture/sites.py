@@ -11,7 +11,6 @@ from tracer.capture.abi import const, struct
 from tracer.capture.maps import MAX_SITES, Maps
 from tracer.capture.messages import ProbeGroup
 from tracer.capture.supervisor.uprobes import ProbeSite
-from tracer.linux import syscalls
 from tracer.model.errors import TracerError
 from tracer.plan import FilePlan, PlannedSite
 from tracer.spec import Annotation, Call, CallCounter, Hook, Interval, Moment, Probe, Reader, Scope
@@ -22,6 +21,8 @@ _FILES = 1 << const.PARITY_SHIFT - const.FILE_SHIFT
 
 @dataclass(frozen=True)
 class InstalledFile:
+    """A file whose plan is in the kernel's tables."""
+
     number: int
     serial: int  # unlike `number`, never reused
     numbers: range  # of its functions
@@ -31,7 +32,7 @@ class InstalledFile:
     scope: Scope | None
 
     def cookie(self, slot: int, bias: int) -> int:
-        place: int = (slot << const.SLOT_SHIFT) + (self.number << const.FILE_SHIFT)
+        place = (slot << const.SLOT_SHIFT) + (self.number << const.FILE_SHIFT)
         return (place - bias) % 2**64
 
     def differs_in(self, process: Process, bias: int) -> bool:
@@ -70,10 +71,10 @@ class SiteTable:
         for planned in plan.probes:
             self._numbers[planned.probe] = len(self.probes)
             self.probes.append(planned.probe)
-        keys = [(number << const.FILE_SHIFT) + address for address in plan.sites]
-        values = b"".join(map(self._encode, plan.sites.values()))
-        if keys:
-            syscalls.update_many(self._maps.fd("sites"), keys, values)
+        first_key = number << const.FILE_SHIFT
+        self._maps.sites.put_many(
+            {first_key + address: self._encode(site) for address, site in plan.sites.items()}
+        )
         sites = {address: _probe_site(site, elf) for address, site in plan.sites.items()}
         groups = [
             ProbeGroup(
@@ -101,7 +102,7 @@ class SiteTable:
     def uninstall(self, file: InstalledFile) -> None:
         """No process may have its probes any more."""
         for address, _ in file.code:
-            syscalls.delete(self._maps.fd("sites"), (file.number << const.FILE_SHIFT) + address)
+            self._maps.sites.delete((file.number << const.FILE_SHIFT) + address)
         for number in file.numbers:
             if self._numbers.get(self.probes[number]) == number:
                 del self._numbers[self.probes[number]]
@@ -124,42 +125,40 @@ class SiteTable:
                 "Narrow the --probe globs.",
             )
 
-    def _encode(self, site: PlannedSite) -> bytes:
+    def _encode(self, site: PlannedSite) -> struct.site:
         interval = site.probe if isinstance(site.probe, Interval) else None
         call = site.probe if isinstance(site.probe, Call) else None
         backtrace = isinstance(site.probe, Moment) or (
             isinstance(site.probe, Annotation) and site.probe.backtrace
         )
         reads_outermost = bool(call and call.reads_outermost)
-        return bytes(
-            struct.site(
-                function=self._numbers[site.probe],
-                leaves=self._numbers[site.leaves],
-                within=self._numbers.get(site.within, 0),
-                silent_key=call.silent_key if call else 0,
-                rank=site.probe.rank if isinstance(site.probe, Annotation) else 0,
-                reader=self._reader_number(site.reader),
-                action=_named("ACTION", site.action),
-                exit=_named("EXIT", site.exit),
-                condition=const.ALWAYS if site.condition is None else site.condition,
-                tier=_named("TIER", site.tier),
-                span_flags=const.SPAN_INTERVAL * bool(interval and not interval.detached)
-                | const.SPAN_RANGE * bool(interval and interval.detached)
-                | const.SPAN_TAIL_CALLS * site.tail_calls
-                | const.SPAN_OUTER * reads_outermost
-                | const.SPAN_ORIGIN * bool(call and call.is_origin)
-                | const.SPAN_SILENT * getattr(site.probe, "silent", False),
-                covers=self._word(call.covers if call else None),
-                part_of=self._word(call.part_of if call else None),
-                flags=const.SITE_STEPPED * site.stepped
-                | const.SITE_OUTERMOST * reads_outermost
-                | const.SITE_LINKED * bool(call and call.linked)
-                | const.SITE_STOPS * getattr(site.probe, "stops", False)
-                | const.SITE_REVISES * bool(call and call.revises)
-                | const.SITE_STATUS * site.has_status
-                | const.SITE_IN_CALLER * site.in_caller
-                | const.SITE_BACKTRACE * backtrace,
-            )
+        return struct.site(
+            function=self._numbers[site.probe],
+            leaves=self._numbers[site.leaves],
+            within=self._numbers.get(site.within, 0),
+            silent_key=call.silent_key if call else 0,
+            rank=site.probe.rank if isinstance(site.probe, Annotation) else 0,
+            reader=self._reader_number(site.reader),
+            action=_named("ACTION", site.action),
+            exit=_named("EXIT", site.exit),
+            condition=const.ALWAYS if site.condition is None else site.condition,
+            tier=_named("TIER", site.tier),
+            span_flags=const.SPAN_INTERVAL * bool(interval and not interval.detached)
+            | const.SPAN_RANGE * bool(interval and interval.detached)
+            | const.SPAN_TAIL_CALLS * site.tail_calls
+            | const.SPAN_OUTER * reads_outermost
+            | const.SPAN_ORIGIN * bool(call and call.is_origin)
+            | const.SPAN_SILENT * getattr(site.probe, "silent", False),
+            covers=self._word(call.covers if call else None),
+            part_of=self._word(call.part_of if call else None),
+            flags=const.SITE_STEPPED * site.stepped
+            | const.SITE_OUTERMOST * reads_outermost
+            | const.SITE_LINKED * bool(call and call.linked)
+            | const.SITE_STOPS * getattr(site.probe, "stops", False)
+            | const.SITE_REVISES * bool(call and call.revises)
+            | const.SITE_STATUS * site.has_status
+            | const.SITE_IN_CALLER * site.in_caller
+            | const.SITE_BACKTRACE * backtrace,
         )
 
     def _word(self, word: str | None) -> int:
@@ -173,7 +172,7 @@ class SiteTable:
             for at, step in enumerate(reader):
                 encoded.steps[at] = struct.step(_named("OP", step.op), step.operand)
             self._readers[reader] = len(self._readers)
-            syscalls.update(self._maps.fd("readers"), self._readers[reader], encoded)
+            self._maps.readers.put(self._readers[reader], encoded)
         return self._readers[reader]
 
 

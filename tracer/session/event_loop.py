@@ -127,7 +127,7 @@ class EventLoop:
             self.bpf.heartbeat()
             volume += len(batch.spans) + len(batch.samples) + sum(map(len, batch.definitions))
         if sum(session.correlator.forget_if_full() for session in self.sessions):
-            self.bpf.maps.control.generation += 1
+            self.bpf.redefine_all()
         return volume > 1 << 19
 
     def pass_on(self, reply: object) -> None:

@@ -9,10 +9,9 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 from tracer.capture import messages
-from tracer.capture.abi import const
+from tracer.capture.abi import const, struct
 from tracer.capture.client import BpfClient
 from tracer.model import notes
 from tracer.model.errors import TracerError
@@ -35,9 +34,9 @@ def _overlooks(process: Process) -> int:
     """Whether its children may be held: these programs are known not to wait for stops."""
     program = (process.read_link("exe") or b"").rpartition(b"/")[2]
     if re.fullmatch(rb"python[\d.]*|timeout|make|xargs|uv", program):
-        return int(const.OVERLOOKS_ALL_STOPS)
+        return const.OVERLOOKS_ALL_STOPS
     is_shell = program in (b"sh", b"dash", b"bash")
-    return int(const.OVERLOOKS_STOPS_IN_GROUP if is_shell else const.OVERLOOKS_NO_STOP)
+    return const.OVERLOOKS_STOPS_IN_GROUP if is_shell else const.OVERLOOKS_NO_STOP
 
 
 class ProcessTable:
@@ -65,7 +64,7 @@ class ProcessTable:
         self._follow_children = follow_children
         self._note = catalog.note
         self._wind_up = wind_up
-        self._forks: dict[int, Any] = {}  # events whose grace has not run out, by pid
+        self._forks: dict[int, struct.event] = {}  # events whose grace has not run out, by pid
         self._left_ns: dict[int, int] = {}  # by pid: the forks of these may yet be announced
         self.has_launched = False  # the tracer's own child is then one of these
         self.by_pid: dict[int, Tracee] = {}
@@ -112,7 +111,7 @@ class ProcessTable:
         long_ago_ns = handled_ns - _REMEMBERED_NS
         self._left_ns = {pid: ns for pid, ns in self._left_ns.items() if ns > long_ago_ns}
 
-    def handle_event(self, event: Any) -> None:
+    def handle_event(self, event: struct.event) -> None:
         if event.type == const.EVENT_FORK:
             self._forks[event.pid] = event
         elif event.type == const.EVENT_EXEC:
@@ -130,7 +129,7 @@ class ProcessTable:
                 self._left_ns[event.pid] = now
                 self._on_fork(event)
 
-    def handle_reply(self, reply: Any) -> None:
+    def handle_reply(self, reply: messages.AboutProcess) -> None:
         if (tracee := next((each for each in self if each.slot == reply.slot), None)) is None:
             return
         match reply:
@@ -176,7 +175,7 @@ class ProcessTable:
             self._note(notes.ProcessExpelled(tracee.process.pid, objection))
         self.retire(tracee, time.monotonic_ns(), disown=True)
 
-    def _on_fork(self, event: Any) -> None:
+    def _on_fork(self, event: struct.event) -> None:
         if (known := self.by_pid.get(event.pid)) and known.process.alive():
             return
         parent = self.by_pid.get(event.parent)
@@ -187,7 +186,7 @@ class ProcessTable:
         elif parent:
             self._sweep(event.pid, parent)
 
-    def _on_exec(self, event: Any) -> None:
+    def _on_exec(self, event: struct.event) -> None:
         fork = self._forks.pop(event.pid, None)
         self._left_ns[event.pid] = time.monotonic_ns()
         info = None
@@ -204,7 +203,7 @@ class ProcessTable:
             tracee.scan()
             tracee.apply(idle=is_held)
 
-    def _on_load(self, event: Any) -> None:
+    def _on_load(self, event: struct.event) -> None:
         if (tracee := self.by_pid.get(event.pid)) is None:
             self._bpf.release(event.kernel_pid)
             return
@@ -213,12 +212,12 @@ class ProcessTable:
             tracee.apply(idle=is_held)
         tracee.release_if_ready()
 
-    def _note_if_held(self, tracee: Tracee, event: Any) -> bool:
+    def _note_if_held(self, tracee: Tracee, event: struct.event) -> bool:
         if is_held := self._bpf.is_held(event.kernel_pid):
             tracee.held_as = event.kernel_pid
         return is_held
 
-    def _follow(self, event: Any, info: ProcessInfo | None = None) -> Tracee | None:
+    def _follow(self, event: struct.event, info: ProcessInfo | None = None) -> Tracee | None:
         """The member that the event names. If it cannot be followed, it ceases to be one."""
         process = self._open(event.pid)
         # The kernel drops a member as it exits, so a reused pid shows.

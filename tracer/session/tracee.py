@@ -1,21 +1,20 @@
 """One traced process, from when we meet it until it exits or calls exec."""
 
-import ctypes
-import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
-from tracer.capture import abi, messages
-from tracer.capture.abi import const, struct
+from tracer.capture import messages
+from tracer.capture.abi import const
 from tracer.capture.client import BpfClient
+from tracer.capture.client import counted as counted
+from tracer.capture.python_layout import describe_python
 from tracer.correlate.coverage import Coverage
 from tracer.model import notes
 from tracer.session.catalog import Catalog
 from tracer.session.view import LiveView
 from tracer.store.manifest import ProcessInfo
-from tracer.target.cpython.interpreter import Interpreter, UnsupportedPython, find_interpreter
+from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
 from tracer.target.libraries import Library
 from tracer.target.process import Process
 
@@ -28,6 +27,8 @@ _SIDE_TIERS = {
 
 
 class Tracee:
+    """Keeps a process's probes, coverage and entry in the manifest up to date."""
+
     def __init__(
         self,
         process: Process,
@@ -41,9 +42,7 @@ class Tracee:
         self.process = process
         self.info = info
         self.slot = slot
-        self.shared = bpf.maps.processes[slot]
-        ctypes.memset(ctypes.addressof(self.shared), 0, ctypes.sizeof(self.shared))
-        self.shared.pid, self.shared.salt = process.pid, int.from_bytes(os.urandom(8))
+        self.shared = bpf.claim_slot(slot, process.pid)
         self.view = LiveView(process, self.shared, info.rank)
         self.coverage = Coverage(since_ns, "supervisor", "attaching")
         # Of the probes that stay in between windows. Its gaps are not stored.
@@ -164,7 +163,7 @@ class Tracee:
         if python:
             self.info.python = python.version_text
             self.view.program.use(python)
-            _describe_python(self.shared.python, python)
+            describe_python(self.shared.python, python)
 
     @property
     def is_python(self) -> bool:
@@ -185,20 +184,3 @@ class Tracee:
         if installed.scope:
             self.view.watch_scope(installed.scope)
         return True
-
-
-def counted(counters: Iterable[int]) -> Counter[str]:
-    return +Counter(dict(zip(abi.names("COUNTER_"), counters, strict=True)))
-
-
-def _describe_python(shared: Any, python: Interpreter) -> None:
-    layout = python.layout
-    for name, _ in struct.python._fields_:
-        if hasattr(layout, name):
-            setattr(shared, name, getattr(layout, name))
-    last = max(
-        layout.frame_previous, layout.frame_code, layout.frame_instruction, layout.frame_owner
-    )
-    shared.frame_size = last // 8 * 8 + 8
-    shared.runtime_end = python.runtime_end
-    shared.runtime_start = python.runtime_start  # last, since this is what turns the walk on

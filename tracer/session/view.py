@@ -3,11 +3,11 @@
 import bisect
 import functools
 import logging
-import struct
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from typing import Any
+from struct import unpack
 
+from tracer.capture.abi import struct
 from tracer.correlate.views import Module, Waiting
 from tracer.model import text
 from tracer.model.log import ignoring
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 class LiveView(NativeCode):
     def __init__(
-        self, process: Process, slot: Any, rank: int | None, own: Sequence[str] = ()
+        self, process: Process, slot: struct.process, rank: int | None, own: Sequence[str] = ()
     ) -> None:
         super().__init__(Libraries(process))
         self.rank = rank
@@ -137,7 +137,7 @@ class LiveView(NativeCode):
         times = self._disarmed_ns[tier]
         if (index := bisect.bisect_left(times, time_ns)) < len(times):
             return times[index]
-        latest_ns: int = self._slot.tiers[tier].disarmed_ns  # its message may still be under way
+        latest_ns = self._slot.tiers[tier].disarmed_ns  # its message may still be under way
         return latest_ns if latest_ns >= time_ns else None
 
     def close(self) -> None:
@@ -150,4 +150,4 @@ def scope_mark(method: Method, coding: str) -> int:
     """As `recognise_scope` in python.h makes it."""
     name = method.name.encode()
     name = name[-16:] if len(name) >= 16 else name[-8:].rjust(16, b"\0")
-    return functools.reduce(mix, struct.unpack("4Q", name + method.file.encode(coding)[-16:]), 0)
+    return functools.reduce(mix, unpack("4Q", name + method.file.encode(coding)[-16:]), 0)

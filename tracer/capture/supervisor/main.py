@@ -20,8 +20,7 @@ import weakref
 from tracer.capture import family, messages
 from tracer.capture.abi import const
 from tracer.capture.loader.programs import Programs
-from tracer.capture.maps import RING_SIZES, Maps
-from tracer.capture.ring import Ring
+from tracer.capture.maps import Maps
 from tracer.capture.supervisor.calibration import calibrate
 from tracer.capture.supervisor.probe_set import UprobePrograms, has_exited
 from tracer.capture.supervisor.sampler import SamplingPrograms
@@ -67,7 +66,7 @@ class Supervisor:
             for name, point in _TRACEPOINTS.items()
         ]
         self._maps = maps
-        self._alarms = Ring(maps.fd("alarms"), RING_SIZES["alarms"])
+        self._alarms = maps.open_ring(const.MAP_ALARMS)
         self._workers: dict[int, ProcessWorker] = {}
         self._dismissed: list[ProcessWorker] = []
         # Those of libtorch take 2 MB, so the processes that have the same file share them.
@@ -110,7 +109,7 @@ class Supervisor:
                 if enabled:
                     self._maps.control.holding = parent
                 else:
-                    syscalls.delete(self._maps.fd("family"), parent)
+                    self._maps.family.delete(parent)
                 self._equipment.tell(message)
             case messages.Unwatch(slot=slot):
                 worker = self._workers.pop(slot)

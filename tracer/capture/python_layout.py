@@ -1,0 +1,25 @@
+"""Tells the kernel side where an interpreter keeps its frames: `struct python` in records.h."""
+
+from tracer.capture.abi import struct
+from tracer.target.cpython.interpreter import Interpreter
+from tracer.target.cpython.stamps import StampLayout
+
+# Every other field has the value of its namesake in `Layout`, which must have one.
+_NOT_FROM_LAYOUT = {
+    *("runtime_start", "runtime_end", "frame_size"),
+    *("scope_marks", "scope_codes", "scopes_found", "takes_stamps", *StampLayout._fields),
+}
+
+
+def describe_python(shared: struct.python, python: Interpreter) -> None:
+    """Turn on the walk of Python stacks."""
+    layout = python.layout
+    for name, _ in struct.python._fields_:
+        if name not in _NOT_FROM_LAYOUT:
+            setattr(shared, name, getattr(layout, name))
+    last = max(
+        layout.frame_previous, layout.frame_code, layout.frame_instruction, layout.frame_owner
+    )
+    shared.frame_size = last // 8 * 8 + 8
+    shared.runtime_end = python.runtime_end
+    shared.runtime_start = python.runtime_start  # last, since this is what turns the walk on
