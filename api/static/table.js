@@ -1,25 +1,21 @@
 // The reports as a sortable table, for the whole recording or the selected range.
 
 import { get } from "./client.js";
-import { sourceLink } from "./details.js";
+import { rowLink } from "./details.js";
 import { button, choices, element, fill, titled } from "./dom.js";
-import {
-  STATE_NAMES,
-  baseName,
-  count,
-  fieldTitle,
-  fieldValue,
-  percent,
-  shortPath,
-} from "./format.js";
+import { STATE_NAMES, count, fieldTitle, fieldValue, percent, shortPath } from "./format.js";
 import { isHostCall } from "./kinds.js";
 import { queryFor } from "./model.js";
 
+/** @typedef {Record<string, any>} Row A row of any report. The table shows whatever it has. */
+
 const MAX_ROWS = 500;
+/** @type {Record<string, string>} */
 const GROUPS = { op: "Operator", line: "Line" };
 // Fields that another column shows, or that say nothing in a table.
 const UNSHOWN = new Set(["recording", "line", "stack_doubt", "forward_ns", "short_name"]);
 const FIRST = ["rank", "name", "place", "module", "module_class", "source", "kind"];
+/** @type {Record<string, string>} */
 const TITLES = {
   gil_ns: "GIL wait",
   runnable_ns: "CPU wait",
@@ -31,9 +27,12 @@ const TITLES = {
   estimated_calls: "Calls, estimated",
 };
 
+/** @type {string[] | null} */
 let names = null;
+/** @type {Map<string, [string, number]>} */
 const orders = new Map(); // by report: the field, and 1 or -1
 
+/** @type {Tab} */
 export const table = {
   name: "table",
   title: "Table",
@@ -41,12 +40,13 @@ export const table = {
   async render(state) {
     names ??= await get("reports");
     const by = names.includes(state.tableBy) ? state.tableBy : names[0];
+    /** @type {[string, string][]} */
     const groups = names.map((name) => [name, GROUPS[name] ?? fieldTitle(name)]);
     const picker = choices(groups, by, (tableBy) => state.set({ tableBy }));
     const report = await get("report", { ...state.scope(state.range), by, limit: MAX_ROWS }).catch(
       (error) => ({ error }),
     );
-    if (report.error)
+    if ("error" in report)
       return [element("div.tools", picker), element("p.doubt", report.error.message)];
     const grid = element("table.grid");
     fillGrid(grid, by, report.rows.map(withStates), state);
@@ -78,25 +78,39 @@ function asides({ opened, idle }) {
   ].filter(([, , rows]) => rows?.length);
 }
 
+/**
+ * @param {Answer<"report">} report
+ * @param {string} by
+ * @param {State} state
+ */
 function remarks({ summary, rows, rows_left_out: leftOut }, by, { range }) {
   const spans = `${count(summary.spans)} spans and ${count(summary.samples)} samples`;
   return [
     `${spans} ${range ? "lie wholly within the range" : "in all; Shift+drag to select a range"}.`,
     (summary.coverage ?? 1) < 0.98 && `Spans cover ${percent(summary.coverage)} of the recording.`,
-    (by === "kernel" || rows.some(({ kind }) => isHostCall(kind))) && "All times are host time.",
+    (by === "kernel" || rows.some((row) => "kind" in row && isHostCall(row.kind))) &&
+      "All times are host time.",
     leftOut > 0 && `${count(leftOut)} smaller rows are left out.`,
   ]
     .filter(Boolean)
     .join(" ");
 }
 
+/** @param {Row} row */
 const withStates = (row) => ({
   ...row,
   ...Object.fromEntries([...STATE_NAMES.keys()].map((s) => [`${s}_ns`, row.states_ns?.[s]])),
 });
 
-// Whatever the report has, so that a new one needs no change here.
+/**
+ * Whatever the report has, so that a new one needs no change here.
+ * @param {Row[]} rows
+ */
 function columnsOf(rows) {
+  /**
+   * @param {string} name
+   * @param {unknown} value
+   */
   const says = (name, value) =>
     typeof value !== "object" && (value || (value === 0 && name === "rank"));
   const isShown = (name) => !UNSHOWN.has(name) && !(name === "file" && "place" in rows[0]);
@@ -106,16 +120,28 @@ function columnsOf(rows) {
   return [...new Set([...FIRST.filter((name) => fields.includes(name)), ...fields])];
 }
 
+/**
+ * @param {HTMLElement} grid
+ * @param {string} by
+ * @param {Row[]} rows
+ * @param {State} state
+ */
 function fillGrid(grid, by, rows, state) {
   const columns = columnsOf(rows);
-  const [sortedBy, direction] = orders.get(by) ?? [];
+  const [sortedBy, direction] = orders.get(by) ?? ["", 1];
+  /** @param {string} name */
   const isNumber = (name) => rows.some((row) => typeof row[name] === "number");
   const numbers = new Set(columns.filter(isNumber));
+  /**
+   * @param {Row} a
+   * @param {Row} b
+   */
   const compare = (a, b) =>
     numbers.has(sortedBy)
       ? (a[sortedBy] ?? -1) - (b[sortedBy] ?? -1)
       : String(a[sortedBy] ?? "").localeCompare(b[sortedBy] ?? "", "en", { numeric: true });
   const sorted = sortedBy ? rows.toSorted((a, b) => direction * compare(a, b)) : rows;
+  /** @param {string} name */
   const head = (name) => {
     const sort = () => {
       orders.set(by, [name, name === sortedBy ? -direction : numbers.has(name) ? -1 : 1]);
@@ -125,14 +151,19 @@ function fillGrid(grid, by, rows, state) {
     const ariaSort = name === sortedBy ? (direction > 0 ? "ascending" : "descending") : null;
     return Object.assign(element(numbers.has(name) ? "th.number" : "th", title), { ariaSort });
   };
-  const barred = ["share", "total_ns", "sampled_ns"].find((name) => numbers.has(name));
-  const most = Math.max(...rows.map((row) => row[barred] ?? 0));
+  const barred = ["share", "total_ns", "sampled_ns"].find((name) => numbers.has(name)) ?? "";
+  const highest = Math.max(...rows.map((row) => row[barred] ?? 0));
+  /**
+   * @param {Row} row
+   * @param {string} name
+   */
   const cell = (row, name) => {
     if (!numbers.has(name)) return titled(element("td", words(row, name, by, state)), row[name]);
     const node = element("td.number", fieldValue(name, row[name]));
-    if (name === barred) node.style.setProperty("--share", (row[name] ?? 0) / most);
+    if (name === barred) node.style.setProperty("--share", String((row[name] ?? 0) / highest));
     return node;
   };
+  /** @param {Row} row */
   const line = (row) =>
     element(
       "tr",
@@ -145,9 +176,19 @@ function fillGrid(grid, by, rows, state) {
   );
 }
 
+/**
+ * @param {Row} row
+ * @param {string} name
+ * @param {string} by
+ * @param {State} state
+ */
 function words(row, name, by, state) {
-  const find = (text, query) => button(".link", text, () => state.find(query));
-  if (name === "place" && row.file) return sourceLink(row, baseName(row.file), state);
+  /**
+   * @param {string} text
+   * @param {string | null} query
+   */
+  const find = (text, query) => button(".link", text, () => query && state.find(query));
+  if (name === "place" && row.file) return rowLink(row, state);
   if (name === "place")
     return row.place ?? (row.stack_doubt ? "(unreadable)" : "(no Python frame)");
   if (name === "file") return shortPath(row.file);
@@ -156,7 +197,7 @@ function words(row, name, by, state) {
     return find(row.module || "(outermost)", `module:${row.module || row.module_class}`);
   }
   if (name === "name" && ["op", "kernel"].includes(by)) {
-    return find(row.short_name ?? row.name, queryFor(row));
+    return find(row.short_name ?? row.name, queryFor({ kind: row.kind, name: row.name }));
   }
   return fieldValue(name, row[name]);
 }
