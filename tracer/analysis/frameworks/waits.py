@@ -32,9 +32,10 @@ class _Role(Enum):
     JOIN = auto()
     # Their callers.
     IDLE = auto()  # whatever it waits for itself is work
-    EVENT_LOOP = auto()  # the same, unless a task runs it to get one result
+    EVENT_LOOP = auto()  # the same, unless it is run to get one result
     LOADER = auto()
     TASK = auto()  # what it calls is a piece of work
+    COROUTINE = auto()  # the same, unless it is a library's own, such as a heartbeat
     START = auto()  # of a thread or a worker process
 
 
@@ -49,6 +50,7 @@ _FUNCTIONS: dict[_Role, dict[str, str]] = {
         "sugar/poll.py": "poll",
         "backend/select.py": "zmq_poll",
         "sugar/socket.py": "poll",
+        "sugar/__init__.py": "device",
         "grpc/_common.py": "wait _wait_once",
     },
     _Role.ACQUIRE: {
@@ -139,7 +141,6 @@ _FUNCTIONS: dict[_Role, dict[str, str]] = {
         "futures/process.py": "_process_worker",
         "multiprocessing/pool.py": "worker",
         "_backends/_asyncio.py": "run",
-        "asyncio/events.py": "_run",
         "gevent/threadpool.py": "__run_task",
         "socketserver.py": "finish_request",
         "waitress/task.py": "service",
@@ -147,6 +148,7 @@ _FUNCTIONS: dict[_Role, dict[str, str]] = {
         "_utils/fetch.py": "fetch",
         "core/interactiveshell.py": "run_code",
     },
+    _Role.COROUTINE: {"asyncio/events.py": "_run"},
     _Role.START: {
         "threading.py": "run _bootstrap_inner",
         "multiprocessing/process.py": "run _bootstrap",
@@ -158,6 +160,7 @@ for _role, _files in _FUNCTIONS.items():
         for _name in _names.split():
             _ROLES[_file, _name] = _ROLES.get((_file, _name), frozenset()) | {_role}
 
+_CONTEXTS = frozenset({_Role.TASK, _Role.COROUTINE, _Role.START})
 _CARRY_OUT = (_Role.JOIN, _Role.GET, _Role.PUT, _Role.ACQUIRE, _Role.SIGNAL, _Role.PLUMBING)
 _STANDARD_LIBRARY = re.compile(r"^python3[\d.]*t?(?:zip)?/")
 # A wait in a function that is written in C has no frame, so the text of the line tells.
@@ -165,6 +168,8 @@ _CALLS = (
     (_Role.ACQUIRE, re.compile(r"\.acquire\(|^with [\w.\[\], ]+:|^with .*(?i:lock|mutex)\b")),
     (_Role.GET, re.compile(r"\.(?:get|recv)\((?:\)|timeout|block|True)")),
 )
+_KEEPS_VALUE = re.compile(r"[\w.\[\], ]+ \+?= ")
+_BLOCKING_WRAPPER = re.compile(r"(?<![Aa])sync")  # such as `run_sync`
 _RUNS_A_TASK = re.compile(r"\bfunc[(,]|\.fn\(")
 _NAMES_WORK = re.compile(r"job|task|work|request|inbox", re.IGNORECASE)
 _NAMES_RESULT = re.compile(r"result|repl[yi]|response|answer|done|finished", re.IGNORECASE)
@@ -177,7 +182,7 @@ def wait_of(frames: Sequence[Frame]) -> Wait | None:
 
     None if the stack does not tell, as for a sleep in a thread of the user's.
     """
-    roles = [_roles_of(frame.file or "", frame.function or "") for frame in frames]
+    roles = [_roles_of(frame.file, frame.function) for frame in frames]
     # A queue waits on a condition, and a future too, so the outermost of these functions counts.
     depth = 0
     means: _Role | None = None
@@ -188,7 +193,7 @@ def wait_of(frames: Sequence[Frame]) -> Wait | None:
         return None
     caller, source = roles[depth], (frames[depth].source or "").strip()
     if _Role.EVENT_LOOP in caller:
-        return Wait.RESULT if _is_run_for_a_task(frames[depth:], roles[depth:]) else Wait.WORK
+        return Wait.RESULT if _is_run_for_a_result(frames[depth:], roles[depth:]) else Wait.WORK
     if _Role.IDLE in caller:
         return Wait.IN_TASK if not depth and _RUNS_A_TASK.search(source) else Wait.WORK
     if _Role.LOADER in caller:
@@ -197,34 +202,40 @@ def wait_of(frames: Sequence[Frame]) -> Wait | None:
         means = next((role for role, call in _CALLS if call.search(source)), None)
     if means is _Role.ACQUIRE:
         return Wait.LOCK
-    if means is _Role.JOIN:
-        return Wait.RESULT
     return _by_context(means, frames[depth:], roles[depth:], source)
 
 
-def _is_run_for_a_task(frames: Sequence[Frame], roles: Sequence[frozenset[_Role]]) -> bool:
-    outer = _nearest_context(roles)
-    return (
-        outer is not None
-        and _Role.TASK in roles[outer]
-        and any((frame.function or "").endswith("run_until_complete") for frame in frames[:outer])
+def _is_run_for_a_result(frames: Sequence[Frame], roles: Sequence[frozenset[_Role]]) -> bool:
+    """Whether an event loop runs only until its caller has a value, and is no server's own."""
+    caller = next((at for at, frame in enumerate(frames) if "/asyncio/" not in frame.file), None)
+    if caller is None or not any("until_complete" in frame.function for frame in frames[:caller]):
+        return False
+    outer = _nearest_context(outside := roles[caller + 1 :])
+    return bool(
+        (outer is not None and _Role.START not in outside[outer])
+        or _KEEPS_VALUE.match((frames[caller].source or "").strip())
+        or _BLOCKING_WRAPPER.search(frames[caller].function)
     )
 
 
 def _nearest_context(roles: Sequence[frozenset[_Role]]) -> int | None:
     """The position of the innermost frame that runs a task or starts a worker."""
-    return next((at for at, role in enumerate(roles) if role & {_Role.TASK, _Role.START}), None)
+    return next((at for at, role in enumerate(roles) if role & _CONTEXTS), None)
 
 
 def _by_context(
     means: _Role | None, frames: Sequence[Frame], roles: Sequence[frozenset[_Role]], source: str
 ) -> Wait | None:
-    """Judge a wait on a queue or an event by what the thread is, and by what the line calls it."""
+    """Judge a wait by what the thread is, and by what the line calls the thing that it waits on."""
     outer = _nearest_context(roles)
-    is_in_task = outer is not None and _Role.TASK in roles[outer]
-    is_worker_loop = outer is not None and not is_in_task and outer <= _MAX_LOOP_DEPTH
+    context = frozenset() if outer is None else roles[outer]
+    is_users = any(frame.user for frame in frames[:outer])
+    is_in_task = _Role.TASK in context or (_Role.COROUTINE in context and is_users)
+    is_worker_loop = _Role.START in context and (outer or 0) <= _MAX_LOOP_DEPTH
+    if means is _Role.JOIN:  # a library's own thread may only watch another thread or a child
+        return Wait.RESULT if is_users or is_in_task or not context else None
     if means in (_Role.GET, _Role.SIGNAL):
-        function = frames[0].function or ""
+        function = frames[0].function
         if _NAMES_RESULT.search(source) and means is _Role.GET:
             return Wait.RESULT
         if function.endswith(("__next__", "__iter__")) or _NAMES_DATA.search(source):
