@@ -12,6 +12,7 @@ from tracer.analysis.common.places import WantedLine, listed
 from tracer.analysis.common.results import Breakpoint, Explanation, NearbyLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.frameworks import lookup
 from tracer.model.errors import TracerError
 from tracer.model.kinds import TRANSPARENT_KINDS
 from tracer.store.frames import place
@@ -156,8 +157,7 @@ def _symbols(tree: Node, workers: list[Node]) -> Iterator[tuple[str | None, str]
         route = next((route for route in worker.routes if route.native_frames), worker.routes[0])
         if route.kernel:
             yield route.kernel.symbol, f"{route.kernel.function or 'a function'}, its kernel"
-        # The lookup of a CPU stub is shared by every operator that has one.
-        own = [f for f in route.native_frames if "DispatchStubImpl" not in (f.function or "")]
+        own = [f for f in route.native_frames if not lookup.is_shared_function(f.function or "")]
         for frame in own[:1]:
             yield frame.symbol, f"{frame.function or 'a function'}, the deepest function seen"
     natives = [n for n in tree.walk() if n.kind != "op" and n.routes and n.routes[0].symbol]

@@ -6,18 +6,14 @@ from dataclasses import dataclass, replace
 from tracer.analysis.calltree.nodes import Branch, Folded, Node
 from tracer.analysis.common.attributes import text_of
 from tracer.analysis.common.span_facts import detail_of
+from tracer.analysis.common.stages import STAGES, stage_of_span, stage_of_stack
+from tracer.analysis.frameworks import lookup
 from tracer.model import kinds
 from tracer.model.kinds import Trait
 from tracer.model.verbosity import MODULES, OPERATORS, SYMBOLS, Verbosity
 from tracer.store.frames import Frame, Module, Stack, place
 
-_STAGE_ORDER = {"forward": 0, "backward": 1, "optimizer": 2, "compile": 3}
-# For calls whose enclosing span is missing, or has not ended yet.
-_STAGE_PATHS = {
-    "/torch/autograd/__init__.py": "backward",
-    "/torch/optim/": "optimizer",
-    "/torch/_dynamo/convert_frame.py": "compile",
-}
+_STAGE_ORDER: dict[str, int] = {stage: at for at, stage in enumerate(STAGES)}
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,8 @@ def shown_frames(frames: list[Frame], verbosity: Verbosity) -> list[Frame]:
 
 def is_label(folded: Folded) -> bool:
     """A range of the user's only names what runs inside it, which may be of several stages."""
-    return folded.kind == "range" and _stage_begun_by(folded) is None and bool(folded.children)
+    is_stage = lookup.stage_of_name(folded.name) or _own_stage(folded)
+    return folded.kind == "range" and not is_stage and bool(folded.children)
 
 
 def line_branch(above: Branch, frame: Frame, key: tuple[Frame, ...] = ()) -> Branch:
@@ -66,7 +63,18 @@ class TreeBuilder:
                 name = "no rank" if folded.rank is None else f"rank {folded.rank}"
                 above = above.child("rank", name)
                 above.enclose(replace(folded, first_ns=folded.rank or 0))
-            self._add(above, folded, _Context())
+            self._add_split(above, folded, ())
+
+    def _add_split(self, above: Branch, folded: Folded, ranges: tuple[str, ...]) -> None:
+        """Each stage gets only its own time, also where a call of one runs another."""
+        if is_label(folded):
+            for child in folded.children:
+                self._add_split(above, child, (*ranges, folded.name))
+            return
+        stage = _stage_of(folded, None)
+        moved: list[tuple[Folded, str]] = []
+        for part, its_stage in [(_split(folded, stage, moved), stage), *moved]:
+            self._add(above, part, _Context(ranges=ranges), stage=its_stage)
 
     def add_by_statement(self, calls: Iterable[Folded], ranges: tuple[str, ...] = ()) -> None:
         for folded in calls:
@@ -85,7 +93,14 @@ class TreeBuilder:
             node.children.sort(key=lambda child: _STAGE_ORDER.get(child.name, len(_STAGE_ORDER)))
         return root
 
-    def _add(self, above: Branch, folded: Folded, context: _Context, nested: bool = False) -> None:
+    def _add(
+        self,
+        above: Branch,
+        folded: Folded,
+        context: _Context,
+        nested: bool = False,
+        stage: str | None = None,
+    ) -> None:
         level = self._verbosity.level
         if is_label(folded):
             inside = replace(context, ranges=(*context.ranges, folded.name))
@@ -96,7 +111,7 @@ class TreeBuilder:
             branch = span_branch(above, folded, self._key(folded.origin))
             branch.count(folded, folded.origin.frames).describe(folded)
             return
-        stage = _stage_begun_by(folded) or (context.stage if nested else _stage_around(folded))
+        stage = stage or _stage_of(folded, context.stage if nested else None)
         if stage != context.stage:
             above = above.child("stage", stage or "").enclose(folded, folded.stack.frames)
         if level >= OPERATORS:
@@ -159,18 +174,36 @@ def _say_places_once(node: Node, above: list[str]) -> None:
         _say_places_once(child, stack or above)
 
 
-def _stage_begun_by(folded: Folded) -> str | None:
-    if folded.kind == "range" and folded.name.startswith("Optimizer."):
-        return "optimizer"
-    # A framework may have stages of its own, such as one that only builds the backward pass.
+def _own_stage(folded: Folded) -> str | None:
+    """A framework may name stages of its own, such as one that only builds the backward pass."""
     parts = [folded, *folded.children[:1]] if folded.kind == "backward" else [folded]
-    stage = next(filter(None, (text_of(part.attrs, "stage") for part in parts)), None)
-    return stage or (folded.kind if folded.kind in ("backward", "compile") else None)
+    return next(filter(None, (text_of(part.attrs, "stage") for part in parts)), None)
 
 
-def _stage_around(folded: Folded) -> str:
-    for frame in folded.stack.frames:
-        for path, stage in _STAGE_PATHS.items():
-            if path in frame.file:
-                return stage
-    return "compile" if folded.holds("pass") else "forward"
+def _stage_of(folded: Folded, around: str | None) -> str:
+    """`around` is the stage of the call that it is part of."""
+    if own := _own_stage(folded):
+        return own
+    known = next((stage for stage in STAGES if stage == around), None)
+    if around and (not known or folded.kind == "error"):
+        return folded.kind if folded.kind in ("backward", "compile") else around
+    if not around and folded.holds("pass") and not stage_of_stack(folded.stack):
+        return "compile"
+    return stage_of_span(folded.kind, folded.name, folded.stack, known)
+
+
+def _split(folded: Folded, stage: str, moved: list[tuple[Folded, str]]) -> Folded:
+    """Return the call without what it runs in other stages, and add that to `moved`."""
+    children, moved_ns = [], 0
+    for child in folded.children:
+        inner = stage if is_label(child) else _stage_of(child, stage)
+        position = len(moved)
+        kept = _split(child, inner, moved)
+        if inner == stage or inner not in STAGES or child.is_handed_over:
+            children.append(kept)
+            moved_ns += 0 if child.is_handed_over else child.total_ns - kept.total_ns
+        else:
+            moved.insert(position, (kept, inner))
+            moved_ns += child.total_ns
+    total_ns = max(folded.total_ns - moved_ns, folded.self_ns)
+    return replace(folded, children=children, total_ns=min(total_ns, folded.total_ns))

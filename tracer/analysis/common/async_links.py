@@ -42,19 +42,6 @@ class AsyncLinks:
             FROM spans LEFT JOIN {self.table} USING (recording, id)
         """
 
-    @property
-    def backward_by_forward_stack(self) -> str:
-        """Selects the time of backward work, by the stack of the forward call that caused it."""
-        return f"""
-            SELECT recording, stack_id, sum(ns) AS ns
-            FROM (SELECT recording, link_stack_id AS stack_id, end_ns - start_ns AS ns
-                  FROM spans WHERE kind = 'backward' AND {HAS_DURATION}
-                  UNION ALL
-                  SELECT recording, forward_stack_id, backward_ns FROM {self.table}
-                  WHERE backward_ns NOT NULL)
-            GROUP BY ALL
-        """
-
 
 def find_async_links(scratch: Scratch) -> AsyncLinks:
     # The join below hashes every span, even where it has none to look for.

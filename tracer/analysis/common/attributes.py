@@ -1,9 +1,9 @@
 """What views use of a span's `attrs`. A value of the wrong type counts as absent."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
+from tracer.analysis.frameworks import lookup
 from tracer.store.frames import place
 
 Attrs = dict[str, Any]
@@ -78,10 +78,7 @@ def native_function_of(attrs: Attrs) -> NativeFunction:
 
 
 def _operator_symbol(name: str, attrs: Attrs) -> str | None:
-    if attrs.get("boxed") or not (match := re.fullmatch(r"aten::(\w+)", name)):
-        return None
-    overload = text_of(attrs, "overload")
-    return f"at::_ops::{match[1]}{f'_{overload}' if overload else ''}::call"
+    return None if attrs.get("boxed") else lookup.operator_symbol(name, text_of(attrs, "overload"))
 
 
 def _tensor(shape: Any, dtype: Any, device: Any) -> Tensor | None:

@@ -82,7 +82,7 @@ class LineRow(Calls):
     function: str | None = None
     source: str | None = None
     share: float | None = None  # of what the report is ranked by
-    forward_ns: int | None = None  # the total, for a line that is known to have a backward
+    forward_ns: int | None = None  # the forward part of the total, if the line has a backward
     backward_ns: int | None = None  # also in the total of the line that called `backward`
     compile_ns: int | None = None
     sampled_ns: int = 0

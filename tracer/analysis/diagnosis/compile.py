@@ -1,60 +1,205 @@
-"""A compiler at work, and at work again."""
+"""Finds compilers at work: first compiles, graph breaks, recompiles and backward graphs."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+from tracer.analysis.common.attributes import Attrs, text_of
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
     MILLISECOND,
     MIN_LOSS_NS,
+    Instance,
     Job,
-    SpanGroup,
+    Process,
     finding,
-    spans_by_line,
+    line_of,
 )
+from tracer.analysis.frameworks import lookup
+from tracer.analysis.frameworks.interface import FrameCompiler, Role
 from tracer.model.units import share_text, time_text, times_text
+from tracer.store.attrs import attribute, parse_attrs
+from tracer.store.frames import Frame, Stack
 
-_MIN_COMPILE_NS = 10 * MILLISECOND  # a shorter one is a frame that Dynamo skipped
+_MIN_COMPILE_NS = 10 * MILLISECOND  # a shorter one is a frame that the compiler skipped
 _MIN_SHARE = 0.05
 _MANY = 3
+_MAX_NAMED = 3
+_MAX_GUARD = 200
+
+
+class _Compile(NamedTuple):
+    name: str
+    instance: Instance
+    attrs: Attrs
+    guard: Attrs  # of the check that failed for the frame's newest compiled version
+
+    @property
+    def ns(self) -> int:
+        return self.instance.end_ns - self.instance.start_ns
+
+    @property
+    def frame(self) -> str:
+        name, where = text_of(self.attrs, "frame"), text_of(self.attrs, "frame_at")
+        if self.attrs.get("resumes"):
+            return f"The code after the graph break{f' at {where}' if where else ''}"
+        return f"{name or 'A function'}{f' at {where}' if where else ''}"
+
+
+class _Group(NamedTuple):
+    """What one line of one process had compiled."""
+
+    process: Process
+    site: Frame | None
+    compiler: FrameCompiler | None
+    compiles: list[_Compile]
+
+    @property
+    def ns(self) -> int:
+        return _time_in(self.compiles)
+
+    @property
+    def frames(self) -> list[_Compile]:
+        """Empty for a compiler whose spans cannot be counted, since one compile has several."""
+        return [each for each in self.compiles if self.compiler and each.name == self.compiler.name]
+
+    @property
+    def matters(self) -> bool:
+        again = sum(each.attrs.get("recompile") is not False for each in self.frames)
+        is_long = self.ns >= _MIN_SHARE * self.process.duration_ns
+        return self.ns >= MIN_LOSS_NS and (is_long or again >= _MANY)
 
 
 def find(job: Job) -> Iterator[Finding]:
-    compiling = f"kind = 'compile' AND end_ns - start_ns >= {_MIN_COMPILE_NS}"
-    for is_torch in (True, False):
-        groups = spans_by_line(job, f"{compiling} AND (name = 'torch.compile') = {is_torch}")
-        lineless = {group.process: group for group in groups if group.site is None}
-        with_lines = {group.process for group in groups if group.site and _matters(group, is_torch)}
-        for group in groups:
-            if _matters(group, is_torch) and (group.site or group.process not in with_lines):
-                unknown = lineless.pop(group.process, None) if group.site else None
-                yield _finding(group, is_torch, unknown)
+    groups = _groups(job)
+    lineless = {(g.process, g.compiler): g for g in groups if g.site is None}
+    with_lines = {(g.process, g.compiler) for g in groups if g.site and g.matters}
+    for group in groups:
+        key = group.process, group.compiler
+        if group.matters and (group.site or key not in with_lines):
+            yield _finding(group, lineless.pop(key, None) if group.site else None)
 
 
-def _matters(group: SpanGroup, is_torch: bool) -> bool:
-    """Other frameworks have several spans for one compile, so their count says nothing."""
-    is_long = group.ns >= _MIN_SHARE * group.process.duration_ns
-    return group.ns >= MIN_LOSS_NS and (is_long or (is_torch and group.spans >= _MANY))
-
-
-def _finding(group: SpanGroup, is_torch: bool, lineless: SpanGroup | None) -> Finding:
-    process, site, _, compiles, ns, longest = group
-    what = f"torch.compile {times_text(compiles)}" if is_torch else "the graph compiler"
-    if not is_torch:
-        next_step = "A first compile is expected. If it recurs, reuse the graph and pad the shapes."
-    elif compiles > 1:
-        next_step = (
-            "Run with TORCH_LOGS=recompiles,graph_breaks to see why. If shapes vary, pass "
-            "dynamic=True or pad them."
+def _groups(job: Job) -> list[_Group]:
+    """The costliest first. A backward graph is charged to its forward line, if that is known."""
+    groups: dict[object, _Group] = {}
+    for recording, pid, stack_id, name, attrs, guard, *instance in job.reader.rows(
+        f"""
+        WITH compiles AS (
+            FROM spans WHERE kind = 'compile' AND end_ns - start_ns >= {_MIN_COMPILE_NS}
+            QUALIFY end_ns > coalesce(max(end_ns) OVER (
+                PARTITION BY recording, tid ORDER BY start_ns, depth
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0)
+        ), checks AS (
+            SELECT recording, tid, start_ns AS checked_ns, attrs AS guard FROM spans
+            WHERE kind = 'phase' AND {attribute("checks_guards")} = 'true'
         )
-    else:
-        next_step = (
-            "A first compile is expected. Keep TORCHINDUCTOR_CACHE_DIR between runs to shorten it."
-        )
-    details = [f"The longest took {time_text(longest.end_ns - longest.start_ns)}."]
+        SELECT c.recording, pid, coalesce(link_stack_id, stack_id), name, attrs,
+               if(checked_ns <= end_ns, guard, NULL), start_ns, end_ns, c.tid
+        FROM compiles c ASOF LEFT JOIN checks g
+          ON c.recording = g.recording AND c.tid = g.tid AND start_ns <= checked_ns
+        ORDER BY start_ns
+        """
+    ):
+        if process := job.process(recording, pid):
+            site, compiler = _caller(job.stack(recording, stack_id)), lookup.compiler_of(name)
+            key = process, compiler, line_of(site)
+            group = groups.setdefault(key, _Group(process, site, compiler, []))
+            group.compiles.append(
+                _Compile(name, Instance(*instance), parse_attrs(attrs), parse_attrs(guard))
+            )
+    return sorted(groups.values(), key=lambda group: -group.ns)
+
+
+def _caller(stack: Stack) -> Frame | None:
+    """The line that calls the compiled function, in whichever piece of it the compile began."""
+    entry = lookup.outermost(stack, Role.ENTERS_COMPILED)
+    outside = [] if entry is None else stack.frames[entry:]
+    return next((frame for frame in outside if frame.user), stack.site)
+
+
+def _time_in(compiles: Sequence[_Compile]) -> int:
+    return sum(each.ns for each in compiles)
+
+
+def _finding(group: _Group, lineless: _Group | None) -> Finding:
+    process, site, compiler, compiles = group
+    longest = max(compiles, key=lambda each: each.ns)
+    details: list[str] = []
+    figures = {"compiles": len(compiles)}
+    what = "the graph compiler"
+    next_step = "A first compile is expected. If it recurs, reuse the graph and pad the shapes."
+    if compiler:
+        what, next_step, details, figures = _explain(group, compiler)
+    details.append(f"The longest took {time_text(longest.ns)}.")
     if lineless:
         details.append(f"A further {time_text(lineless.ns)} of compiling has no known line.")
     who = "This line" if site else "An unknown line"
-    summary = f"{who} set off {what}, for {share_text(ns, process.duration_ns)} of the time."
+    summary = f"{who} set off {what}, for {share_text(group.ns, process.duration_ns)} of the time."
     return finding(
-        "compile", process, site, longest, ns, summary, next_step, details, compiles=compiles
+        "compile", process, site, longest.instance, group.ns, summary, next_step, details, **figures
     )
+
+
+def _explain(group: _Group, compiler: FrameCompiler) -> tuple[str, str, list[str], dict[str, Any]]:
+    """What was set off, the next step, the details, and the figures of the evidence."""
+    frames = group.frames
+    backward = [each for each in group.compiles if each.name == compiler.backward_name]
+    again = [each for each in frames if each.attrs.get("recompile") is True]
+    first = [each for each in frames if each.attrs.get("recompile") is False]
+    breaks = [each for each in first if each.attrs.get("resumes")]
+    is_known = len(again) + len(first) == len(frames)
+    details, guards = _recompiles(again)
+    if breaks:
+        places = list(dict.fromkeys(filter(None, (text_of(b.attrs, "frame_at") for b in breaks))))
+        details.append(
+            f"Graph breaks took {len(breaks):,} of the compiles and {time_text(_time_in(breaks))}"
+            f"{': at ' + ', '.join(places[:_MAX_NAMED]) if places else ''}. They are no recompiles."
+        )
+    if backward:
+        details.append(
+            f"Backward graphs were compiled {times_text(len(backward))}, on first use, in "
+            f"{time_text(_time_in(backward))}."
+        )
+    if again:
+        next_step = compiler.for_guard(guards[0]) if guards else compiler.unknown_guard
+    elif not is_known and len(frames) > 1:
+        next_step = compiler.unknown_cause
+    else:
+        next_step = compiler.graph_breaks if breaks else compiler.first_compile
+    what = f"{compiler.name} {times_text(len(frames) or len(backward))}"
+    if again:
+        what += f", {len(again):,} of them to recompile"
+    figures = {
+        "compiles": len(frames),
+        "recompiles": len(again) if is_known else None,
+        "graph_breaks": len(breaks) if is_known else None,
+        "backward_compiles": len(backward),
+        "guards": guards,
+    }
+    return what, next_step, details, figures
+
+
+def _recompiles(compiles: Sequence[_Compile]) -> tuple[list[str], list[str]]:
+    """A sentence for each of the costliest frames, and the guards that they name."""
+    by_frame = defaultdict(list)
+    for each in compiles:
+        by_frame[each.frame].append(each)
+    details, guards = [], []
+    for frame, own in sorted(by_frame.items(), key=lambda item: -_time_in(item[1]))[:_MAX_NAMED]:
+        text = f"{frame} was recompiled {times_text(len(own))}, in {time_text(_time_in(own))}."
+        failed = Counter(
+            (guard[:_MAX_GUARD], text_of(each.guard, "guard_at"))
+            for each in own
+            if (guard := text_of(each.guard, "guard"))
+        )
+        named = [pair for pair, _ in failed.most_common(_MAX_NAMED)]
+        guards += [guard for guard, _ in named]
+        listed = "; ".join(f"`{guard}`{f' at {at}' if at else ''}" for guard, at in named)
+        if not named:
+            text += " Which guard failed could not be read."
+        else:
+            more = "; and others" if len(failed) > len(named) else ""
+            text += f" The guard{'s' if len(failed) > 1 else ''} that failed: {listed}{more}."
+        details.append(text)
+    return details, guards

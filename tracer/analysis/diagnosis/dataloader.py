@@ -1,4 +1,4 @@
-"""Time spent waiting for a DataLoader's batches, and the line that makes them slow."""
+"""Time spent waiting for a loader's batches, and the line that makes them slow."""
 
 from collections.abc import Iterator
 
@@ -10,15 +10,14 @@ from tracer.analysis.diagnosis.job import (
     Sampled,
     finding,
     hottest_line,
-    passes,
     place_of,
     time_in,
 )
+from tracer.analysis.frameworks import lookup
+from tracer.analysis.frameworks.interface import Role
 from tracer.model.units import capital, share_text
 from tracer.store.frames import Frame
 
-_LOADER = "utils/data/dataloader.py"
-_FETCHER = "utils/data/_utils/fetch.py"
 _MIN_SHARE = 0.15
 
 
@@ -27,9 +26,15 @@ def find(job: Job) -> Iterator[Finding]:
         if process.is_loader_worker:  # a forked one has its parent's frames
             continue
         for samples in process.threads.values():
-            waiting = [each for each in samples if passes(each.stack, _LOADER, "__next__")]
+            waiting = [
+                each for each in samples if lookup.passes_through(each.stack, Role.WAITS_FOR_BATCH)
+            ]
             if time_in(waiting) >= _min_ns(process):
                 yield from _explain(job, process, waiting)
+
+
+def _fetches(sampled: Sampled) -> bool:
+    return lookup.passes_through(sampled.stack, Role.FETCHES_BATCH)
 
 
 def _min_ns(process: Process) -> float:
@@ -38,8 +43,8 @@ def _min_ns(process: Process) -> float:
 
 def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Finding]:
     workers = [each for each in _descendants(job, process) if each.is_loader_worker]
-    is_inline = any(passes(each.stack, _FETCHER, "fetch") for each in waiting)
-    in_workers = [s for w in workers for s in w.samples if passes(s.stack, _FETCHER, "fetch")]
+    is_inline = any(_fetches(each) for each in waiting)
+    in_workers = [s for w in workers for s in w.samples if _fetches(s)]
     fetching = waiting if is_inline else in_workers
     # Loading that only lacks a CPU is another finding, and workers take a while to start.
     fetching = [each for each in fetching if each.state != "runnable"]
@@ -65,9 +70,9 @@ def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Fin
         time_in(waiting),
         f"{capital(process.name)} waits for batches "
         f"{share_text(time_in(waiting), process.duration_ns)} of the time.",
-        "Give the DataLoader num_workers, so that loading overlaps the step."
+        lookup.LOADER.add_workers
         if is_inline
-        else "Speed up or cache this line, or raise num_workers."
+        else lookup.LOADER.speed_up
         if slow
         else "Trace again without --no-children.",
         details,
@@ -85,5 +90,5 @@ def _descendants(job: Job, process: Process) -> list[Process]:
 
 def _caller(sampled: Sampled) -> Frame | None:
     frames = sampled.stack.frames
-    outermost = max(at for at, frame in enumerate(frames) if (frame.file or "").endswith(_LOADER))
+    outermost = lookup.outermost(sampled.stack, Role.WAITS_FOR_BATCH)
     return next((frame for frame in frames[outermost:] if frame.user), sampled.stack.site)

@@ -50,7 +50,7 @@ def find(job: Job) -> Iterator[Finding]:
     ):
         process, stack = job.process(recording, pid), job.stack(recording, stack_id)
         if process is None or not stack.frames or is_start_up(stack):
-            continue  # torch tries things out as it loads and compiles
+            continue  # frameworks try things out as they load and compile
         instance, attrs = Instance(*first), parse_attrs(text)
         caught = errors - 1 + (last_at_work(job, process, instance.tid) > last_ns)
         if not caught:

@@ -16,11 +16,13 @@ from tracer.analysis.diagnosis.job import (
     place_of,
     time_in,
 )
+from tracer.analysis.frameworks import lookup
 from tracer.analysis.reports.threads import known_threads
 from tracer.model.units import share_text
 
 _MIN_SHARE = 0.15
 _MAX_WAITERS = 4
+_WITHOUT_GIL = ("libgomp", "libmkl", "libopenblas", *lookup.COMPUTE_LIBRARIES)
 
 
 def find(job: Job) -> Iterator[Finding]:
@@ -57,8 +59,8 @@ def _explain(job: Job, process: Process, waiting: list[Sampled]) -> Iterator[Fin
     details = [f"It waits most at {place_of(waits_at)}."]
     if holder is not None:
         details.append(
-            f"The holder is inferred: {named(holder)} was running Python, outside torch's "
-            f"operators, for {share_text(by_thread[holder], waited_ns)} of that time."
+            f"The holder is inferred: {named(holder)} was running Python, outside any "
+            f"operator, for {share_text(by_thread[holder], waited_ns)} of that time."
         )
     yield finding(
         "gil",
@@ -85,11 +87,12 @@ def _meanwhile(job: Job, process: Process, waiter: int) -> list[Sampled]:
                        WHERE tid = $waiter AND state = 'gil')
         SELECT tid, stack_id, state, sum(weight_ns) FROM own
         WHERE tid <> $waiter AND state IN ('running', 'runnable') AND stack_id NOT NULL
-              AND NOT regexp_matches(coalesce(library, ''), '^lib(torch_c|gomp|mkl|openblas)')
+              AND NOT regexp_matches(coalesce(library, ''), $without_gil)
               AND time_ns // weight_ns IN (FROM waits)
         GROUP BY ALL ORDER BY ALL
         """,
         waiter=waiter,
+        without_gil=f"^({'|'.join(_WITHOUT_GIL)})",
         **process.key,
     )
     return [

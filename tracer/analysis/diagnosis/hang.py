@@ -16,16 +16,16 @@ from tracer.analysis.diagnosis.job import (
     function_of,
     hottest_line,
     line_of,
-    passes,
     place_of,
     time_in,
 )
+from tracer.analysis.frameworks import lookup
+from tracer.analysis.frameworks.interface import Role
 from tracer.model.units import capital, ranks_text, share_text, time_text
 from tracer.store.frames import Frame, Stack
 
 _MIN_WAIT_NS = 2 * SECOND
 _BEYOND_USUAL = 3  # times the longest wait at that line that did end
-_C10D = "distributed/distributed_c10d.py"
 # A Python object's wait() would have a frame of its own, so this one is native: a Work or a Future.
 _WORK_WAIT = re.compile(r"\.wait\(\)")
 _STILL_SHARE = 0.95
@@ -161,12 +161,14 @@ def _ranks(job: Job) -> list[Process]:
 
 
 def _is_a_rank_at(stack: Stack) -> bool:
-    return _c10d_call(stack) is not None or passes(stack, "torch/multiprocessing/spawn.py", "_wrap")
+    return _collective_call(stack) is not None or lookup.passes_through(stack, Role.SPAWNED_RANK)
 
 
-def _c10d_call(stack: Stack) -> str | None:
-    """The function of torch.distributed that was called from outside it."""
-    names = [function_of(frame) for frame in stack.frames if (frame.file or "").endswith(_C10D)]
+def _collective_call(stack: Stack) -> str | None:
+    """The function of the collective API that was called from outside it."""
+    names = [
+        function_of(frame) for frame in stack.frames if lookup.plays(frame, Role.COLLECTIVE_API)
+    ]
     return names[-1] if names and names[-1] != "<module>" else None
 
 
@@ -194,7 +196,7 @@ def _unfinished_wait(job: Job, process: Process) -> _Wait | None:
         return None
     *instance, stack_id, operation, name, link = rows[0]
     stack = job.stack(process.recording, stack_id)
-    call = "DDP's all_reduce" if name.startswith("DDP") else operation or _c10d_call(stack)
+    call = lookup.wait_title(name) or operation or _collective_call(stack)
     return _Wait(process, call or "a collective", stack.site, Instance(*instance), False, link)
 
 
@@ -222,9 +224,9 @@ def _sampled_wait(job: Job, process: Process) -> _Wait | None:
         return None
     start_ns, end_ns, stack_id, blocked, in_driver = rows[0]
     stack = job.stack(process.recording, stack_id)
-    call = _c10d_call(stack)
+    call = _collective_call(stack)
     if call is None and blocked >= _STILL_SHARE:
-        if stack.frames and function_of(stack.frames[0]) == "_engine_run_backward":
+        if stack.frames and lookup.plays(stack.frames[0], Role.AWAITS_BACKWARD):
             call = "backward()"
         elif stack.frames and _WORK_WAIT.search(stack.frames[0].source or ""):
             call = "a work's wait()"
@@ -284,9 +286,10 @@ def _names(processes: Iterable[Process]) -> str:
     if all(process.rank is not None for process in listed):
         return ranks_text(process.rank or 0 for process in listed)
     pids = ", ".join(str(process.pid) for process in listed[:_MAX_PLACES])
-    return f"process{'es' * (len(listed) > 1)} {pids}{', …' * (len(listed) > _MAX_PLACES)}"
+    more = ", …" if len(listed) > _MAX_PLACES else ""
+    return f"{'processes' if len(listed) > 1 else 'process'} {pids}{more}"
 
 
 def _who(processes: Iterable[Process]) -> str:
     listed = list(processes)
-    return f"{capital(_names(listed))} wait{'s' * (len(listed) == 1)}"
+    return f"{capital(_names(listed))} {'waits' if len(listed) == 1 else 'wait'}"

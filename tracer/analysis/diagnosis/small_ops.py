@@ -17,6 +17,7 @@ from tracer.analysis.diagnosis.job import (
     time_in,
 )
 from tracer.analysis.diagnosis.sync import device_waits
+from tracer.analysis.frameworks import lookup
 from tracer.model.units import capital, share_text, time_text
 
 _SMALL_NS = 25_000  # with the probes of the operators inside
@@ -30,6 +31,7 @@ _OTHER_LINES = 3
 
 @dataclass
 class _Line:
+    operator: str = ""  # any one of them
     spans: int = 0
     calls: int = 0
     small_calls: int = 0
@@ -39,15 +41,17 @@ class _Line:
 
 def find(job: Job) -> Iterator[Finding]:
     lines: dict[Process, dict[object, _Line]] = defaultdict(lambda: defaultdict(_Line))
-    for recording, pid, stack_id, spans, calls, small_calls in job.reader.rows(
+    for recording, pid, stack_id, spans, calls, small_calls, operator in job.reader.rows(
         f"""SELECT recording, pid, stack_id, count(*), count(*) FILTER (is_call),
-                   count(*) FILTER (is_call AND end_ns - start_ns < {_SMALL_NS})
+                   count(*) FILTER (is_call AND end_ns - start_ns < {_SMALL_NS}),
+                   min(name) FILTER (is_call)
             FROM (SELECT *, kind = 'op' AND first_on_stack AND status = 'ok' AS is_call FROM spans)
             WHERE stack_id NOT NULL GROUP BY ALL"""
     ):
         stack = job.stack(recording, stack_id)
         if (process := job.process(recording, pid)) and stack.site and not is_start_up(stack):
             line = lines[process][line_of(stack.site)]
+            line.operator = operator or line.operator
             line.spans += spans
             line.calls += calls
             line.small_calls += small_calls
@@ -89,8 +93,8 @@ def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[F
     worst, *others = bound
     details = [
         f"This line made {worst.calls:,} calls"
-        f"{' while probes were in' * (scale > 1)}, {share_text(worst.small_calls, worst.calls)} of "
-        f"them under {time_text(_SMALL_NS)}."
+        f"{' while probes were in' if scale > 1 else ''}, "
+        f"{share_text(worst.small_calls, worst.calls)} of them under {time_text(_SMALL_NS)}."
     ]
     places = [place_of(line.samples[0].stack.site) for line in others[:_OTHER_LINES]]
     if places:
@@ -106,7 +110,7 @@ def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[F
         f"{capital(process.name)} spends {share_text(lost_ns, whole_ns)} of its own time "
         "dispatching tiny operators.",
         "Work on whole tensors instead of looping, use a larger batch, or fuse the calls with "
-        "torch.compile.",
+        f"{lookup.fuser_of(worst.operator) or 'a graph compiler'}.",
         details,
         calls=worst.calls,
         other_lines=places,

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tracer.analysis.common.async_links import AsyncLinks, find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.idle import judged_samples
 from tracer.analysis.common.results import (
@@ -14,6 +13,7 @@ from tracer.analysis.common.results import (
     OperatorShare,
 )
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.stage_times import StageTimes, find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports import opened_line
 from tracer.model.kinds import LINE_CALL_KINDS
@@ -28,8 +28,6 @@ _QUICKLY_OPENED_STACKS = 20_000
 _NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
 _KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
 _SHORT_NAME = f"coalesce(CASE WHEN kind = 'launch' THEN {attribute('short_name')} END, name)"
-_TIME = f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM {{}} AND {HAS_DURATION}"
-_COMPILING = _TIME.format("spans WHERE kind = 'compile'")
 
 
 @dataclass
@@ -58,16 +56,15 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     sampled = _sample_lines(reader, judged, sites)
     calls: dict[int, Calls] = {}
     backward_ns: dict[int, int] = {}
-    own_backward_ns: dict[int, int] = {}
+    forward_ns: dict[int, int] = {}
     compile_ns: dict[int, int] = {}
     if read_spans:
-        links = find_async_links(scratch)
-        calls = measure_calls(reader, summary, _calls(links, sites), "first_on_stack")
-        own = _TIME.format(f"({links.charged_spans}) WHERE is_own_backward AND first_on_stack")
-        backward_ns, own_backward_ns, compile_ns = (
-            _time_by_line(reader, spans, sites)
-            for spans in (links.backward_by_forward_stack, own, _COMPILING)
-        )
+        times = find_stage_times(scratch)
+        calls = measure_calls(reader, summary, _calls(times, sites), "first_on_stack")
+        backward_ns = _time_by_line(reader, times.backward_by_forward_stack, sites)
+        compile_ns = _time_by_line(reader, times.compile_by_stack, sites)
+        if backward_ns:
+            forward_ns = _time_by_line(reader, times.forward_by_stack, sites)
     unlinked_ns = backward_ns.pop(_NO_LINE, 0) + backward_ns.pop(_UNREADABLE, 0)
 
     samples = sum(line.samples for line in sampled.values())
@@ -84,7 +81,7 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     idle = sorted(idle, key=lambda key: -sampled[key].idle_ns)[:_IDLE_LINES]
 
     rows = _describe_lines(reader, lines, shown + idle)
-    operators = _top_operators(reader, _calls(links, sites), shown) if calls else {}
+    operators = _top_operators(reader, _calls(times, sites), shown) if calls else {}
     no_calls = Calls(calls=0, raised=0, inferred=0, open=0) if read_spans else Calls()
     whole_ns = sum(first.values())
     for key in shown:
@@ -97,7 +94,7 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
             row.share = first.get(key, 0) / whole_ns
         row.backward_ns, row.compile_ns = backward_ns.get(key), compile_ns.get(key)
         if row.backward_ns is not None and row.total_ns is not None:
-            row.forward_ns = row.total_ns - own_backward_ns.get(key, 0)
+            row.forward_ns = forward_ns.get(key, 0)
         row.sampled_ns = sampled[key].time_ns
         row.states_ns = sampled[key].states_ns
         row.operators = operators.get(key, [])
@@ -123,10 +120,10 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     )
 
 
-def _calls(links: AsyncLinks, sites: str) -> str:
+def _calls(times: StageTimes, sites: str) -> str:
     return f"""
         SELECT charged.*, {_KEY} AS key, first_on_stack AND NOT is_handed_over AS is_call
-        FROM ({links.charged_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
+        FROM ({times.charged_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
         WHERE kind IN {LINE_CALL_KINDS}
     """
 

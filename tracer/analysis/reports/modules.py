@@ -1,9 +1,9 @@
 """Time by module, or by class of module. Their figures include those of the modules inside."""
 
-from tracer.analysis.common.async_links import find_async_links
 from tracer.analysis.common.calls import HAS_DURATION, SCALE, SCALED_BY, SCALES, scales_of
 from tracer.analysis.common.results import ModuleReport, ModuleRow, Summary
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.stage_times import find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports.lines import ENOUGH_SAMPLES
 from tracer.model.kinds import LINE_CALL_KINDS
@@ -16,6 +16,8 @@ _INSIDE = """
            generate_subscripts(module_classes, 1) = len(module_classes) AS innermost
     FROM stacks
 """
+# A module is also on the stack while it is compiled, or recomputed for the backward pass.
+_NOT_FORWARD = ("backward", "compile")
 _KEYS = {"module": "path, class, model", "class": "NULL AS path, class, NULL AS model"}
 
 
@@ -81,22 +83,23 @@ def _rank(
 
 
 def _sum_by_stack(scratch: Scratch, scales: dict[str, list[object]]) -> str:
-    links = find_async_links(scratch)
+    times = find_stage_times(scratch)
     return scratch.table(
         f"""
         SELECT recording, stack_id, calls, calls * {SCALE} AS scaled, forward_ns
         FROM (SELECT recording, pid, stack_id, {SCALED_BY} AS scaled_by,
                      count(*) FILTER (NOT is_handed_over) AS calls,
                      sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS forward_ns
-              FROM ({links.charged_spans})
-              WHERE kind IN {LINE_CALL_KINDS} AND kind <> 'backward' AND first_on_stack
-                    AND NOT is_own_backward
+              FROM ({times.charged_spans})
+              WHERE kind IN {LINE_CALL_KINDS} AND first_on_stack AND stage NOT IN {_NOT_FORWARD}
               GROUP BY ALL) LEFT JOIN ({SCALES}) USING (recording, pid)
         UNION ALL BY NAME
-        SELECT recording, stack_id, ns AS backward_ns FROM ({links.backward_by_forward_stack})
+        SELECT recording, stack_id, ns AS backward_ns FROM ({times.backward_by_forward_stack})
         UNION ALL BY NAME
         SELECT recording, stack_id, count(*) AS samples, sum(weight_ns) AS sampled_ns
-        FROM samples WHERE weight_ns > 0 GROUP BY ALL
+        FROM samples ANTI JOIN (FROM {times.marked} WHERE stage IN {_NOT_FORWARD})
+             USING (recording, stack_id)
+        WHERE weight_ns > 0 GROUP BY ALL
         """,
         **scales,
     )

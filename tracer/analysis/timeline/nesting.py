@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from tracer.analysis.frameworks.lookup import MODULE_CALLS
 from tracer.analysis.timeline.types import LABEL_LENGTH, Frames, Label
 from tracer.store.frames import Frame, Stack, StackTable, place
 from tracer.store.reader import Reader
 from tracer.store.segment_file import DamagedSegment, Identity
 
-_MODULE_CALLS = ("_wrapped_call_impl", "__call__", "_call_impl")  # frames that enter a module
 _DEEPEST = 96
 _REMEMBERED = 100_000
 
@@ -90,7 +90,7 @@ class Nesting:
         # A stack does not say which frames entered its modules. Where as many frames as modules
         # have one of these names, they did; otherwise the modules come after all the lines.
         methods = [frame.function.rpartition(".")[2] for frame in stack.frames]
-        entry = next((m for m in _MODULE_CALLS if methods.count(m) == len(modules)), None)
+        entry = next((m for m in MODULE_CALLS if methods.count(m) == len(modules)), None)
         for frame, method in zip(stack.frames[::-1], methods[::-1], strict=True):
             if method == entry:
                 labels.append(modules.pop(0))

@@ -1,0 +1,102 @@
+"""The time of spans by stage, with compiling taken out of the calls that set it off."""
+
+from dataclasses import dataclass
+
+from tracer.analysis.common.async_links import AsyncLinks, find_async_links
+from tracer.analysis.common.calls import HAS_DURATION
+from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.stage_table import marked_stacks
+from tracer.analysis.frameworks import lookup
+from tracer.model import kinds
+
+_MAX_DEPTH = 64
+_BY_KIND = " ".join(
+    f"WHEN kind = '{kind.name}' THEN '{kind.stage}'" for kind in kinds.KINDS.values() if kind.stage
+)
+_BY_NAME = " ".join(
+    f"WHEN starts_with(name, '{start}') THEN '{stage}'"
+    for start, stage in lookup.SPAN_STAGES.items()
+)
+# As `stages.stage_of_span` has it for an outermost call.
+_STAGE = f"""CASE WHEN marked.stage = 'compile' THEN 'compile' {_BY_KIND} {_BY_NAME}
+                  WHEN is_own_backward THEN 'backward' ELSE coalesce(marked.stage, 'forward') END"""
+
+
+@dataclass(frozen=True)
+class StageTimes:
+    """Queries for the reports that say forward, backward or compile."""
+
+    links: AsyncLinks
+    marked: str  # the table of `marked_stacks`
+    around_compiles: str  # a table of the spans that a compile ran inside, and for how long
+
+    @property
+    def charged_spans(self) -> str:
+        """Selects `AsyncLinks.charged_spans` less their compiling, with a `stage` for each."""
+        return f"""
+            SELECT charged.* REPLACE (
+                       greatest(end_ns - coalesce(compile_ns, 0), start_ns) AS end_ns
+                   ),
+                   {_STAGE} AS stage
+            FROM ({self.links.charged_spans}) AS charged
+                 LEFT JOIN {self.around_compiles} USING (recording, id)
+                 LEFT JOIN {self.marked} AS marked USING (recording, stack_id)
+        """
+
+    @property
+    def forward_by_stack(self) -> str:
+        """Selects (recording, stack_id, ns) of the calls that are forward work."""
+        return f"""
+            SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({self.charged_spans})
+            WHERE stage = 'forward' AND kind IN {kinds.LINE_CALL_KINDS} AND first_on_stack
+                  AND {HAS_DURATION}
+        """
+
+    @property
+    def backward_by_forward_stack(self) -> str:
+        """Selects the time of backward work, by the stack of the forward call that caused it."""
+        return f"""
+            SELECT recording, stack_id, sum(ns) AS ns
+            FROM (SELECT recording, link_stack_id AS stack_id,
+                         greatest(end_ns - start_ns - coalesce(compile_ns, 0), 0) AS ns
+                  FROM spans LEFT JOIN {self.around_compiles} USING (recording, id)
+                       LEFT JOIN {self.marked} USING (recording, stack_id)
+                  WHERE kind = 'backward' AND {HAS_DURATION} AND stage IS DISTINCT FROM 'compile'
+                  UNION ALL
+                  SELECT recording, forward_stack_id, backward_ns FROM {self.links.table}
+                  WHERE backward_ns NOT NULL)
+            GROUP BY ALL
+        """
+
+    @property
+    def compile_by_stack(self) -> str:
+        """Selects (recording, stack_id, ns) of the compiles that are inside no other."""
+        return f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({_OUTERMOST_COMPILES})"
+
+
+_OUTERMOST_COMPILES = f"""
+    FROM spans WHERE kind = 'compile' AND {HAS_DURATION}
+    QUALIFY end_ns > coalesce(max(end_ns) OVER (
+        PARTITION BY recording, tid ORDER BY start_ns, depth
+        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0)
+"""
+
+
+def find_stage_times(scratch: Scratch) -> StageTimes:
+    # The join below hashes every span, even where it has none to look for.
+    nested = "SELECT 1 FROM spans WHERE kind = 'compile' AND parent NOT NULL LIMIT 1"
+    spans = "spans" if scratch.reader.rows(nested) else "(FROM spans LIMIT 0)"
+    around = scratch.table(
+        f"""
+        WITH RECURSIVE climb AS (
+            SELECT recording, parent AS id, end_ns - start_ns AS ns, 0 AS hops
+            FROM ({_OUTERMOST_COMPILES})
+            UNION ALL
+            SELECT recording, parent, ns, hops + 1 FROM climb JOIN {spans} USING (recording, id)
+            WHERE hops < {_MAX_DEPTH}
+        )
+        SELECT recording, id, sum(ns)::BIGINT AS compile_ns FROM climb WHERE id NOT NULL
+        GROUP BY ALL
+        """
+    )
+    return StageTimes(find_async_links(scratch), marked_stacks(scratch), around)
