@@ -23,6 +23,7 @@ class TargetEntry:
     uid: int | None = None  # of the user who asked for it, unless that was root
     budget_percent: float | None = None  # null is `off`
     reason: str | None = None  # why it ended, or was kept
+    reason_code: str | None = None  # the same for programs, such as `detached` or `stalled`
     kept_from: int | None = None
     disk_bytes: int = 0
     lost_events: int = 0

@@ -17,8 +17,17 @@ DEFAULT_ADDRESS = ("127.0.0.1", 9747)
 
 
 def parse_listen(text: str) -> tuple[str, int]:
-    """`HOST:PORT`, with an IPv6 address in brackets. Port 0 means any free one."""
-    host, _, port = text.rpartition(":")
+    """`HOST:PORT`, with an IPv6 address in brackets. Port 0 means any free one.
+
+    A bare port is on loopback.
+    """
+    host, colon, port = text.strip().rpartition(":")
+    if port.isdecimal() and not host and colon:
+        raise ValueError(
+            f"{text!r} could mean this host alone or every network. "
+            f"Write 127.0.0.1:{port} or 0.0.0.0:{port}."
+        )
+    host = host if colon else DEFAULT_ADDRESS[0]
     if host.startswith("[") and host.endswith("]"):
         host = host[1:-1]
     elif ":" in host:
@@ -28,7 +37,10 @@ def parse_listen(text: str) -> tuple[str, int]:
     return host, int(port)
 
 
-def open_listener(listen: str | None, access: Access | None = None) -> socket.socket:
+def open_listener(
+    listen: str | None, access: Access | None = None, setting: str = "--listen"
+) -> socket.socket:
+    """Bind the address. `setting` is how the user chose it, for the error."""
     access = access or Access.from_environment()
     host, port = DEFAULT_ADDRESS if listen is None else parse_listen(listen)
     try:
@@ -42,7 +54,7 @@ def open_listener(listen: str | None, access: Access | None = None) -> socket.so
         reason = error.strerror if isinstance(error, OSError) else "not a host name"
         raise TracerError(
             f"Cannot listen on {_authority(host, port)}: {reason}.",
-            "Choose another address with --listen; port 0 takes any free one.",
+            f"Choose another address with {setting}; port 0 takes any free one.",
         ) from error
 
 

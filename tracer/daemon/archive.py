@@ -19,6 +19,7 @@ from pathlib import Path
 from tracer.api.routes.targets_model import TargetEntry
 from tracer.daemon.config import Recorder
 from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
+from tracer.daemon.reasons import INTERRUPTED, Reason
 from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Readers
@@ -83,11 +84,12 @@ class Archive:
         self.items.pop(item.entry.id, None)
         shutil.rmtree(item.path, ignore_errors=True)
 
-    def new_window(self, source: Item, since_ns: int, reason: str) -> Item:
+    def new_window(self, source: Item, since_ns: int, reason: Reason) -> Item:
         old = source.entry
         since = str(max(since_ns, int(old.started_ns)))
         entry = TargetEntry(0, old.name, "kept", old.pids, since, None, old.rule, old.uid)
-        entry.budget_percent, entry.reason, entry.kept_from = old.budget_percent, reason, old.id
+        entry.budget_percent, entry.kept_from = old.budget_percent, old.id
+        entry.reason_code, entry.reason = reason
         window = self.new_item(entry, source.owner)
         try:
             self.fill_window(window, source)
@@ -217,7 +219,7 @@ def _recover(number: int, path: Path) -> Item:
         item.entry = dataclasses.replace(
             item.entry, state="interrupted", ended_ns=written_ns, processes=[]
         )
-        item.entry.reason = "The daemon ended without closing it."
+        item.entry.reason_code, item.entry.reason = INTERRUPTED
     item.entry.disk_bytes = _disk_bytes(path)
     return item
 

@@ -14,13 +14,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tracer.api.routes.targets_model import Declined
+from tracer.daemon import reasons
 from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Item
 from tracer.daemon.control import Request
 from tracer.daemon.matching import lineage
 from tracer.daemon.protocol import MAX_DESCRIPTORS
 from tracer.daemon.rights import Peer, credentials_of, pid_of
-from tracer.daemon.target import Target, describe
+from tracer.daemon.target import Target
 from tracer.daemon.targets import Targets
 from tracer.daemon.validation import BadValue, Table, validate
 from tracer.model.errors import TracerError
@@ -88,7 +89,7 @@ class RequestHandler:
             self._request.answer.set_exception(error)
         except Exception as error:
             traceback.print_exc()
-            self._request.answer.set_exception(TracerError(describe(error)))
+            self._request.answer.set_exception(TracerError(reasons.failure(error).text))
 
     def _result(self) -> Any:
         reading: dict[str, tuple[Any, Callable[[Any], Any]]] = {
@@ -137,7 +138,7 @@ class RequestHandler:
             "entry": entry,
             "description": target.session.description if target and is_tracing else None,
             "is_ours": bool(target and target.connection is self._request.connection),
-            "messages": list(target.messages) if target else [],
+            "notes": [note.as_json() for note in target.told] if target else [],
         }
 
     def _attach(self, asked: _Attach) -> Any:
@@ -208,7 +209,7 @@ class RequestHandler:
     def _detach(self, asked: _One) -> Any:
         item = self._own(asked)
         if target := self._targets.live.get(asked.id):
-            self._targets.detach(target, "It was detached.")
+            self._targets.detach(target, reasons.DETACHED)
         return self._entry(item)
 
     def _remove(self, asked: _One) -> None:
@@ -217,12 +218,13 @@ class RequestHandler:
 
     def _keep(self, asked: _Keep) -> Any:
         item, limits = self._own(asked), self._config.recorder
+        reason = reasons.requested(asked.reason)
         if item.entry.state == "kept":
             raise TracerError(f"{asked.id} is a kept window already.")
         if target := self._targets.live.get(asked.id):
-            return self._entry(target.keep_on_request(asked.reason, limits))
+            return self._entry(target.keep_on_request(reason, limits))
         since_ns = int(item.entry.ended_ns or 0) - int(limits.keep_before_s * 1e9)
-        return self._entry(self._targets.archive.new_window(item, since_ns, asked.reason))
+        return self._entry(self._targets.archive.new_window(item, since_ns, reason))
 
     def _settle(self, asked: _One) -> bool:
         """Whether it is live. If so, its files are brought up to this moment."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tracer.capture.client import BpfClient
+from tracer.daemon import reasons
 from tracer.daemon.archive import Archive
 from tracer.daemon.config import Config, load_config
 from tracer.daemon.control import Control
@@ -75,7 +76,7 @@ class Daemon:
                     self._turn(signals.fd)
             finally:
                 _tell_systemd("STOPPING=1")
-                self._targets.end_all("The daemon was stopped.")
+                self._targets.end_all(reasons.DAEMON_STOPPED)
                 self._targets.loop.close()
 
     def _ring(self) -> None:
@@ -87,7 +88,7 @@ class Daemon:
             targets.loop.turn([signal_fd, self._bell])
         except TracerError as error:  # the supervisor is gone; a session's failure is not raised
             self._log(f"error: {error.cause} Starting another.")
-            targets.end_all(error.cause)
+            targets.end_all(reasons.supervisor_died(error))
             targets.loop.close()
             targets.loop = _start_loop()
         with contextlib.suppress(BlockingIOError):
@@ -110,7 +111,7 @@ class Daemon:
                 continue
             for target in list(self._targets.live.values()):
                 if target.connection is request.connection:
-                    self._targets.end(target, "The command that attached has ended.")
+                    self._targets.end(target, reasons.COMMAND_ENDED)
 
     def _consider_matches(self) -> None:
         until_s = time.monotonic() + _MATCHING_S

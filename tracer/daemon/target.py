@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 
+from tracer.daemon import reasons
 from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Archive, Item
 from tracer.daemon.config import Recorder, Rule
+from tracer.daemon.reasons import Reason
 from tracer.daemon.triggers import Triggers
 from tracer.model import notes
 from tracer.model.errors import TracerError
@@ -14,10 +16,12 @@ from tracer.session.event_loop import EventLoop
 from tracer.session.session import Session
 from tracer.session.settings import Settings
 
-_MAX_MESSAGES = 100
+_MAX_TOLD = 100
 
 
 class Target:
+    """Some processes and their children, which the daemon traces into one recording."""
+
     def __init__(
         self,
         loop: EventLoop,
@@ -30,7 +34,7 @@ class Target:
         self.item = item
         self.rule = options if isinstance(options, Rule) else None
         self.follows_children = options.children
-        self.messages: list[str] = []  # what `tracer attach` would have printed
+        self.told: list[notes.Note] = []  # what `tracer attach` would have printed
         self.until_s: float | None = None
         # Set where `tracer attach` waits for it. It then has no age limit, and ends with this.
         self.connection: object | None = None
@@ -41,7 +45,7 @@ class Target:
         self.policy = policy
         self._daemon_log = log
         self._triggers = Triggers()
-        self._growing: list[tuple[float, Item]] = []  # kept windows, and until when
+        self._growing: list[tuple[float, Item]] = []  # snapshots, and until when
 
     def start(self, processes: Sequence[Guarded], limits: Recorder, disk_bytes: int) -> None:
         """It takes over `processes`. If it raises, nothing of it is left."""
@@ -52,9 +56,7 @@ class Target:
             max_age_s=None if self.connection else limits.max_age_s,
             reading_group=self._archive.reading_group,
         )
-        self.session = session = Session(
-            self._loop, settings, lambda note: self._say(f"note: {note}"), self.policy
-        )
+        self.session = session = Session(self._loop, settings, self._tell, self.policy)
         session.manifest.target = self.item.entry.name
         session.manifest.target_is_rule = self.item.entry.rule is not None
         try:
@@ -98,34 +100,34 @@ class Target:
         entry.overhead_ratio = session.rates.overhead_ratio
         entry.traced_ratio = session.rates.traced_ratio
 
-    def keep_on_request(self, reason: str, limits: Recorder) -> Item:
-        """While a window still grows it has this moment too, so it is the answer."""
+    def keep_on_request(self, reason: Reason, limits: Recorder) -> Item:
+        """While a snapshot still grows it has this moment too, so it is the answer."""
         for _, window in self._growing:
             if window.entry.id in self._archive.items:
                 return window
         return self.keep(reason, limits)
 
-    def keep(self, reason: str, limits: Recorder, ago_s: float = 0) -> Item:
-        """The window is there at once, and grows for `keep_after`."""
+    def keep(self, reason: Reason, limits: Recorder, ago_s: float = 0) -> Item:
+        """The snapshot is there at once, and grows for `keep_after`."""
         if self.item.is_live:
             self.session.settle()
         since_ns = time.time_ns() - int((ago_s + limits.keep_before_s) * 1e9)
         window = self._archive.new_window(self.item, since_ns, reason)
         self._growing.append((time.monotonic() + limits.keep_after_s, window))
-        self._log(f"kept window {window.entry.id}. {reason}")
+        self._log(f"kept window {window.entry.id}. {reason.text}")
         return window
 
-    def end(self, reason: str, limits: Recorder) -> None:
+    def end(self, reason: Reason, limits: Recorder) -> None:
         entry, session = self.item.entry, self.session
-        if session.failure:
-            reason = describe(session.failure)
-            if session.writer and not session.writer.has_failed:
-                session.note(notes.TracingStopped(reason))
+        if session.failure and session.writer and not session.writer.has_failed:
+            session.note(notes.TracingStopped(reasons.failure(session.failure).text))
         with self._loop.blaming(session):
             session.close()
         self.refresh_entry()
         entry.state = "failed" if session.failure else "ended"
-        entry.reason = describe(session.failure) if session.failure else reason
+        entry.reason_code, entry.reason = (
+            reasons.failure(session.failure) if session.failure else reason
+        )
         entry.ended_ns = str(session.manifest.ended_ns or time.time_ns())
         entry.spans_per_second = entry.overhead_ratio = entry.traced_ratio = 0
         self._archive.save(self.item)
@@ -153,12 +155,7 @@ class Target:
     def _log(self, text: str) -> None:
         self._daemon_log(f"target {self.item.entry.id} ({self.item.entry.name}): {text}")
 
-    def _say(self, text: str) -> None:
-        if len(self.messages) < _MAX_MESSAGES:
-            self.messages.append(text)
-            self._log(text)
-
-
-def describe(error: Exception) -> str:
-    is_ours = not isinstance(error, TracerError)
-    return f"An internal error: {error!r}. Please report this." if is_ours else str(error)
+    def _tell(self, note: notes.Note) -> None:
+        if len(self.told) < _MAX_TOLD:
+            self.told.append(note)
+            self._log(f"note: {note}")

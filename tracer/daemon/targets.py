@@ -1,7 +1,7 @@
 """All of a daemon's targets: they begin by rule or on request, and end for whatever reason."""
 
-import contextlib
 import dataclasses
+import logging
 import math
 import os
 import time
@@ -9,21 +9,27 @@ import traceback
 from collections.abc import Callable, Sequence
 
 from tracer.api.routes.targets_model import TargetEntry
+from tracer.daemon import reasons
 from tracer.daemon.admission import Guarded, TargetAccessPolicy
 from tracer.daemon.archive import Archive, Item
 from tracer.daemon.config import Config, Rule
 from tracer.daemon.matching import Birth, first_match, lineage
+from tracer.daemon.reasons import Reason
 from tracer.daemon.rights import Peer, yama_scope
-from tracer.daemon.target import Target, describe
+from tracer.daemon.target import Target
 from tracer.model.errors import TracerError
 from tracer.model.options import TraceOptions
 from tracer.session.event_loop import EventLoop
+
+_log = logging.getLogger(__name__)
 
 _TENDING_S = 1.0
 _RETRY_S = 60.0
 
 
 class Targets:
+    """Starts, tends and ends the live targets."""
+
     def __init__(
         self, loop: EventLoop, archive: Archive, config: Config, log: Callable[[str], None]
     ) -> None:
@@ -79,6 +85,7 @@ class Targets:
         try:
             process = policy.open(pid)
         except TracerError:
+            _log.debug("process %d matched a rule, but cannot be opened", pid, exc_info=True)
             return
         if (rule := first_match(self.config.rules, process.read_entry)) is None:
             process.close()
@@ -86,15 +93,18 @@ class Targets:
         try:
             self.start(self.create([process], rule, policy, None), [process])
         except Exception as error:
+            _log.debug("rule %s failed", rule.name, exc_info=True)
             self._shunned[line[0]] = time.monotonic() + _RETRY_S
-            self._log(f"rule {rule.name}: cannot trace process {pid}. {describe(error)}")
+            self._log(
+                f"rule {rule.name}: cannot trace process {pid}. {reasons.failure(error).text}"
+            )
 
-    def detach(self, target: Target, reason: str) -> None:
+    def detach(self, target: Target, reason: Reason) -> None:
         """For good: no rule takes its processes up again before the next reload."""
         self._shun(target, math.inf)
         self.end(target, reason)
 
-    def end(self, target: Target, reason: str) -> None:
+    def end(self, target: Target, reason: Reason) -> None:
         del self.live[target.item.entry.id]
         if failure := target.session.failure:
             self._shun(target, time.monotonic() + _RETRY_S)
@@ -102,20 +112,20 @@ class Targets:
                 traceback.print_exception(failure)
         target.end(reason, self.config.recorder)
 
-    def end_all(self, reason: str) -> None:
+    def end_all(self, reason: Reason) -> None:
         for target in list(self.live.values()):
             self.end(target, reason)
 
     def tend(self) -> None:
-        """After each turn of the hub."""
+        """After each turn of the event loop."""
         if (now_s := time.monotonic()) >= self._tending_due_s:
             self._tending_due_s = now_s + _TENDING_S
             self._tend_each(now_s)
         for target in list(self.live.values()):
             if target.session.failure or target.session.tracees.is_empty:
-                self.end(target, "None of its processes is left to trace.")
+                self.end(target, reasons.PROCESSES_GONE)
             elif now_s >= (target.until_s or math.inf):
-                self.end(target, "Its duration was over.")
+                self.end(target, reasons.DURATION_OVER)
 
     def reconfigure(self, config: Config) -> None:
         """A new budget takes effect in place. After any other change, the rule attaches anew."""
@@ -123,14 +133,14 @@ class Targets:
         rules = {rule.name: rule for rule in config.rules}
         for target in list(self.live.values()):
             if target.item.owner and not config.users.allow:
-                self.end(target, "Users may no longer trace.")
+                self.end(target, reasons.USERS_FORBIDDEN)
             if (old := target.rule) is None or (new := rules.get(old.name)) == old:
                 continue
             if new and dataclasses.replace(old, budget_percent=new.budget_percent) == new:
                 target.rule = new
                 target.session.set_budget(new.budget_percent)
             else:
-                self.end(target, f"Its rule was {'changed' if new else 'removed'}.")
+                self.end(target, reasons.RULE_CHANGED if new else reasons.RULE_REMOVED)
 
     def _tend_each(self, now_s: float) -> None:
         disk_bytes = self.archive.prune(self.config.recorder)
@@ -158,5 +168,5 @@ class Targets:
 
     def _shun(self, target: Target, until_s: float) -> None:
         for pid in target.session.tracees.by_pid if target.rule else ():
-            with contextlib.suppress(StopIteration):
-                self._shunned[next(lineage(pid))] = until_s
+            if birth := next(lineage(pid), None):
+                self._shunned[birth] = until_s

@@ -2,7 +2,9 @@
 
 import math
 
+from tracer.daemon import reasons
 from tracer.daemon.config import Recorder
+from tracer.daemon.reasons import Reason
 from tracer.store.manifest import Manifest
 
 # A job that raises and catches an error in each step would otherwise keep nothing but those.
@@ -10,17 +12,21 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 60, 3600
 
 
 class Triggers:
+    """Watches one target for errors and stalls."""
+
     def __init__(self) -> None:
         self._errors = 0
         self._was_stalled = False
         self._pauses: dict[str, tuple[float, float]] = {}  # by kind: its end, and its length
 
-    def look(self, manifest: Manifest, limits: Recorder, now_s: float) -> tuple[str, float] | None:
-        """A reason to keep a window, and how many seconds ago its cause began."""
+    def look(
+        self, manifest: Manifest, limits: Recorder, now_s: float
+    ) -> tuple[Reason, float] | None:
+        """A reason to take a snapshot, and how many seconds ago its cause began."""
         errors = sum(total.count for total in manifest.totals if total.kind == "error")
         has_failed, self._errors = errors > self._errors, errors
         if has_failed and limits.keep_errors and self._may_keep("error", now_s):
-            return "A native error was raised.", 0
+            return reasons.NATIVE_ERROR, 0
         ranks = manifest.activity.judged(manifest.processes)
         worst = max(ranks, key=lambda rank: rank.stalled_ns or 0, default=None)
         stalled_s = (worst.stalled_ns or 0) / 1e9 if worst else 0
@@ -28,9 +34,7 @@ class Triggers:
             self._was_stalled = False
         elif not self._was_stalled and self._may_keep("stall", now_s):
             self._was_stalled = True
-            who = f"Rank {worst.rank}" if worst.rank else "The job"
-            where = f", at {worst.place}" if worst.place else ""
-            return f"{who} made no progress for {stalled_s:,.0f} s{where}.", stalled_s
+            return reasons.stalled(worst.rank, stalled_s, worst.place), stalled_s
         return None
 
     def _may_keep(self, kind: str, now_s: float) -> bool:

@@ -1,7 +1,7 @@
 """The daemon's HTTP server, as the capture process sees it: a child that is started again."""
 
-import contextlib
 import json
+import logging
 import math
 import os
 import socket
@@ -19,7 +19,9 @@ from tracer.api.server.access import (
 )
 from tracer.api.server.launch import login_url, open_listener
 from tracer.daemon.config import Http
-from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 _RESTART_S = 2
 
@@ -39,14 +41,12 @@ def _environment(http: Http) -> dict[str, str]:
 
 
 class Web:
+    """Owns the listening socket, and keeps a server running on it."""
+
     def __init__(self, http: Http, user: tuple[int, int], state: Path, first_id: int) -> None:
         environment = _environment(http)
         access = Access.from_environment(environment)
-        try:
-            self._listener = open_listener(http.listen, access)
-        except TracerError as error:
-            next_step = error.next_step.replace("--listen", "http.listen")
-            raise TracerError(error.cause, next_step) from None
+        self._listener = open_listener(http.listen, access, setting="http.listen")
         self.login_url = login_url(self._listener, access.token, bool(access.tls_certificate))
         # A log may be read by more people than should have the token.
         is_secret = not access.token_is_generated or not sys.stderr.isatty()
@@ -82,5 +82,5 @@ class Web:
 
     def stop(self) -> None:
         if self._child:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with ignoring(_log, subprocess.TimeoutExpired):
                 self._child.communicate(timeout=5)

@@ -5,10 +5,7 @@ Every list is bounded, and every count only grows. docs/reference/metrics.md has
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tracer.store.manifest import ProcessInfo
+from typing import Protocol
 
 OTHER = "(other)"
 
@@ -60,6 +57,11 @@ class Usage:
     resident_bytes: int
 
 
+class _Process(Protocol):
+    rank: int | None
+    exited: bool
+
+
 @dataclass
 class Activity:
     lines: list[LineTotal] = field(default_factory=list)
@@ -67,7 +69,7 @@ class Activity:
     ranks: list[RankTotal] = field(default_factory=list)
     capture: Usage | None = None
 
-    def judged(self, processes: Sequence["ProcessInfo"]) -> list[RankTotal]:
+    def judged(self, processes: Sequence[_Process]) -> list[RankTotal]:
         """The ranks that can stall: not those that have exited, nor a launcher, which has no rank
         and only waits for those that have."""
         running = {

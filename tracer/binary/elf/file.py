@@ -10,8 +10,9 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
+from tracer.binary.elf.headers import Section, Segment
 from tracer.model.errors import TracerError
 from tracer.model.text import decode, printable
 
@@ -51,26 +52,6 @@ def _file_system_of(fd: int) -> int:
 
 class BadElf(TracerError):
     """The file is corrupt, truncated, unreadable or not for this processor."""
-
-
-@dataclass(frozen=True, slots=True)
-class Segment:
-    vaddr: int
-    offset: int
-    filesz: int
-    memsz: int
-    executable: bool
-    writable: bool
-
-
-class Section(NamedTuple):
-    name_offset: int
-    type: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    entry_size: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracer.binary import x86
-from tracer.binary.elf.file import ElfFile, Section
+from tracer.binary.elf.file import ElfFile
+from tracer.binary.elf.headers import Section
 from tracer.binary.elf.symbol_section import STT_FUNC
 from tracer.model.text import decode
 

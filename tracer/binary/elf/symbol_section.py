@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tracer.binary.elf.file import ElfFile, Section
+from tracer.binary.elf.headers import Section, SectionedFile
 
 SHT_SYMTAB, SHT_DYNSYM = 2, 11
 STT_FUNC, STT_GNU_IFUNC = 2, 10
@@ -34,7 +34,7 @@ Rows = NDArray[np.void]
 
 
 class SymbolSection:
-    def __init__(self, elf: ElfFile, section: Section) -> None:
+    def __init__(self, elf: SectionedFile, section: Section) -> None:
         self._elf = elf
         self._section = section
         self.count = section.size // _ROW.itemsize

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracer.binary.cache import cached
-from tracer.binary.elf.file import ElfFile
+from tracer.binary.elf.headers import SectionedFile
 from tracer.binary.elf.names import demangle, short_name
 from tracer.binary.elf.patterns import Glob, required_text
 from tracer.binary.elf.symbol_section import (
@@ -51,7 +51,7 @@ def is_cold_part(name: str) -> bool:
 class SymbolTable:
     """.dynsym and .symtab together. Of several names for one address, an exported one wins."""
 
-    def __init__(self, elf: ElfFile) -> None:
+    def __init__(self, elf: SectionedFile) -> None:
         self._elf = elf
         self.dynamic = self._open_section(SHT_DYNSYM)
         full = self._open_section(SHT_SYMTAB)

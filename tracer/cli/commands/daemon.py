@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from tracer.cli.options.pids import TakesPids, pid_option
+from tracer.cli.console import Console, Signals
+from tracer.cli.options.pids import TakesPids, pid_option, present_pids
 from tracer.cli.options.tracing import trace_options, trace_options_from
 from tracer.cli.options.values import BUDGET, duration_option
 from tracer.daemon.protocol import Client, socket_path
@@ -37,7 +38,6 @@ def command(context: click.Context, config: Path | None) -> None:
 
 def _serve(config_path: Path | None) -> None:
     from tracer.capture import host
-    from tracer.cli.console import Console, Signals
     from tracer.daemon import privilege
     from tracer.daemon.config import load_config
     from tracer.store import memory_limits
@@ -108,10 +108,9 @@ def list_targets(as_json: bool) -> None:
 @_JSON
 def attach(pids: tuple[int, ...], duration: float | None, as_json: bool, **given: Any) -> None:
     """Have processes traced until they exit or are detached, and return."""
+    fields = {"duration": duration, **trace_options_from(given).as_json()}
     with _connect() as client:
-        _show(
-            client.attach(pids, duration=duration, **trace_options_from(given).as_json()), as_json
-        )
+        _show(client.attach(present_pids(pids, Console().say), **fields), as_json)
 
 
 @command.command("budget")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tracer.cli.options.pids import TakesPids, pid_option
 from tracer.model.text import printable
 
 if TYPE_CHECKING:
@@ -17,10 +18,10 @@ _COLOURS = {"ok": "green", "limited": "yellow", "failed": "red", "unchecked": No
 _STATUS_WIDTH, _NAME_WIDTH = 11, 15
 
 
-@click.command("doctor")
-@click.option("--pid", "-p", type=int, help="Also check this process. No probe goes into it.")
+@click.command("doctor", cls=TakesPids)
+@pid_option("Also check this process. No probe goes into it.")
 @click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
-def command(pid: int | None, wants_json: bool) -> None:
+def command(pids: tuple[int, ...], wants_json: bool) -> None:
     """Check what works on this host and target, and how to fix the rest.
 
     Exits with 1 if tracing cannot work.
@@ -31,7 +32,7 @@ def command(pid: int | None, wants_json: bool) -> None:
         return list(checks) if wants_json else _show(title, checks)
 
     checks = run("This host", doctor.check_host())
-    if pid is not None:
+    for pid in pids:
         checks += run(f"Process {pid}", doctor.check_target(pid))
     can_trace = all(check.status != "failed" for check in checks)
     if wants_json:

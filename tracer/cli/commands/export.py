@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracer.cli.options.time_range import Moment, parse_moment
+from tracer.cli.options.values import DURATION_OR_ZERO
 from tracer.cli.reading import recordings_argument, warn
 from tracer.model.errors import TracerError
 from tracer.model.text import printable
@@ -56,10 +57,9 @@ _TEXT_FORMATS = ("jsonl", "chrome")
 @click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, help="For the collector.")
 @click.option(
     "--retry-for",
-    type=click.IntRange(min=0),
-    default=60,
+    type=DURATION_OR_ZERO,
+    default="60s",
     show_default=True,
-    metavar="SECONDS",
     help="How long to keep trying a request that the collector cannot take yet.",
 )
 def command(
@@ -70,7 +70,7 @@ def command(
     to: Moment | None,
     url: str | None,
     headers: tuple[str, ...],
-    retry_for: int,
+    retry_for: float,
 ) -> None:
     """Write recordings in another tool's format, or send them to an OpenTelemetry collector."""
     from tracer.export.otlp_settings import find_endpoint
@@ -125,7 +125,7 @@ def _write(selection: "Selection", format_: str, output: str) -> None:
     write_output(output, getattr(module, f"export_{format_}")(selection))
 
 
-def _send(selection: "Selection", endpoint: "Endpoint", timeout_s: int) -> None:
+def _send(selection: "Selection", endpoint: "Endpoint", timeout_s: float) -> None:
     from tracer.export.otlp import batches
     from tracer.export.otlp_http import Sender
 

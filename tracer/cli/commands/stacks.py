@@ -5,6 +5,8 @@ from contextlib import ExitStack, closing, suppress
 
 import click
 
+from tracer.cli.console import Console
+from tracer.cli.options.pids import TakesPids, open_processes, pid_option
 from tracer.model.errors import TracerError
 from tracer.model.text import printable
 from tracer.render.process_groups import by_place, render_processes
@@ -16,16 +18,8 @@ from tracer.target.rank import membership, ranks_below
 from tracer.target.stacks import ProcessStacks, snapshot
 
 
-@click.command()
-@click.option(
-    "--pid",
-    "pids",
-    type=int,
-    multiple=True,
-    required=True,
-    metavar="PID",
-    help="The process to look at, or a job's launcher. Repeatable.",
-)
+@click.command(cls=TakesPids)
+@pid_option("The process to look at, or a job's launcher.", required=True)
 @click.option(
     "--all-frames",
     is_flag=True,
@@ -43,7 +37,7 @@ def command(pids: tuple[int, ...], all_frames: bool, no_children: bool, wants_js
     taken: dict[int, ProcessStacks] = {}
     launchers: dict[int, list[int]] = {}
     with ExitStack() as resources:
-        for process in [resources.enter_context(Process(pid)) for pid in dict.fromkeys(pids)]:
+        for process in list(map(resources.enter_context, open_processes(pids, Console().say))):
             taken[process.pid] = stacks = _take(process, notes)
             if ranks := [] if no_children else ranks_below(process) or _spawned(process, stacks):
                 launchers[process.pid] = ranks

@@ -10,9 +10,11 @@ from typing import Any
 from tracer.cli.console import Console
 from tracer.cli.live.recording import Recording
 from tracer.cli.live.runner import Runner
+from tracer.cli.options.pids import present_pids
 from tracer.daemon.mirror import Mirror, NewRows
 from tracer.daemon.protocol import Client
 from tracer.model.errors import TracerError
+from tracer.model.notes import Note, note_from_json
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import load_manifest
 
@@ -22,6 +24,7 @@ _FIRST_LOOKS_S, _LOOK_S = 0.02, 0.4
 def attach_through(client: Client, runner: Runner, recording: Recording) -> None:
     settings = recording.settings
     fields = {"attended": True, "max_disk": settings.max_disk_bytes, **settings.options.as_json()}
+    runner.pids = present_pids(runner.pids, runner.console.say)
     target = client.attach(runner.pids, **fields)["id"]
     with contextlib.closing(Mirror(client, target, settings.output, None)) as mirror:
         with recording.showing() as follower:
@@ -42,7 +45,7 @@ class _RemoteTarget:
         self._target = target
         self._mirror = mirror
         self._console = console
-        self._said: set[str] = set()
+        self._told: set[Note] = set()
         self._progress: dict[str, Any] = {}
         self._look()
         self._is_ours: bool = self._progress["is_ours"]
@@ -90,18 +93,19 @@ class _RemoteTarget:
         """End the target if it is ours, and complete the copy."""
         entry = self._client.ask("detach" if self._is_ours else "show", id=self._target)
         self._mirror.finish()
-        self._say(f"note: {note}" for note in self.manifest.notes)
+        self._tell(self.manifest.notes)
         if entry["state"] == "failed":
             raise TracerError(entry["reason"], "The recording so far is whole.")
 
     def _look(self) -> None:
         self._progress = self._client.ask("progress", id=self._target)
-        self._say(self._progress["messages"])
+        self._tell(map(note_from_json, self._progress["notes"]))
         if self._progress["entry"]["state"] != "attaching":
             self._mirror.update()
 
-    def _say(self, messages: Iterable[str]) -> None:
-        for message in messages:
-            if message not in self._said:
-                self._said.add(message)
-                self._console.say(message)
+    def _tell(self, notes: Iterable[Note | None]) -> None:
+        """None stands for a note of a newer daemon, whose sentence its manifest has."""
+        for note in notes:
+            if note and note not in self._told:
+                self._told.add(note)
+                self._console.tell(note)

@@ -1,6 +1,7 @@
 """`--pid`, which takes whatever `pgrep` and `pidof` print."""
 
 import itertools
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
@@ -51,6 +52,15 @@ def open_processes(pids: Sequence[int], say: Callable[[str], None]) -> list[Proc
     for each in missing:
         say(f"note: {each.cause} It is left out.")
     return processes
+
+
+def present_pids(pids: Sequence[int], say: Callable[[str], None]) -> list[int]:
+    """As `open_processes`, for a daemon to judge: it may read what we may not."""
+    present = [pid for pid in pids if os.path.exists(f"/proc/{pid}")]
+    for pid in pids if present else ():
+        if pid not in present:
+            say(f"note: There is no process {pid}. It is left out.")
+    return present or list(pids)
 
 
 def _each_once(

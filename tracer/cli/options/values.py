@@ -29,6 +29,9 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # not generic in older
 
 BUDGET = Parsed(syntax.BUDGET)
 DURATION = Parsed(syntax.DURATION)
+DURATION_OR_ZERO = Parsed(
+    syntax.Syntax(lambda text: parsing.parse_nanoseconds(text) / 1e9, syntax.DURATION.metavar)
+)
 SIZE = Parsed(syntax.SIZE)
 PROBE = Parsed(options.PROBE)
 RANKS = Parsed(syntax.Syntax(parsing.parse_ranks, "N,N-M"))
