@@ -1,5 +1,6 @@
 """The queries behind the routes. Importing this loads DuckDB and Arrow."""
 
+import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -9,9 +10,8 @@ import pyarrow as pa
 from fastapi import HTTPException
 
 from tracer.analysis.common.results import LineReport, Report
-from tracer.analysis.diagnosis import examine
 from tracer.analysis.diagnosis.finding import Diagnosis
-from tracer.analysis.reports.by_name import REPORTS, make_report, quick_lines
+from tracer.analysis.reports.by_name import REPORTS, quick_lines
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.details import span_details, stack_details
 from tracer.analysis.timeline.flame import flame
@@ -23,17 +23,23 @@ from tracer.analysis.timeline.span_index import IndexedRecording
 from tracer.analysis.timeline.types import Basis, Frames
 from tracer.analysis.timeline.view import Indexes, picture
 from tracer.linux.heap import release_heap
+from tracer.model.log import ignoring
+from tracer.recordings import Recordings
 from tracer.store import memory_limits
 from tracer.store.database import Database
-from tracer.store.reader import OutOfMemory, Reader, read
+from tracer.store.reader import OutOfMemory, Reader
 
 Result = TypeVar("Result")
 Range = tuple[int, int] | None
 
 _MAX_MB = 256  # for DuckDB, in place of the timeline's caches
 
+_log = logging.getLogger(__name__)
+
 
 class Engine:
+    """Answers each request from a fresh view of the recordings, within a limit on memory."""
+
     def __init__(self) -> None:
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
@@ -68,11 +74,7 @@ class Engine:
     def report(self, paths: list[Path], range_: Range, by: str, limit: int) -> Report:
         if by not in REPORTS:
             raise HTTPException(422, f"`by` must be one of: {', '.join(REPORTS)}.")
-        report = self._read(paths, lambda reader: make_report(reader, by, limit), range_)
-        for row in report.rows if range_ else ():
-            if hasattr(row, "estimated_calls"):
-                row.estimated_calls = None  # it scales by the whole recording's coverage
-        return report
+        return self._ask(paths, lambda view: view.report(by, limit=limit), range_)
 
     def report_names(self) -> list[str]:
         return list(REPORTS)
@@ -81,7 +83,7 @@ class Engine:
         return self._read(paths, lambda reader: quick_lines(reader, limit))
 
     def findings(self, paths: list[Path]) -> Diagnosis:
-        diagnosis = self._read(paths, examine)
+        diagnosis = self._ask(paths, Recordings.diagnosis)
         for finding in diagnosis.findings:
             for name in {"start_ns", "end_ns"} & finding.evidence.keys():
                 finding.evidence[name] = str(finding.evidence[name])  # too large for a double
@@ -93,11 +95,11 @@ class Engine:
     def source(self, paths: list[Path], range_: Range, file: str) -> types.SourceText | None:
         return self._read(paths, lambda reader: source_text(reader, file), range_)
 
-    def span(self, path: Path, span_id: int) -> types.SpanDetails | None:
-        return self._read([path], lambda reader: span_details(reader, span_id))
+    def span(self, copies: list[Path], span_id: int) -> types.SpanDetails | None:
+        return self._read(copies, lambda reader: span_details(reader, span_id))
 
-    def stack(self, path: Path, stack_id: int) -> types.StackDetails:
-        return self._read([path], lambda reader: stack_details(reader, stack_id))
+    def stack(self, copies: list[Path], stack_id: int) -> types.StackDetails:
+        return self._read(copies, lambda reader: stack_details(reader, stack_id))
 
     def _indexed(
         self,
@@ -110,20 +112,26 @@ class Engine:
     def _read(
         self, paths: list[Path], query: Callable[[Reader], Result], range_: Range = None
     ) -> Result:
-        def narrowed(reader: Reader) -> Result:
-            if range_:
-                reader.keep_range(*range_)
-            return query(reader)
+        return self._ask(paths, lambda view: view.analyze(query), range_)
 
-        try:
-            return read(paths, self._database, narrowed)
-        except OutOfMemory:
-            pass  # leaving the handler frees what the query held
+    def _ask(
+        self, paths: list[Path], question: Callable[[Recordings], Result], range_: Range = None
+    ) -> Result:
+        def answer() -> Result:
+            with (
+                Recordings(Reader(paths, self._database)) as whole,
+                whole.between_ns(*range_ or (None, None)) as view,
+            ):
+                return question(view)
+
+        # Leaving the handler frees what the query held.
+        with ignoring(_log, OutOfMemory):
+            return answer()
         with self._stretching:
             self._indexes.empty_caches()
             release_heap()
             try:
                 with self._database.allowing(_MAX_MB):
-                    return read(paths, self._database, narrowed)
+                    return answer()
             finally:
                 release_heap()

@@ -1,5 +1,7 @@
-"""`/api/v1`."""
+"""The routes under `/api/v1` that read recordings."""
 
+import functools
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +17,9 @@ from tracer.analysis.timeline import types
 from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.api.queries import Queries
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.model.text import valid
+from tracer.store.manifest_file import MANIFEST_NAME, load_manifest
 from tracer.store.recording import open_recording
 
 _LONGEST_RANGE_NS = 2**53  # so that offsets within it are exact in a browser
@@ -32,6 +36,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     429: {"description": "Too many queries are waiting"},
 }
 
+_log = logging.getLogger(__name__)
 
 # The recordings that the sender of a request may read, by id. A daemon's come and go.
 Visible = Callable[[Request], Mapping[int, Path]]
@@ -39,6 +44,8 @@ Visible = Callable[[Request], Mapping[int, Path]]
 
 @dataclass
 class RecordingEntry:
+    """One recording in the list of those that a server reads."""
+
     id: int
     name: str
     state: str  # live, finished, interrupted or unreadable
@@ -103,8 +110,15 @@ def create_router(visible: Visible) -> APIRouter:
             raise HTTPException(404, "There is no recording.")
         return [path_of(index, paths) for index in dict.fromkeys(recording or paths)]
 
+    def copies_of(recording: int, paths: Paths) -> list[Path]:
+        """Read together, copies show their rows under the first, whichever of them has each."""
+        path = path_of(recording, paths)
+        identity = _identity(path)
+        others = (other for other in paths.values() if identity and other != path)
+        return [path, *(other for other in others if _identity(other) == identity)]
+
     Chosen = Annotated[list[Path], Depends(chosen)]
-    One = Annotated[Path, Depends(path_of)]
+    One = Annotated[list[Path], Depends(copies_of)]
 
     @router.get("/recordings")
     def recordings(paths: Paths) -> list[RecordingEntry]:
@@ -201,22 +215,35 @@ def create_router(visible: Visible) -> APIRouter:
         )
 
     @router.get("/recordings/{recording}/spans/{span_id}", response_model=types.SpanDetails)
-    async def span(path: One, span_id: _Id) -> Response:
+    async def span(copies: One, span_id: _Id) -> Response:
         """One span, with its stack and attributes."""
-        return await queries.answer(lambda engine: engine.span(path, span_id))
+        return await queries.answer(lambda engine: engine.span(copies, span_id))
 
     @router.get("/recordings/{recording}/stacks/{stack_id}", response_model=types.StackDetails)
-    async def stack(path: One, stack_id: _Id) -> Response:
+    async def stack(copies: One, stack_id: _Id) -> Response:
         """One Python stack. An unknown one has no frames and the doubt `unreadable`."""
-        return await queries.answer(lambda engine: engine.stack(path, stack_id))
+        return await queries.answer(lambda engine: engine.stack(copies, stack_id))
 
     return router
+
+
+@functools.lru_cache(maxsize=4 * _MAX_RECORDINGS)
+def _identity_of_folder(path: Path, _inode: int, _changed_ns: int) -> object:
+    return load_manifest(path).identity
+
+
+def _identity(path: Path) -> object:
+    with ignoring(_log, OSError, ValueError, TracerError):
+        status = (path / MANIFEST_NAME).stat()
+        return _identity_of_folder(path, status.st_ino, status.st_mtime_ns)
+    return None
 
 
 def _entry(index: int, path: Path) -> RecordingEntry:
     try:
         recording = open_recording(path)
     except TracerError:
+        _log.debug("cannot open %s", path, exc_info=True)
         return RecordingEntry(index, valid(path.name), "unreadable", None, None, None, [])
     if not recording.has_manifest:
         return RecordingEntry(index, recording.name, recording.state, None, None, None, [])

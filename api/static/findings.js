@@ -36,8 +36,10 @@ export const findings = {
     else if (!summary.live && summary.spans + summary.samples <= QUICK_SPANS) load(state);
   },
   async render(state) {
-    const { findings: found, unchecked } = await load(state);
-    const none = "None. Nothing that `tracer diagnose` looks for stands out in this recording.";
+    const { findings: found, unchecked, lacks_data: lacksData } = await load(state);
+    const none = lacksData
+      ? "Data is missing. Nothing stands out in what is there."
+      : "None. Nothing that `tracer diagnose` looks for stands out in this recording.";
     return element(
       "div.scrolls",
       found.length ? found.map((finding) => card(finding, state)) : element("p", none),

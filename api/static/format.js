@@ -20,6 +20,8 @@ const GAP_MEANINGS = new Map([
   ["library", "A library had loaded and its probes were not in yet."],
   ["ongoing", "Probes were out when the recording was last written."],
   ["dropped", "The oldest data was removed to stay within --max-disk."],
+  ["missing", "The recording's files for this time are missing or damaged."],
+  ["unsampled", "The recording's samples for this time are missing or damaged."],
   ["watchdog", "The tracer fell behind, so its watchdog took the probes out."],
 ]);
 

@@ -54,7 +54,6 @@ class Selection:
         to_ns: int | None = None,
         advance: Callable[[int], None] = lambda rows: None,
     ) -> None:
-        reader.leave_out_damaged()
         self.reader = reader
         self.from_ns = 0 if from_ns is None else max(from_ns, 0)
         self.to_ns = _FOR_EVER_NS if to_ns is None else min(max(to_ns, 0), _FOR_EVER_NS)

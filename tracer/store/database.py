@@ -1,17 +1,27 @@
 """A DuckDB engine with bounded memory and threads that never reaches for the network."""
 
 import contextlib
+import logging
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from typing import Self
 
 import duckdb
 
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
+
 
 class Database:
+    """An engine in memory. It closes on exit from `with`, or else with its last reference."""
+
     def __init__(self, memory_mb: int = 512, threads: int = 4, may_spill: bool = True) -> None:
         self._memory_mb = memory_mb
-        self._spill = tempfile.TemporaryDirectory(prefix="tracer-") if may_spill else None
+        self._spill = tempfile.mkdtemp(prefix="tracer-") if may_spill else ""
+        self._cleanup = weakref.finalize(self, _remove, self._spill)
         self._connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -19,29 +29,29 @@ class Database:
                 "memory_limit": f"{memory_mb}MB",
                 "preserve_insertion_order": False,
                 "python_enable_replacements": False,
-                "temp_directory": self._spill.name if self._spill else "",
+                "temp_directory": self._spill,
                 "threads": threads,
             }
         )
         # The cache goes by name, and a name under /dev/fd soon stands for another file.
-        with contextlib.suppress(duckdb.CatalogException):  # older versions have no such cache
+        with ignoring(_log, duckdb.CatalogException):  # older versions have no such cache
             self._connection.execute("SET enable_external_file_cache = false")
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
-        """For one thread. Its temporary tables and views are its own."""
+        """Return a connection for one thread. Its temporary tables and views are its own."""
         cursor = self._connection.cursor()
         cursor.execute("SET enable_progress_bar = false")
         return cursor
 
     @contextlib.contextmanager
     def allowing(self, memory_mb: int) -> Iterator[None]:
-        """Another limit on memory, for all cursors, for a while."""
+        """Set another limit on memory, for all cursors, for a while."""
         with self.cursor() as cursor:
             cursor.execute(f"SET memory_limit = '{memory_mb:d}MB'")
             try:
                 yield
             finally:
-                with contextlib.suppress(duckdb.OutOfMemoryException):  # others hold more just now
+                with ignoring(_log, duckdb.OutOfMemoryException):  # others hold more just now
                     cursor.execute(f"SET memory_limit = '{self._memory_mb:d}MB'")
 
     def __enter__(self) -> Self:
@@ -49,5 +59,9 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self._connection.close()
-        if self._spill:
-            self._spill.cleanup()
+        self._cleanup()
+
+
+def _remove(folder: str) -> None:
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)

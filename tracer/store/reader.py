@@ -1,166 +1,186 @@
 """Queries over one or several recordings, live or finished."""
 
-import errno
-from collections.abc import Callable, Collection, Iterator, Sequence
+import contextlib
+import copy
+import dataclasses
+import functools
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
 
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.model.text import valid
+from tracer.model.units import time_text
+from tracer.store import coverage
+from tracer.store.contents import open_contents
+from tracer.store.copies import emptied, group_copies
 from tracer.store.database import Database
-from tracer.store.recording import open_recording
-from tracer.store.schema import OPTIONAL_TABLES, TABLES
+from tracer.store.recording import ALL_TIME, Recording, open_recording
+from tracer.store.scan import scan
+from tracer.store.schema import TABLES, TIME_COLUMNS
 from tracer.store.segment_file import DamagedSegment, SegmentFile, allow_many_open_files
-from tracer.store.segments import WRITE_ORDER, list_segments
+from tracer.store.segments import segment_name
 
-Result = TypeVar("Result")
-
-_READ_ORDER = WRITE_ORDER[::-1]  # so that whatever a row names is there
-_LISTING_ATTEMPTS = 20
 _NAMED_IN_WARNING = 3
-_SQL_TYPES: dict[pa.DataType, str] = {
-    pa.bool_(): "BOOLEAN",
-    pa.int16(): "SMALLINT",
-    pa.int32(): "INTEGER",
-    pa.int64(): "BIGINT",
-    pa.list_(pa.int64()): "BIGINT[]",
-    pa.list_(pa.string()): "VARCHAR[]",
-}
+_ADDED_GAPS = segment_name(10**10 - 1, 10**10 - 1)
 
 
 class OutOfMemory(TracerError):
-    pass
+    """A query went over the database's limit."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The query needs more memory than it may use.",
+            "Ask for a shorter range or fewer recordings.",
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scope:
+    """What a reader has been narrowed to."""
+
+    within: tuple[int, int] = ALL_TIME
+    ranks: frozenset[int] | None = None
+    processes: frozenset[tuple[int, int]] = frozenset()  # of those ranks, by recording and pid
 
 
 class Reader:
-    """The recordings as they were when it was made.
+    """An immutable view of some recordings, as they were when it was made.
 
     SQL sees each table of the schema as a view with one more column, `recording`: the index
     into `recordings`. Span, stack and frame ids are unique only together with it.
+
+    Every segment is checked on opening. The time of one that is missing or damaged becomes a gap,
+    with rows in `spans` like any other. Copies of a recording count as one, at the first's index.
+
+    Narrowing and refreshing give a new reader, which does not depend on this one staying open.
+    A reader is for one thread.
     """
 
     def __init__(self, paths: Sequence[Path], database: Database) -> None:
         allow_many_open_files()
-        self.recordings = [open_recording(path) for path in paths]
-        self.segments: dict[str, list[SegmentFile]] = {table: [] for table in _READ_ORDER}
-        self._unreadable: list[Path] = []
-        self._conditions: dict[str, str] = {}
+        self.database = database
+        # Whatever this reader is narrowed to, these two have the whole of the recordings.
+        self.stored = [open_recording(path) for path in paths]
+        self.segments: dict[str, list[SegmentFile]] = {table: [] for table in TABLES}
+        self._damaged: list[Path] = []
+        self._missing: list[Path] = []
+        self._added_gaps: dict[int, list[coverage.AddedGap]] = {}
+        self._scope = _Scope()
         self._views: set[str] = set()
         self._cursor = database.cursor()
-        try:
-            for table in _READ_ORDER:
-                for index, path in enumerate(paths):
-                    self._open_table(path / table, index)
-            self._fill_in_unknown_times()
-        except BaseException:
-            self.close()
-            raise
+        with explaining_failures():
+            for first, *others in group_copies(self.stored):
+                self._open(first, others)
 
-    @property
-    def warnings(self) -> list[str]:
-        warnings = [warning for recording in self.recordings for warning in recording.warnings]
-        if self._unreadable:
-            named = ", ".join(map(str, self._unreadable[:_NAMED_IN_WARNING]))
-            more = len(self._unreadable) - _NAMED_IN_WARNING
-            rest = f" and {more} more" if more > 0 else ""
-            warnings.append(valid(f"Damaged or unreadable, so left out: {named}{rest}."))
-        return warnings
+    def view(self) -> Self:
+        """Return the same view with a connection of its own, as for another thread."""
+        return self._with(self._scope)
 
-    @property
-    def started_ns(self) -> int:
-        return min(recording.manifest.started_ns for recording in self.recordings)
+    def between(self, start_ns: int | None, end_ns: int | None) -> Self:
+        """Return a view of the spans and samples wholly within a range of Unix time.
 
-    @property
-    def until_ns(self) -> int:
-        return max(recording.until_ns for recording in self.recordings)
+        Gaps are cut to the range, and the processes' coverage and overhead are those of it.
+        """
+        first_ns, last_ns = self._scope.within
+        first_ns = min(max(first_ns, start_ns or 0), ALL_TIME[1])
+        last_ns = max(first_ns, last_ns if end_ns is None else min(last_ns, end_ns))
+        return self._with(dataclasses.replace(self._scope, within=(first_ns, last_ns)))
 
-    def keep_ranks(self, ranks: Collection[int]) -> None:
-        """From now on, SQL, counts and the manifests' processes know only these ranks."""
-        processes = {
-            (index, process.pid): process.rank
-            for index, recording in enumerate(self.recordings)
-            for process in recording.manifest.processes
-        }
-        found = self.rows(
-            """SELECT DISTINCT recording, pid, rank FROM spans WHERE rank NOT NULL
-               UNION SELECT DISTINCT recording, pid, rank FROM samples WHERE rank NOT NULL"""
-        )
-        processes |= {(index, pid): rank for index, pid, rank in found if pid is not None}
-        kept = {key for key, rank in processes.items() if rank in ranks}
-        if not kept:
-            known = ", ".join(map(str, sorted({r for r in processes.values() if r is not None})))
+    def for_ranks(self, ranks: Collection[int]) -> Self:
+        """Return a view of the processes that have one of these ranks."""
+        found = self._ranks()
+        wanted = frozenset(ranks)
+        if self._scope.ranks is not None:
+            wanted &= self._scope.ranks
+        if not (kept := frozenset(key for key, rank in found.items() if rank in wanted)):
+            known = ", ".join(map(str, sorted(set(found.values()))))
             raise TracerError(
                 f"No process has rank {' or '.join(map(str, sorted(ranks)))}.",
                 f"The ranks are {known}." if known else "None has a rank: leave out --ranks.",
             )
-        for index, recording in enumerate(self.recordings):
-            manifest = recording.manifest
-            manifest.processes = [p for p in manifest.processes if (index, p.pid) in kept]
-        # By process, since gaps and threads carry no rank.
-        keys = ", ".join(f"{(index << 32) + pid:d}" for index, pid in kept)
-        condition = f"(recording::BIGINT << 32) + pid IN ({keys})"
-        self._conditions = dict.fromkeys(("spans", "samples", "threads"), condition)
-        self._views.clear()
+        return self._with(dataclasses.replace(self._scope, ranks=wanted, processes=kept))
 
-    def keep_range(self, start_ns: int, end_ns: int) -> None:
-        """From now on, SQL and counts know only the spans and samples wholly within it."""
-        for table, condition in (
-            ("spans", f"start_ns >= {start_ns:d} AND end_ns <= {end_ns:d}"),
-            ("samples", f"time_ns BETWEEN {start_ns:d} AND {end_ns:d}"),
-        ):
-            self._conditions[table] = f"{self._conditions.get(table, 'true')} AND {condition}"
-        self._views.clear()
+    def refreshed(self, added: Sequence[Path] = ()) -> Self:
+        """Return a view of the recordings as they are now, narrowed in the same way."""
+        paths = [*(recording.path for recording in self.stored), *added]
+        with type(self)(paths, self.database) as whole:
+            scope = dataclasses.replace(self._scope, ranks=None, processes=frozenset())
+            fresh = whole._with(scope)
+        return fresh if self._scope.ranks is None else fresh.for_ranks(self._scope.ranks)
+
+    @functools.cached_property
+    def recordings(self) -> list[Recording]:
+        """The recordings, with the processes, figures and notes of this view."""
+        return [self._narrowed(*numbered) for numbered in enumerate(self.stored)]
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = [warning for recording in self.stored for warning in recording.warnings]
+        if self._damaged:
+            warnings.append(f"Damaged or unreadable, so left out: {_listed(self._damaged)}.")
+        if self._missing:
+            warnings.append(f"Missing, as after an interrupted copy: {_listed(self._missing)}.")
+        if not (self._damaged or self._missing):
+            warnings += [str(note) for each in self.stored for note in hole_notes(each)]
+        return warnings
+
+    @property
+    def within(self) -> tuple[int, int] | None:
+        """The range of Unix time that this view is narrowed to, if any."""
+        return None if self._scope.within == ALL_TIME else self._scope.within
+
+    @property
+    def started_ns(self) -> int:
+        started_ns = min(recording.started_ns for recording in self.stored)
+        return max(started_ns, self._scope.within[0])
+
+    @property
+    def until_ns(self) -> int:
+        until_ns = max(recording.until_ns for recording in self.stored)
+        return max(self.started_ns, min(until_ns, self._scope.within[1]))
 
     def count(self, table: str) -> int:
-        if table in self._conditions:
-            return int(self.rows(f"SELECT count(*) FROM {table}")[0][0])
-        return sum(segment.footer.rows for segment in self.segments[table])
+        """Return the number of recorded rows, without the gaps that stand for missing ones."""
+        if self._condition(table) == "true":
+            recorded = (each for each in self.segments[table] if each.path.name != _ADDED_GAPS)
+            return sum(segment.footer.rows for segment in recorded)
+        is_added = f"kind = 'gap' AND id >= {coverage.FIRST_ADDED_ID}"
+        where = f"WHERE ({is_added}) IS NOT true" if table == "spans" else ""
+        return int(self.rows(f"SELECT count(*) FROM {table} {where}")[0][0])
 
     def rows(self, sql: str, **parameters: object) -> list[Any]:
-        """Run `sql`. Values go in `parameters` and are named `$name`."""
-        for table, segments in self.segments.items():
-            # A view opens its files, so only those that may be needed are made.
-            if table in sql and table not in self._views:
-                self._cursor.execute(
-                    f"""CREATE OR REPLACE TEMP VIEW {table} AS
-                        SELECT * FROM ({scan(table, segments)})
-                        WHERE {self._conditions.get(table, "true")}"""
-                )
-                self._views.add(table)
-        try:
-            return self._cursor.execute(sql, parameters).fetchall()
-        except RuntimeError as error:
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
-            raise
+        """Run `sql` and return its rows. Values go in `parameters` and are named `$name`."""
+        self._make_views(sql)
+        return self._fetch(sql, **parameters)
+
+    def select(self, table: str) -> str:
+        """Return the SELECT behind a table's view."""
+        rows = f"SELECT * FROM ({scan(table, self.segments[table])})"
+        select = f"{rows} WHERE {self._condition(table)}"
+        if table != "spans" or not self.within:
+            return select
+        first_ns, last_ns = self.within
+        start, end = f"greatest(start_ns, {first_ns:d})", f"least(end_ns, {last_ns:d})"
+        return f"""{select} UNION ALL
+            SELECT * REPLACE ({start} AS start_ns, {end} AS end_ns, {end} - {start} AS self_ns)
+            FROM ({rows} WHERE kind = 'gap' AND {self._of_ranks()} AND {start} < {end}
+                               AND (start_ns < {first_ns:d} OR end_ns > {last_ns:d}))"""
 
     def batches(self, table: str) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Every row in the order written, with the index of its recording."""
+        """Yield a whole table in the order written, with the index of each batch's recording."""
         for segment in self.segments[table]:
-            try:
-                for batch in segment.batches():
-                    yield segment.recording, batch
-            except DamagedSegment:
-                self._unreadable.append(segment.path)
-
-    def leave_out_damaged(self) -> bool:
-        """Check every page, which DuckDB does not. True if a segment failed."""
-        damaged = [s for table in self.segments.values() for s in table if not s.is_intact()]
-        for segment in damaged:
-            self.segments[segment.table].remove(segment)
-            self._unreadable.append(segment.path)
-            self._views.clear()
-            segment.close()
-        return bool(damaged)
+            for batch in segment.batches():
+                yield segment.recording, batch
 
     def close(self) -> None:
+        """Close the connection, and the files that no other reader shares."""
         self._cursor.close()
-        for segments in self.segments.values():
-            while segments:
-                segments.pop().close()
+        self.segments = {}
 
     def __enter__(self) -> Self:
         return self
@@ -168,88 +188,143 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open_table(self, folder: Path, recording: int) -> None:
-        segments = self.segments[folder.name]
-        before = len(segments)
-        for _ in range(_LISTING_ATTEMPTS):
-            try:
-                paths = list_segments(folder)
-            except OSError as error:
-                if error.errno == errno.ENOENT and folder.name in OPTIONAL_TABLES:
-                    return
-                break
-            try:
-                self._unreadable += [path for path in paths if not self._add(path, recording)]
-                return
-            except FileNotFoundError:  # merged or dropped since the listing
-                while len(segments) > before:
-                    segments.pop().close()
-        self._unreadable.append(folder)
+    def _open(self, number: int, others: Sequence[int]) -> None:
+        contents = open_contents([self.stored[each] for each in (number, *others)], number)
+        recording = self.stored[number] = contents.recording
+        for other in others:
+            self.stored[other] = emptied(self.stored[other], recording)
+        self._damaged += contents.damaged
+        self._missing += contents.missing
+        for table, segments in contents.segments.items():
+            self.segments[table] += segments
+        if gaps := coverage.gaps_for_holes(self._fetch, self._all_spans(number), recording):
+            self._added_gaps[number] = gaps
+            rows = coverage.gap_rows(gaps, recording.manifest.host)
+            path = recording.path / "spans" / _ADDED_GAPS
+            self.segments["spans"].append(SegmentFile.in_memory(path, "spans", number, [rows]))
 
-    def _add(self, path: Path, recording: int) -> bool:
-        table = path.parent.name
-        try:
-            self.segments[table].append(SegmentFile(path, table, recording))
-        except FileNotFoundError:
-            raise
-        except DamagedSegment:
-            return False
-        except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE):
-                raise TracerError(
-                    "These recordings have more segments than this process may open.",
-                    "Raise the limit with `ulimit -n`, or read fewer at once.",
-                ) from error
-            return False
-        return True
+    def _with(self, scope: _Scope) -> Self:
+        if not self.segments:
+            raise ValueError("the reader is closed")
+        other = copy.copy(self)
+        if scope != self._scope:
+            vars(other).pop("recordings", None)
+        other._scope, other._views, other._cursor = scope, set(), self.database.cursor()
+        return other
 
-    def _fill_in_unknown_times(self) -> None:
-        timed = self.segments["spans"] + self.segments["samples"]
-        for index, recording in enumerate(self.recordings):
-            footers = [s.footer for s in timed if s.recording == index and s.footer.rows]
-            if footers and not recording.has_manifest:
-                recording.manifest.started_ns = min(footer.start_ns for footer in footers)
-                recording.manifest.ended_ns = max(footer.end_ns for footer in footers)
+    def _narrowed(self, number: int, stored: Recording) -> Recording:
+        first_ns, last_ns = self._scope.within
+        holes = tuple(
+            hole._replace(start_ns=max(hole.start_ns, first_ns), end_ns=min(hole.end_ns, last_ns))
+            if hole.table in TIME_COLUMNS
+            else hole
+            for hole in stored.holes
+            if hole.table not in TIME_COLUMNS
+            or (hole.end_ns > first_ns and hole.start_ns < last_ns)
+        )
+        recording = dataclasses.replace(stored, within=self._scope.within)
+        processes = stored.manifest.processes
+        if processes and (self.within or not stored.is_whole):
+            added = self._added_gaps.get(number, ())
+            processes = coverage.remeasured(self._fetch, self._all_spans(number), recording, added)
+        if self._scope.ranks is not None:
+            processes = [each for each in processes if (number, each.pid) in self._scope.processes]
+        recording = dataclasses.replace(recording, holes=holes)
+        manifest = dataclasses.replace(
+            stored.manifest,
+            processes=processes,
+            notes=[*stored.manifest.notes, *hole_notes(recording), *self._range_notes()],
+        )
+        return dataclasses.replace(recording, manifest=manifest)
+
+    def _range_notes(self) -> list[notes.Note]:
+        if not self.within:
+            return []
+        origin_ns = min(recording.started_ns for recording in self.stored)
+        return [
+            notes.RangeOnly(*(_offset(ns - origin_ns) for ns in (self.started_ns, self.until_ns)))
+        ]
+
+    def _ranks(self) -> dict[tuple[int, int], int]:
+        ranks = {
+            (number, process.pid): process.rank
+            for number, recording in enumerate(self.stored)
+            for process in recording.manifest.processes
+            if process.rank is not None
+        }
+        found = self.rows(
+            """SELECT DISTINCT recording, pid, rank FROM spans WHERE rank NOT NULL
+               UNION SELECT DISTINCT recording, pid, rank FROM samples WHERE rank NOT NULL"""
+        )
+        return ranks | {(number, pid): rank for number, pid, rank in found if pid is not None}
+
+    def _all_spans(self, number: int) -> str:
+        return scan("spans", [each for each in self.segments["spans"] if each.recording == number])
+
+    def _condition(self, table: str) -> str:
+        condition = self._of_ranks() if "pid" in TABLES[table].names else "true"
+        if self.within and table in TIME_COLUMNS:
+            (start, end), (first_ns, last_ns) = TIME_COLUMNS[table], self.within
+            condition += f" AND {start} >= {first_ns:d} AND {end} <= {last_ns:d}"
+        return condition
+
+    def _of_ranks(self) -> str:
+        if self._scope.ranks is None:
+            return "true"
+        # By process, since gaps and threads carry no rank.
+        keys = ", ".join(f"{(number << 32) + pid:d}" for number, pid in self._scope.processes)
+        return f"(recording::BIGINT << 32) + pid IN ({keys})"
+
+    def _make_views(self, sql: str) -> None:
+        # A view opens its files, so only those that may be needed are made.
+        for table in self.segments:
+            if table in sql and table not in self._views:
+                self._cursor.execute(f"CREATE TEMP VIEW {table} AS {self.select(table)}")
+                self._views.add(table)
+
+    def _fetch(self, sql: str, **parameters: object) -> list[Any]:
+        return self._cursor.execute(sql, parameters).fetchall()
 
 
-def scan(table: str, segments: Sequence[SegmentFile]) -> str:
-    """A SELECT of just these segments, shaped like the table's view."""
-    if not segments:
-        return f"SELECT 0 AS recording, {_columns(table, TABLES[table].names)} WHERE false"
-    locations: dict[tuple[int, frozenset[str]], list[str]] = {}
-    for segment in segments:
-        key = segment.recording, segment.footer.absent
-        locations.setdefault(key, []).append(segment.location)
-    return " UNION ALL ".join(
-        f"SELECT {recording} AS recording, {_columns(table, absent)} FROM read_parquet({files})"
-        for (recording, absent), files in locations.items()
-    )
+def hole_notes(recording: Recording) -> list[notes.Note]:
+    """Say what a recording's holes lack, with a note for each table."""
+    found: list[notes.Note] = []
+    for table in TABLES:
+        holes = [hole for hole in recording.holes if hole.table == table]
+        if holes and table in TIME_COLUMNS:
+            length = time_text(sum(hole.end_ns - hole.start_ns for hole in holes))
+            ends_ns = holes[0].start_ns, holes[-1].end_ns
+            first, last = (_offset(ns - recording.manifest.started_ns) for ns in ends_ns)
+            found.append(notes.TimeMissing(recording.name, table, length, first, last))
+        elif holes:
+            found.append(notes.RowsMissing(recording.name, table))
+    return found
 
 
-def _columns(table: str, absent: Collection[str]) -> str:
-    return ", ".join(
-        f'NULL::{_SQL_TYPES.get(f.type, "VARCHAR")} AS "{f.name}"'
-        if f.name in absent
-        else f'"{f.name}"'
-        for f in TABLES[table]
-    )
+@contextlib.contextmanager
+def explaining_failures() -> Iterator[None]:
+    """Turn the failure of a query into an error for the user."""
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        raise OutOfMemory from error
+    except (duckdb.Error, DamagedSegment, UnicodeDecodeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise TracerError(
+            f"The recording cannot be queried: {reason}",
+            "`tracer export --format jsonl` may still get its spans out.",
+        ) from error
+    except RuntimeError as error:  # DuckDB's word for Ctrl-C
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
 
 
-def read(paths: Sequence[Path], database: Database, query: Callable[[Reader], Result]) -> Result:
-    """`query` on a fresh reader, run again without the damaged segments if it meets one."""
-    with Reader(paths, database) as reader:
-        while True:
-            try:
-                return query(reader)
-            except duckdb.OutOfMemoryException as error:
-                raise OutOfMemory(
-                    "The query needs more memory than it may use.",
-                    "Ask for a shorter range or fewer recordings.",
-                ) from error
-            except (duckdb.Error, DamagedSegment, UnicodeDecodeError) as error:
-                if not reader.leave_out_damaged():
-                    reason = str(error).partition("\n")[0]
-                    raise TracerError(
-                        f"The recording cannot be queried: {reason}",
-                        "`tracer export --format jsonl` may still get its spans out.",
-                    ) from error
+def _offset(nanoseconds: int) -> str:
+    return f"{max(nanoseconds, 0) / 1e9:,.3f}".rstrip("0").rstrip(".") + " s"
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    more = len(paths) - _NAMED_IN_WARNING
+    rest = f" and {more} more" if more > 0 else ""
+    return valid(", ".join(map(str, paths[:_NAMED_IN_WARNING])) + rest)

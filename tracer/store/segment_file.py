@@ -4,31 +4,42 @@ An open file outlives compaction, so all queries of one reader see the same rows
 /dev/fd also keeps odd folder names away from DuckDB, which would take them for patterns.
 """
 
-import contextlib
+import logging
 import os
 import resource
 import stat
+import weakref
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tracer.store.schema import ADDED_IN_FORMAT_2, TABLES
+from tracer.model.log import ignoring
+from tracer.store.encoding import SegmentEncoder
+from tracer.store.schema import ADDED_IN_FORMAT_2, TABLES, TIME_COLUMNS
+from tracer.store.segments import Flushes
 
-_TIME_COLUMNS = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
-_REMEMBERED_FOOTERS = 50_000
+_REMEMBERED_FILES = 50_000
+_CHUNK_BYTES = 1 << 20
+
+_log = logging.getLogger(__name__)
 
 Identity = tuple[int, int, int, int]
 
 
 class DamagedSegment(Exception):
-    pass
+    """A file is not a whole segment of its table."""
 
 
 @dataclass(frozen=True)
 class Footer:
+    """What a segment says about itself."""
+
     rows: int
     absent: frozenset[str] = frozenset()  # columns that its format did not have
     start_ns: int = 0  # the earliest start, ...
@@ -36,27 +47,54 @@ class Footer:
     end_ns: int = 0  # ... and the latest; all zero in tables without times
 
 
-# Segments never change, so a server reads each footer once. None marks a damaged segment.
-_footers: dict[Identity, Footer | None] = {}
+@dataclass
+class _Known:
+    footer: Footer | None  # None for a damaged segment
+    is_verified: bool = False
+    total: int | None = None
+
+
+# Segments never change, so a server reads and checks each once.
+_known: dict[tuple[str, Identity], _Known] = {}
 
 
 class SegmentFile:
-    def __init__(self, path: Path, table: str, recording: int) -> None:
+    """An open segment. It closes with its last reference, so that readers can share it."""
+
+    def __init__(self, path: Path, table: str, recording: int, descriptor: int | None = None):
         self.path = path
         self.table = table
         self.recording = recording
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        status = os.fstat(self._descriptor)
+        self.flushes = Flushes.of(path.name)
+        if descriptor is None:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        self._descriptor = descriptor
+        self._close = weakref.finalize(self, os.close, descriptor)
+        status = os.fstat(descriptor)
         self.identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
-        if self.identity not in _footers:
-            if len(_footers) > _REMEMBERED_FOOTERS:
-                _footers.clear()
-            _footers[self.identity] = self._read_footer() if stat.S_ISREG(status.st_mode) else None
-        footer = _footers.get(self.identity)
-        if footer is None:
+        if (known := _known.get((table, self.identity))) is None:
+            if len(_known) > _REMEMBERED_FILES:
+                _known.clear()
+            known = _Known(self._read_footer() if stat.S_ISREG(status.st_mode) else None)
+            _known[table, self.identity] = known
+        if known.footer is None:
             self.close()
-            raise DamagedSegment
-        self.footer: Footer = footer
+            raise DamagedSegment(path)
+        self._known = known
+        self.footer: Footer = known.footer
+
+    @classmethod
+    def in_memory(
+        cls, path: Path, table: str, recording: int, batches: list[pa.RecordBatch]
+    ) -> Self:
+        """Make a segment of rows that no file holds. `path` only names it."""
+        encoder = SegmentEncoder(TABLES[table])
+        for batch in batches:
+            encoder.add(batch)
+        with open(os.memfd_create("segment"), "wb") as file:
+            file.write(encoder.finish())
+            file.flush()
+            return cls(path, table, recording, os.dup(file.fileno()))
 
     @property
     def location(self) -> str:
@@ -76,17 +114,42 @@ class SegmentFile:
                     batch.validate(full=True)
                     yield _with_null_columns(batch, schema) if self.footer.absent else batch
         except (pa.ArrowException, OSError) as error:
-            _footers[self.identity] = None
-            raise DamagedSegment from error
+            self._known.footer = None
+            raise DamagedSegment(self.path) from error
 
-    def is_intact(self) -> bool:
-        try:
-            return sum(batch.num_rows for batch in self.batches()) == self.footer.rows
-        except DamagedSegment:
-            return False
+    def is_intact(self, crc32: int | None = None) -> bool:
+        """Check the whole file, which DuckDB does not do.
+
+        A file that has the manifest's checksum is as it was written. Any other is decoded, which
+        checks each page and takes much longer.
+        """
+        if not self._known.is_verified:
+            with ignoring(_log, DamagedSegment, OSError):
+                self._known.is_verified = (crc32 is not None and crc32 == self._crc32()) or (
+                    sum(batch.num_rows for batch in self.batches()) == self.footer.rows
+                )
+        return self._known.is_verified
+
+    def total(self) -> int:
+        """Return what the manifest's totals count of it: calls, or nanoseconds of samples."""
+        if self._known.total is None:
+            is_spans = self.table == "spans"
+            with pq.ParquetFile(self.location) as file:
+                values: Any = file.read(["kind" if is_spans else "weight_ns"], False).column(0)
+            counted: Any = values
+            if is_spans:
+                counted = pc.not_equal(values.cast(pa.string()), pa.scalar("gap"))
+            self._known.total = int(pc.sum(counted).as_py() or 0)
+        return self._known.total
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        self._close()
+
+    def _crc32(self) -> int:
+        checksum = offset = 0
+        while chunk := os.pread(self._descriptor, _CHUNK_BYTES, offset):
+            checksum, offset = zlib.crc32(chunk, checksum), offset + len(chunk)
+        return checksum
 
     def _read_footer(self) -> Footer | None:
         try:
@@ -95,19 +158,21 @@ class SegmentFile:
                 absent = frozenset(ADDED_IN_FORMAT_2.get(self.table, ())) - set(found.names)
                 if not _has_columns(found, TABLES[self.table], absent):
                     return None
-                if self.table not in _TIME_COLUMNS or not file.metadata.num_rows:
+                if self.table not in TIME_COLUMNS or not file.metadata.num_rows:
                     return Footer(file.metadata.num_rows, absent)
-                starts, ends = (_extremes(file, name) for name in _TIME_COLUMNS[self.table])
+                starts, ends = (_extremes(file, name) for name in TIME_COLUMNS[self.table])
                 return Footer(file.metadata.num_rows, absent, min(starts), min(ends), max(ends))
         except (pa.ArrowException, OSError, ValueError):
+            _log.debug("cannot read the footer of %s", self.path, exc_info=True)
             return None
 
 
 def allow_many_open_files() -> None:
+    """Raise this process's limit on open files, since a reader holds every segment open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
     if 0 <= soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
+        with ignoring(_log, ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 

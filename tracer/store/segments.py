@@ -8,11 +8,25 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 # What is named comes before what names it. Whoever lists a live recording goes in reverse.
 WRITE_ORDER = ("sources", "frames", "stacks", "threads", "samples", "spans")
 
 _NAME = re.compile(r"([0-9]{10})-([0-9]{10})\.parquet")
+
+
+class Flushes(NamedTuple):
+    """The range of flushes whose rows a segment holds."""
+
+    first: int
+    last: int
+
+    @classmethod
+    def of(cls, name: str) -> "Flushes":
+        """Parse `FIRST-LAST.parquet`, with or without folders before it."""
+        first, last = name.rpartition("/")[2].removesuffix(".parquet").split("-")
+        return cls(int(first), int(last))
 
 
 def segment_name(first: int, last: int) -> str:
@@ -32,6 +46,7 @@ def current_names(names: Iterable[str]) -> list[str]:
 
 
 def list_segments(folder: Path) -> list[Path]:
+    """Return the current segments of a table's folder, oldest first."""
     # A listing that overlaps a compaction can miss both the parts and the whole.
     names = set(os.listdir(folder))
     while names != (again := set(os.listdir(folder))):

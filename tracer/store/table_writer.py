@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from tracer.store.encoding import SegmentEncoder, integers, merge_segments, without_unused_text
 from tracer.store.folder import Folder
+from tracer.store.manifest import SegmentInfo
 from tracer.store.segments import segment_name
 
 _MERGE_FAN_IN = 8
@@ -18,12 +20,10 @@ _DISK_BLOCK = 4096
 
 @dataclass(eq=False)
 class _Segment:
-    first: int
-    last: int
-    rows: int
+    info: SegmentInfo
     size: int
     began_ns: int  # the latest time in its first flush
-    latest_ns: int
+    latest_ns: int  # in it or in any before it
     merges: int
     # Kept while the segment may still be merged, so that root never parses a file that the
     # folder's owner can edit.
@@ -31,57 +31,87 @@ class _Segment:
 
     @property
     def name(self) -> str:
-        return segment_name(self.first, self.last)
+        return segment_name(self.info.first, self.info.last)
 
 
 class TableWriter:
+    """Writes one table's rows as segments, merges the small ones and drops the oldest."""
+
     def __init__(
         self,
         folder: Folder,
         schema: pa.Schema,
-        time_column: str | None,
+        time_columns: tuple[str, str] | None,
         merged_bytes: int,
         merged_ns: float = math.inf,
     ) -> None:
         """A merged segment takes about `merged_bytes` and covers `merged_ns`, at most."""
         self._folder = folder
         self._schema = schema
-        self._time_column = time_column
+        self._time_columns = time_columns
         self._merged_bytes = merged_bytes
         self._merged_ns = merged_ns
         self._segments: list[_Segment] = []
+        self._dropped: list[str] = []
+        self._unwritten: list[SegmentInfo] = []
         self._encoder: SegmentEncoder | None = None
+        self._times_ns: tuple[int, ...] = ()  # the earliest and the latest in the encoder
         self._latest_ns = 0
 
     @property
-    def disk_bytes(self) -> int:
-        return sum(-(-segment.size // _DISK_BLOCK) * _DISK_BLOCK for segment in self._segments)
+    def listing(self) -> list[SegmentInfo]:
+        """What the manifest lists: the segments, and one that could not be written."""
+        return [segment.info for segment in self._segments] + self._unwritten
 
     @property
     def oldest_segment_ns(self) -> int | None:
         """The latest time in the oldest segment."""
         return self._segments[0].latest_ns if self._segments else None
 
+    def disk_bytes(self, since_flush: int = 0) -> int:
+        return sum(-(-size // _DISK_BLOCK) * _DISK_BLOCK for size in self.sizes(since_flush))
+
+    def sizes(self, since_flush: int) -> list[int]:
+        return [each.size for each in self._segments if each.info.first >= since_flush]
+
+    def has_rows_before(self, flush: int) -> bool:
+        return bool(self._segments) and self._segments[0].info.first < flush
+
     def append(self, batch: pa.RecordBatch) -> None:
-        if not batch.schema.equals(self._schema):
-            raise ValueError(f"expected\n{self._schema}\nbut got\n{batch.schema}")
         if not batch.num_rows:
             return
-        if self._time_column:
-            times = integers(batch.column(self._time_column), np.int64)
-            self._latest_ns = max(self._latest_ns, int(times.max()))
+        if self._time_columns:
+            starts, ends = (integers(batch.column(name), np.int64) for name in self._time_columns)
+            times_ns = (int(starts.min()), int(ends.max()), *self._times_ns)
+            self._times_ns = min(times_ns), max(times_ns)
+            self._latest_ns = max(self._latest_ns, times_ns[1])
         self._encoder = self._encoder or SegmentEncoder(self._schema)
         self._encoder.add(without_unused_text(batch))
 
-    def close_segment(self, sequence: int) -> None:
-        encoder, self._encoder = self._encoder, None
-        if encoder is None:
+    def close_segment(self, flush: int) -> None:
+        if self._encoder is None:
             return
-        content = encoder.finish()
-        times_ns = (self._latest_ns, self._latest_ns)
-        segment = _Segment(sequence, sequence, encoder.rows, len(content), *times_ns, 0, content)
-        self._folder.publish(segment.name, content)
-        self._segments.append(segment)
+        content = self._encoder.finish()
+        info = self._pending(flush, zlib.crc32(content))
+        self._folder.publish(segment_name(flush, flush), content)
+        latest_ns = self._latest_ns
+        self._segments.append(_Segment(info, len(content), latest_ns, latest_ns, 0, content))
+        self._encoder, self._times_ns = None, ()
+
+    def abandon_segment(self, flush: int) -> None:
+        """Give up the rows that wait. They stay listed, so that readers show a gap for them."""
+        if self._encoder is not None:
+            self._unwritten.append(self._pending(flush, None))
+        self._encoder = None
+
+    def seal(self) -> None:
+        """Merge no later rows with those so far."""
+        while self.compact():
+            pass
+        if len(mergeable := self._mergeable()) > 1:
+            mergeable = [self._merge(mergeable)]
+        for segment in mergeable:
+            segment.content = None
 
     def compact(self) -> bool:
         """Do one merge, if one is due."""
@@ -97,10 +127,20 @@ class TableWriter:
         return False
 
     def drop_oldest(self) -> None:
-        self._folder.remove(self._segments.pop(0).name)
+        """Take the oldest segment off the list. Its file stays until `remove_dropped`."""
+        self._dropped.append(self._segments.pop(0).name)
+
+    def remove_dropped(self) -> None:
+        while self._dropped:
+            self._folder.remove(self._dropped.pop(0))
 
     def close(self) -> None:
         self._folder.close()
+
+    def _pending(self, flush: int, crc32: int | None) -> SegmentInfo:
+        start_ns, end_ns = self._times_ns or (0, 0)
+        rows = self._encoder.rows if self._encoder else 0
+        return SegmentInfo(flush, flush, rows, start_ns, end_ns, crc32)
 
     def _mergeable(self) -> list[_Segment]:
         return [segment for segment in self._segments if segment.content is not None]
@@ -110,7 +150,7 @@ class TableWriter:
         mergeable = self._mergeable()
         rows = size = 0
         for index, segment in enumerate(mergeable):
-            rows += segment.rows
+            rows += segment.info.rows
             size += segment.size
             is_long = segment.latest_ns - mergeable[0].began_ns > self._merged_ns
             if rows > _MERGED_ROWS or size > self._merged_bytes or is_long:
@@ -119,10 +159,16 @@ class TableWriter:
 
     def _merge(self, parts: list[_Segment]) -> _Segment:
         content = merge_segments(self._schema, [part.content for part in parts if part.content])
+        info = SegmentInfo(
+            first=parts[0].info.first,
+            last=parts[-1].info.last,
+            rows=sum(part.info.rows for part in parts),
+            start_ns=min(part.info.start_ns for part in parts),
+            end_ns=max(part.info.end_ns for part in parts),
+            crc32=zlib.crc32(content),
+        )
         whole = _Segment(
-            first=parts[0].first,
-            last=parts[-1].last,
-            rows=sum(part.rows for part in parts),
+            info=info,
             size=len(content),
             began_ns=parts[0].began_ns,
             latest_ns=parts[-1].latest_ns,

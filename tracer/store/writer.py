@@ -1,8 +1,9 @@
 """Writes a recording so that it can be read at any moment, also after a crash."""
 
-import contextlib
 import errno
+import logging
 import math
+import os
 import time
 from pathlib import Path
 
@@ -10,24 +11,29 @@ import pyarrow as pa
 
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
+from tracer.store.definitions import DEFINITION_TABLES, Definitions
 from tracer.store.folder import Owner, claim_folder
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest
-from tracer.store.schema import TABLES
+from tracer.store.schema import TABLES, TIME_COLUMNS
 from tracer.store.segments import WRITE_ORDER
 from tracer.store.table_writer import TableWriter
 
-# The tables whose old rows may go, and the column that tells a row's age.
-_TIME_COLUMNS = {"spans": "end_ns", "samples": "time_ns"}
 _MERGED_BYTES = 2 << 20
 _AGEING_MERGED_BYTES = 1 << 19  # what may yet be merged is in memory, and a daemon has many writers
 _COMPACTION_SECONDS = 0.1  # no second merge starts this long into a flush
 _LONGEST_AGEING_SEGMENT_S = 120
 
+_log = logging.getLogger(__name__)
+
 
 class RecordingWriter:
-    """Not thread-safe. `manifest` is the caller's to change, except for its write times, and so
-    are the two limits."""
+    """Writes one recording, and keeps it within a size and an age.
+
+    `manifest` is the caller's to change, except for its write times and its list of segments, and
+    so are the two limits. Not thread-safe.
+    """
 
     def __init__(
         self,
@@ -40,13 +46,18 @@ class RecordingWriter:
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
         self.manifest = manifest
+        manifest.id = manifest.id or os.urandom(16).hex()
         self.path, self._folder = claim_folder(path, owner)
         self.max_bytes = max_bytes
         self.max_age_s = max_age_s
         self._manifest_bytes = 0
-        # Sources are never dropped, and must not be what makes a recording outgrow its limit.
+        # Sources must not be what makes a generation outgrow the limit.
         self._room_for_sources = max_bytes // 8
         self._sequence = 0
+        self._definitions = Definitions()
+        self._generations = [1]  # the first flush of each that is still on disk
+        self._first_flush_bytes: int | None = None  # of the definitions in the latest
+        self._uses_due_ns = 0.0
         self._rows_lost = False
         self.has_failed = False
         self._closed = False
@@ -58,8 +69,8 @@ class RecordingWriter:
                 name: TableWriter(
                     self._folder.make_child(name),
                     TABLES[name],
-                    _TIME_COLUMNS.get(name),
-                    merged_bytes if name in _TIME_COLUMNS else _MERGED_BYTES,
+                    TIME_COLUMNS.get(name),
+                    merged_bytes if name in TIME_COLUMNS else _MERGED_BYTES,
                     merged_s * 1e9,
                 )
                 for name in WRITE_ORDER
@@ -70,16 +81,24 @@ class RecordingWriter:
 
     @property
     def disk_bytes(self) -> int:
-        return self._manifest_bytes + sum(table.disk_bytes for table in self._tables.values())
+        return self._manifest_bytes + sum(table.disk_bytes() for table in self._tables.values())
 
     def append(self, table_name: str, batch: pa.RecordBatch) -> None:
-        """The batch is not copied: leave its buffers alone afterwards."""
-        if table_name == "sources":
-            if (size := batch.get_total_buffer_size()) > self._room_for_sources:
-                return
-            self._room_for_sources -= size
-        if not self._rows_lost:
-            self._tables[table_name].append(batch)
+        """Add rows. The batch is not copied: leave its buffers alone afterwards."""
+        if not batch.schema.equals(TABLES[table_name]):
+            raise ValueError(f"expected\n{TABLES[table_name]}\nbut got\n{batch.schema}")
+        if self._rows_lost:
+            return
+        for name, rows in self._definitions.rewrite(table_name, batch):
+            if name == "sources":
+                if (size := rows.get_total_buffer_size()) > self._room_for_sources:
+                    continue
+                self._room_for_sources -= size
+            self._tables[name].append(rows)
+
+    def forget_unused_stacks(self) -> None:
+        """Call it whenever the producer of the rows forgets the stacks that it has not used."""
+        self._definitions.forget_unused()
 
     def flush(self) -> None:
         """Make everything appended so far readable."""
@@ -96,7 +115,7 @@ class RecordingWriter:
         try:
             self._flush(compact=False)
         except TracerError:
-            with contextlib.suppress(OSError):
+            with ignoring(_log, OSError):
                 self._write_manifest()
             if not reported:
                 raise
@@ -113,7 +132,13 @@ class RecordingWriter:
                 self._compact(deadline)
             self._drop_aged()
             fits = self._drop_until_it_fits()
-            self._write_manifest()
+            if compact and fits and self._is_generation_over():
+                self._begin_generation()
+            try:
+                self._write_manifest()
+            finally:  # only now, so that a crash leaves no listed segment missing
+                for table in reversed(self._tables.values()):
+                    table.remove_dropped()
         except OSError as error:
             raise self._fail(self._write_error(error)) from error
         if not fits:
@@ -135,6 +160,8 @@ class RecordingWriter:
         except OSError:
             # Later rows could name stacks that went with this segment.
             self._rows_lost = True
+            for table in self._tables.values():
+                table.abandon_segment(self._sequence)
             raise
 
     def _compact(self, deadline: float) -> None:
@@ -143,33 +170,77 @@ class RecordingWriter:
                 return
 
     def _drop_until_it_fits(self) -> bool:
-        droppable = [self._tables[name] for name in _TIME_COLUMNS]
-        kept = [table for table in self._tables.values() if table not in droppable]
-        room = self.max_bytes - self._manifest_bytes - sum(table.disk_bytes for table in kept)
-        if room < 0:
-            return False
-        while sum(table.disk_bytes for table in droppable) > room:
-            until_ns, index = min(
-                (until_ns, index)
-                for index, table in enumerate(droppable)
-                if (until_ns := table.oldest_segment_ns) is not None
-            )
-            self._drop_oldest(droppable[index], until_ns, notes.DroppedForSpace())
+        """Return False, and drop nothing, if one flush's definitions alone are too large."""
+        latest = self._generations[-1]
+        needed = sum(self._tables[name].disk_bytes(latest) for name in DEFINITION_TABLES)
+        if needed > self.max_bytes - self._manifest_bytes:
+            if latest >= self._sequence or self.has_failed:
+                return False
+            self._begin_generation()
+        self._drop_unused_generations()
+        while self.disk_bytes > self.max_bytes:
+            oldest = [
+                (until_ns, name)
+                for name in TIME_COLUMNS
+                if (until_ns := self._tables[name].oldest_segment_ns) is not None
+            ]
+            if not oldest:
+                return False
+            until_ns, name = min(oldest)
+            self._drop_oldest(self._tables[name], until_ns, notes.DroppedForSpace())
         return True
 
     def _drop_aged(self) -> None:
         limit_ns = self._now_ns() - (self.max_age_s or math.inf) * 1e9
-        for table in (self._tables[name] for name in _TIME_COLUMNS):
+        for table in (self._tables[name] for name in TIME_COLUMNS):
             while (until_ns := table.oldest_segment_ns) is not None and until_ns < limit_ns:
                 self._drop_oldest(table, until_ns, notes.DroppedForAge())
 
     def _drop_oldest(self, table: TableWriter, until_ns: int, note: notes.Note) -> None:
         table.drop_oldest()
+        self._drop_unused_generations()
         self.manifest.dropped_before_ns = max(self.manifest.dropped_before_ns or 0, until_ns)
         self._note(note)
 
+    def _drop_unused_generations(self) -> None:
+        while len(self._generations) > 1:
+            next_flush = self._generations[1]
+            if any(self._tables[name].has_rows_before(next_flush) for name in TIME_COLUMNS):
+                return
+            for name in DEFINITION_TABLES:
+                while self._tables[name].has_rows_before(next_flush):
+                    self._tables[name].drop_oldest()
+            del self._generations[0]
+
+    def _is_generation_over(self) -> bool:
+        """Tell whether the definitions have grown large, or have mostly fallen out of use.
+
+        A job that keeps running the same code thus has few generations, and usually one.
+        """
+        size = sum(
+            sum(self._tables[name].sizes(self._generations[-1])) for name in DEFINITION_TABLES
+        )
+        if self._first_flush_bytes is None:
+            self._first_flush_bytes = size
+        # What is in constant use would only be written again at once.
+        if size > min(max(self.max_bytes / 8, 2 * self._first_flush_bytes), self.max_bytes / 3):
+            return True
+        if not self.max_age_s or self._now_ns() < self._uses_due_ns:
+            return False
+        self._uses_due_ns = self._now_ns() + self.max_age_s * 1e9 / 2
+        return self._definitions.mostly_unused()
+
+    def _begin_generation(self) -> None:
+        for table in self._tables.values():
+            table.seal()
+        self._definitions.begin_generation()
+        self._generations.append(self._sequence + 1)
+        self._first_flush_bytes = None
+        self._room_for_sources = self.max_bytes // 8
+
     def _write_manifest(self) -> None:
         self.manifest.updated_ns = self._now_ns()
+        self.manifest.segments = {name: table.listing for name, table in self._tables.items()}
         content = dump_manifest(self.manifest)
         self._folder.publish(MANIFEST_NAME, content)
         self._manifest_bytes = len(content)

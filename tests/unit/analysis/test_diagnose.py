@@ -301,7 +301,10 @@ def test_importing_the_loaders_code_makes_no_process_a_worker(tmp_path):
 
 def test_a_healthy_recording_and_an_empty_one(tmp_path):
     assert findings(recordings.training(tmp_path / "training")) == []
-    assert "No findings" in run_tracer("diagnose", Builder(tmp_path / "empty").finish()).stdout
+    assert "No findings" in run_tracer("diagnose", tmp_path / "training").stdout
+    empty = run_tracer("diagnose", Builder(tmp_path / "empty").finish()).stdout
+    assert "No findings" not in empty
+    assert "There are no calls and no samples." in empty
 
 
 def test_hostile_text_and_attributes(tmp_path):

@@ -134,7 +134,10 @@ def test_a_damaged_segment_costs_only_its_own_spans(tmp_path):
     segment.write_bytes(b"PAR1" + bytes(200) + segment.read_bytes()[204:])
     result = run_tracer("export", tmp_path / "rec", "-o", tmp_path / "out")
     lines = (tmp_path / "out").read_text().splitlines()
-    assert list(map(json.loads, lines)) == whole[len(whole) // 2 :]
+    *spans, gap = map(json.loads, lines)
+    assert spans == whole[len(whole) // 2 :]
+    assert (gap["kind"], gap["name"]) == ("gap", "missing")
+    assert (gap["start_ns"], gap["end_ns"]) == (whole[0]["start_ns"], spans[0]["start_ns"])
     assert segment.name in result.stderr
 
 

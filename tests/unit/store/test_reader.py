@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.recordings import MS, START_NS, start
 from tracer.model.errors import TracerError
-from tracer.store import reader as reader_module
+from tracer.store import contents
 from tracer.store.database import Database
-from tracer.store.reader import Reader, read
+from tracer.store.reader import Reader
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +27,9 @@ def three_segments(path, name="aten::add"):
 
 
 def ids_and_warnings(path, database):
-    def query(reader):
-        return [
-            row[0] for row in reader.rows("SELECT * EXCLUDE recording FROM spans ORDER BY 1")
-        ], reader.warnings
-
-    return read([path], database, query)
+    with Reader([path], database) as reader:
+        rows = reader.rows("SELECT * EXCLUDE recording FROM spans WHERE kind <> 'gap' ORDER BY 1")
+        return [row[0] for row in rows], reader.warnings
 
 
 def edit_manifest(path, **changes):
@@ -67,7 +64,7 @@ def test_a_reader_outlives_compaction(tmp_path, database):
 
 def test_segments_that_vanish_after_the_listing_are_listed_again(tmp_path, database, monkeypatch):
     builder = three_segments(tmp_path)
-    list_segments = reader_module.list_segments
+    list_segments = contents.list_segments
 
     def list_then_compact(folder):
         listed = list_segments(folder)
@@ -76,7 +73,7 @@ def test_segments_that_vanish_after_the_listing_are_listed_again(tmp_path, datab
             builder.flush()
         return listed
 
-    monkeypatch.setattr(reader_module, "list_segments", list_then_compact)
+    monkeypatch.setattr(contents, "list_segments", list_then_compact)
     assert ids_and_warnings(tmp_path, database) == (list(range(1, 9)), [])
 
 
@@ -130,3 +127,31 @@ def test_what_is_not_a_recording_is_refused(tmp_path, database):
         Reader([tmp_path], database)
     with pytest.raises(TracerError, match="does not exist"):
         Reader([tmp_path / "absent"], database)
+
+
+def test_narrowing_and_refreshing_give_new_views(tmp_path, database):
+    builder = start(tmp_path, rank=0)
+    builder.process(pid=7, rank=1)
+    for at in range(0, 4 * MS, MS):
+        builder.span("aten::add", at, 5, rank=0)
+        builder.span("aten::add", at, 5, pid=7, rank=1)
+    builder.flush()
+    with Reader([tmp_path], database) as whole:
+        ranked = whole.for_ranks([1])
+        late = ranked.between(START_NS + 2 * MS, None)
+        assert [each.count("spans") for each in (late, ranked, whole)] == [2, 4, 8]
+        assert [len(each.recordings[0].manifest.processes) for each in (late, whole)] == [1, 2]
+    builder.span("aten::add", 5 * MS, 5, pid=7, rank=1)
+    builder.span("aten::add", 5 * MS, 5, rank=0)
+    builder.flush()
+    assert late.refreshed().count("spans") == 3
+    assert late.count("spans") == 2
+
+
+def test_files_close_with_the_last_reader(tmp_path, database):
+    three_segments(tmp_path).finish()
+    before = len(os.listdir("/proc/self/fd"))
+    with Reader([tmp_path], database) as reader, reader.between(0, 2**62) as view:
+        assert view.count("spans") == 3
+        assert len(os.listdir("/proc/self/fd")) > before
+    assert len(os.listdir("/proc/self/fd")) <= before

@@ -20,7 +20,7 @@ from tracer.store.encoding import without_unused_text
 from tracer.store.folder import Folder
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import load_manifest
-from tracer.store.reader import read
+from tracer.store.reader import Reader
 from tracer.store.writer import RecordingWriter
 
 
@@ -29,12 +29,12 @@ def new_writer(path, owner=None):
 
 
 def query(path, sql):
-    with Database() as database:
-        return read([path], database, lambda reader: reader.rows(sql))
+    with Database() as database, Reader([path], database) as reader:
+        return reader.rows(sql)
 
 
 def span_ids(path):
-    return [row[0] for row in query(path, "SELECT id FROM spans ORDER BY id")]
+    return [row[0] for row in query(path, "SELECT id FROM spans WHERE kind <> 'gap' ORDER BY id")]
 
 
 def add_flushes(builder, flushes, spans=1):
@@ -208,7 +208,7 @@ def test_the_capture_process_loads_no_engine(tmp_path):
     program = """
 import pathlib, sys
 import pyarrow as pa
-import tracer.api.launch
+import tracer.api.server.launch
 from tracer.store.manifest import Manifest
 from tracer.store.schema import SPANS
 from tracer.store.writer import RecordingWriter

@@ -1,6 +1,7 @@
 """A line as the user names it: the end of a path, and a number."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,8 +12,17 @@ _MAX_CANDIDATES = 10
 
 @dataclass(frozen=True)
 class WantedLine:
+    """The end of a path, and the number of a line."""
+
     file: str
     line: int
+
+    @classmethod
+    def parse(cls, text: str) -> "WantedLine":
+        """Read `FILE:LINE`. Raises `ValueError`."""
+        if not (match := re.fullmatch(r"(.+):([1-9][0-9]{0,8})", text, re.DOTALL)):
+            raise ValueError(f"{text!r} is not a place such as train.py:31.")
+        return cls(match[1], int(match[2]))
 
     def is_in(self, path: str) -> bool:
         ending = os.path.normpath(self.file)

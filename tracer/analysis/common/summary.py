@@ -76,7 +76,7 @@ def _summarize_process(index: int, recording: Recording, process: ProcessInfo) -
         python=process.python,
         exited=process.exited,
         duration_ns=duration_ns,
-        coverage=_ratio(process.traced_ns, duration_ns),
+        coverage=_ratio(process.traced_ns - process.unsampled_ns, duration_ns),
         overhead_ratio=_ratio(process.overhead_ns, duration_ns),
         lost_events=process.lost_events,
         call_scale=call_scale(process),
@@ -88,7 +88,7 @@ def _summarize_process(index: int, recording: Recording, process: ProcessInfo) -
 def _duration_ns(recordings: list[Recording]) -> int:
     """The time during which at least one of them was recording."""
     duration_ns = reached_ns = 0
-    for start_ns, end_ns in sorted((r.manifest.started_ns, r.until_ns) for r in recordings):
+    for start_ns, end_ns in sorted((r.kept_from_ns, r.until_ns) for r in recordings):
         duration_ns += max(0, end_ns - max(start_ns, reached_ns))
         reached_ns = max(reached_ns, end_ns)
     return duration_ns

@@ -20,10 +20,12 @@ def examine(reader: "Reader") -> Diagnosis:
     """Each kind is a module of this package, with `find(job) -> Iterable[Finding]`."""
     from tracer.analysis.common.scratch import Scratch
     from tracer.analysis.diagnosis.job import Job
+    from tracer.analysis.diagnosis.missing_data import missing_data
 
     findings: list[Finding] = []
     with Scratch(reader) as scratch:
         job = Job(scratch)
         for kind in KINDS:
             findings += importlib.import_module(f"{__name__}.{kind.replace('-', '_')}").find(job)
-    return Diagnosis(merged(findings), job.unchecked)
+    missing = missing_data(reader)
+    return Diagnosis(merged(findings), missing + job.unchecked, bool(missing))

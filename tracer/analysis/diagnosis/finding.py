@@ -39,6 +39,7 @@ class Finding:
 class Diagnosis:
     findings: list[Finding]
     unchecked: list[str]  # what the recordings could not tell
+    lacks_data: bool = False  # some of that is because rows are missing
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:

@@ -101,9 +101,8 @@ class Job:
         ranks = {(each.recording, each.pid): each.rank for each in self.collectives}
         self._processes: dict[tuple[int, int], Process] = {}
         for index, recording in enumerate(reader.recordings):
-            kept_ns = recording.manifest.dropped_before_ns or 0
             for info in recording.manifest.processes:
-                duration_ns = max(info.until_ns - max(info.started_ns, kept_ns), 1)
+                duration_ns = max(recording.sampled_ns(info), 1)
                 rank = ranks.get((index, info.pid), info.rank)
                 self._processes[index, info.pid] = Process(index, info, rank, duration_ns)
         for index, pid, tid, stack_id, state, ns, sample_ns in reader.rows(
@@ -114,8 +113,6 @@ class Job:
                 owner.samples.append(Sampled(tid, stack_id, self.stack(index, stack_id), state, ns))
                 owner.sample_ns = max(owner.sample_ns, sample_ns)
         self.processes = list(self._processes.values())
-        if not all(recording.has_manifest for recording in reader.recordings):
-            self.unchecked.append("Nothing can be checked in a recording without its manifest.")
 
     def process(self, recording: int, pid: int | None) -> Process | None:
         return self._processes.get((recording, pid or 0))

@@ -4,10 +4,12 @@ import statistics
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
+from tracer.analysis.common.summary import summarize
 from tracer.analysis.diff.comparison import Comparison
 from tracer.analysis.diff.lines import Line, match_lines
 from tracer.analysis.diff.profile import MIN_REPEATS, Calls, Profile, find_loop, read_profile
 from tracer.analysis.diff.results import Diff, LineChange, OperatorChange, Side
+from tracer.model.errors import TracerError
 from tracer.model.kinds import Trait, has, having
 from tracer.store.reader import Reader
 
@@ -21,8 +23,22 @@ class _Step(NamedTuple):
 
 
 def prepare(reader: Reader, whole: bool) -> Profile:
-    reader.leave_out_damaged()
-    return read_profile(reader, None if whole else find_loop(reader))
+    """Read one side. Of an incomplete recording, only the longest intact stretch is compared."""
+    (recording,) = reader.recordings
+    if not (holes := [hole for hole in recording.holes if hole.end_ns > hole.start_ns]):
+        return read_profile(reader, None if whole else find_loop(reader))
+    if whole:
+        raise TracerError(
+            f"{recording.name} is incomplete, so its totals cannot be compared.",
+            "Copy it again, or leave out --whole to compare the part that is there.",
+        )
+    # With no spans left, the samples still tell which lines changed.
+    sampled = [hole for hole in holes if hole.table == "samples"]
+    stretch = recording.longest_stretch(holes) or recording.longest_stretch(sampled)
+    with reader.between(*stretch or (None, None)) as intact:
+        profile = read_profile(intact, find_loop(intact))
+    profile.summary = summarize(reader)
+    return profile
 
 
 def compare(before: Profile, after: Profile, threshold: float, whole: bool) -> Diff:

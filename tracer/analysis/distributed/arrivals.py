@@ -115,7 +115,7 @@ def _seen_whole(reader: Reader, calls: str) -> list[int]:
         WHERE coalesce(gap_ns, 0) <= imported_ns
         """
     )
-    kept = [each.manifest.dropped_before_ns is None for each in reader.recordings]
+    kept = [each.is_whole for each in reader.recordings]
     return [recording << 32 | pid for recording, pid in rows if kept[recording]]
 
 

@@ -14,7 +14,7 @@ _FOREVER_NS = 2**63 - 1
 
 def implied_gaps(indexed: IndexedRecording) -> Iterator[tuple[int, int, int, str]]:
     """Pid, start, end and reason. Left blank, these would pass for idle time."""
-    recording = indexed.reader.recordings[indexed.number]
+    recording = indexed.reader.stored[indexed.number]
     dropped_ns = recording.manifest.dropped_before_ns
     if dropped_ns is not None:
         for process in recording.manifest.processes:

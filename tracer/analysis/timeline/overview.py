@@ -105,7 +105,7 @@ def _typical_stretch(recordings: list[IndexedRecording]) -> tuple[int, int] | No
     reached = np.cumsum([0, *(part.extent.rows for _, part in parts)])
     if (
         reached[-1] < 3 * _LEGIBLE_SPANS
-        or recording.reader.recordings[recording.number].state == "live"
+        or recording.reader.stored[recording.number].state == "live"
     ):
         return None
     position = int(_TYPICAL_AT * reached[-1])

@@ -53,7 +53,7 @@ class Indexes:
     def open(self, reader: Reader) -> list[IndexedRecording]:
         indexes = []
         with self._cache.lock:
-            for recording in reader.recordings:
+            for recording in reader.stored:
                 key = recording.path, recording.manifest.started_ns  # a folder may be used again
                 index = self._indexes.pop(key, None)
                 if index is None or len(index.names.labels.keys) > _MAX_NAMES:

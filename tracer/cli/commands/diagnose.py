@@ -1,13 +1,13 @@
 """`tracer diagnose`."""
 
-import json
 from pathlib import Path
 
 import click
 
-from tracer.analysis.common.results import Summary
-from tracer.analysis.diagnosis import Diagnosis, Finding, examine
-from tracer.cli.reading import recordings_argument, warn
+from tracer.analysis.diagnosis import Finding
+from tracer.cli.options.time_range import range_options
+from tracer.cli.reading import print_json, reading, recordings_argument, warn
+from tracer.model.moments import Moment
 from tracer.render.layout import (
     bold,
     dim,
@@ -26,34 +26,29 @@ _INDENT = "   "
 
 @click.command("diagnose")
 @recordings_argument
+@range_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
-def command(recordings: list[Path], as_json: bool) -> None:
+def command(recordings: list[Path], from_: Moment | None, to: Moment | None, as_json: bool) -> None:
     """Find what costs a job time: stragglers, hangs, syncs, slow loading and more.
 
     Each finding has evidence, the line to look at and a next step. For a job on several hosts,
     give all its recordings.
     """
-    from tracer.analysis.common.summary import summarize
     from tracer.render.reports import render_head
-    from tracer.store.database import Database
-    from tracer.store.reader import Reader, read
 
-    def query(reader: Reader) -> tuple[Summary, Diagnosis]:
-        reader.leave_out_damaged()
-        return summarize(reader), examine(reader)
-
-    with Database() as database:
-        summary, diagnosis = read(recordings, database, query)
-    warn(summary.warnings)
+    with reading(recordings, from_, to) as view:
+        summary, diagnosis = view.summary(), view.diagnosis()
     if as_json:
         warn(f"not checked: {text}" for text in diagnosis.unchecked)
-        click.echo(json.dumps(diagnosis.findings, default=vars, indent=2))
+        print_json(diagnosis.findings)
         return
     width = output_width()
     lines = [*render_head(summary, width), ""]
     for number, finding in enumerate(diagnosis.findings, 1):
         lines += [*_render(number, finding, width), ""]
-    if not diagnosis.findings:
+    if not diagnosis.findings and diagnosis.lacks_data:
+        lines.append("Data is missing. Nothing stands out in what is there.")
+    elif not diagnosis.findings:
         lines.append("No findings. `tracer report` shows where the time goes.")
     for text in diagnosis.unchecked:
         lines += paragraph(text, width, "Not checked: ")

@@ -1,12 +1,11 @@
 """`tracer diff`."""
 
 import functools
-import json
 from pathlib import Path
 
 import click
 
-from tracer.cli.reading import exactly_one, warn
+from tracer.cli.reading import exactly_one, print_json, reading
 
 _RECORDING = click.Path(path_type=Path, readable=False)
 
@@ -48,19 +47,16 @@ def command(
     from tracer.analysis.diff.compare import compare, prepare
     from tracer.render.diff import render_diff
     from tracer.render.layout import output_width, show
-    from tracer.store.database import Database
-    from tracer.store.reader import read
 
-    with Database() as database:
-        query = functools.partial(prepare, whole=whole)
-        old, new = (read([path], database, query) for path in (before, after))
-    warn(old.summary.warnings + new.summary.warnings)
+    profile = functools.partial(prepare, whole=whole)
+    with reading([before]) as first, reading([after]) as second:
+        old, new = first.analyze(profile), second.analyze(profile)
     diff = compare(old, new, threshold / 100, whole)
     if not show_all:
         diff.lines = [row for row in diff.lines if row.verdict != "unclear"]
         diff.operators = [row for row in diff.operators if row.verdict != "unclear"]
     if as_json:
         diff.lines, diff.operators = diff.lines[: limit or None], diff.operators[: limit or None]
-        click.echo(json.dumps(diff, default=vars, indent=2))
+        print_json(diff)
     else:
         show(render_diff(diff, 20 if limit is None else limit or None, output_width()))

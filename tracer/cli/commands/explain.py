@@ -1,29 +1,26 @@
 """`tracer explain`"""
 
-import json
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from tracer.analysis.common.places import WantedLine
 from tracer.cli.options.pids import TakesPids, pid_option
+from tracer.cli.options.time_range import range_options
 from tracer.cli.options.values import DURATION
-from tracer.cli.reading import each_once, warn
+from tracer.cli.reading import each_once, print_json, reading
+from tracer.model.moments import Moment
 from tracer.render.explanation import render_explanation
 from tracer.render.layout import output_width, show
-
-if TYPE_CHECKING:
-    from tracer.analysis.common.results import Explanation
 
 _BRANCHES = 20
 
 
 def parse_line(_context: click.Context, _argument: click.Parameter, text: str) -> WantedLine:
-    if not (match := re.fullmatch(r"(.+):([1-9][0-9]{0,8})", text, re.DOTALL)):
-        raise click.BadParameter(f"{text!r} is not a place such as train.py:31.")
-    return WantedLine(match[1], int(match[2]))
+    try:
+        return WantedLine.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def parse_optional_line(
@@ -41,6 +38,7 @@ def parse_optional_line(
     callback=each_once,
 )
 @click.argument("wanted", metavar="FILE:LINE", callback=parse_line)
+@range_options
 @pid_option("Watch this process until it runs the line.")
 @click.option(
     "--timeout",
@@ -58,6 +56,8 @@ def parse_optional_line(
 def command(
     recordings: list[Path],
     wanted: WantedLine,
+    from_: Moment | None,
+    to: Moment | None,
     pids: tuple[int, ...],
     timeout: float,
     limit: int | None,
@@ -69,32 +69,22 @@ def command(
     """
     if bool(recordings) == bool(pids):
         raise click.UsageError("Give either a recording or --pid.")
+    if pids and (from_ or to):
+        raise click.UsageError("--from and --to go with a recording, not with --pid.")
     branches = _BRANCHES if limit is None and not as_json else limit or None
     if not pids:
-        explanation = _explain(recordings, wanted, branches, None)
+        with reading(recordings, from_, to) as view:
+            explanation = view.explain(wanted, limit=branches)
     else:
+        from tracer.analysis.calltree.explain import explain_line
         from tracer.cli.live.explain import record_line  # only this needs the capture side
 
-        with record_line(pids, wanted, timeout) as (path, between):
-            explanation = _explain([path], wanted, branches, between)
+        with record_line(pids, wanted, timeout) as (path, between), reading([path]) as view:
+            explanation = view.analyze(
+                lambda reader: explain_line(reader, wanted, branches, between)
+            )
         explanation.summary.recordings = []
-    warn(explanation.summary.warnings)
     if as_json:
-        click.echo(json.dumps(explanation, default=vars, indent=2))
+        print_json(explanation)
     else:
         show(render_explanation(explanation, pids, output_width()))
-
-
-def _explain(
-    paths: list[Path], wanted: WantedLine, limit: int | None, between: tuple[int, int] | None
-) -> "Explanation":
-    from tracer.analysis.calltree.explain import explain_line
-    from tracer.store.database import Database
-    from tracer.store.reader import Reader, read
-
-    def query(reader: Reader) -> "Explanation":
-        reader.leave_out_damaged()
-        return explain_line(reader, wanted, limit, between)
-
-    with Database() as database:
-        return read(paths, database, query)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracer.cli.options.time_range import Moment, parse_moment
+from tracer.cli.options.time_range import range_options
 from tracer.cli.options.values import DURATION_OR_ZERO
-from tracer.cli.reading import recordings_argument, warn
-from tracer.model.errors import TracerError
+from tracer.cli.reading import reading, recordings_argument, unix_range, warn
+from tracer.model.moments import Moment
 from tracer.model.text import printable
 
 if TYPE_CHECKING:
@@ -39,14 +39,7 @@ _TEXT_FORMATS = ("jsonl", "chrome")
     "--format", "format_", type=click.Choice(list(_TABLES)), default="jsonl", show_default=True
 )
 @click.option("-o", "--output", metavar="FILE", help="Default: standard output.")
-@click.option(
-    "--from",
-    "from_",
-    metavar="TIME",
-    callback=parse_moment,
-    help="Since the start (1.5, 200ms, 2m), before the end (-10s), or an ISO date and time.",
-)
-@click.option("--to", metavar="TIME", callback=parse_moment, help="Likewise.")
+@range_options
 @click.option(
     "--endpoint",
     "url",
@@ -75,8 +68,6 @@ def command(
     """Write recordings in another tool's format, or send them to an OpenTelemetry collector."""
     from tracer.export.otlp_settings import find_endpoint
     from tracer.export.selection import Selection
-    from tracer.store.database import Database
-    from tracer.store.reader import read
 
     endpoint = find_endpoint(url, headers) if format_ == "otlp" and output is None else None
     if endpoint is None and (url or headers):
@@ -85,35 +76,23 @@ def command(
     if to_terminal and format_ not in _TEXT_FORMATS:
         raise click.UsageError(f"{format_} is binary: name a file with -o.")
 
-    def export(reader: "Reader") -> list[str]:
+    def export(reader: "Reader") -> int:
         with _progress(shown=sys.stderr.isatty() and not to_terminal) as progress:
             task = progress.add_task("exporting", total=None)
-            bounds = _bounds(reader, from_, to)
-            selection = Selection(reader, *bounds, lambda rows: progress.advance(task, rows))
+            selection = Selection(reader, from_ns, to_ns, lambda rows: progress.advance(task, rows))
             rows = sum(map(selection.count, _TABLES[format_]))
             progress.update(task, total=rows)
             if endpoint:
                 _send(selection, endpoint, retry_for)
             else:
                 _write(selection, format_, output or "-")
-        is_empty = (from_ or to) and not rows
-        return reader.warnings + (["Nothing was recorded in that range."] if is_empty else [])
+        return rows
 
-    with Database(memory_mb=256, threads=2) as database, _unwinding_on_signals():
-        warn(read(recordings, database, export))
-
-
-def _bounds(reader: "Reader", *moments: Moment | None) -> tuple[int | None, int | None]:
-    started_ns, until_ns = reader.started_ns, reader.until_ns
-    from_ns, to_ns = (m.unix_ns(started_ns, until_ns) if m else None for m in moments)
-    if from_ns is not None and to_ns is not None and from_ns >= to_ns:
-        raise click.UsageError("--from must lie before --to.")
-    if (from_ns or 0) > until_ns or (to_ns is not None and to_ns <= started_ns):
-        raise TracerError(
-            "That range lies outside the recording.",
-            f"It lasts {(until_ns - started_ns) / 1e9:,.3f} s; times count from its start.",
-        )
-    return from_ns, to_ns
+    with reading(recordings, memory_mb=256, threads=2) as whole, _unwinding_on_signals():
+        # Unlike a report, an export keeps the spans that cross an end of the range.
+        from_ns, to_ns = unix_range(whole, from_, to)
+        if not whole.analyze(export) and (from_ or to):
+            warn(["Nothing was recorded in that range."])
 
 
 def _write(selection: "Selection", format_: str, output: str) -> None:

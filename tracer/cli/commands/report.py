@@ -1,6 +1,5 @@
 """`tracer report`, and the summary that ends an attach."""
 
-import json
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -8,21 +7,20 @@ from typing import Any
 
 import click
 
-from tracer.analysis.calltree.report import report_tree
 from tracer.analysis.common.places import WantedLine
 from tracer.analysis.common.results import Report, TreeReport
 from tracer.analysis.reports.by_name import (
     REPORTS,
-    make_report,
     quick_errors,
     quick_lines,
     quick_operators,
     quick_syncs,
 )
-from tracer.analysis.reports.kernels import report_kernels
 from tracer.cli.commands.explain import parse_optional_line
+from tracer.cli.options.time_range import range_options
 from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_options
-from tracer.cli.reading import recordings_argument, warn
+from tracer.cli.reading import print_json, reading, recordings_argument
+from tracer.model.moments import Moment
 from tracer.model.text import printable
 from tracer.render.errors import render_errors
 from tracer.render.functions import render_opened
@@ -37,8 +35,6 @@ from tracer.render.reports import (
     render_operators,
     render_tree,
 )
-from tracer.store.database import Database
-from tracer.store.reader import Reader, read
 
 _TABLE_ROWS = 20
 _TREE_BRANCHES = 50
@@ -53,6 +49,7 @@ _SUMMARY_ERRORS = 3
 @click.option(
     "--at", callback=parse_optional_line, metavar="FILE:LINE", help="Which kernels does it launch?"
 )
+@range_options
 @verbosity_options
 @click.option(
     "--limit",
@@ -67,6 +64,8 @@ def command(
     by: str | None,
     kernel: str | None,
     at: WantedLine | None,
+    from_: Moment | None,
+    to: Moment | None,
     limit: int | None,
     as_json: bool,
     **given: Any,
@@ -85,21 +84,16 @@ def command(
     usual = _TREE_BRANCHES if is_tree else _TABLE_ROWS
     most = usual if limit is None and not as_json else limit or None
 
-    def query(reader: Reader) -> Report | TreeReport:
-        reader.leave_out_damaged()
-        if verbosity.ranks is not None:
-            reader.keep_ranks(verbosity.ranks)
+    report: Report | TreeReport
+    with reading(recordings, from_, to, verbosity.ranks) as view:
         if is_tree:
-            return report_tree(reader, verbosity, most)
-        if is_narrowed:
-            return report_kernels(reader, most, kernel, at)
-        return make_report(reader, by or "line", most)
-
-    with Database() as database:
-        report = read(recordings, database, query)
-    warn(report.summary.warnings)
+            report = view.tree(verbosity, limit=most)
+        elif is_narrowed:
+            report = view.kernels(kernel, at, limit=most)
+        else:
+            report = view.report(by or "line", limit=most)
     if as_json:
-        click.echo(json.dumps(report, default=vars, indent=2))
+        print_json(report)
     elif isinstance(report, TreeReport):
         show(render_tree(report, output_width()))
     else:
@@ -107,11 +101,9 @@ def command(
 
 
 def print_summary(path: Path) -> None:
-    """Takes well under a second, however many spans there are."""
-    with Database(memory_mb=80, threads=2) as database:
-        lines, operators, syncs, errors = read(
-            [path],
-            database,
+    """Print the busiest lines and operators, without a query of all spans if there are many."""
+    with reading([path], memory_mb=80, threads=2) as view:
+        lines, operators, syncs, errors = view.analyze(
             lambda r: (
                 quick_lines(r, _SUMMARY_ROWS),
                 quick_operators(r, _SUMMARY_ROWS),
@@ -119,7 +111,6 @@ def print_summary(path: Path) -> None:
                 quick_errors(r, _SUMMARY_ERRORS),
             ),
         )
-    warn(lines.summary.warnings)
     width = output_width()
     argument = printable(shlex.quote(str(path)))
     show(
