@@ -37,7 +37,16 @@ def test_well_formed_addresses():
     assert parse_listen("[::1]:0") == ("::1", 0)
 
 
-@pytest.mark.parametrize("text", ["", "9747", ":9747", "a:", "a:b", "a:65536", "a:-1", "::1:80"])
+def test_a_port_with_an_empty_host_is_ambiguous():
+    with pytest.raises(ValueError, match="could mean this host alone or every network"):
+        parse_listen(":9747")
+
+
+def test_a_bare_port_is_on_loopback():
+    assert parse_listen("9748") == ("127.0.0.1", 9748)
+
+
+@pytest.mark.parametrize("text", ["", "localhost", "a:", "a:b", "a:65536", "a:-1", "::1:80"])
 def test_malformed_addresses(text):
     with pytest.raises(ValueError, match="HOST:PORT"):
         parse_listen(text)

@@ -45,6 +45,13 @@ def test_values_are_read_with_their_units():
     assert (root.uid, root.budget_percent) == (0, None)
 
 
+def test_times_take_several_units():
+    recorder = parse_config(
+        b'[recorder]\nmax_age = "1h30m"\nstall = "500ms"\nkeep_for = 90', "c"
+    ).recorder
+    assert (recorder.max_age_s, recorder.stall_s, recorder.keep_for_s) == (5400, 0.5, 90)
+
+
 def test_an_empty_file_has_no_rule_and_a_missing_one_is_an_error(tmp_path):
     assert parse_config(b"", "c.toml") == Config()
     assert Config().rules == ()
@@ -63,6 +70,12 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
     ("old", "new", "expected"),
     [
         ("max_disk", "maxdisk", "4: recorder.maxdisk: there is no such setting. Did you mean max_"),
+        (
+            'name = "root"',
+            'nmae = "root"',
+            "16: rule.nmae: there is no such setting. Did you mean n",
+        ),
+        ('"15m"', '"15:00"', "5: recorder.max_age: '15:00' could mean"),
         ('"2GiB"', "2GiB", "4: Expected newline"),
         ('"/srv/träce"', '"here"', "1: state: 'here' is not an absolute path"),
         ("train\\.py", "train(", "10: rule.command: this is not a regular expression"),
