@@ -4,12 +4,12 @@ import contextlib
 import email.utils
 import gzip
 import http.client
-import random
 import ssl
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import tenacity
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
@@ -25,7 +25,8 @@ from tracer.model.text import decode
 _PROTOBUF = "application/x-protobuf"
 _RETRYABLE = (429, 502, 503, 504)
 _TOO_LARGE = 413
-_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 0.5, 30.0
+# Around 0.5 s at first, doubling up to 30 s, and spread by half of that either way.
+_BACKOFF = tenacity.wait_exponential(0.25, max=15) + tenacity.wait_random_exponential(0.5, max=30)
 _MAX_RESPONSE_BYTES = 4 << 20
 _MAX_MESSAGE_LENGTH = 300
 _MAX_REMARKS = 5
@@ -38,7 +39,17 @@ class _Response(NamedTuple):
     body: bytes
 
 
+class _Transient(Exception):
+    """A failure after which the same request may be sent again."""
+
+    def __init__(self, what: str, retry_after_s: float = 0) -> None:
+        super().__init__(what)
+        self.retry_after_s = retry_after_s
+
+
 class Sender:
+    """Sends batches over one connection, and counts the spans that were accepted."""
+
     def __init__(self, endpoint: Endpoint, timeout_s: float, warn: Callable[[str], None]) -> None:
         self.accepted = 0
         self._rejected = 0
@@ -64,7 +75,7 @@ class Sender:
     def _send(self, batch: Batch) -> None:
         done = 0
         while part := batch.spans[done:][: self._max_spans]:
-            response = self._post_patiently(Batch(part).request())
+            response = self._post_with_retries(Batch(part).request())
             if response.status == _TOO_LARGE and len(part) > 1:
                 self._max_spans = len(part) // 2  # the same request must not be sent again
                 continue
@@ -91,31 +102,41 @@ class Sender:
             self._warn(f"The collector says: {remark}")
         return int(partial.rejected_spans)
 
-    def _post_patiently(self, request: bytes) -> _Response:
+    def _post_with_retries(self, request: bytes) -> _Response:
         body = gzip.compress(request, 1) if self._endpoint.gzip else request
         deadline_s = time.monotonic() + self._timeout_s
-        backoff_s = _FIRST_BACKOFF_S
-        while True:
-            wait_s = backoff_s * random.uniform(0.5, 1.5)
-            try:
-                response = self._post(body)
-                if response.status not in _RETRYABLE:
-                    return response
-                trouble = _describe(response)
-                wait_s = _retry_after_s(response.headers.get("Retry-After", "")) or wait_s
-            except ssl.SSLCertVerificationError as error:
-                raise self._failure(
-                    f"has a certificate that is not trusted ({error.verify_message})",
-                    "Name its authority's certificate in OTEL_EXPORTER_OTLP_CERTIFICATE.",
-                ) from error
-            except (OSError, http.client.HTTPException) as error:
-                trouble = f"gave no answer ({str(error)[:_MAX_MESSAGE_LENGTH]})"
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_Transient),
+            wait=lambda state: _transient(state).retry_after_s or _BACKOFF(state),
+            stop=lambda state: time.monotonic() + state.upcoming_sleep > deadline_s,
+            before_sleep=lambda state: self._warn(
+                f"{self._endpoint} {_transient(state)}; "
+                f"trying again in {state.upcoming_sleep:.1f} s."
+            ),
+            sleep=time.sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(self._attempt, body)
+        except _Transient as error:
+            next_step = f"{_CHECK_ENDPOINT} --retry-for waits longer."
+            raise self._failure(str(error), next_step) from error
+
+    def _attempt(self, body: bytes) -> _Response:
+        try:
+            response = self._post(body)
+        except ssl.SSLCertVerificationError as error:
+            raise self._failure(
+                f"has a certificate that is not trusted ({error.verify_message})",
+                "Name its authority's certificate in OTEL_EXPORTER_OTLP_CERTIFICATE.",
+            ) from error
+        except (OSError, http.client.HTTPException) as error:
             self._connection.close()
-            if time.monotonic() + wait_s > deadline_s:
-                raise self._failure(trouble, f"{_CHECK_ENDPOINT} --retry-for waits longer.")
-            self._warn(f"{self._endpoint} {trouble}; trying again in {wait_s:.1f} s.")
-            time.sleep(wait_s)
-            backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+            raise _Transient(f"gave no answer ({str(error)[:_MAX_MESSAGE_LENGTH]})") from error
+        if response.status in _RETRYABLE:
+            retry_after_s = _retry_after_s(response.headers.get("Retry-After", ""))
+            raise _Transient(_describe(response), retry_after_s)
+        return response
 
     def _post(self, body: bytes) -> _Response:
         url = self._endpoint.url
@@ -139,6 +160,12 @@ class Sender:
         return TracerError(
             f"{self._endpoint} {what}. It has accepted {self.accepted:,} spans.", next_step
         )
+
+
+def _transient(state: tenacity.RetryCallState) -> _Transient:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, _Transient)
+    return error
 
 
 def _describe(response: _Response) -> str:
