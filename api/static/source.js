@@ -17,6 +17,9 @@ const COLUMNS = [
 const NOT_KEPT =
   "The recording has only these lines: the file was unreadable, too large, " +
   "changed after the process started, or is not the same in all recordings.";
+const EXCERPT =
+  "The recording has the code that was seen to run, without comments and with credentials " +
+  "masked. Trace with --source-files to keep files whole.";
 
 /** @param {string} file */
 const nameOf = (file) => (shortPath(file) === file ? baseName(file) : shortPath(file));
@@ -93,7 +96,7 @@ function fileList(list, chosen, state) {
  * @param {Api["SourceText"]} source
  * @param {State} state
  */
-function listing({ file, text, lines }, state) {
+function listing({ file, text, lines, left_out: leftOut }, state) {
   const timed = new Map(lines.map((line) => [line.line, line]));
   /** @type {[number, string][]} */
   const numbered =
@@ -140,8 +143,24 @@ function listing({ file, text, lines }, state) {
     element("span.at"),
     titled(element("code", nameOf(file), state.range && " · in the range"), file),
   );
-  const node = element("div.listing", head, text === null && element("p.doubt", NOT_KEPT));
-  for (const entry of numbered) node.append(row(entry));
+  const doubt = text === null ? NOT_KEPT : leftOut && EXCERPT;
+  const node = element("div.listing", head, doubt && element("p.doubt", doubt));
+  const gaps = new Map(leftOut ?? []);
+  let hiddenUntil = 0;
+  for (const entry of numbered) {
+    const [number] = entry;
+    const last = gaps.get(number);
+    if (last !== undefined) {
+      hiddenUntil = last;
+      const which = last > number ? `lines ${number}–${last}` : `line ${number}`;
+      const blanks = columns.map(() => element("span.number"));
+      const label = element("code", `${which} left out`);
+      node.append(element("div.line.left-out", blanks, element("span.at", "⋮"), label));
+    }
+    // A line that ran is shown even if the recording had no room for its function.
+    if (number > hiddenUntil || text === null) node.append(row(entry));
+    else if (timed.has(number)) node.append(row([number, timed.get(number)?.source ?? ""]));
+  }
   node.dataset.file = file;
   return node;
 }

@@ -9,6 +9,8 @@ from tracer.capture.abi import const, struct
 from tracer.correlate.recent import Recent
 from tracer.correlate.stacks import Stacks, Surroundings
 from tracer.correlate.views import Module, ProcessView, Views
+from tracer.model import kinds
+from tracer.model.masking.text import mask_text
 from tracer.spec import Call, Field, Interval, Label, Moment, NativeFrame, Probe, Reading
 from tracer.target.cpython.frames import Frame, PythonStack
 
@@ -105,7 +107,12 @@ class Labels:
 
 
 def _columns(label: Label) -> Columns:
-    return Columns(label.kind, label.name, json.dumps(label.attrs, ensure_ascii=False))
+    name, attrs = label.name, label.attrs
+    # The work of a line is named by symbols. The rest, as ranges and errors, has the job's words.
+    if not kinds.has(label.kind, kinds.Trait.LINE_WORK):
+        name = mask_text(name)
+        attrs = {key: mask_text(v) if isinstance(v, str) else v for key, v in attrs.items()}
+    return Columns(label.kind, name, json.dumps(attrs, ensure_ascii=False))
 
 
 def _fields(data: bytes, view: ProcessView) -> Iterator[Field | None]:

@@ -68,9 +68,8 @@ class _Code:
 class Stacks:
     """Gives each distinct frame and stack an id and a row. Stack id 0 means no Python frames."""
 
-    def __init__(self, views: Views, source_files: bool = True) -> None:
+    def __init__(self, views: Views, source_files: bool | None = None) -> None:
         self._views = views
-        self._wants_source_files = source_files
         self._codes: Recent[int, _Code] = Recent(_REMEMBERED)
         self._by_key: Recent[int, int] = Recent(_REMEMBERED)
         self._codes_by_content: Recent[tuple[object, ...], _Code] = Recent(_REMEMBERED)
@@ -80,7 +79,7 @@ class Stacks:
         self._by_content: Recent[bytes, int] = Recent(_REMEMBERED)
         self.surroundings: Recent[int, Surroundings] = Recent(_REMEMBERED)  # by stack id
         self._ids = itertools.count(1)
-        self.sources = Sources()
+        self.sources = Sources(source_files)
         self.new_frames: list[dict[str, Any]] = []
         self.new_stacks: list[dict[str, Any]] = []
 
@@ -192,6 +191,7 @@ class Stacks:
             frame = _FrameRow(next(self._ids), place, is_user, None if source is None else file)
             self._frames.put(content, frame, weight=2)
             row = dict(zip(("file", "line", "function", "user"), content, strict=True))
+            source = source and self.sources.line(view, place, file, source, is_user)
             self.new_frames.append({**row, "frame_id": frame.id, "source": source})
         return frame
 
@@ -236,7 +236,7 @@ class Stacks:
                     "module_classes": [module.class_name for module in modules],
                 }
             )
-            if view and self._wants_source_files:
+            if view:
                 self._keep_sources(view, frames)
         return stack_id
 
@@ -245,7 +245,7 @@ class Stacks:
         is_import = any(frame.place.file.startswith("<frozen importlib") for frame in frames)
         for frame in frames:
             if frame.readable_file and (frame.is_user or not is_import):
-                self.sources.keep(view, frame.place.file, frame.readable_file, frame.is_user)
+                self.sources.keep(view, frame.place, frame.readable_file, frame.is_user)
 
 
 def _site(frames: Sequence[_FrameRow]) -> _FrameRow:

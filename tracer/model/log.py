@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 
+from tracer.model.masking.text import mask_text
 from tracer.model.text import printable
 
 _VARIABLE = "TRACER_DEBUG"
@@ -12,10 +13,10 @@ _FORMAT = "%(asctime)s %(process)d %(name)s: %(message)s"
 
 
 class _Formatter(logging.Formatter):
-    """Escapes what a terminal would obey, since messages quote targets."""
+    """Masks credentials and escapes what a terminal would obey, since messages quote targets."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return "\n".join(map(printable, super().format(record).split("\n")))
+        return "\n".join(map(printable, mask_text(super().format(record)).split("\n")))
 
 
 def enable_debug() -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tracer.model.errors import TracerError
+from tracer.model.masking.command import mask_command
 from tracer.model.text import decode
 from tracer.target.memory import read_range, read_ranges
 
@@ -23,6 +24,7 @@ _STAT_STATE, _STAT_PARENT, _STAT_FLAGS, _STAT_START, _STAT_CPU = 0, 1, 6, 19, 36
 
 _STATE = re.compile(rb"\nState:\t(.)")
 _SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\t(\d+)\nnonvoluntary_ctxt_switches:\t(\d+)")
+_MAX_MASKED = 32 << 10  # characters of a command
 _FIND_PID = "Find the pid with `pgrep -af python`."
 
 
@@ -87,6 +89,15 @@ class Process:
 
     def command(self) -> list[str]:
         return [decode(word) for word in _split_at_nul(self.read_entry("cmdline"))]
+
+    def masked_command(self) -> list[str]:
+        """The command as it may be shown or stored: without what looks like a credential."""
+        words, room = [], _MAX_MASKED
+        for word in self.command():
+            if room > 0:
+                words.append(word[:room])
+            room -= len(word) + 1
+        return mask_command(words)
 
     def environment(self) -> dict[str, str]:
         """As it was at exec: later changes cannot be seen from outside."""

@@ -8,6 +8,7 @@ from tests.support.recordings import Builder, batch, start
 from tracer.correlate.sources import MAX_CHARACTERS, Sources
 from tracer.store.database import Database
 from tracer.store.reader import Reader
+from tracer.target.cpython.frames import Frame
 from tracer.target.source import SourceFiles
 
 
@@ -28,12 +29,12 @@ def test_the_text_has_the_lines_that_python_counts(tmp_path):
 def test_files_are_kept_once_and_libraries_cannot_crowd_out_the_users():
     sizes = {"huge": MAX_CHARACTERS + 1, "library": MAX_CHARACTERS, "own": 10}
     view_double = SimpleNamespace(source_text=lambda named: "x" * sizes[named])
-    sources = Sources()
+    sources = Sources(source_files=True)
     for number in range(20):
-        sources.keep(view_double, "library", f"library{number}", is_user=False)
-    sources.keep(view_double, "huge", "huge", is_user=True)
+        sources.keep(view_double, Frame("library", 1, "f"), f"library{number}", is_user=False)
+    sources.keep(view_double, Frame("huge", 1, "f"), "huge", is_user=True)
     for number in range(3000):
-        sources.keep(view_double, "own", f"own{number // 2}", is_user=True)
+        sources.keep(view_double, Frame("own", 1, "f"), f"own{number // 2}", is_user=True)
     expected = [f"library{n}" for n in range(8)] + [f"own{n}" for n in range(999)]
     assert [row["file"] for row in sources.new_rows] == expected
 

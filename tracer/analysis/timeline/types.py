@@ -137,7 +137,7 @@ class Flame:
 class SourceFile:
     file: str
     user: bool
-    kept: bool  # whether the recording has its whole text
+    kept: bool  # whether the recording has more of its text than the frames' lines
     sampled_ns: int
 
 
@@ -158,6 +158,9 @@ class SourceText:
     file: str
     text: str | None
     lines: list[SourceLine]  # those that a frame names
+    # Null for a whole file. Otherwise `text` has no comments, its credentials are masked, and it
+    # is empty from the first to the last line of each of these.
+    left_out: list[tuple[int, int]] | None = None
 
 
 @dataclass

@@ -37,5 +37,7 @@ def _stacks_of(pid: int) -> ProcessStacks | None:
             python = find_interpreter(process, libraries)
         threads = snapshot(process, libraries, python, native_lines=False)
         version = python.version_text if python else None
-        return ProcessStacks(pid, process.command(), version, membership(process).rank, threads)
+        return ProcessStacks(
+            pid, process.masked_command(), version, membership(process).rank, threads
+        )
     return None

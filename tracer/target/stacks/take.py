@@ -4,6 +4,7 @@ from contextlib import closing
 
 from tracer.binary.unwind import NativeStack, Unwinder
 from tracer.linux.heap import release_heap
+from tracer.model.masking.code import mask_line
 from tracer.target.cpython.frames import PythonStack
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Libraries
@@ -81,6 +82,6 @@ def _python_frames(stack: PythonStack, program: Program) -> list[StackFrame]:
     for frame in stack.frames:
         is_outermost = frame is stack.frames[-1] and not stack.doubt
         file, source, is_user, _ = program.locate(frame, is_outermost)
-        shown = source if is_user else None
+        shown = mask_line(source, keeps_comment=True) if source and is_user else None
         frames.append(StackFrame("python", frame.function, file, frame.line, shown, user=is_user))
     return frames
