@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ import tracer
 from tracer.linux import capabilities, landlock
 from tracer.linux.capabilities import check, libc
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 
 User = tuple[int, int]
 
@@ -24,6 +26,8 @@ _SYSTEM = (
     *("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache", "/etc/localtime"),
     *("/proc", "/sys/devices/system", "/sys/fs/cgroup", "/dev/urandom"),
 )
+
+_log = logging.getLogger(__name__)
 
 
 def confine(user: User | None, readable: Sequence[Path], writable: Sequence[Path] = ()) -> None:
@@ -60,7 +64,7 @@ def _become(user: User, needed: list[Path]) -> int:
     with _as(user):
         closed = {folder for path in needed if (folder := _closed_ancestor(path))}
     if closed:
-        with contextlib.suppress(OSError):  # as in a container without CAP_SYS_ADMIN
+        with ignoring(_log, OSError):  # as in a container without CAP_SYS_ADMIN
             _show_only(needed, closed)
     with _as(user):
         can_read = all(os.access(path, os.R_OK, effective_ids=True) for path in needed)

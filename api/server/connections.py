@@ -1,8 +1,8 @@
 """Accepts clients, up to a limit, and ends the slow ones. uvicorn alone would wait for ever."""
 
 import asyncio
-import contextlib
 import json
+import logging
 import socket
 from collections import Counter
 from collections.abc import Callable
@@ -14,13 +14,18 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from tracer.api.server.access import Access, Limits
+from tracer.model.log import ignoring
 
 _CHECKS_PER_LIMIT = 10
 _LINGER_SECONDS = 1
 _MAX_LINGERING = 64
 
+_log = logging.getLogger(__name__)
+
 
 class Acceptor:
+    """Accepts connections on a listener, and refuses those beyond the limits."""
+
     def __init__(self, listener: socket.socket, server: uvicorn.Server, access: Access) -> None:
         self._listener = listener
         self._server = server
@@ -38,6 +43,7 @@ class Acceptor:
                 try:
                     connection, address = await loop.sock_accept(self._listener)
                 except OSError:  # out of descriptors, or the client has left
+                    _log.debug("cannot accept a connection", exc_info=True)
                     await asyncio.sleep(0.1)
                     continue
                 client = address[0]
@@ -55,7 +61,7 @@ class Acceptor:
         ended = asyncio.Event()
         protocol = _Connection(self._server, self._limits, ended.set)
         try:
-            with contextlib.suppress(OSError):  # a failed handshake
+            with ignoring(_log, OSError):  # a failed handshake
                 await asyncio.get_running_loop().connect_accepted_socket(
                     lambda: protocol,
                     connection,
@@ -70,7 +76,7 @@ class Acceptor:
         if self._tls:  # saying why would take a handshake
             connection.close()
             return
-        with contextlib.suppress(OSError):
+        with ignoring(_log, OSError):
             connection.send(_refusal(429, "Too many connections are open. Close some, and retry."))
             connection.shutdown(socket.SHUT_WR)
 
@@ -109,9 +115,9 @@ class _Connection(H11Protocol):
         super().on_response_complete()
 
     def send_400_response(self, msg: str) -> None:
-        most = self._limits.head_bytes
-        if len(self.conn.trailing_data[0]) > most:
-            self._end(431, f"A URL and its headers may have {most:,} bytes.")
+        limit = self._limits.head_bytes
+        if len(self.conn.trailing_data[0]) > limit:
+            self._end(431, f"A URL and its headers may have {limit:,} bytes.")
         else:
             self._end(400, "That is not a valid HTTP request.")
 

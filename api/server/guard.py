@@ -62,12 +62,12 @@ class Guard:
         return await self._app(scope, receive_again, send_with_headers)
 
     def _check_head_size(self, scope: Scope) -> None:
-        most = self._access.limits.head_bytes
+        limit = self._access.limits.head_bytes
         size = len(scope["raw_path"]) + len(scope["query_string"])
-        if size > most:
-            raise HTTPException(414, f"A URL may have {most:,} bytes.")
-        if size + sum(len(name) + len(value) + 4 for name, value in scope["headers"]) > most:
-            raise HTTPException(431, f"A URL and its headers may have {most:,} bytes.")
+        if size > limit:
+            raise HTTPException(414, f"A URL may have {limit:,} bytes.")
+        if size + sum(len(name) + len(value) + 4 for name, value in scope["headers"]) > limit:
+            raise HTTPException(431, f"A URL and its headers may have {limit:,} bytes.")
 
     def _check_host(self, request: Request) -> None:
         host = _HOST.fullmatch(request.headers.get("host", ""))
@@ -96,15 +96,15 @@ class Guard:
         return has_token
 
     async def _read_body(self, request: Request) -> bytes:
-        most = self._access.limits.body_bytes
-        too_large = HTTPException(413, f"A body may have {most:,} bytes.")
+        limit = self._access.limits.body_bytes
+        too_large = HTTPException(413, f"A body may have {limit:,} bytes.")
         declared = request.headers.get("content-length", "")
-        if declared.isdecimal() and float(declared) > most:
+        if declared.isdecimal() and float(declared) > limit:
             raise too_large
         body = bytearray()
         async for chunk in request.stream():
             body += chunk
-            if len(body) > most:
+            if len(body) > limit:
                 raise too_large
         return bytes(body)
 

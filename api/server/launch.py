@@ -1,8 +1,8 @@
-"""Starting a server. The capture process imports this, so it loads no web framework."""
+"""Starts a server. The capture process imports this, so it loads no web framework."""
 
-import contextlib
 import errno
 import ipaddress
+import logging
 import os
 import socket
 import subprocess
@@ -12,8 +12,11 @@ from urllib.parse import quote
 
 from tracer.api.server.access import TOKEN_VARIABLE, Access
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 
 DEFAULT_ADDRESS = ("127.0.0.1", 9747)
+
+_log = logging.getLogger(__name__)
 
 
 def parse_listen(text: str) -> tuple[str, int]:
@@ -86,7 +89,7 @@ class BackgroundServer:
 
     def stop(self) -> None:
         # Without CAP_KILL we cannot signal another user. It also ends when its input does.
-        with contextlib.suppress(PermissionError):
+        with ignoring(_log, PermissionError):
             self._child.kill()
         self._child.communicate()
 

@@ -1,14 +1,19 @@
 """How long threads have waited for a CPU and for block I/O, from the kernel's taskstats."""
 
 import errno
+import logging
 from pathlib import Path
 from typing import Any
 
 _ACCOUNTING_SWITCH = Path("/proc/sys/kernel/task_delayacct")
 
+_log = logging.getLogger(__name__)
+
 
 class Delays:
-    """Use it from one thread, and one that runs no asyncio loop.
+    """Asks the kernel for the delays of threads.
+
+    Use it from one thread, and one that runs no asyncio loop.
 
     pyroute2 costs 0.3 s and 22 MB to import, so that waits for the first call. A call costs 0.4 ms.
     """
@@ -46,9 +51,11 @@ class Delays:
             reply = self._socket.get_pid_stat(tid)[0]
         except NetlinkError as error:
             if error.code != errno.ESRCH:
+                _log.debug("taskstats refused a request", exc_info=True)
                 self.close()
             return None
         except OSError:
+            _log.debug("taskstats is not available", exc_info=True)
             self.close()
             return None
         return reply.get_nested("TASKSTATS_TYPE_AGGR_PID", "TASKSTATS_TYPE_STATS")

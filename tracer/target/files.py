@@ -3,14 +3,15 @@
 The target chooses the paths, so root must not open them on its behalf.
 """
 
-import contextlib
 import ctypes
+import logging
 import os
 import stat
 import struct
 import threading
 from dataclasses import dataclass
 
+from tracer.model.log import ignoring
 from tracer.target.process import Process
 
 _TIMEOUT_S = 1.0
@@ -29,9 +30,13 @@ _KERNEL_FILE_SYSTEMS = {
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class File:
+    """A file's content, and when it last changed."""
+
     content: bytes
     changed_ns: int  # when it was last written, or moved into place
 
@@ -75,7 +80,7 @@ class FileView:
         result: list[File | None] = []
 
         def read_as_target() -> None:
-            with contextlib.suppress(OSError):
+            with ignoring(_log, OSError):
                 _assume(rights)
                 result.append(_read_regular_file(root, path, limit))
             os.close(root)
@@ -105,6 +110,7 @@ class FileView:
                 int(status["CapEff"][0], 16) if is_ours else 0,
             )
         except (OSError, KeyError):
+            _log.debug("cannot take on a process's view of files", exc_info=True)
             for descriptor in held:
                 os.close(descriptor)
         else:

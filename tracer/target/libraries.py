@@ -58,7 +58,10 @@ class Library:
 
 
 class Libraries:
-    """Empty until the first `refresh`. Iterates in order of address."""
+    """The ELF files that a process has mapped.
+
+    Empty until the first `refresh`. Iterates in order of address.
+    """
 
     def __init__(self, process: Process) -> None:
         self._process = process

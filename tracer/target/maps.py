@@ -13,6 +13,8 @@ _LINE = re.compile(
 
 
 class Mapping(NamedTuple):
+    """One range of a process's address space."""
+
     start: int
     end: int
     executable: bool

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import logging
 import mmap
 import os
 import struct
@@ -34,14 +35,20 @@ _SAMPLE = struct.Struct(f"<Q{len(_REGISTERS)}QQ")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
+_log = logging.getLogger(__name__)
+
 
 class PerfSample:
-    """Raises OSError where perf events are not allowed. The thread is untouched until `arm`."""
+    """A perf event that takes one sample of a thread.
+
+    Raises OSError where perf events are not allowed. The thread is untouched until `arm`.
+    """
 
     def __init__(self, tid: int) -> None:
         try:
             self.fd = _open_event(tid, _DISABLED)
         except PermissionError:
+            _log.debug("sampling thread %d outside the kernel only", tid, exc_info=True)
             self.fd = _open_event(tid, _DISABLED | _EXCLUDE_KERNEL)
         try:
             self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + _RING_BYTES)

@@ -38,6 +38,8 @@ class Unreadable(TracerError):
 
 @dataclass(frozen=True, slots=True)
 class ThreadState:
+    """What the scheduler says about a thread at one moment."""
+
     state: str  # the letter that ps shows
     switches: int  # if this is the same later and the thread still blocked, it has not run
     syscall: int | None = None  # None if it runs, or is blocked outside a system call
@@ -47,7 +49,10 @@ class ThreadState:
 
 
 class Process:
-    """Once the process is gone, queries give empty values or None."""
+    """Reads one process's memory and its entries in /proc.
+
+    Once the process is gone, queries give empty values or None.
+    """
 
     def __init__(self, pid: int) -> None:
         self.pid = pid

@@ -34,7 +34,9 @@ def is_trampoline(file: str, first_line: int) -> bool:
 
 
 class LineTable:
-    """Decoded only as far as it is asked, and only once: a module's can have megabytes.
+    """Maps the instructions of a code object to lines.
+
+    Decoded only as far as it is asked, and only once: a module's can have megabytes.
 
     The table of 3.9 does not mark its own end, so there it must be whole.
     """

@@ -23,6 +23,8 @@ _COMPACT, _ASCII = 1 << 5, 1 << 6
 
 
 class Frame(NamedTuple):
+    """Where one Python frame stands."""
+
     file: str
     line: int | None
     function: str
@@ -37,6 +39,8 @@ class Evaluation(NamedTuple):
 
 @dataclass
 class PythonStack:
+    """A thread's Python frames, innermost first, and what is doubtful about them."""
+
     frames: list[Frame] = field(default_factory=list)  # innermost first
     doubt: Literal["cut", "unreadable"] | None = None  # why outer frames are missing
     # Innermost first. Where there is doubt, the last frames may belong to none.

@@ -1,6 +1,7 @@
 """Finds CPython in a process. Every fact comes from the file, so it need not have started yet."""
 
 import dataclasses
+import logging
 import re
 import struct
 from collections.abc import Iterator
@@ -27,8 +28,12 @@ _MOVABLE_FIELDS = (
 _R_X86_64_RELATIVE = 8
 _MAX_SEARCHED_BYTES = 32 << 20
 
+_log = logging.getLogger(__name__)
+
 
 class UnsupportedPython(TracerError):
+    """The process runs a Python whose structures we cannot read."""
+
     def __init__(self, what: str) -> None:
         (_, oldest), (_, newest) = min(LAYOUTS), max(LAYOUTS)
         super().__init__(
@@ -39,6 +44,8 @@ class UnsupportedPython(TracerError):
 
 @dataclass(frozen=True)
 class Interpreter:
+    """The CPython in a process: its version, its layout and the addresses of its globals."""
+
     version: tuple[int, int]
     version_text: str
     layout: Layout
@@ -70,6 +77,7 @@ def find_interpreter(process: Process, libraries: Libraries) -> Interpreter | No
                 raise UnsupportedPython("Python on musl")
             return _describe(library)
         except BadElf:
+            _log.debug("cannot search a library for Python", exc_info=True)
             continue
     return None
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Layout:
-    """A field is named after its structure and member, and is -1 where a version has none."""
+    """The offsets of one version of CPython.
+
+    A field is named after its structure and member, and is -1 where a version has none.
+    """
 
     runtime_interpreters: int
     interpreter_next: int

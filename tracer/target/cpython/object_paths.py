@@ -1,6 +1,7 @@
 """Names the objects of a tree by their dotted paths, such as `transformer.h.3.attn`."""
 
 import contextlib
+import logging
 import time
 from collections import OrderedDict, deque
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ _MAX_SCAN_EFFORT = 1_200_000
 _RESCAN_BURST = 100_000
 _EFFORT_PER_S = 5_000
 
+_log = logging.getLogger(__name__)
+
 
 class Caller(NamedTuple):
     """A frame further out than any object of the tree. Its variables may lead to their owner."""
@@ -34,14 +37,14 @@ class Caller(NamedTuple):
 class _Allowance:
     """Effort that may be spent. It grows back with time, and one scan may overdraw it."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._left = float(most)
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._left = float(limit)
         self._updated = time.monotonic()
 
     def is_open(self) -> bool:
         now = time.monotonic()
-        self._left = min(self._most, self._left + (now - self._updated) * _EFFORT_PER_S)
+        self._left = min(self._limit, self._left + (now - self._updated) * _EFFORT_PER_S)
         self._updated = now
         return self._left > 0
 
@@ -289,7 +292,8 @@ class ObjectPaths:
                 if (children := next(filter(None, found), None)) is None:
                     return []
                 items = reader.items(children.address)
-            except Unreadable:
+            except Unreadable as error:
+                _log.debug("cannot read the children of %#x: %s", parent, error)
                 self._require_process()
                 continue
             addresses = [item.address for item in items]

@@ -31,6 +31,8 @@ Evidence = tuple[tuple[int, bytes], ...]  # addresses, and what was there
 
 
 class Reference(NamedTuple):
+    """An object that another holds under a name, with the bytes that show it."""
+
     name: str
     address: int
     evidence: Evidence
@@ -44,7 +46,10 @@ class _Entry(NamedTuple):
 
 
 class ObjectReader:
-    """Raises only `Unreadable`: for what is torn, too large or not what it should be."""
+    """Reads the attributes, items and types of a process's Python objects.
+
+    Raises only `Unreadable`: for what is torn, too large or not what it should be.
+    """
 
     def __init__(self, process: Process, interpreter: Interpreter) -> None:
         self._process = process
