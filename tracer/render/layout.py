@@ -99,13 +99,19 @@ def place_and_source(place: str, source: str | None, room: int | None) -> str:
 def paragraph(text: str, width: int | None, label: str = "") -> list[str]:
     if width is None:
         return [label + printable(text)]
-    return textwrap.wrap(
-        printable(text),
-        min(width, _PROSE_WIDTH),
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_on_hyphens=False,
-    )
+    room = min(width, _PROSE_WIDTH)
+    # textwrap counts characters, and some take two cells.
+    for characters in (room, room * 3 // 4, room // 2):
+        lines = textwrap.wrap(
+            printable(text),
+            max(characters, len(label) + 1),
+            initial_indent=label,
+            subsequent_indent=" " * len(label),
+            break_on_hyphens=False,
+        )
+        if all(cell_len(line) <= room for line in lines):
+            break
+    return lines
 
 
 def bold(text: str) -> str:

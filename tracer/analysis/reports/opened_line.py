@@ -24,14 +24,15 @@ _Function = tuple[str, str]  # its name and file
 @dataclass(eq=False)
 class _Node:
     time_ns: int = 0
+    is_user: bool = False
     children: "defaultdict[_Function, _Node]" = field(default_factory=lambda: defaultdict(_Node))
 
     def branches(self, min_ns: float) -> "list[tuple[_Function, _Node]]":
-        """The functions among which the time first divides, the heaviest first."""
+        """The functions among which the time first divides, or the user's, the heaviest first."""
         node = self
         while node.children:
             heaviest = max(node.children.values(), key=lambda child: child.time_ns)
-            if heaviest.time_ns < _SAME_SHARE * self.time_ns:
+            if heaviest.is_user or heaviest.time_ns < _SAME_SHARE * self.time_ns:
                 break
             node = heaviest
         return node.heavy_children(min_ns)
@@ -64,6 +65,7 @@ def open_line(scratch: Scratch, samples: str, row: LineRow, whole_ns: int) -> Op
             if frame.user or not (is_wrapper(frame.function) or is_generated(frame.file)):
                 node = node.children[frame.function, frame.file]
                 node.time_ns += time_ns
+                node.is_user = frame.user
         own = [frame for frame in below if frame.user]
         if own and own[0] is not below[0]:
             callbacks[own[0].function, own[0].file][own[-1]] += time_ns
