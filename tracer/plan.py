@@ -5,7 +5,7 @@ import importlib
 import logging
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import tracer.probes
@@ -17,6 +17,7 @@ from tracer.binary.sites.code_facts import indirect_calls
 from tracer.binary.sites.lookup import FunctionSites, Site, SiteKind, find_sites, instruction_site
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.step_rule import StepRule
 from tracer.spec import (
     Annotation,
     Call,
@@ -38,9 +39,14 @@ from tracer.spec import (
 
 _log = logging.getLogger(__name__)
 
-Tier = Literal["calls", "rare", "code", "loader", "call_counters"]
+Tier = Literal["calls", "rare", "code", "loader", "call_counters", "steps"]
 
-_HOOK_TIERS: dict[str, Tier] = {"catch": "calls", "free_code": "code", "load": "loader"}
+_HOOK_TIERS: dict[str, Tier] = {
+    "catch": "calls",
+    "free_code": "code",
+    "load": "loader",
+    "step_cue": "steps",
+}
 _ACTIONS: dict[type, str] = {
     Call: "call",
     Moment: "moment",
@@ -80,6 +86,7 @@ class PlannedProbe:
     tier: Tier
     entries: list[PlannedSite] = field(default_factory=list)
     exits: list[PlannedSite] = field(default_factory=list)
+    is_marker: bool = False  # its entries get a step marker from the start
 
 
 @dataclass
@@ -87,6 +94,9 @@ class FilePlan:
     probes: list[PlannedProbe] = field(default_factory=list)
     sites: dict[int, PlannedSite] = field(default_factory=dict)
     scope: Scope | None = None
+    # The end of its addresses, or 0 if Python calls the file directly: then its calls of its own
+    # functions may be a line's own.
+    own_callers_below: int = 0
 
 
 @functools.cache
@@ -118,10 +128,29 @@ def plan_file(context: Context, refuse: Callable[[TracerError], None]) -> FilePl
                 context.note(notes.SpecFailed(context.name, f"{error!r:.200}"))
         if context.options.choose:
             probes = list(context.options.choose(context, probes))
+        probes = list(_for_steps(probes, context.options.step))
         return _Planner(context.elf, probes).plan(context) if probes else FilePlan()
     except BadElf as error:
         context.note(notes.LibraryUnreadable(context.name, error.cause))
         return FilePlan()
+
+
+def _for_steps(probes: Sequence[Probe], rule: StepRule) -> Iterator[Probe]:
+    for probe in probes:
+        if rule.kind == "range" and isinstance(probe, Interval) and probe.label.kind == "range":
+            yield replace(probe, rare=True)  # its spans are the steps, so it must stay in
+        elif rule.kind == "auto" or _tier(probe) != "steps":
+            yield probe
+
+
+def _is_marker(probe: Probe, rule: StepRule) -> bool:
+    if rule.kind == "range":
+        return isinstance(probe, Interval) and probe.label.kind == "range"
+    if not isinstance(probe, Call | Interval):
+        return _tier(probe) == "steps"
+    if rule.kind == "op":
+        return rule.names(probe.label.kind, probe.label.name)
+    return rule.kind == "auto" and probe.step_hint is not None
 
 
 def _places(probe: Probe) -> Sequence[Place]:
@@ -198,6 +227,10 @@ class _Planner:
             # Some of the places are better than none, but an interval needs all of its ends.
             if not (unsound and isinstance(probe, Interval)):
                 self._add(probe, located)
+        if not self._elf.symbols.functions(rb"^PyInit_\w+$"):
+            self._plan.own_callers_below = max(s.vaddr + s.memsz for s in self._elf.segments)
+        for planned in self._plan.probes:
+            planned.is_marker = _is_marker(planned.probe, context.options.step)
         if refused:
             examples = [*map(short_name, refused[:3]), *(["…"] if len(refused) > 3 else [])]
             context.note(notes.FunctionsUndecoded(context.name, len(refused), ", ".join(examples)))

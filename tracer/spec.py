@@ -228,6 +228,15 @@ class Place(NamedTuple):
     within: Call | None = None  # for an annotation: it applies only to that call
 
 
+class StepHint(NamedTuple):
+    """Says that a probe's spans whose names begin with `prefix` come once in a step."""
+
+    # The highest that is seen marks the step. At 0 such spans must also come regularly.
+    priority: int
+    prefix: str = ""
+    follows_cue: bool = False  # of several after one `step_cue` hook, only the first counts
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     """A span for each run of a function, of which there may be several copies."""
@@ -253,6 +262,8 @@ class Call:
     # Its name at run time, or else its `registered_as`, is that of a function in this C++
     # namespace, with dots between the parts. `reach` finds it so where symbols are stripped.
     namespace: str | None = None
+    is_binding: bool = False  # its own file calls it straight from Python
+    step_hint: StepHint | None = None
     stops: bool = False  # the process, for `tracer break`
     # What a call was given, while the process stands at its entry.
     inspect: Callable[[Stopped], Sequence[Argument]] | None = None
@@ -287,6 +298,7 @@ class Interval:
     # It lasts until its own end, on any thread. Without keys, they pair like a thread's brackets.
     detached: bool = False
     namespace: str | None = None  # as for a call
+    step_hint: StepHint | None = None
     stops: bool = False  # at its beginning
 
 
@@ -294,7 +306,7 @@ class Interval:
 class Hook:
     """A function whose entry tells the engine something."""
 
-    meaning: Literal["catch", "free_code", "load"]
+    meaning: Literal["catch", "free_code", "load", "step_cue"]
     function: Symbol
 
 

@@ -225,6 +225,24 @@ INLINE struct open_span *act(struct process *process, struct thread *thread, str
 	return 0;
 }
 
+/* A call whose caller began before the probes were armed would pass for its Python line's own. So
+ * until a thread has moved on in Python, one that comes from its own library does not. */
+INLINE void doubt_caller(struct process *process, struct thread *thread, struct registers *regs, struct site *site,
+			 struct open_span *open)
+{
+	if (thread->calls_epoch != process->tiers[TIER_CALLS].epoch) {
+		thread->calls_epoch = process->tiers[TIER_CALLS].epoch;
+		thread->doubted_position = process->opens_mid_call * thread->python_position;
+	}
+	thread->doubted_position &= is_same(thread->doubted_position, thread->python_position);
+	if (!thread->doubted_position)
+		return;
+	u64 cookie = link_cookie(regs), file = (cookie + regs->ip) >> FILE_SHIFT << FILE_SHIFT;
+
+	if (cookie + return_address(regs) - file < site->file_size)
+		open->span.flags &= ~SPAN_FIRST_ON_STACK;
+}
+
 /* Returns the span that began here, if it is still open. */
 INLINE struct open_span *follow(struct process *process, struct registers *regs, struct site *site, u64 now)
 {
@@ -242,6 +260,8 @@ INLINE struct open_span *follow(struct process *process, struct registers *regs,
 		open = 0;
 	}
 	track_ranges(process, thread, site, now);
+	if (open && thread->is_from_python && site->file_size)
+		doubt_caller(process, thread, regs, site, open);
 	return open;
 }
 
@@ -290,6 +310,8 @@ int on_discovery(struct registers *regs)
 
 	if (!*used) {
 		*used = USED_CALLED;
+		if (process->window == WINDOW_READY || process->window == WINDOW_OPEN)
+			process->window = WINDOW_SPOILED;
 		disarm(process, &process->tiers[TIER_CALLS], now);
 	}
 	charge(process, &process->tiers[TIER_DISCOVERY], trap_cost(site), now);

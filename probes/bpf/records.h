@@ -31,7 +31,7 @@
 
 /* A link's cookie plus the instruction pointer is (slot, file, address in the file). */
 #define SLOT_SHIFT 56
-#define PARITY_SHIFT 55 /* see on_count */
+#define PARITY_SHIFT 55 /* see on_count and on_step */
 #define FILE_SHIFT 40
 #define NO_SLOT 0xffff
 
@@ -83,6 +83,7 @@ enum tier {
 	TIER_DISCOVERY,  /* entries of the calls not seen yet */
 	TIER_OFF_CPU, /* the stack of a thread that leaves the CPU */
 	TIER_CALL_COUNTERS, /* functions that are only counted */
+	TIER_STEPS, /* the markers of steps */
 	TIERS,
 };
 
@@ -138,6 +139,32 @@ struct python {
 	s32 takes_stamps;
 };
 
+/* A window of whole steps. The supervisor makes it ready, and `on_step` does the rest. */
+enum step_window {
+	WINDOW_NONE,
+	WINDOW_READY, /* its probes are in, and the next boundary that the job wants arms them */
+	WINDOW_OPEN,
+	WINDOW_WHOLE,   /* it was closed at a boundary */
+	WINDOW_SPOILED, /* a function that it has no probe on was called */
+};
+
+/* What the tracer says of a marker's function, of a label, and of a label on a stack. */
+enum verdict {
+	VERDICT_UNREAD,
+	VERDICT_IGNORED,
+	VERDICT_BOUNDARY,
+};
+
+/* The ranks on this host that trace the same steps. A round is one boundary on all of them. */
+struct job {
+	u64 round;
+	u64 round_ns;
+	u64 skew_ns; /* a rank that comes later than this is at the next boundary */
+	u64 open_after_ns; /* 0: no window is due */
+	u64 window_steps;
+	u64 until_round; /* the steps that begin before it are to be traced */
+};
+
 struct process {
 	u64 task; /* the leader's task_struct; 0 once it has exited or called exec */
 	u64 salt; /* differs between any two occupants of a slot */
@@ -160,6 +187,21 @@ struct process {
 	u64 traced_cost_ns;
 	u64 is_complete; /* all the calls are in, not just those that it has used */
 	u64 counter_parity;
+	u64 opens_mid_call; /* a thread may have been inside a call when the calls were last armed */
+	/* Of steps; see steps.bpf.c. The first four are the tracer's. */
+	u64 marker_salt;
+	u64 step_ns; /* a typical one; 0 while no marker is chosen */
+	u64 step_overlap;
+	u64 wants_cue; /* a boundary counts only if there has been a cue since the last */
+	u64 cues;
+	u64 cues_at_boundary;
+	u64 boundary_ns;
+	u64 marks_lost;
+	u64 job; /* its index in `control` */
+	u64 round;
+	u64 window;
+	u64 window_opened_ns;
+	u64 spent_at_opening_ns;
 	u64 counters[COUNTERS]; /* its part of those in `control` */
 	struct allowance tiers[TIERS];
 	struct python python;
@@ -199,6 +241,7 @@ enum action {
 	ACTION_CATCH,
 	ACTION_FREE_CODE,
 	ACTION_LOAD,
+	ACTION_STEP_CUE,
 };
 
 enum exit {
@@ -225,6 +268,7 @@ enum exit {
 struct site {
 	u64 silent_key; /* a call whose reader gives this key has no span; 0: none */
 	u64 rank;       /* of an annotation with a backtrace */
+	u64 file_size;  /* a call that returns to an address below this is from the same file */
 	u32 function;
 	u32 leaves;
 	u32 within; /* an annotation applies only to a call of this function; 0: to any */
@@ -344,6 +388,7 @@ enum definition {
 	DEFINES_FIELDS,
 	DEFINES_THREAD,
 	DEFINES_BACKTRACE,
+	DEFINES_MARK, /* it defines nothing, but must come after what it names */
 };
 
 /* Then the fields: each a length and data, padded to 8 bytes. The length of one that could not be
@@ -364,6 +409,19 @@ struct backtrace_record {
 	u32 pid;
 	u64 key;
 	u64 registers[21];
+};
+
+struct mark_record {
+	u32 type;
+	u32 pid;
+	u32 tid;
+	u32 function;
+	u64 time_ns;
+	u64 label;
+	u64 stack;
+	u64 cues;
+	u64 stretch; /* no mark was missed between two that have the same */
+	u64 is_boundary;
 };
 
 struct origin {
@@ -388,6 +446,9 @@ struct thread {
 	u32 open_ranges;
 	u32 keyless_ranges; /* begins less ends */
 	struct newest_range range;
+	u64 calls_epoch; /* of its last call from Python */
+	u64 doubted_position; /* where it stood when the calls were armed, until it moves on */
+	u64 marked_in_front; /* the markers' epoch, between the two runs of `on_step` for one hit */
 	u64 python_state; /* as last found, and its word that changes when C calls into Python */
 	u64 python_entry;
 	u64 registers[32];
@@ -420,6 +481,7 @@ struct control {
 	u64 step_ns;    /* and on a single-stepped one */
 	u64 counters[COUNTERS];
 	u8 described[65536]; /* by hash: code objects that some stack record has named */
+	struct job jobs[MAX_PROCESSES];
 	struct thread blank_thread;
 	struct range blank_range;
 };

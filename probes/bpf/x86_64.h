@@ -18,6 +18,12 @@ INLINE u64 first_argument(struct registers *regs)
 	return regs->di;
 }
 
+/* At a function's entry. */
+INLINE u64 return_address(struct registers *regs)
+{
+	return user_word(regs->sp);
+}
+
 INLINE u32 status_result(struct registers *regs)
 {
 	return regs->ax;

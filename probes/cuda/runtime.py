@@ -31,6 +31,7 @@ from tracer.spec import (
     Probe,
     Reader,
     Reading,
+    StepHint,
     argument,
     return_address,
 )
@@ -94,7 +95,7 @@ def _spans(functions: list[Symbol], copies: Mapping[str, str]) -> Iterator[Call]
             yield _launch(function, api.Signature(api.LAUNCHES[name]))
         elif name in api.REPLAYS:
             label = Label("launch", "graph replay", {"api": function.name, "graph": "replay"})
-            yield _call(function, label, api.REPLAYS[name])
+            yield replace(_call(function, label, api.REPLAYS[name]), step_hint=StepHint(0))
         elif name in copies:
             attrs = {"direction": _direction_by_name(name), "blocking": "Async" not in name}
             yield _call(function, Label("memcpy", function.name, attrs), copies[name], _copy_attrs)

@@ -12,6 +12,7 @@ from tracer.spec import (
     Annotation,
     Call,
     Context,
+    Hook,
     Label,
     Origin,
     Place,
@@ -57,6 +58,9 @@ def _backward(context: Context) -> Iterator[Probe]:
     places = [Place(function, key(argument(2)) + class_name) for function in evaluations]
     yield Call(Label("backward", "(unnamed node)"), places, _describe_node, linked=True)
     yield Origin([Place(function, key(argument(1).load())) for function in edges])
+    # One backward pass may be followed by several optimizers, which are all of one step.
+    for function in symbols.functions(rb"^_ZN5torch8autograd6Engine7executeE\w+$"):
+        yield Hook("step_cue", function)
 
 
 def _describe_node(reading: Reading) -> Label | None:

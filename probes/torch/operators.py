@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import Symbol
@@ -25,6 +26,7 @@ from tracer.spec import (
     Reader,
     Reading,
     Scope,
+    StepHint,
     Stopped,
     argument,
     return_address,
@@ -41,6 +43,8 @@ _ALLOCATION_AND_METADATA = re.compile(
 # The operators that begin and end a range are no work. Eight bytes of a name tell them.
 _RANGE_MARK_AT = 3
 _RANGE_MARK = int.from_bytes(b"profiler::_record_function"[_RANGE_MARK_AT:][:8], "little")
+# A gradient scaler skips the optimizer in some steps, but never this.
+_SCALER_UPDATE = StepHint(2)
 
 
 def probes(context: Context) -> Iterator[Probe]:
@@ -49,7 +53,7 @@ def probes(context: Context) -> Iterator[Probe]:
         yield from _operators(context)
         yield from _calls_through_torch_ops(context)
     elif context.name.startswith("libtorch_python") and (boxed := _boxed_calls(context.elf)).copies:
-        yield boxed
+        yield replace(boxed, is_binding=True)
 
 
 def _operator_label(name: str, overload: str) -> Label:
@@ -125,7 +129,10 @@ def _operator(
 
     label = _operator_label(f"aten::{operator.name}", operator.overload)
     places = [Place(function, reader)]
-    return Call(label, places, describe, reads_outermost=not everything, inspect=inspect)
+    hint = _SCALER_UPDATE if operator.name == "_amp_update_scale_" else None
+    return Call(
+        label, places, describe, reads_outermost=not everything, inspect=inspect, step_hint=hint
+    )
 
 
 def _calls_through_torch_ops(context: Context) -> Iterator[Probe]:

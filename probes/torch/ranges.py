@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from tracer.model import notes
 from tracer.probes.torch import build
-from tracer.spec import Context, Interval, Label, Place, Probe, Reader, Reading, argument
+from tracer.spec import Context, Interval, Label, Place, Probe, Reader, Reading, StepHint, argument
 
 _PROFILER = rb"^_ZN5torch8autograd8profilerL?"
 _RECORD = 16  # the at::RecordFunction in a PythonRecordFunction, after a vtable and a count
+_OPTIMIZER = StepHint(1, "Optimizer.step#", follows_cue=True)
 
 
 def probes(context: Context) -> Iterator[Probe]:
@@ -34,7 +35,9 @@ def probes(context: Context) -> Iterator[Probe]:
     ends += places(b"27record_function_exit_legacyE", build.storage_data(handle).as_key())
     # As for torch.profiler, a range that is never left ends with its handle.
     ends += places(b"20PythonRecordFunctionD0E", argument(0).plus(_RECORD).as_key())
-    yield Interval(Label("range", "(unnamed)"), begins, ends, _describe, detached=True)
+    yield Interval(
+        Label("range", "(unnamed)"), begins, ends, _describe, detached=True, step_hint=_OPTIMIZER
+    )
 
 
 def _describe(reading: Reading) -> Label | None:

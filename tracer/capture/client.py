@@ -47,8 +47,8 @@ class BpfClient:
 
     def __init__(self, budget: float | None, span_ring_size: int | None = None) -> None:
         """Returns while the supervisor still loads the programs; `Started` says when it is done."""
-        # At full rate, 32 MB last a second and a half. Under a budget, little ever comes at once.
-        span_ring_size = span_ring_size or 1 << (23 if budget and budget <= 0.05 else 25)
+        # At full rate, 32 MB last a second and a half. Under a budget, one step comes at once.
+        span_ring_size = span_ring_size or 1 << (24 if budget and budget <= 0.05 else 25)
         try:
             self.maps = Maps.create(span_ring_size)
         except OSError as error:
@@ -138,7 +138,11 @@ class BpfClient:
 
     def let_pass(self, stack_key: int) -> None:
         """Calls from this stack no longer stop the process."""
-        self.maps.seen.put(stack_key ^ const.PASSES, ctypes.c_uint8(1))
+        self.define(stack_key ^ const.PASSES)
+
+    def define(self, key: int) -> None:
+        """Make `is_defined` true of this key for the BPF programs."""
+        self.maps.seen.put(key, ctypes.c_uint8(1))
 
     def batches(self) -> Iterator[Batch]:
         """What is in the rings now."""

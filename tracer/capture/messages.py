@@ -25,6 +25,7 @@ class ProbeGroup(NamedTuple):
     exits: tuple[ProbeSite, ...]
     # Goes into every window, used or not: it is needed to make sense of the others.
     supporting: bool = False
+    is_marker: bool = False  # of steps, from the start
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,16 @@ class Refused:
 class SetBudget:
     slot: int
     budget: float | None
+
+
+@dataclass(frozen=True)
+class SetMarkers:
+    """Put step markers on these functions, beside those that always have one."""
+
+    slot: int
+    functions: frozenset[int]
+    is_chosen: bool  # one of them marks the step, so windows are to be whole steps
+    job: int | None  # ranks with the same number trace the same steps
 
 
 @dataclass(frozen=True)
@@ -133,6 +144,15 @@ class Switched:
 
 
 @dataclass(frozen=True)
+class Disturbed:
+    """Probes on calls began to go in, or the last of them are out."""
+
+    slot: int
+    time_ns: int
+    is_disturbed: bool
+
+
+@dataclass(frozen=True)
 class Noted:
     slot: int
     note: Note
@@ -154,7 +174,7 @@ class Failed:
 
 
 # The replies that concern one traced process.
-AboutProcess = Applied | Switched | Noted | Refused | Fault
+AboutProcess = Disturbed | Applied | Switched | Noted | Refused | Fault
 
 
 class Channel:

@@ -73,7 +73,7 @@ class SiteTable:
             self.probes.append(planned.probe)
         first_key = number << const.FILE_SHIFT
         self._maps.sites.put_many(
-            {first_key + address: self._encode(site) for address, site in plan.sites.items()}
+            {first_key + address: self._encode(site, plan) for address, site in plan.sites.items()}
         )
         sites = {address: _probe_site(site, elf) for address, site in plan.sites.items()}
         groups = [
@@ -83,6 +83,7 @@ class SiteTable:
                 tuple(sites[site.address] for site in planned.entries),
                 tuple(sites[site.address] for site in planned.exits),
                 supporting=isinstance(planned.probe, Hook),
+                is_marker=planned.is_marker,
             )
             for planned in plan.probes
             if planned.entries
@@ -125,19 +126,21 @@ class SiteTable:
                 "Narrow the --probe globs.",
             )
 
-    def _encode(self, site: PlannedSite) -> struct.site:
+    def _encode(self, site: PlannedSite, plan: FilePlan) -> struct.site:
         interval = site.probe if isinstance(site.probe, Interval) else None
         call = site.probe if isinstance(site.probe, Call) else None
         backtrace = isinstance(site.probe, Moment) or (
             isinstance(site.probe, Annotation) and site.probe.backtrace
         )
         reads_outermost = bool(call and call.reads_outermost)
+        may_be_nested = call and site.tier == "calls" and not (site.in_caller or call.is_binding)
         return struct.site(
             function=self._numbers[site.probe],
             leaves=self._numbers[site.leaves],
             within=self._numbers.get(site.within, 0),
             silent_key=call.silent_key if call else 0,
             rank=site.probe.rank if isinstance(site.probe, Annotation) else 0,
+            file_size=plan.own_callers_below if may_be_nested else 0,
             reader=self._reader_number(site.reader),
             action=_named("ACTION", site.action),
             exit=_named("EXIT", site.exit),

@@ -16,6 +16,7 @@ from tracer.correlate.coverage import Gap
 from tracer.correlate.labels import Columns, Labels
 from tracer.correlate.samples import Samples
 from tracer.correlate.stacks import Stacks
+from tracer.correlate.steps.tracker import Mark, Spans, StepTracker
 from tracer.correlate.totals import Totals
 from tracer.correlate.views import Views
 from tracer.model import kinds, text
@@ -46,24 +47,33 @@ class Correlator:
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []
         self.totals = Totals(manifest, views)
+        self.steps: StepTracker | None = None  # set by whoever can put markers in
+        self._marks: list[struct.mark_record] = []
         self._definers = {
             const.DEFINES_CODE: self._stacks.define_code,
             const.DEFINES_STACK: self._stacks.define_stack,
             const.DEFINES_FIELDS: self._labels.define_fields,
             const.DEFINES_BACKTRACE: self._labels.define_backtrace,
             const.DEFINES_THREAD: self._define_thread,
+            const.DEFINES_MARK: self._keep_mark,
         }
 
     def take(self, definitions: Sequence[bytes], spans: bytes, samples: bytes) -> None:
         for raw in definitions:
             self._definers[raw[0]](raw)
+        named = self._name_spans(spans) if spans else None
+        marks = [self._decode_mark(mark) for mark in self._marks]
+        self._marks.clear()
         decoded = {
-            "spans": spans and self._decode_spans(spans),
+            "spans": named and self._decode_spans(named),
             "samples": samples and self._samples.decode(samples, self._manifest.clock_offset_ns),
         }
         self.totals.define(self._stacks.new_frames, self._stacks.new_stacks)
         if isinstance(decoded["samples"], dict):
             self.totals.add_samples(decoded["samples"])
+        if self.steps:
+            self.steps.define(self._stacks.new_frames, self._stacks.new_stacks)
+            self.steps.take(marks, named, decoded["samples"] or None)
         for table, rows in (
             ("sources", self._stacks.sources.new_rows),
             ("frames", self._stacks.new_frames),
@@ -103,6 +113,15 @@ class Correlator:
         if rows:
             self._append("spans", columns.rows("spans", rows))
 
+    def add_steps(self, pid: int, now: int, is_last: bool) -> None:
+        """Write the steps of a process that have ended by `now`."""
+        if self.steps and (rows := self.steps.rows(pid, now, is_last)):
+            for row in rows:
+                row["host"] = self._manifest.host
+                row["start_ns"] += self._manifest.clock_offset_ns
+                row["end_ns"] += self._manifest.clock_offset_ns
+            self._append("steps", columns.rows("steps", rows))
+
     def label(self, key: int) -> Label | None:
         return self._labels.described(key)
 
@@ -140,13 +159,23 @@ class Correlator:
         values["rank"] = pa.array(ranks.astype(np.int32), mask=ranks < 0)
         self._append(table, columns.batch(table, count, values))
 
-    def _decode_spans(self, raw: bytes) -> dict[str, Any]:
+    def _keep_mark(self, raw: bytes) -> None:
+        self._marks.append(struct.mark_record.from_buffer_copy(raw))
+
+    def _decode_mark(self, mark: struct.mark_record) -> Mark:
+        label = self._labels.of(mark.label, mark.function, None)
+        return Mark(mark, label, self._stacks.id_of(mark.stack))
+
+    def _name_spans(self, raw: bytes) -> Spans:
         spans = columns.records(raw, struct.span)
+        stack_ids = self._stacks.ids_of(spans["stack"])
+        return Spans(spans, *self._label(spans, stack_ids), stack_ids)
+
+    def _decode_spans(self, named: Spans) -> dict[str, Any]:
+        spans, labels, picks, stack_ids = named
         start_ns = spans["start_ns"].astype(np.int64)
         end_ns, statuses = self._true_ends(spans)
         durations_ns = np.maximum(end_ns - start_ns, 0)
-        stack_ids = self._stacks.ids_of(spans["stack"])
-        labels, picks = self._label(spans, stack_ids)
         self.totals.add_spans(spans, labels, picks, durations_ns)
         start_ns += self._manifest.clock_offset_ns
         return {

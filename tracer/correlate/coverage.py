@@ -1,6 +1,10 @@
 """When one process's calls were being recorded, and why not at other times."""
 
+from collections import deque
+from itertools import chain, takewhile
 from typing import NamedTuple
+
+_REMEMBERED_GAPS = 1024
 
 
 class Gap(NamedTuple):
@@ -20,6 +24,7 @@ class Coverage:
         self._paused_ns = 0
         self._lost_until_ns = 0
         self._gaps: list[Gap] = []
+        self._taken: deque[Gap] = deque(maxlen=_REMEMBERED_GAPS)
 
     def report(self, source: str, reason: str | None, time_ns: int) -> None:
         """From `time_ns` on, `source` obstructs for this reason, or no longer does."""
@@ -51,7 +56,15 @@ class Coverage:
 
     def take_gaps(self) -> list[Gap]:
         gaps, self._gaps = self._gaps, []
+        self._taken.extend(sorted(gaps, key=lambda gap: gap.end_ns))
         return gaps
+
+    def has_gap(self, start_ns: int, end_ns: int) -> bool:
+        """Whether any of that time, which is recent, was obstructed."""
+        if self._obstacles and self._since_ns < end_ns:
+            return True
+        late = takewhile(lambda gap: gap.end_ns > start_ns, reversed(self._taken))
+        return any(g.start_ns < end_ns and g.end_ns > start_ns for g in chain(self._gaps, late))
 
     def _reason(self) -> str | None:
         return next(iter(self._obstacles.values()), None)

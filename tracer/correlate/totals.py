@@ -44,6 +44,7 @@ class Totals:
         self._device: dict[tuple[str, str, str], DeviceTotal] = {}
         self._ranks = Ranks(manifest.activity.ranks, views)
         self._sampled = SampledTotals(manifest, self._ranks)
+        self.place_of = self._sampled.place_of
         self._usage_due_ns = 0
         self.count = 0
 

@@ -103,6 +103,10 @@ class SampledTotals:
             if table.is_full:
                 table.turn()
 
+    def place_of(self, stack_id: int) -> str | None:
+        """The user's line on a recent stack."""
+        return self._stack_places.get(stack_id) or None
+
     def add(self, samples: Mapping[str, Any]) -> None:
         """Columns of the `samples` table."""
         stack_ids = samples["stack_id"].fill_null(0).to_numpy()

@@ -304,6 +304,22 @@ class OffCpuProbesPaused(Note):
     )
 
 
+class StepMarkersPaused(Note):
+    """The steps are so short that even their marker exceeds its share of the budget."""
+
+    template = "Some steps are not listed: their marker was paused to keep to the budget."
+
+
+class NoStepFound(Note):
+    """What `--step` names was not seen to recur."""
+
+    rule: str
+    template = (
+        "--step {rule} marked no step. It must name a range or an operator that recurs, or a line "
+        "that calls one."
+    )
+
+
 # The recording
 
 

@@ -9,6 +9,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
+from tracer.model.step_rule import StepRule, parse_step_rule
 from tracer.model.syntax import Budget, Syntax, Value
 
 # ruff: noqa: RUF009 (`option` makes a dataclass field)
@@ -49,6 +50,7 @@ def _parse_probe(text: str) -> UserProbe:
 
 
 PROBE = Syntax(_parse_probe, "LIB:GLOB")
+STEP = Syntax(parse_step_rule, "auto|off|range:NAME|op:NAME|FILE:LINE")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,9 @@ class ProbeOptions:
     )
     python_calls: bool = option(
         False, "Python function spans, where the interpreter has USDT markers for them."
+    )
+    step: Annotated[StepRule, STEP] = option(
+        StepRule(), "What marks a step. `auto` takes the optimizer, or a call that recurs evenly."
     )
 
 

@@ -18,6 +18,7 @@ _DEFINITIONS: dict[int, type[Record]] = {
     const.DEFINES_FIELDS: struct.fields_record,
     const.DEFINES_THREAD: struct.thread_record,
     const.DEFINES_BACKTRACE: struct.backtrace_record,
+    const.DEFINES_MARK: struct.mark_record,
 }
 _PID_OFFSETS = {kind: offset_of(record, "pid") for kind, record in _DEFINITIONS.items()}
 

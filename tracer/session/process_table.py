@@ -137,6 +137,8 @@ class ProcessTable:
                 tracee.applied(time_ns)
             case messages.Switched():
                 tracee.switched(reply, self._manifest.counters)
+            case messages.Disturbed():
+                tracee.disturbed(reply)
             case messages.Noted(note=note):
                 self._note(note)
             case messages.Refused():

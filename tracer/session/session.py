@@ -15,6 +15,7 @@ from tracer.capture import messages
 from tracer.capture.abi import struct
 from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
+from tracer.correlate.steps.tracker import StepTracker
 from tracer.linux.clock import clock_error_ns
 from tracer.model import notes
 from tracer.session import caller
@@ -25,6 +26,7 @@ from tracer.session.event_loop import EventLoop
 from tracer.session.process_table import ProcessTable
 from tracer.session.rates import RateMeter, Rates
 from tracer.session.settings import Settings, as_ratio
+from tracer.session.step_markers import LiveMarkers
 from tracer.session.threads import ThreadWatch
 from tracer.session.tracee import Tracee, counted
 from tracer.session.view import LiveView
@@ -88,6 +90,9 @@ class Session:
             self._view,
             self._append,
             settings.options.source_files,
+        )
+        self._steps = self.correlator.steps = StepTracker(
+            settings.options.step, loop.sites.probes, self._markers, self.correlator.totals.place_of
         )
         self._threads = ThreadWatch(loop.delays)
         self._meter = RateMeter(now)
@@ -240,6 +245,9 @@ class Session:
             self._note_if_no_python()
             for probe in self._catalog.unmatched:
                 self.note(notes.NoLibraryMatches(probe.library, probe.glob))
+            rule = self._settings.options.step
+            if rule.kind not in ("auto", "off") and not self._steps.has_found:
+                self.note(notes.NoStepFound(str(rule)))
             self._update_counters()
             self.manifest.ended_ns = end_ns + self.manifest.clock_offset_ns
             self.writer.close()
@@ -279,6 +287,11 @@ class Session:
         tracee = self.tracees.by_pid.get(pid)
         return tracee.view if tracee else None
 
+    def _markers(self, pid: int) -> LiveMarkers | None:
+        if (tracee := self.tracees.by_pid.get(pid)) is None:
+            return None
+        return LiveMarkers(tracee, self.bpf, id(self), self.manifest)
+
     def _append(self, table: str, batch: Any) -> None:
         if self.writer:
             self.writer.append(table, batch)
@@ -316,13 +329,14 @@ class Session:
             self._listed.discard(id(oldest))
             self.note(notes.ProcessesUnlisted(_MAX_LISTED))
 
-    def _bring_up_to_date(self, tracee: Tracee, now: int) -> None:
+    def _bring_up_to_date(self, tracee: Tracee, now: int, is_last: bool = False) -> None:
         tracee.update_info(now, self.manifest.clock_offset_ns)
         self._saw_python |= tracee.is_python
         if tracee.matters or tracee.info.parent == os.getpid():
             self._list(tracee)
         if id(tracee.info) in self._listed:
             self.correlator.add_gaps(tracee.process.pid, tracee.coverage.take_gaps())
+        self.correlator.add_steps(tracee.process.pid, now, is_last)
 
     def _wind_up(self, tracee: Tracee, end_ns: int) -> None:
         self._loop.drain(wholly=True)
@@ -331,4 +345,4 @@ class Session:
             probes = self._loop.sites.probes
             self.counts += counts_of(self.bpf, tracee, probes, self.correlator.stack_id)
         tracee.coverage.finish(end_ns)
-        self._bring_up_to_date(tracee, end_ns)
+        self._bring_up_to_date(tracee, end_ns, is_last=True)

@@ -3,11 +3,12 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tracer.model.notes import MarkersMissing, Note, RareProbesPaused
 from tracer.model.options import TraceOptions
+from tracer.model.step_rule import StepRule
 from tracer.session.opening import open_session
 from tracer.session.session import Session
 from tracer.session.settings import Settings
@@ -35,6 +36,7 @@ def open_temporary_session(
 
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:
         output = Path(folder, "recording")
+        options = replace(options, step=StepRule("off"))
         settings = Settings(options, output, _MAX_DISK_BYTES, hold_at_load, choose)
         stacks = StackTable()
         # Busy throughout: naming a stack can outlast the supervisor's timeout, and it would then

@@ -23,6 +23,7 @@ _THOROUGH_SCAN_NS = 10 * 10**9
 _SIDE_TIERS = {
     const.TIER_RARE: ("rare_probe_pauses", notes.RareProbesPaused()),
     const.TIER_OFF_CPU: ("wait_sampling_pauses", notes.OffCpuProbesPaused()),
+    const.TIER_STEPS: ("step_marker_pauses", notes.StepMarkersPaused()),
 }
 
 
@@ -47,6 +48,8 @@ class Tracee:
         self.coverage = Coverage(since_ns, "supervisor", "attaching")
         # Of the probes that stay in between windows. Its gaps are not stored.
         self.always_coverage = Coverage(since_ns, "supervisor", "attaching")
+        # Its gaps are the times at which the probes on calls slowed it, recording or not.
+        self.undisturbed = Coverage(since_ns, "start", "attaching")
         self.functions = 0  # that give spans
         self.unapplied = 0
         self.held_as: int | None = None  # its kernel-wide pid, while it waits for us
@@ -112,6 +115,7 @@ class Tracee:
         self.unapplied -= 1
         if not self.unapplied:
             self.coverage.report("library", None, time_ns)
+            self.undisturbed.report("start", None, time_ns)
         self.release_if_ready()
 
     def release_if_ready(self) -> None:
@@ -134,6 +138,10 @@ class Tracee:
             counter, note = _SIDE_TIERS[message.tier]
             counters[counter] = counters.get(counter, 0) + 1
             self._note(note)
+
+    def disturbed(self, message: messages.Disturbed) -> None:
+        self.undisturbed.report("probes", "in" if message.is_disturbed else None, message.time_ns)
+        self.undisturbed.take_gaps()
 
     def update_info(self, now: int, clock_offset_ns: int) -> None:
         shared, info = self.shared, self.info

@@ -48,6 +48,22 @@ SAMPLES = _schema(
     library=_TEXT,
 )
 
+# Every step that was seen to begin and end. Format 1 has none.
+STEPS = _schema(
+    host=_TEXT,
+    pid=pa.int32(),
+    tid=pa.int32(),  # of the thread that runs the marker
+    rank=pa.int32(),
+    index=pa.int64(),  # counts from 0, and means the same step on the ranks of one recording
+    start_ns=pa.int64(),
+    end_ns=pa.int64(),
+    traced=pa.bool_(),  # every call of it has a span
+    slowed=pa.bool_(),  # the probes on calls were in for some of it, on this or another rank
+    marker=_TEXT,  # the name of the call that begins it, or of the range that it is
+    marker_kind=_TEXT,
+    marker_place=_TEXT,  # FILE:LINE of that call; null if any line may make it
+)
+
 STACKS = _schema(
     stack_id=pa.int64(),
     frame_ids=pa.list_(pa.int64()),  # innermost first
@@ -88,6 +104,7 @@ SOURCES = _schema(
 TABLES = {
     "spans": SPANS,
     "samples": SAMPLES,
+    "steps": STEPS,
     "stacks": STACKS,
     "frames": FRAMES,
     "threads": THREADS,
@@ -96,10 +113,14 @@ TABLES = {
 
 # The tables of events, with the columns of a row's start and end. Their oldest rows age out, and a
 # reader narrows them to a range of time.
-TIME_COLUMNS = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
+TIME_COLUMNS = {
+    "steps": ("start_ns", "end_ns"),
+    "spans": ("start_ns", "end_ns"),
+    "samples": ("time_ns", "time_ns"),
+}
 
 # What a recording may lack: a column reads as null then, and a table as empty.
 ADDED_IN_FORMAT_2: dict[str, set[str]] = {  # columns, by table
     "spans": {"tier"},
 }
-OPTIONAL_TABLES = {"sources"}
+OPTIONAL_TABLES = {"sources", "steps"}

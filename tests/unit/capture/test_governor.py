@@ -62,6 +62,9 @@ class KernelDouble:
         functions.clear()
         return self.spend(cost)
 
+    def end_disturbance(self):
+        pass
+
     def sample_every(self, period_ns):
         return 0
 
@@ -111,7 +114,7 @@ class KernelDouble:
             self.governor.apply(idle=False)
         until = self.now + seconds * SECOND
         while self.now < until:
-            self.pass_time(self.governor.step(tracer_is_alive))
+            self.pass_time(self.governor.turn(tracer_is_alive))
         return self
 
 

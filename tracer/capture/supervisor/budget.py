@@ -32,7 +32,7 @@ class Meter:
     def __init__(self, allowance: Any) -> None:
         self._allowance = allowance
         self._read_ns: int = allowance.spent_ns
-        self._armed_epoch: int = allowance.epoch
+        self._armed_epoch = self._disarmed_epoch = allowance.epoch
         self.expected_armed = False
 
     @property
@@ -53,9 +53,16 @@ class Meter:
         self._armed_epoch = self._allowance.epoch = self._allowance.epoch | 1
         self.expected_armed = True
 
+    def notice_arming(self) -> bool:
+        """Whether the kernel has armed it by itself since we disarmed it."""
+        if self._allowance.epoch > self._disarmed_epoch:
+            self._armed_epoch, self.expected_armed = self._disarmed_epoch + 1, True
+        return self.expected_armed
+
     def disarm(self, now: int) -> int:
         """Returns the time at which recording stopped."""
         stopped_ns: int = self._allowance.disarmed_ns if self.tripped else now
-        self._allowance.epoch = self._armed_epoch + self._armed_epoch % 2
+        self._disarmed_epoch = self._armed_epoch + self._armed_epoch % 2
+        self._allowance.epoch = self._disarmed_epoch
         self.expected_armed = False
         return stopped_ns

@@ -3,30 +3,31 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from tracer.capture.abi import const
+from tracer.capture.abi import const, struct
 from tracer.capture.messages import ProbeGroup
 from tracer.capture.supervisor.budget import UNLIMITED, Bucket, Meter
 from tracer.capture.supervisor.calibration import Costs
 from tracer.capture.supervisor.pace import Pace
+from tracer.capture.supervisor.schedule import JobSchedule
 
 SECOND = 10**9
 MILLISECOND = 10**6
 CALLS, DISCOVERY, OFF_CPU = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_OFF_CPU
-CALL_COUNTERS = const.TIER_CALL_COUNTERS
+CALL_COUNTERS, STEPS = const.TIER_CALL_COUNTERS, const.TIER_STEPS
 
 # We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
 _SPENDABLE = 0.6
 # The most of the budget that each tier may take from the calls.
-_SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, OFF_CPU: 0.25}
+_SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, OFF_CPU: 0.25, STEPS: 0.45}
 _BURST_NS = 4 * SECOND  # credit is saved for this long
-_MIN_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
+MIN_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
 _DISCOVERY_ALLOWANCE_NS = 4 * MILLISECOND
 _SITE_COST_NS = 8_000  # to put a site in or take it out
 _MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
 _LOOK_NS = 50 * MILLISECOND
-STEP_NS = 250 * MILLISECOND
+_TURN_NS = 250 * MILLISECOND
 
 
 class Probes(Protocol):
@@ -36,6 +37,7 @@ class Probes(Protocol):
     def put_in(self, tier: int, wanted: Callable[[ProbeGroup], bool] = ...) -> int: ...
     def put_in_discovery(self, wanted: Callable[[ProbeGroup], bool]) -> int: ...
     def take_out(self, tier: int) -> int: ...
+    def end_disturbance(self) -> None: ...
     def sample_every(self, period_ns: int) -> int | None: ...
     def replace_call_counters(
         self, wanted: Callable[[ProbeGroup], bool], parity: int, switch: Callable[[], None]
@@ -53,7 +55,9 @@ class Surroundings:
 class Governor:
     """Without a budget: everything is in, all the time."""
 
-    def __init__(self, process: Any, probes: Probes, costs: Costs, around: Surroundings) -> None:
+    def __init__(
+        self, process: struct.process, probes: Probes, costs: Costs, around: Surroundings
+    ) -> None:
         self._process = process
         self._probes = probes
         self._costs = costs
@@ -65,15 +69,24 @@ class Governor:
 
     def apply(self, idle: bool) -> None:
         """Bring in the probes of libraries that were added."""
-        for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, OFF_CPU, CALLS):
+        self._process.opens_mid_call = not idle
+        for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, OFF_CPU, STEPS, CALLS):
             self._put_in(tier, UNLIMITED)
         self._renew_call_counters(UNLIMITED)
         self._sample_every(const.SAMPLE_PERIOD_NS)
 
-    def step(self, tracer_is_alive: bool) -> float:
-        """Returns the longest time until the next step."""
+    def turn(self, tracer_is_alive: bool) -> float:
+        """Returns the longest time until the next turn."""
         self.account()
-        return STEP_NS
+        return _TURN_NS
+
+    def renew_markers(self) -> None:
+        """After a change to the functions that mark steps."""
+        if self._meters[STEPS].expected_armed:
+            self._change_cost += self._probes.put_in(STEPS)
+
+    def follow(self, schedule: JobSchedule | None) -> None:
+        """Trace whole steps at the times that this schedule gives, if there are windows at all."""
 
     def stop(self) -> None:
         self.account()
@@ -174,12 +187,17 @@ class BudgetGovernor(Governor):
     """
 
     def __init__(
-        self, process: Any, probes: Probes, costs: Costs, around: Surroundings, budget: float
+        self,
+        process: struct.process,
+        probes: Probes,
+        costs: Costs,
+        around: Surroundings,
+        budget: float,
     ) -> None:
         super().__init__(process, probes, costs, around)
         now, rate = around.clock(), budget * _SPENDABLE
-        self._main = Bucket(rate, max(rate * _BURST_NS, 2 * _MIN_WINDOW_NS), now)
-        self._main.credit = max(rate * SECOND, _MIN_WINDOW_NS)  # nothing has been saved yet
+        self._main = Bucket(rate, max(rate * _BURST_NS, 2 * MIN_WINDOW_NS), now)
+        self._main.credit = max(rate * SECOND, MIN_WINDOW_NS)  # nothing has been saved yet
         self._sides = {
             tier: Bucket(budget * share, budget * share * 2 * _BURST_NS, now)
             for tier, share in _SIDE_SHARES.items()
@@ -204,6 +222,7 @@ class BudgetGovernor(Governor):
             idle = not any(self._process.used[group.function] for group in self._discoverable())
         if self._process.is_complete or idle or not self._discoverable():
             self._settle()
+            self._process.opens_mid_call &= not idle
             self._complete_calls()
         else:
             self._close_window("budget")
@@ -212,7 +231,7 @@ class BudgetGovernor(Governor):
             # The first window is due at once. What it overdraws delays the second.
             self._threshold = -UNLIMITED
 
-    def step(self, tracer_is_alive: bool) -> float:
+    def turn(self, tracer_is_alive: bool) -> float:
         self._settle()
         period_ns = self._process.sample_period_ns
         self._sample_every(self._pace.period_after(period_ns, self._around.clock()))
@@ -220,26 +239,24 @@ class BudgetGovernor(Governor):
             if not self._is_withdrawn:
                 self._withdraw()
             self._is_withdrawn = True
-            return STEP_NS
+            return _TURN_NS
         self._is_withdrawn = False
         for tier, bucket in self._sides.items():
             self._govern_side(tier, bucket)
         self._govern_call_counters()
-        self._govern_calls()
-        if self._meters[CALLS].expected_armed:
-            return STEP_NS
-        return min(self._main.time_until(self._threshold) + MILLISECOND, STEP_NS)
+        return min(self._govern_calls(), _TURN_NS)
 
     def _settle(self) -> None:
         total, sampling_cost, by_tier = self.account()
         now = self._around.clock()
         self._pace.charge(sampling_cost)
-        self._savings += self._main.settle(now, total)
+        # Half of the markers' cost is from the margin, or short steps would leave no windows.
+        self._savings += self._main.settle(now, total - by_tier[STEPS] // 2)
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])
 
     def _look(self) -> None:
-        """Give the discovery probes time to find what the process calls, unless that gets dear."""
+        """Give the discovery probes time to find what the process calls, within their allowance."""
         for _ in range(_LOOK_NS // (2 * MILLISECOND)):
             if not self._meters[DISCOVERY].tripped:
                 self._around.sleep(2 * MILLISECOND)
@@ -262,7 +279,7 @@ class BudgetGovernor(Governor):
 
     def _govern_call_counters(self) -> None:
         """They cannot be had in windows: "never called" must mean never."""
-        meter, allowance = self._meters[CALL_COUNTERS], max(self._main.credit, _MIN_WINDOW_NS)
+        meter, allowance = self._meters[CALL_COUNTERS], max(self._main.credit, MIN_WINDOW_NS)
         if meter.tripped:
             self._around.sleep(_MARKING_NS)
             self._renew_call_counters(allowance)
@@ -271,7 +288,8 @@ class BudgetGovernor(Governor):
         else:  # the watchdog took them out
             self._renew_call_counters(allowance)
 
-    def _govern_calls(self) -> None:
+    def _govern_calls(self) -> float:
+        """Returns the longest time until they need attention again."""
         calls = self._meters[CALLS]
         if calls.tripped or self._meters[DISCOVERY].tripped:
             self._close_window("budget")
@@ -284,19 +302,23 @@ class BudgetGovernor(Governor):
                 self._complete_calls()
         elif self._main.credit >= self._threshold:
             self._open_window()
+        if calls.expected_armed:
+            return _TURN_NS
+        return self._main.time_until(self._threshold) + MILLISECOND
 
     def _discoverable(self) -> list[ProbeGroup]:
         return [group for group in self._probes.groups(CALLS) if not group.supporting]
 
     def _put_in_discovery(self) -> None:
-        """A scout on a function that turned out to be used stays until it has cost its allowance:
+        """One on a function that turned out to be used stays until it has cost its allowance:
         replacing the discovery probes costs more than a few hits."""
         used = self._process.used
         cost = self._probes.put_in_discovery(lambda u: not u.supporting and not used[u.function])
         self._change_cost += cost
         self._arm(DISCOVERY, _DISCOVERY_ALLOWANCE_NS)
 
-    def _open_window(self) -> None:
+    def _put_in_used(self) -> bytes:
+        """Put in the calls of a window. Returns the `used` flags that it was made for."""
         used = self._process.used
         if not self._meters[DISCOVERY].expected_armed:
             self._put_in_discovery()
@@ -308,9 +330,14 @@ class BudgetGovernor(Governor):
                 CALLS, lambda group: group.supporting or bool(used[group.function])
             )
         self._change_cost += self._window_cost
+        self._process.opens_mid_call = True
+        return now_used
+
+    def _open_window(self) -> None:
+        used = self._put_in_used()
         self._settle()
-        self._arm(CALLS, max(self._main.credit - self._window_cost, _MIN_WINDOW_NS / 2))
-        if bytes(used) != before:
+        self._arm(CALLS, max(self._main.credit - self._window_cost, MIN_WINDOW_NS / 2))
+        if bytes(self._process.used) != used:
             self._close_window("budget")
 
     def _close_window(self, reason: str) -> None:
@@ -321,7 +348,7 @@ class BudgetGovernor(Governor):
             self._main.credit += cost  # it was paid for in advance
         self._process.is_complete, self._savings = False, 0
         if was_open:
-            least = max(_MIN_WINDOW_NS, 5 * self._window_cost)
+            least = max(MIN_WINDOW_NS, 5 * self._window_cost)
             # The jitter keeps windows from locking onto one phase of a training step.
             wanted = least * self._around.jitter.uniform(1, 2)
             self._threshold = min(wanted, self._main.capacity * self._around.jitter.uniform(0.6, 1))
@@ -338,4 +365,5 @@ class BudgetGovernor(Governor):
         self._process.is_complete, self._window_cost = True, 0
         if self._meters[CALLS].tripped:
             self._disarm(CALLS, "budget")
-        self._arm(CALLS, max(self._main.credit, _MIN_WINDOW_NS / 2))
+        self._arm(CALLS, max(self._main.credit, MIN_WINDOW_NS / 2))
+        self._probes.end_disturbance()

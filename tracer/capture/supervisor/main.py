@@ -24,6 +24,7 @@ from tracer.capture.maps import Maps
 from tracer.capture.supervisor.calibration import calibrate
 from tracer.capture.supervisor.probe_set import UprobePrograms, has_exited
 from tracer.capture.supervisor.sampler import SamplingPrograms
+from tracer.capture.supervisor.schedule import Schedules
 from tracer.capture.supervisor.uprobes import Descriptors, choose_backend, close_all
 from tracer.capture.supervisor.worker import Equipment, ProcessWorker
 from tracer.linux import syscalls
@@ -55,11 +56,14 @@ class Supervisor:
             on_discovery=backend.load("on_discovery"),
             on_nothing=backend.load("on_nothing"),
             on_count=functools.cache(lambda: backend.load("on_count")),
+            on_step=functools.cache(lambda: backend.load("on_step")),
         )
         sampling = SamplingPrograms(
             *(programs.load(n, syscalls.PERF_PROGRAM) for n in ("on_clock", "on_switch", "on_tick"))
         )
-        self._equipment = Equipment(channel, maps, backend, uprobes, sampling, costs)
+        self._equipment = Equipment(
+            channel, maps, backend, uprobes, sampling, costs, Schedules(maps.control)
+        )
         self._adopt = programs.load("adopt", syscalls.RAW_TRACEPOINT_PROGRAM)
         self._tracepoints = [
             syscalls.link_tracepoint(programs.load(name, syscalls.RAW_TRACEPOINT_PROGRAM), point)
@@ -124,6 +128,7 @@ class Supervisor:
                 messages.RemoveLibrary(slot=slot)
                 | messages.Apply(slot=slot)
                 | messages.SetBudget(slot=slot)
+                | messages.SetMarkers(slot=slot)
                 | messages.Sweep(slot=slot)
             ):
                 self._workers[slot].order(message, fds)

@@ -12,13 +12,17 @@ from tracer.capture.messages import AddLibrary, ProbeGroup
 from tracer.capture.supervisor.sampler import Sampler
 from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, Link, ProbeSite, close_all
 
+_CALLS, _DISCOVERY, _STEPS = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_STEPS
+_FRONT = const.TIERS  # not a tier: the markers' second copies, which steps.bpf.c explains
+
 
 @dataclass(frozen=True)
 class UprobePrograms:
     on_site: int
     on_discovery: int
     on_nothing: int
-    on_count: Callable[[], int]  # loaded when first needed
+    on_count: Callable[[], int]  # these two are loaded when first needed
+    on_step: Callable[[], int]
 
 
 @dataclass
@@ -27,6 +31,7 @@ class _Library:
     fd: int
     links: dict[int, list[Link]] = field(default_factory=lambda: defaultdict(list))  # by tier
     linked: dict[int, set[ProbeSite]] = field(default_factory=lambda: defaultdict(set))
+    markers: dict[ProbeSite, Link] = field(default_factory=dict)
 
 
 def has_exited(pidfd: int) -> bool:
@@ -51,7 +56,12 @@ class ProbeSet:
         pid: int,
         pidfd: int,
         on_failure: Callable[[str, OSError], None],
+        on_disturbance: Callable[[bool], None],
     ) -> None:
+        """`on_disturbance` hears when the probes on calls begin to slow the process, and end."""
+        self._on_disturbance = on_disturbance
+        self._is_disturbed = False
+        self.marked: frozenset[int] = frozenset()  # functions; `put_in` gives them step markers
         self._backend = backend
         self._programs = programs
         self._pid = pid
@@ -75,6 +85,8 @@ class ProbeSet:
 
     def put_in(self, tier: int, wanted: Callable[[ProbeGroup], bool] = lambda _: True) -> int:
         began = time.thread_time_ns()
+        if tier == _STEPS:
+            return self._put_in_markers()
         if tier == const.TIER_OFF_CPU and self.sampler:
             self.sampler.watch_switches(True)
         for library in list(self._libraries.values()):
@@ -82,15 +94,47 @@ class ProbeSet:
             # Exits go first, so that no call is seen to begin whose end would be missed.
             sites = [site for group in groups for site in group.exits]
             sites += [site for group in groups for site in group.entries]
+            linked = len(library.linked[tier])
             self._attach(library, tier, self._programs.on_site, sites)
+            if tier == _CALLS and len(library.linked[tier]) > linked:
+                self._put_in_front(library)
         return _felt(time.thread_time_ns() - began)
+
+    def _put_in_markers(self) -> int:
+        """Those that stay keep their links, so that no mark of theirs is missed."""
+        began, closing_ns = time.thread_time_ns(), 0
+        for library in list(self._libraries.values()):
+            wanted = {
+                site
+                for group in library.description.groups
+                if group.is_marker or group.function in self.marked
+                for site in group.entries
+            }
+            if wanted == library.markers.keys():
+                continue
+            # A new marker is in front by itself, and a copy behind it would mark a second time.
+            closing_ns += close_all(_unlink_from(library, _FRONT))
+            closing_ns += close_all(library.markers.pop(s) for s in library.markers.keys() - wanted)
+            for site in wanted - library.markers.keys():
+                self._attach(library, _STEPS, self._programs.on_step(), [site])
+                if links := _unlink_from(library, _STEPS):
+                    library.markers[site] = links[0]
+            self._put_in_front(library)
+        return _felt(time.thread_time_ns() - began + closing_ns)
+
+    def _put_in_front(self, library: _Library) -> None:
+        sites = library.markers.keys() & library.linked[_CALLS]
+        if sites and library.description.cookie in self._libraries:
+            close_all(_unlink_from(library, _FRONT))
+            self._attach(library, _FRONT, self._programs.on_step(), sites, 1 << const.PARITY_SHIFT)
 
     def put_in_discovery(self, wanted: Callable[[ProbeGroup], bool]) -> int:
         began = time.thread_time_ns()
         for library in list(self._libraries.values()):
             groups = [u for u in library.description.groups if u.tier == const.TIER_CALLS]
             sites = [site for group in groups if wanted(group) for site in group.entries]
-            self._attach(library, const.TIER_DISCOVERY, self._programs.on_discovery, sites)
+            self._attach(library, _DISCOVERY, self._programs.on_discovery, sites)
+        self._end_change()
         return _felt(time.thread_time_ns() - began)
 
     def replace_call_counters(
@@ -109,7 +153,32 @@ class ProbeSet:
     def take_out(self, tier: int) -> int:
         if tier == const.TIER_OFF_CPU and self.sampler:
             self.sampler.watch_switches(False)
-        return _felt(close_all(self._unlink(tier)))
+        links = self._unlink(tier)
+        if tier in (_CALLS, _STEPS):
+            links += self._unlink(_FRONT)
+        if tier == _STEPS:
+            for library in self._libraries.values():
+                links += library.markers.values()
+                library.markers.clear()
+        self._disturb(bool(links) and tier in (_CALLS, _DISCOVERY))
+        cost = _felt(close_all(links))
+        self._end_change()
+        return cost
+
+    def _disturb(self, begins: bool) -> None:
+        if begins and not self._is_disturbed:
+            self._is_disturbed = True
+            self._on_disturbance(True)
+
+    def _end_change(self) -> None:
+        if not any(library.linked[_CALLS] for library in self._libraries.values()):
+            self.end_disturbance()
+
+    def end_disturbance(self) -> None:
+        """Say that the probes which are in cost too little to matter."""
+        if self._is_disturbed:
+            self._is_disturbed = False
+            self._on_disturbance(False)
 
     def sample_every(self, period_ns: int) -> int | None:
         """None if the kernel refuses, which leaves the period as it was."""
@@ -123,18 +192,14 @@ class ProbeSet:
         return _felt(time.thread_time_ns() - began)
 
     def _unlink(self, tier: int) -> list[Link]:
-        links = []
-        for library in self._libraries.values():
-            links += library.links.pop(tier, [])
-            library.linked.pop(tier, None)
-        return links
+        return [link for each in self._libraries.values() for link in _unlink_from(each, tier)]
 
     def sweep(self, pid: int, pidfd: int) -> None:
         """A forked child inherits the breakpoints, and traps on them until some link of theirs
         closes. Closing one makes the kernel remove them wherever no link wants them."""
         links = []
         for library in self._libraries.values():
-            sites = sorted(set().union(*library.linked.values()))
+            sites = sorted(set(library.markers).union(*library.linked.values()))
             if sites and not has_exited(pidfd):
                 with contextlib.suppress(OSError):
                     links.append(
@@ -155,6 +220,7 @@ class ProbeSet:
         # The kernel takes a pid, not a pidfd, so look on both sides that it is still the same.
         if not new or has_exited(self._pidfd):
             return
+        self._disturb(tier in (_CALLS, _DISCOVERY))
         try:
             cookie = (library.description.cookie + mark) % 2**64
             link = self._backend.attach(program, library.fd, new, cookie, self._pid)
@@ -171,4 +237,10 @@ class ProbeSet:
 
 
 def _everything_of(library: _Library) -> list[Link]:
-    return [*(link for links in library.links.values() for link in links), Descriptors(library.fd)]
+    links = [link for links in library.links.values() for link in links]
+    return [*links, *library.markers.values(), Descriptors(library.fd)]
+
+
+def _unlink_from(library: _Library, tier: int) -> list[Link]:
+    library.linked.pop(tier, None)
+    return library.links.pop(tier, [])

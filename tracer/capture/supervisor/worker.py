@@ -12,9 +12,11 @@ from tracer.capture import messages
 from tracer.capture.abi import const
 from tracer.capture.maps import Maps
 from tracer.capture.supervisor.calibration import Costs
-from tracer.capture.supervisor.governor import SECOND, BudgetGovernor, Governor, Surroundings
+from tracer.capture.supervisor.governor import SECOND, Governor, Surroundings
 from tracer.capture.supervisor.probe_set import ProbeSet, UprobePrograms
 from tracer.capture.supervisor.sampler import Sampler, SamplingPrograms
+from tracer.capture.supervisor.schedule import JobSchedule, Schedules
+from tracer.capture.supervisor.step_governor import StepGovernor
 from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, close_all
 from tracer.model import notes
 from tracer.model.errors import TracerError
@@ -30,6 +32,7 @@ class Equipment:
     uprobes: UprobePrograms
     sampling: SamplingPrograms
     costs: Costs
+    schedules: Schedules
 
     _outbox: "queue.SimpleQueue[object]" = field(default_factory=queue.SimpleQueue)
 
@@ -62,8 +65,9 @@ class ProcessWorker(threading.Thread):
         self._orders: queue.SimpleQueue[tuple[object, list[int]]] = queue.SimpleQueue()
         self._is_dismissed = False
         self._has_tried_sampling = False
+        self._schedule: JobSchedule | None = None
         self._probes = ProbeSet(
-            equipment.backend, equipment.uprobes, self.pid, pidfd, self._refused
+            equipment.backend, equipment.uprobes, self.pid, pidfd, self._refused, self._disturbed
         )
         self._governor = self._governor_for(watch.budget)
 
@@ -83,6 +87,7 @@ class ProcessWorker(threading.Thread):
             self._equipment.tell(fault)
         finally:
             self._governor.stop()
+            self._equipment.schedules.give_back(self._slot)
             close_all(self._probes.links())
             os.close(self._pidfd)
             while not self._is_dismissed:  # the slot is the tracer's until it says so
@@ -121,13 +126,28 @@ class ProcessWorker(threading.Thread):
                     self._governor.hand_over()
                     self._governor = self._governor_for(budget)
                     self._governor.apply(idle=False)
+                    self._governor.follow(self._schedule)
+                case messages.SetMarkers():
+                    self._set_markers(message)
                 case messages.Apply(idle=idle):
                     self._start_sampling()
                     self._governor.apply(idle)
             applied_ns = time.monotonic_ns()
-            wait_s = self._governor.step(self._equipment.tracer_is_alive()) / SECOND
+            wait_s = self._governor.turn(self._equipment.tracer_is_alive()) / SECOND
             if isinstance(message, messages.Apply):
                 self._equipment.tell(messages.Applied(self._slot, applied_ns))
+
+    def _set_markers(self, message: messages.SetMarkers) -> None:
+        self._governor.follow(None)
+        self._probes.marked, self._schedule = message.functions, None
+        self._governor.renew_markers()
+        if message.is_chosen:
+            index, self._schedule = self._equipment.schedules.take(self._slot, message.job)
+            self._equipment.maps.processes[self._slot].job = index
+            self._governor.follow(self._schedule)
+
+    def _disturbed(self, is_disturbed: bool) -> None:
+        self._equipment.tell(messages.Disturbed(self._slot, time.monotonic_ns(), is_disturbed))
 
     def _governor_for(self, budget: float | None) -> Governor:
         around = Surroundings(
@@ -135,7 +155,7 @@ class ProcessWorker(threading.Thread):
         )
         shared = self._equipment.maps.processes[self._slot]
         parts = (shared, self._probes, self._equipment.costs, around)
-        return Governor(*parts) if budget is None else BudgetGovernor(*parts, budget)
+        return Governor(*parts) if budget is None else StepGovernor(*parts, budget)
 
     def _start_sampling(self) -> None:
         if self._has_tried_sampling:

@@ -9,10 +9,11 @@ from pathlib import Path
 from tracer.analysis.common.places import WantedLine
 from tracer.cli.live.runner import Runner
 from tracer.model.options import TraceOptions
+from tracer.model.step_rule import StepRule
 from tracer.session.opening import open_session
 from tracer.session.settings import Settings
 
-_OPTIONS = TraceOptions(detail="all", budget_percent=None)
+_OPTIONS = TraceOptions(detail="all", budget_percent=None, step=StepRule("off"))
 _MAX_DISK_BYTES = 10**9
 # Whoever reads the message may run the line at once; by then each thread was seen elsewhere.
 _FIRST_SAMPLES_S = 0.05

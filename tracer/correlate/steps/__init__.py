@@ -1,0 +1,1 @@
+"""Finds the steps of each process, and makes the rows of the `steps` table."""
