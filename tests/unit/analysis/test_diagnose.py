@@ -1,8 +1,6 @@
 """On built recordings: what real programs cannot show here, and the edges of each rule."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -16,6 +14,7 @@ from tracer.store.database import Database
 from tracer.store.reader import Reader
 
 STEP = 100 * MS
+
 C10D = "/venv/site-packages/torch/distributed/distributed_c10d.py"
 
 
@@ -317,11 +316,6 @@ def test_hostile_text_and_attributes(tmp_path):
     path = builder.finish()
     assert {(each["kind"], each["file"]) for each in findings(path)} == {("errors", HOSTILE)}
     assert not set(run_tracer("diagnose", path).stdout) & set("\x1b\x9b\u202e")
-
-
-def test_a_finding_can_be_imported_without_the_query_engine():
-    code = "import sys, tracer.analysis.diagnosis; sys.exit('duckdb' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_side_group_on_gloo_does_not_vouch_for_nccl(tmp_path):

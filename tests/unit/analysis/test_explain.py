@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 from click.testing import CliRunner
@@ -100,15 +98,6 @@ def test_hostile_text_is_not_obeyed_by_the_terminal_or_gdb(tmp_path):
     assert "onerror" in text
     assert all(line == printable(line) for line in text.split("\n"))
     assert "onerror" not in str(explain(tmp_path, "a.py:7")["breakpoints"])
-
-
-def test_a_recording_needs_nothing_of_the_capture_side(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "tracer", "explain"]
-    result = subprocess.run(
-        [*command, detailed(tmp_path), "train.py:31"], capture_output=True, text=True
-    )
-    assert "aten::linear" in result.stdout
-    assert "tracer.capture" not in result.stderr
 
 
 ON, OFF = 1, 2

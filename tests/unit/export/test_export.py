@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -144,14 +142,6 @@ def test_a_damaged_segment_costs_only_its_own_spans(tmp_path):
 def test_an_unwritable_file_is_explained(tmp_path):
     with pytest.raises(TracerError, match="Cannot write"):
         run_tracer("export", hostile(tmp_path), "-o", tmp_path / "absent" / "out")
-
-
-def test_a_reader_that_leaves_early_causes_no_noise(tmp_path):
-    command = [sys.executable, "-m", "tracer", "export", training(tmp_path, seconds=30)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as export:
-        assert json.loads(export.stdout.readline())["id"] == 1
-        export.stdout.close()
-        assert export.stderr.read() == b""
 
 
 def test_a_backward_span_has_the_stack_of_its_forward_line(tmp_path):

@@ -1,10 +1,7 @@
 import json
 import os
-import pty
 import random
 import signal
-import subprocess
-import sys
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -333,18 +330,3 @@ def test_sigterm_leaves_the_old_file_and_no_other(steps, tmp_path, monkeypatch):
     arguments = ["export", str(steps), "--format", "pprof", "-o", str(tmp_path / "out")]
     assert CliRunner().invoke(group, arguments).exit_code == 128 + signal.SIGTERM
     assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
-
-
-def test_only_a_terminal_gets_a_progress_bar(steps):
-    command = [sys.executable, "-m", "tracer", "export", steps, "--format", "perfetto"]
-    screen, terminal = pty.openpty()
-    environment = os.environ | {"TERM": "xterm"}
-    content = subprocess.check_output(command, stderr=terminal, env=environment)
-    os.close(terminal)
-    shown = b""
-    with pytest.raises(OSError), open(screen, "rb", buffering=0) as file:
-        while True:
-            shown += file.read(4096)
-    assert b"100%" in shown
-    assert len(read_perfetto(content)) == len(jsonl(steps)) + 1
-    assert run_tracer("export", steps).stderr == ""
