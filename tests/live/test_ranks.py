@@ -216,8 +216,8 @@ def test_stacks_groups_the_children_of_mp_spawn(story):
     first, second, odd = story.job.pids
     backward = "model(batch).sum().backward()  # @backward"
     assert story.standing.splitlines()[:2] == [
-        f"Process {odd}: {at('stuck')}  threading.Event().wait()  # @stuck",
-        f"Processes {first}, {second}: {at('backward')}  {backward}",
+        f"Rank 2, process {odd}: {at('stuck')}  threading.Event().wait()  # @stuck",
+        f"Ranks 0, 1, processes {first}, {second}: {at('backward')}  {backward}",
     ]
     assert "c10d::Reducer::finalize_backward" in story.standing
 

@@ -87,7 +87,7 @@ class Selection:
         for segment in self.reader.segments[table]:
             if segment.footer.start_ns >= self.to_ns or segment.footer.end_ns < self.from_ns:
                 continue
-            for batch in segment.batches():
+            for batch in self.reader.batches_of(segment):
                 if not self._is_whole:
                     began = pc.less(batch.column(start), pa.scalar(self.to_ns))
                     lasted = pc.greater_equal(batch.column(end), pa.scalar(self.from_ns))

@@ -20,6 +20,10 @@ class ProcessInfo:
     parent: int | None = None
     rank: int | None = None
     world_size: int | None = None
+    # A rank that was learnt late: the rows that began before this time have `early_rank`, whatever
+    # their `rank` column says.
+    early_rank: int | None = None
+    early_until_ns: int | None = None
     python: str | None = None
     exited: bool = False
     traced_ns: int = 0  # time with every planned probe in; the rest is covered by gap spans

@@ -19,6 +19,7 @@ from tracer.store import coverage
 from tracer.store.contents import open_contents
 from tracer.store.copies import emptied, group_copies
 from tracer.store.database import Database
+from tracer.store.late_ranks import LateRanks
 from tracer.store.recording import ALL_TIME, Recording, open_recording
 from tracer.store.scan import scan
 from tracer.store.schema import TABLES, TIME_COLUMNS
@@ -76,6 +77,7 @@ class Reader:
         with explaining_failures():
             for first, *others in group_copies(self.stored):
                 self._open(first, others)
+        self._late_ranks = [LateRanks(each.manifest.processes) for each in self.stored]
 
     def view(self) -> Self:
         """Return the same view with a connection of its own, as for another thread."""
@@ -160,7 +162,7 @@ class Reader:
 
     def select(self, table: str) -> str:
         """Return the SELECT behind a table's view."""
-        rows = f"SELECT * FROM ({scan(table, self.segments[table])})"
+        rows = f"SELECT * FROM ({self._scan(table)})"
         select = f"{rows} WHERE {self._condition(table)}"
         if table != "spans" or not self.within:
             return select
@@ -174,8 +176,13 @@ class Reader:
     def batches(self, table: str) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yield a whole table in the order written, with the index of each batch's recording."""
         for segment in self.segments[table]:
-            for batch in segment.batches():
+            for batch in self.batches_of(segment):
                 yield segment.recording, batch
+
+    def batches_of(self, segment: SegmentFile) -> Iterator[pa.RecordBatch]:
+        """Yield a segment's rows, with the ranks that were learnt after they were written."""
+        late = self._late_ranks[segment.recording]
+        return (late.apply(segment.table, batch) for batch in segment.batches())
 
     def close(self) -> None:
         """Close the connection, and the files that no other reader shares."""
@@ -257,6 +264,17 @@ class Reader:
                UNION SELECT DISTINCT recording, pid, rank FROM samples WHERE rank NOT NULL"""
         )
         return ranks | {(number, pid): rank for number, pid, rank in found if pid is not None}
+
+    def _scan(self, table: str) -> str:
+        if not any(late.affects(table) for late in self._late_ranks):
+            return scan(table, self.segments[table])
+        by_recording: list[list[SegmentFile]] = [[] for _ in self.stored]
+        for segment in self.segments[table]:
+            by_recording[segment.recording].append(segment)
+        return " UNION ALL ".join(
+            late.select(table, scan(table, segments))
+            for late, segments in zip(self._late_ranks, by_recording, strict=True)
+        )
 
     def _all_spans(self, number: int) -> str:
         return scan("spans", [each for each in self.segments["spans"] if each.recording == number])

@@ -105,7 +105,7 @@ class Process:
         return mask_command(words)
 
     def environment(self) -> dict[str, str]:
-        """As it was at exec: later changes cannot be seen from outside."""
+        """As it was at exec. environment.py has later changes."""
         pairs = (entry.partition(b"=") for entry in _split_at_nul(self.read_entry("environ")))
         return {decode(name): decode(value) for name, equals, value in pairs if equals}
 

@@ -1,12 +1,16 @@
-"""A process's place in a distributed job."""
+"""Tells a process's place in a distributed job from its variables, and finds a job's ranks."""
 
-import contextlib
+import logging
 import os
 import re
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.target.process import Process
+
+_log = logging.getLogger(__name__)
 
 # As torchrun, Open MPI, MVAPICH and MPICH give them. One launcher may start another, so the one
 # that is usually innermost comes first, and Slurm last.
@@ -22,20 +26,44 @@ _LAUNCHER = re.compile(
     r"|deepspeed(\.launcher\.\w+)?|mpi(run|exec)(\.\w+)?|orte(d|run)|prte(d|run)?"
     r"|hydra_pmi_proxy|srun"
 )
+_WRAPPERS = ("sh", "bash", "dash", "zsh", "uv", "timeout")
 _MAX_DESCENDANTS = 4096
+VARIABLES = frozenset(
+    {name for pair in _VARIABLES for name in pair}
+    | {"LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}
+)
 
 
 class Membership(NamedTuple):
+    """A rank, and the number of ranks in its job. Either may be unknown."""
+
     rank: int | None = None
     world_size: int | None = None
 
 
+class Ranking(NamedTuple):
+    """What a process's environment and its process group say. The group is right."""
+
+    environment: Membership = Membership()
+    group: Membership | None = None
+
+    @property
+    def membership(self) -> Membership:
+        return self.group or self.environment
+
+    def is_helper_of(self, parent: "Ranking") -> bool:
+        """Whether it has only what it inherited, as a DataLoader worker has. One that was forked
+        has a copy of its parent's group, and one that was spawned has none."""
+        return self.group == parent.group if self.group else self.environment == parent.environment
+
+
 def membership(process: Process) -> Membership:
-    """A rank's helpers, such as DataLoader workers, belong to that rank. A launcher has none."""
     return membership_of(process.command(), process.environment())
 
 
-def membership_of(command: list[str], environment: dict[str, str]) -> Membership:
+def membership_of(command: list[str], environment: Mapping[str, str]) -> Membership:
+    """What the variables say. A launcher has no rank, whatever they say."""
+
     def number(name: str) -> int | None:
         text = environment.get(name, "")
         return int(text) if re.fullmatch("[0-9]{1,9}", text) else None
@@ -46,37 +74,47 @@ def membership_of(command: list[str], environment: dict[str, str]) -> Membership
     # A batch script has SLURM_PROCID too, but is in no step. A step of one task numbers nothing.
     if (tasks := number("SLURM_STEP_NUM_TASKS") or 0) > 1:
         found.append(Membership(number("SLURM_PROCID"), tasks))
+    local, node, per_node = map(number, ("LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE"))
+    if local is not None:
+        # Kubeflow's RANK numbers the pods, and Lightning passes it on to all of a pod's ranks.
+        rank = found[0].rank
+        if rank is not None and (rank < local or (rank == node and per_node is None)):
+            del found[0]
+        # Lightning sets no RANK. Beyond the first node, the size of a node is needed.
+        if node == 0 or (node and per_node):
+            found.append(Membership((node or 0) * (per_node or 0) + local, number("WORLD_SIZE")))
     for rank, size in found:
         if rank is not None and (size is None or rank < size):
             return Membership(rank, size)
     return Membership()
 
 
-def ranks_below(launcher: Process) -> list[int]:
-    """The pids of the ranks that it has started, directly or not, without their helpers."""
-    ranks = []
-    waiting = [(pid, membership(launcher)) for pid in launcher.children()]
+def ranks_below(launcher: Process, ranking_of: Callable[[Process], Ranking]) -> list[int]:
+    """The pids of the ranks that it has started, directly or not, without their helpers.
+
+    Under Lightning the first rank starts the others, and is then listed too.
+    """
+    if not (children := launcher.children()):
+        return []
+    top, ranks = ranking_of(launcher), {}
+    waiting = [(pid, top) for pid in children]
     for _ in range(_MAX_DESCENDANTS):
         if not waiting:
             break
         pid, inherited = waiting.pop()
-        with contextlib.suppress(TracerError), Process(pid) as process:  # it may have exited
-            own, children = membership(process), process.children()
-            if pid == os.getpid():
-                continue
-            is_wrapper = children and process.name() in (
-                "sh",
-                "bash",
-                "dash",
-                "zsh",
-                "uv",
-                "timeout",
-            )
-            if own.rank is not None and own != inherited and not is_wrapper:
-                ranks.append((own.rank, pid))
-            else:
+        if pid == os.getpid():
+            continue
+        with ignoring(_log, TracerError), Process(pid) as process:  # it may have exited
+            own, children = ranking_of(process), process.children()
+            is_wrapper = children and process.name() in _WRAPPERS
+            if own.membership.rank is None or own.is_helper_of(inherited) or is_wrapper:
                 waiting += [(child, inherited) for child in children]
-    return [pid for _, pid in sorted(ranks)]
+            else:
+                ranks[pid] = own.membership.rank
+                waiting += [(child, own) for child in children]
+    if ranks and top.group and top.group.rank is not None:
+        ranks[launcher.pid] = top.group.rank
+    return sorted(ranks, key=lambda pid: (ranks[pid], pid))
 
 
 def _program(command: list[str]) -> str:

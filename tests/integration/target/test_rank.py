@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracer.session.rank_finder import ranking_of
 from tracer.target.process import Process
 from tracer.target.rank import membership_of, ranks_below
 
@@ -28,6 +29,13 @@ SRUN = "SLURM_PROCID=5 SLURM_NTASKS=16 SLURM_STEP_NUM_TASKS=8"
         ("python train.py torchrun", "RANK=1", (1, None)),
         (SCRIPT, "SLURM_PROCID=0 SLURM_NTASKS=8", (None, None)),  # in a batch script
         (SCRIPT, "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1", (None, None)),
+        (SCRIPT, "LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=4", (1, 4)),  # Lightning
+        (SCRIPT, "LOCAL_RANK=1 NODE_RANK=1 WORLD_SIZE=4", (None, None)),  # 3, or 2 of 1 + 3
+        (SCRIPT, "LOCAL_RANK=1 NODE_RANK=1 LOCAL_WORLD_SIZE=2 WORLD_SIZE=4", (3, 4)),
+        (SCRIPT, "RANK=0 LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=4", (1, 4)),  # in a Kubeflow pod
+        (SCRIPT, "RANK=1 LOCAL_RANK=0 NODE_RANK=1 WORLD_SIZE=4", (None, None)),
+        (SCRIPT, "RANK=0 LOCAL_RANK=1 WORLD_SIZE=4", (None, None)),
+        (SCRIPT, "RANK=1 LOCAL_RANK=0 NODE_RANK=1 LOCAL_WORLD_SIZE=1 WORLD_SIZE=2", (1, 2)),  # Ray
         (SCRIPT, "RANK=-1", (None, None)),
         (SCRIPT, "RANK=4 WORLD_SIZE=4", (None, None)),
         ("/venv/bin/python3.12 /venv/bin/torchrun train.py", SRUN, (None, None)),
@@ -46,6 +54,20 @@ def test_any_text_gives_a_sound_rank_or_none(command, environment):
     assert rank is None or 0 <= rank < (size or 2**31)
 
 
+@pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"], ids=["own", "system"])
+def test_a_variable_that_is_set_after_exec_is_seen(python):
+    """The system's Python holds the live copy of `environ` itself."""
+    code = """import os
+os.environ.update({f'SERVICE_{n}': 'x' * (n % 100) for n in range(2000)}, RANK='3', WORLD_SIZE='4')
+print(flush=True); input()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([python, "-c", code], env={**os.environ, "RANK": "0"}, **pipes) as child:
+        child.stdout.readline()
+        with Process(child.pid) as process:
+            assert ranking_of(process).membership == (3, 4)
+        child.communicate(b"\n")
+
+
 def test_ranks_below_a_launcher_are_without_wrappers_and_workers():
     rank = (
         "import os, time; os.fork() and os.write(1, b'%b %d\\n' % "
@@ -57,8 +79,8 @@ def test_ranks_below_a_launcher_are_without_wrappers_and_workers():
         try:
             pids = dict(map(int, launcher.stdout.readline().split()) for _ in range(2))
             with contextlib.closing(Process(launcher.pid)) as process:
-                assert ranks_below(process) == [pids[0], pids[1]]
+                assert ranks_below(process, ranking_of) == [pids[0], pids[1]]
             with Process(pids[1]) as process:
-                assert ranks_below(process) == []
+                assert ranks_below(process, ranking_of) == []
         finally:
             os.killpg(launcher.pid, signal.SIGKILL)

@@ -11,10 +11,11 @@ from tracer.model.errors import TracerError
 from tracer.model.text import printable
 from tracer.render.process_groups import by_place, render_processes
 from tracer.render.thread_stacks import as_json
+from tracer.session.rank_finder import RankFinder, ranking_of
 from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
-from tracer.target.rank import membership, ranks_below
+from tracer.target.rank import ranks_below
 from tracer.target.stacks import ProcessStacks, snapshot
 
 
@@ -39,7 +40,9 @@ def command(pids: tuple[int, ...], all_frames: bool, no_children: bool, wants_js
     with ExitStack() as resources:
         for process in list(map(resources.enter_context, open_processes(pids, Console().say))):
             taken[process.pid] = stacks = _take(process, notes)
-            if ranks := [] if no_children else ranks_below(process) or _spawned(process, stacks):
+            if no_children:
+                continue
+            if ranks := ranks_below(process, ranking_of) or _spawned(process, stacks):
                 launchers[process.pid] = ranks
     for pid in (pid for ranks in launchers.values() for pid in ranks if pid not in taken):
         try:
@@ -60,14 +63,16 @@ def command(pids: tuple[int, ...], all_frames: bool, no_children: bool, wants_js
         ]
         click.echo(json.dumps(documents, indent=2))
         return
-    shown = [each for pid, each in taken.items() if pid not in launchers]
+    # A launcher may be a rank itself.
+    only_launchers = [pid for pid, ranks in launchers.items() if pid not in ranks]
+    shown = [each for pid, each in taken.items() if pid not in only_launchers]
     click.echo(render_processes(shown, plumbing=all_frames))
-    for pid in launchers:
+    for pid in only_launchers:
         click.echo(f"\nThe launcher:\n{render_processes([taken[pid]], plumbing=all_frames)}")
 
 
 def _take(process: Process, notes: dict[int, list[str]]) -> ProcessStacks:
-    words, rank = process.command(), membership(process).rank
+    words = process.command()
     with closing(Libraries(process)) as libraries:
         libraries.refresh()
         own = [f"No frames from {path}: {why}" for path, why in libraries.unreadable.items()]
@@ -77,6 +82,7 @@ def _take(process: Process, notes: dict[int, list[str]]) -> ProcessStacks:
             interpreter = None
             own.append(str(error))
         threads = snapshot(process, libraries, interpreter)
+        rank = RankFinder(process).look(libraries, interpreter).membership.rank
     if not threads:
         raise TracerError(f"Process {process.pid} exited before its stacks were read.")
     for note in own:
@@ -87,7 +93,8 @@ def _take(process: Process, notes: dict[int, list[str]]) -> ProcessStacks:
 
 
 def _spawned(process: Process, stacks: ProcessStacks) -> list[int]:
-    """mp.spawn sets no variable, so only the parent's stack tells its children from workers."""
+    """mp.spawn sets no variable, so until there is a group only the parent's stack tells its
+    children from workers."""
     own = (f for f in stacks.python_frames if (f.file or "").endswith("multiprocessing/spawn.py"))
     if not (innermost := next(own, None)) or not (innermost.function or "").endswith("join"):
         return []

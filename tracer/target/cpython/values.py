@@ -12,6 +12,7 @@ _MAX_ITEMS = 50_000
 _MAX_INTERPRETERS = 64
 _NONE_TYPE = b"NoneType\0"
 _IS_INT, _IS_LIST, _IS_TUPLE, _IS_STR = 1 << 24, 1 << 25, 1 << 26, 1 << 28
+_IS_DICT = 1 << 29
 _COMPACT, _ASCII = 1 << 5, 1 << 6
 
 
@@ -58,6 +59,11 @@ class ValueReader(ObjectReader):
         """The addresses of each key and its value."""
         self._seen = []
         return [(entry.key, entry.value) for entry in self._dict_entries(dictionary)]
+
+    def length(self, dictionary: int) -> int:
+        """`len(dictionary)`, however large it is."""
+        self._require(dictionary, _IS_DICT)
+        return self._pointer(dictionary + self._layout.dict_used)
 
     def elements(self, sequence: int) -> Sequence[int]:
         """The addresses of what a tuple or a list holds."""
