@@ -57,7 +57,7 @@ def _call(kind: str, name: str, function: Symbol, **attrs: object) -> Call:
 
 
 def _operators(survey: Survey) -> Iterator[Probe]:
-    yield Scope([Method("mindspore/nn/cell.py", "__call__", children="_cells")])
+    yield Scope([Method("mindspore/nn/cell.py", "__call__", children="_cells")], witness=4)
     generated = rb"^_ZN9mindspore8pynative\d+Pyboost_?(\w+?)(Op|_OP)ERKSt10shared_ptrINS_9Prim\w*$"
     for function in survey.functions(generated, "most operators"):
         if match := re.match(generated.decode(), function.name):

@@ -50,7 +50,7 @@ def probes(context: Context) -> Iterator[Probe]:
     if not _LIBRARY.fullmatch(context.name):
         return
     survey = Survey(context, "OneFlow 0.9.0")
-    yield Scope(_MODULE_CALLS)
+    yield Scope(_MODULE_CALLS, witness=9)
     for part in (_operators, _eager_kernels, _backward, _graph_stages, _graph_kernels, _errors):
         yield from part(survey)
     survey.report()

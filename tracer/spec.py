@@ -364,6 +364,12 @@ class Scope:
     """Python objects that form a tree and are called through these methods, as layers are."""
 
     methods: Sequence[Method]
+    # The place, among an object's attributes, of a dict that seldom changes. It tells the object
+    # from a later one at the same address.
+    witness: int | None = None
+    # Functions, by the ends of their file and name, that stop the calls inside them with an
+    # exception once they have what they need. Such a call has not failed.
+    early_stops: Sequence[tuple[str, str]] = ()
 
 
 Probe = Call | Interval | Hook | Moment | Annotation | Origin | CallCounter | Scope

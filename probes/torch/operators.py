@@ -45,11 +45,17 @@ _RANGE_MARK_AT = 3
 _RANGE_MARK = int.from_bytes(b"profiler::_record_function"[_RANGE_MARK_AT:][:8], "little")
 # A gradient scaler skips the optimizer in some steps, but never this.
 _SCALER_UPDATE = StepHint(2)
+_MODULES = Scope(
+    [Method("torch/nn/modules/module.py", "_wrapped_call_impl", "_modules")],
+    # The last of nine dicts of hooks, so a class may set a few attributes of its own first.
+    witness=15,
+    early_stops=[("torch/utils/checkpoint.py", "recompute_fn")],
+)
 
 
 def probes(context: Context) -> Iterator[Probe]:
     if context.name.startswith("libtorch_cpu"):
-        yield Scope([Method("torch/nn/modules/module.py", "_wrapped_call_impl", "_modules")])
+        yield _MODULES
         yield from _operators(context)
         yield from _calls_through_torch_ops(context)
     elif context.name.startswith("libtorch_python") and (boxed := _boxed_calls(context.elf)).copies:

@@ -16,7 +16,7 @@ from tracer.spec import Method, Scope
 from tracer.target.cpython.frames import Frame, PythonStack, read_stack
 from tracer.target.cpython.object_paths import Caller, ObjectPaths
 from tracer.target.cpython.object_tree import Instance
-from tracer.target.cpython.stamps import mix
+from tracer.target.cpython.stamps import StampLayout, mix
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process, Unreadable
 from tracer.target.program import Located, Program, as_path
@@ -78,7 +78,12 @@ class LiveView(NativeCode):
             return
         self._methods |= dict.fromkeys(scope.methods)
         children = dict.fromkeys(method.children for method in self._methods)
-        self._paths = ObjectPaths(self._process, self.interpreter, *children)
+        self._early_stops += scope.early_stops
+        stamps = None if scope.witness is None else StampLayout.of(self.interpreter, scope.witness)
+        self._paths = ObjectPaths(self._process, self.interpreter, *children, stamps=stamps)
+        for name, value in stamps._asdict().items() if stamps else ():
+            setattr(self._slot.python, name, value)
+        self._slot.python.takes_stamps = stamps is not None
         marks = [scope_mark(method, coding) for method in self._methods for coding in _CODINGS]
         slots = self._slot.python.scope_marks
         slots[:] = (marks + [0] * len(slots))[: len(slots)]
