@@ -23,11 +23,11 @@ def test_without_source_files_only_the_lines_that_ran_are_kept(tmp_path):
     assert "Event().wait(0.5)" in source.text and "not a line that runs" not in source.text
 
 
-def test_a_recording_has_the_source_after_the_file_is_gone(tmp_path):
-    program, recording = record(tmp_path)
+def test_with_source_files_a_recording_has_the_whole_text_after_the_file_is_gone(tmp_path):
+    program, recording = record(tmp_path, "--source-files")
     client = client_for(recording)
     source = client.get("/api/v1/source", params={"file": str(program)}).json()
-    assert source["text"] == PROGRAM
+    assert (source["text"], source["left_out"]) == (PROGRAM, None)
     assert max(source["lines"], key=lambda line: line["sampled_ns"])["line"] == 4
     kept = [file["file"] for file in client.get("/api/v1/sources").json() if file["kept"]]
     assert any(file.endswith("/threading.py") for file in kept)

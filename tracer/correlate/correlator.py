@@ -13,6 +13,7 @@ from tracer.capture.abi import const, struct
 from tracer.correlate import columns
 from tracer.correlate.columns import Array
 from tracer.correlate.coverage import Gap
+from tracer.correlate.early_stops import EarlyStops
 from tracer.correlate.labels import Columns, Labels
 from tracer.correlate.samples import Samples
 from tracer.correlate.stacks import Stacks
@@ -36,13 +37,14 @@ class Correlator:
         probes: Sequence[Probe | None],
         views: Views,
         append: Callable[[str, pa.RecordBatch], None],
-        source_files: bool = True,
+        source_files: bool | None = None,
     ) -> None:
         self._manifest = manifest
         self._views = views
         self._append = append
         self._stacks = Stacks(views, source_files)
         self._labels = Labels(probes, views, self._stacks, manifest.counters)
+        self._early_stops = EarlyStops(self._stacks)
         self._samples = Samples(views, self._stacks)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []
@@ -176,6 +178,7 @@ class Correlator:
         start_ns = spans["start_ns"].astype(np.int64)
         end_ns, statuses = self._true_ends(spans)
         durations_ns = np.maximum(end_ns - start_ns, 0)
+        statuses[self._early_stops.find(spans, stack_ids, labels, picks)] = const.STATUS_OK
         self.totals.add_spans(spans, labels, picks, durations_ns)
         start_ns += self._manifest.clock_offset_ns
         return {

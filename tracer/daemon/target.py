@@ -11,6 +11,7 @@ from tracer.daemon.reasons import Reason
 from tracer.daemon.triggers import Triggers
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.masking.text import mask_text
 from tracer.model.options import TraceOptions
 from tracer.session.event_loop import EventLoop
 from tracer.session.session import Session
@@ -153,7 +154,7 @@ class Target:
                 self._log(str(error))
 
     def _log(self, text: str) -> None:
-        self._daemon_log(f"target {self.item.entry.id} ({self.item.entry.name}): {text}")
+        self._daemon_log(f"target {self.item.entry.id} ({self.item.entry.name}): {mask_text(text)}")
 
     def _tell(self, note: notes.Note) -> None:
         if len(self.told) < _MAX_TOLD:

@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar, dataclass_transform
 
+from tracer.model.masking.text import mask_text
 from tracer.model.text import kebab_case
 
 _BY_CODE: dict[str, type["Note"]] = {}
@@ -27,6 +28,11 @@ class Note:
 
     def __str__(self) -> str:
         return self.template.format_map(vars(self))
+
+    def masked(self) -> "Note":
+        """The same note, without what looks like a credential in its fields."""
+        fields = vars(self).items()
+        return type(self)(**{k: mask_text(v) if isinstance(v, str) else v for k, v in fields})
 
     def as_json(self) -> dict[str, object]:
         return {"code": self.code, **vars(self)}

@@ -1,8 +1,9 @@
 """The trace options. A field here is a flag of `attach`, `run` and `daemon attach`, a key of the
 daemon's rules, and a field of the requests on its socket and over HTTP.
 
-A field's type is `bool`, a `Literal` of strings, a type annotated with a `Syntax` (see syntax.py),
-or a tuple of such, which makes its flag repeatable. A session finds it in `Settings.options`.
+A field's type is `bool`, `bool | None` if it has both flags, a `Literal` of strings, a type
+annotated with a `Syntax` (see syntax.py), or a tuple of such, which makes its flag repeatable. A
+session finds it in `Settings.options`.
 """
 
 import dataclasses
@@ -82,7 +83,12 @@ class TraceOptions(ProbeOptions):
         2.0, "Most slowdown allowed, in percent. `off` traces every call.", key="budget"
     )
     children: bool = option(True, "Follow child processes.")
-    source_files: bool = option(True, "Keep whole source files, beside the lines that ran.")
+    source_files: bool | None = option(
+        None,
+        "Keep source files whole and unmasked, or keep only the lines that ran. Default: the "
+        "functions that ran, without comments and with credentials masked.",
+        flag="--source-files/--no-source-files",
+    )
 
     def as_json(self) -> dict[str, object]:
         """The trace options alone, as a request to the daemon has them."""

@@ -15,6 +15,7 @@ from tracer.capture.abi import const, struct
 from tracer.capture.client import BpfClient
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.masking.text import mask_text
 from tracer.session.access_policy import AccessPolicy, Refused
 from tracer.session.catalog import Catalog
 from tracer.session.settings import as_ratio
@@ -265,7 +266,8 @@ class ProcessTable:
         info = info or ProcessInfo(
             process.pid, "", [], started_ns, started_ns, process.parent_pid()
         )
-        info.name, info.command = process.name(), [word[:500] for word in process.command()[:50]]
+        info.name = mask_text(process.name())
+        info.command = [word[:500] for word in process.masked_command()[:50]]
         info.rank, info.world_size = membership(process)
         tracee = Tracee(process, info, slot, since_ns, self._bpf, self._catalog, self._note)
         self.by_pid[process.pid] = tracee

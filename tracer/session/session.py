@@ -146,6 +146,7 @@ class Session:
 
     def note(self, note: notes.Note) -> None:
         """Record a note and tell the user, once."""
+        note = note.masked()
         if isinstance(note, notes.LibraryNotTraced) and len(self.untraced) < _MAX_UNTRACED:
             self.untraced.setdefault(note.library, note)
         recorded = self.manifest.notes

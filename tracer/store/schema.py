@@ -95,10 +95,13 @@ THREADS = _schema(
     io_delay_ns=pa.int64(),
 )
 
-# Whole files that frames name, as the traced user could read them. Older recordings have none.
+# The code that frames name, as the traced user could read it. Older recordings have none. A row is
+# a whole file, or a run of its lines without comments and with credentials masked.
 SOURCES = _schema(
     file=pa.string(),  # as in `frames`
     text=pa.string(),  # lines end in a line feed alone
+    first_line=pa.int32(),  # the number of the first; null for a whole file
+    file_lines=pa.int32(),  # how many lines the file has; null for a whole file
 )
 
 TABLES = {
@@ -121,6 +124,7 @@ TIME_COLUMNS = {
 
 # What a recording may lack: a column reads as null then, and a table as empty.
 ADDED_IN_FORMAT_2: dict[str, set[str]] = {  # columns, by table
+    "sources": {"first_line", "file_lines"},
     "spans": {"tier"},
 }
 OPTIONAL_TABLES = {"sources", "steps"}

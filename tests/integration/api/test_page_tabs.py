@@ -140,6 +140,21 @@ def test_a_span_leads_to_its_source_and_a_line_back_to_its_spans(show, steps):
     assert "loss.backward()" in timeline.pane()
 
 
+def test_source_that_is_left_out_is_shown_as_such(show, tmp_path):
+    builder = start(tmp_path, duration=90 * MS)
+    kept = {"file": "/job/model.py", "first_line": 11, "file_lines": 13}
+    text = "def forward(self, x):\n    return self.fc(x)"
+    builder.writer.append("sources", batch("sources", [{**kept, "text": text}]))
+    timeline = show(model_steps(builder).finish())
+    timeline.click(named(timeline, "aten::linear")[0])
+    timeline.page.click("#details dd .place")
+    timeline.wait_for_text(".line.chosen", "return self.fc(x)")
+    assert timeline.text(".line.chosen .at") == "12"
+    gaps = timeline.page.locator(".left-out code").all_inner_texts()
+    assert gaps == ["lines 1–10 left out", "line 13 left out"]
+    assert "--source-files" in timeline.pane()
+
+
 def test_ranks_streams_and_the_details_of_device_calls(show, tmp_path):
     builder = start(tmp_path, rank=1)
     builder.process(PID + 1, rank=0)

@@ -1,5 +1,8 @@
 """Source files with the time of each line. The text comes from the recording, never from a path."""
 
+import itertools
+from typing import Any
+
 from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.timeline.types import SourceFile, SourceLine, SourceText
 from tracer.model import kinds
@@ -57,12 +60,38 @@ def source_text(reader: Reader, file: str) -> SourceText | None:
         """,
         file=file,
     )
-    texts = reader.rows(
-        f"SELECT DISTINCT left(text, {_MAX_CHARACTERS}) FROM sources WHERE file = $file LIMIT 2",
+    parts = reader.rows(
+        f"""SELECT text, first_line, file_lines
+            FROM (SELECT DISTINCT left(text, {_MAX_CHARACTERS}) AS text, first_line, file_lines
+                  FROM sources WHERE file = $file AND text NOT NULL)
+            QUALIFY sum(length(text) + 1) OVER (ORDER BY first_line NULLS FIRST, text)
+                    <= {3 * _MAX_CHARACTERS}
+            LIMIT {_MAX_LINES}""",
         file=file,
     )
-    if not rows and not texts:
+    if not rows and not parts:
         return None
-    # Where recordings disagree, neither text is the one that all these lines refer to.
-    text = texts[0][0] if len(texts) == 1 else None
-    return SourceText(file, text, [SourceLine(*row) for row in rows])
+    text, left_out = _assemble(parts)
+    return SourceText(file, text, [SourceLine(*row) for row in rows], left_out)
+
+
+def _assemble(parts: list[tuple[Any, ...]]) -> tuple[str | None, list[tuple[int, int]] | None]:
+    """One text from rows of `sources`, and the lines that it lacks.
+
+    Where recordings disagree, neither text is the one that all the frames refer to.
+    """
+    wholes = [text for text, first, _ in parts if first is None]
+    counts = {text.count("\n") + 1 if first is None else count for text, first, count in parts}
+    if len(counts) != 1 or len(wholes) > 1:
+        return None, None
+    if wholes:
+        return wholes[0], None
+    kept: dict[int, str] = {}
+    for text, first, _ in parts:
+        for number, line in enumerate(text.split("\n"), first):
+            if kept.setdefault(number, line) != line:
+                return None, None
+    numbers = range(1, min(counts.pop() or 0, _MAX_CHARACTERS) + 1)
+    edges = [0, *sorted(number for number in kept if number in numbers), len(numbers) + 1]
+    left_out = [(a + 1, b - 1) for a, b in itertools.pairwise(edges) if b > a + 1]
+    return "\n".join(kept.get(number, "") for number in numbers), left_out
