@@ -17,6 +17,7 @@ from tracer.analysis.common.results import (
     OperatorReport,
     RankReport,
     Report,
+    StepReport,
     Summary,
     ThreadReport,
     ThreadRow,
@@ -45,6 +46,7 @@ from tracer.render.layout import (
     table,
 )
 from tracer.render.ranks import render_ranks
+from tracer.render.steps import render_step_summary, render_steps
 from tracer.render.tree import TreeText, explain_tree
 
 _LISTED_PROCESSES = 8
@@ -70,6 +72,8 @@ def render(report: Report, width: int | None, is_whole: bool = False) -> list[st
         case KernelReport():
             body = render_kernels(report, width, is_whole)
             after = explain_estimates(report.rows, width)
+        case StepReport():
+            body, after = render_steps(report, width), []
         case RankReport():
             body, after = render_ranks(report, width), []
     if report.rows_left_out and not isinstance(report, KernelReport):
@@ -99,7 +103,8 @@ def render_head(summary: Summary, width: int | None) -> list[str]:
         f"{percent(summary.overhead_ratio)}, lost events {count(summary.lost_events)}"
     ).replace(f" {MISSING}", " unknown")
     title = f"{', '.join(summary.recordings)}: {', '.join(size)}"
-    lines = [*map(bold, paragraph(title, width)), *paragraph(trust, width)]
+    lines = render_step_summary(summary.steps, width)
+    lines += [*map(bold, paragraph(title, width)), *paragraph(trust, width)]
     lines += _render_processes(summary, width)
     if summary.counters:
         counters = (f"{name} {value:,}" for name, value in summary.counters.items())

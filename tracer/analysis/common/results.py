@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tracer.analysis.calltree.nodes import Node
 from tracer.analysis.common.attributes import NativeFunction
+from tracer.analysis.steps.results import StepRow, StepSummary
 
 STATES = ("running", "gil", "runnable", "blocked")
 
@@ -43,6 +44,7 @@ class Summary:
     counters: dict[str, int]
     notes: list[str]
     warnings: list[str]
+    steps: StepSummary | None = None  # null if no step was found
 
 
 @dataclass
@@ -344,8 +346,22 @@ class RankReport:
     by: str = "rank"
 
 
+@dataclass
+class StepReport:
+    """`report --by step`."""
+
+    summary: Summary
+    rows: list[StepRow]
+    rows_left_out: int
+    started_ns: int  # of the earliest recording
+    could_have_steps: bool  # false for format 1
+    errors: Errors = field(default_factory=Errors)
+    by: str = "step"
+
+
 Report = (
-    LineReport
+    StepReport
+    | LineReport
     | FunctionReport
     | OperatorReport
     | ModuleReport

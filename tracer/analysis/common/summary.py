@@ -4,6 +4,7 @@ from collections import Counter
 
 from tracer.analysis.common.results import ProcessSummary, Summary
 from tracer.analysis.distributed.clocks import clock_notes
+from tracer.analysis.steps.summary import summarize_steps
 from tracer.model.text import valid
 from tracer.store.manifest import ProcessInfo
 from tracer.store.reader import Reader
@@ -60,6 +61,7 @@ def summarize(reader: Reader) -> Summary:
         counters=dict(sorted((+counters).items())),
         notes=list(dict.fromkeys([*notes, *clock_notes(reader)])),
         warnings=reader.warnings,
+        steps=summarize_steps(reader),
     )
 
 

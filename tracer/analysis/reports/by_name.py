@@ -10,8 +10,10 @@ from tracer.analysis.reports.lines import report_lines
 from tracer.analysis.reports.modules import report_classes, report_modules
 from tracer.analysis.reports.operators import report_operator_totals, report_operators
 from tracer.analysis.reports.ranks import report_ranks
+from tracer.analysis.reports.steps import report_steps
 from tracer.analysis.reports.threads import report_threads
 from tracer.analysis.reports.transfers import list_syncs
+from tracer.analysis.steps.stages import add_typical_stages
 from tracer.model import kinds
 from tracer.model.kinds import Trait
 from tracer.store.reader import Reader
@@ -23,6 +25,7 @@ _NOT_IN_SUMMARY = kinds.having(Trait.NOT_IN_SUMMARY)
 
 REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "line": report_lines,
+    "step": report_steps,
     "function": report_functions,
     "op": report_operators,
     "module": report_modules,
@@ -36,6 +39,7 @@ REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
 def make_report(reader: Reader, by: str, limit: int | None) -> Report:
     report = REPORTS[by](reader, limit)
     report.errors = list_errors(reader, limit)
+    add_typical_stages(reader, report.summary.steps)
     return report
 
 
@@ -51,7 +55,9 @@ def quick_syncs(reader: Reader, limit: int) -> list[SyncRow]:
 
 
 def quick_lines(reader: Reader, limit: int) -> LineReport:
-    return report_lines(reader, limit, read_spans=_is_small(reader))
+    report = report_lines(reader, limit, read_spans=_is_small(reader))
+    add_typical_stages(reader, report.summary.steps)
+    return report
 
 
 def quick_operators(reader: Reader, limit: int) -> OperatorReport:

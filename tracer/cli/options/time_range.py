@@ -1,5 +1,6 @@
-"""`--from` and `--to`."""
+"""`--from`, `--to` and `--steps`."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -30,3 +31,17 @@ _TO = click.option("--to", metavar="TIME", callback=_parse, help="Likewise.")
 def range_options(command: Command) -> Command:
     """Give a command the parameters `from_` and `to`."""
     return _FROM(_TO(command))
+
+
+def _parse_steps(_: click.Context, __: click.Parameter, text: str | None) -> range | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"#?([0-9]{1,15})(?: *(?:-|–|\.\.) *#?([0-9]{1,15}))?", text.strip())
+    if not match or int(match[2] or match[1]) < int(match[1]):
+        raise click.BadParameter(f"{text!r} is not a step such as 12, or a range such as 10-20.")
+    return range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
+steps_option = click.option(
+    "--steps", metavar="A[-B]", callback=_parse_steps, help="Only these steps, by their index."
+)

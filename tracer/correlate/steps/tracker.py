@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.analysis.common.stages import mark_of
 from tracer.capture.abi import const, struct
 from tracer.correlate.columns import Array, distinct
 from tracer.correlate.labels import Columns
@@ -18,8 +19,10 @@ from tracer.correlate.steps.sightings import SIGHTING, Candidate
 from tracer.model import kinds
 from tracer.model.step_rule import StepRule
 from tracer.spec import Call, Interval, Probe
+from tracer.store.frames import Frame
 
 _INCIDENTAL = frozenset(kinds.having(kinds.Trait.INCIDENTAL))
+_NOT_STEPS = ("import", "data", "compile")  # however evenly their loops run
 _SETTLING_NS = 100 * 10**6  # for the supervisor to say that a window has closed
 _MAX_REMEMBERED = 100_000
 
@@ -71,7 +74,7 @@ class StepTracker:
         self._numbering = Numbering()
         self._frames_at_line: set[int] = set()
         self._stacks_at_line: set[int] = set()
-        self._importing: set[int] = set()  # frames and stacks, whose ids are of one series
+        self._aside: set[int] = set()  # frames and stacks in those; their ids are one series
         self.has_found = False
 
     def define(
@@ -81,12 +84,12 @@ class StepTracker:
         for frame in frames:
             if self._rule.kind == "line" and self._rule.is_at(frame["file"], frame["line"]):
                 self._frames_at_line.add(frame["frame_id"])
-            if frame["file"].startswith("<frozen importlib"):
-                self._importing.add(frame["frame_id"])
+            if mark_of(Frame(frame["file"], None, frame["function"], False, None)) in _NOT_STEPS:
+                self._aside.add(frame["frame_id"])
         for stack in stacks:
             for of_frames, into in (
                 (self._frames_at_line, self._stacks_at_line),
-                (self._importing, self._importing),
+                (self._aside, self._aside),
             ):
                 if len(into) < _MAX_REMEMBERED and not of_frames.isdisjoint(stack["frame_ids"]):
                     into.add(stack["stack_id"])
@@ -204,7 +207,7 @@ class StepTracker:
     def _is_wanted(self, finder: StepFinder, candidate: Candidate) -> bool:
         if self._rule.kind == "auto" and not candidate.priority:
             stack_id = candidate.stack_id
-            if not stack_id or stack_id in self._importing or candidate.kind in _INCIDENTAL:
+            if not stack_id or stack_id in self._aside or candidate.kind in _INCIDENTAL:
                 return False
         return finder.may_choose(candidate)
 

@@ -1,0 +1,1 @@
+"""Analyses of steps: their times, their stages, and which were slow."""

@@ -1,0 +1,49 @@
+"""Splits steps into stages, by the samples of the thread that runs them."""
+
+from collections.abc import Mapping
+
+from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.stage_table import stage_table
+from tracer.analysis.common.stages import STAGES
+from tracer.analysis.steps.results import StepSummary
+from tracer.analysis.steps.table import in_steps, job_steps
+from tracer.store.reader import Reader
+
+_MIN_SAMPLES = 20  # for a typical step
+_TYPICAL = 0.25  # how far from the median a typical step may be
+
+
+def staged_samples(scratch: Scratch) -> str:
+    """Select the samples with their `stage`. A wait for other ranks is told by its span."""
+    return f"""
+        SELECT samples.*, CASE WHEN samples.time_ns < collectives.end_ns THEN 'communication'
+                               ELSE coalesce(stage, 'other') END AS stage
+        FROM samples LEFT JOIN {stage_table(scratch)} USING (recording, stack_id)
+        ASOF LEFT JOIN (FROM spans WHERE kind = 'collective') AS collectives
+        ON samples.recording = collectives.recording AND samples.tid = collectives.tid
+           AND samples.time_ns >= collectives.start_ns
+        WHERE weight_ns > 0
+    """
+
+
+def add_typical_stages(reader: Reader, steps: StepSummary | None) -> None:
+    """Fill in `steps.stages_ns`, from the steps that take about as long as the median."""
+    if steps is None:
+        return
+    typical = f"""FROM {job_steps(reader)}
+                  WHERE counts AND abs(ns - {steps.p50_ns:d}) <= {_TYPICAL} * {steps.p50_ns:d}"""
+    with Scratch(reader) as scratch:
+        rows = reader.rows(
+            f"""SELECT stage, count(*), sum(weight_ns)
+                FROM ({in_steps(staged_samples(scratch), typical, "time_ns")}) GROUP BY stage"""
+        )
+    if sum(samples for _, samples, _ in rows) >= _MIN_SAMPLES:
+        steps.stages_ns = split(steps.p50_ns, {stage: ns for stage, _, ns in rows})
+
+
+def split(duration_ns: int, sampled_ns: Mapping[str, int]) -> dict[str, int]:
+    """Share a duration out among all stages, as the samples are."""
+    whole_ns = sum(sampled_ns.values())
+    parts: dict[str, int] = {s: duration_ns * sampled_ns.get(s, 0) // whole_ns for s in STAGES}
+    parts[max(parts, key=parts.__getitem__)] += duration_ns - sum(parts.values())
+    return parts
