@@ -19,6 +19,12 @@ const times = (value) => (Array.isArray(value) ? value.map(spell).join(" × ") :
 /** @param {unknown} value */
 const size = (value) => (typeof value === "number" ? bytes(value) : value);
 
+/** @param {unknown} routines */
+const routineNames = (routines) =>
+  list(routines)
+    .map((routine) => routine?.function)
+    .join(", ");
+
 const GRAPHS = new Map([
   ["captured", "captured into a graph, not run"],
   ["replay", "a graph's replay"],
@@ -40,6 +46,7 @@ const FACTS = [
   ["Called by", ["caller", "caller_library"], (a) => joined(" in ", a.caller, a.caller_library)],
   ["Dispatch", ["dispatch_keys"], (a) => list(a.dispatch_keys).join(" → ")],
   ["Kernel", ["kernel", "kernel_library"], (a) => joined(" in ", a.kernel, a.kernel_library)],
+  ["Also ran", ["more_routines", "routine_kind"], (a) => routineNames(a.more_routines)],
   ["Signature", ["signature"], (a) => a.signature],
   ["Symbol", ["kernel_symbol", "symbol"], (a) => a.kernel_symbol ?? a.symbol],
   ["Library", ["library"], (a) => a.library],

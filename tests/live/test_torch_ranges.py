@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -167,3 +168,18 @@ def test_a_compiled_graph_is_a_custom_function(job, attach):
     assert custom(span["name"] for span in spans) == custom(job.profiled("run_compiled"))
     forward, backward = named(spans, "CompiledFunction"), named(spans, "CompiledFunctionBackward")
     assert backward["link"] == forward["id"]
+
+
+@pytest.mark.heavy
+def test_a_function_in_cpp_has_its_class_and_its_link(job, attach, tmp_path):
+    torch, library = job.installed_at(), tmp_path / "libcustom.so"
+    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{torch}/include", f"-L{torch}/lib"]
+    source = PROGRAMS / "custom_function.cpp"
+    subprocess.run(["c++", *flags, source, "-ltorch_cpu", "-lc10", "-o", library], check=True)
+    job.load_library(library)
+    tracer = attach(job, probe=())
+    job.native_function()
+    spans = tracer.stop().spans()
+    name = "torch::autograd::CppNode<custom::Halve>"
+    assert name in job.profiled("native_function")
+    assert named(spans, name)["link"] == named(spans, "custom::halve")["id"]

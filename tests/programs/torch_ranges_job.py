@@ -198,6 +198,18 @@ def run_compiled():
     compiled(weight).sum().backward()
 
 
+def installed_at():
+    return torch.__path__[0]
+
+
+def load_library(path):
+    torch.ops.load_library(path)
+
+
+def native_function():
+    torch.ops.custom.halve(weight).sum().backward()
+
+
 def run(*scenes):
     """Each inside a range of its name."""
     for scene in scenes:

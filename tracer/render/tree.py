@@ -171,6 +171,9 @@ def _below_kernel(route: Route) -> Iterator[str]:
         shown = replace(frame, library=None) if frame.library == library else frame
         yield f"↳ {native_function(shown)}"
         library = frame.library
+    for routine in route.more_routines:
+        shown = replace(routine, library=None) if routine.library == library else routine
+        yield f"  and {native_function(shown)}"
 
 
 def _has_one_signature(node: Node) -> bool:

@@ -35,6 +35,7 @@ class Route:
     dispatch_keys: tuple[str, ...]
     kernel: NativeFunction | None
     native_frames: tuple[NativeFunction, ...]  # innermost first
+    more_routines: tuple[NativeFunction, ...]  # that did work too, after the innermost frame
 
 
 Arguments = tuple[Tensor | None, ...]
@@ -64,11 +65,12 @@ def route_of(kind: str, name: str, attrs: Attrs) -> Route:
         dispatch_keys=tuple(key for key in _list(attrs, "dispatch_keys") if isinstance(key, str)),
         kernel=NativeFunction(kernel[0], kernel[1], kernel[2], None) if any(kernel) else None,
         native_frames=native_frames_of(attrs),
+        more_routines=native_frames_of(attrs, "more_routines"),
     )
 
 
-def native_frames_of(attrs: Attrs) -> tuple[NativeFunction, ...]:
-    frames = _list(attrs, "native_frames")
+def native_frames_of(attrs: Attrs, key: str = "native_frames") -> tuple[NativeFunction, ...]:
+    frames = _list(attrs, key)
     return tuple(native_function_of(frame) for frame in frames if isinstance(frame, dict))
 
 
