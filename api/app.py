@@ -34,13 +34,14 @@ class Service:
     visible: Visible
     metrics: Callable[[bool], bytes]  # given whether the client has no token
     routers: Sequence[APIRouter] = ()  # further routes under /api/v1
+    own: Sequence[str] = ()  # installed packages to count as the user's
 
     @classmethod
-    def of(cls, recordings: list[Path]) -> "Service":
+    def of(cls, recordings: list[Path], own: Sequence[str] = ()) -> "Service":
         def visible(_: Request) -> dict[int, Path]:
             return dict(enumerate(recordings))
 
-        return cls(visible, Metrics(recordings).render)
+        return cls(visible, Metrics(recordings).render, own=own)
 
 
 def create_app(service: Service, access: Access, loopback: bool = True) -> FastAPI:
@@ -52,7 +53,7 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         redoc_url=None,
     )
     app.add_middleware(Guard, access=access, loopback=loopback)
-    for router in (create_router(service.visible), *service.routers):
+    for router in (create_router(service.visible, service.own), *service.routers):
         app.include_router(router, prefix="/api/v1")
     files = {
         path.name: (path.read_bytes(), _MEDIA_TYPES[path.suffix])

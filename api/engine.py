@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -40,7 +40,8 @@ _log = logging.getLogger(__name__)
 class Engine:
     """Answers each request from a fresh view of the recordings, within a limit on memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, own: Sequence[str] = ()) -> None:
+        self._own = own
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
         # No spilling: the server beside an attach is killed, and would leave the files behind.
@@ -119,7 +120,7 @@ class Engine:
     ) -> Result:
         def answer() -> Result:
             with (
-                Recordings(Reader(paths, self._database)) as whole,
+                Recordings(Reader(paths, self._database, self._own)) as whole,
                 whole.between_ns(*range_ or (None, None)) as view,
             ):
                 return question(view)

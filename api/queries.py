@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,8 @@ _MAX_WAITING = 32
 class Queries:
     """A worker is free again before its answer is sent, so a stalled client holds none."""
 
-    def __init__(self) -> None:
+    def __init__(self, own: Sequence[str]) -> None:
+        self._own = own
         self._workers = ThreadPoolExecutor(_WORKERS, "query")
         # Totals over a large recording take seconds, and must not hold up its pictures.
         self._totaller = ThreadPoolExecutor(1, "totals")
@@ -42,7 +43,7 @@ class Queries:
             if self._engine is None:
                 from tracer.api.engine import Engine
 
-                self._engine = Engine()
+                self._engine = Engine(self._own)
         result = query(self._engine)
         if result is None:
             raise HTTPException(404, "It is not in the recording.")

@@ -9,6 +9,7 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
+    from collections.abc import Iterable
 
     from tracer.model.errors import TracerError
     from tracer.recordings import Recordings
@@ -19,15 +20,19 @@ __version__ = "0.1.0"
 _MODULES = {"Recordings": "tracer.recordings", "TracerError": "tracer.model.errors"}
 
 
-def open(*paths: str | os.PathLike[str], memory_mb: int = 512) -> Recordings:
+def open(
+    *paths: str | os.PathLike[str], own: str | Iterable[str] = (), memory_mb: int = 512
+) -> Recordings:
     """Open recordings, to be read together. Each is a folder or an `s3://` URL.
+
+    `own` names installed packages to count as your own code, as `--own` does.
 
     Queries that need more than `memory_mb` spill to a temporary folder. A recording that is
     damaged or incomplete opens with a warning. Raises `TracerError` if one cannot be opened.
     """
     from tracer.recordings import open_recordings
 
-    return open_recordings(paths, memory_mb)
+    return open_recordings(paths, own, memory_mb)
 
 
 if not TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, overload
@@ -19,6 +19,7 @@ from tracer.analysis.common.summary import summarize
 from tracer.analysis.diagnosis import Diagnosis, Finding, examine
 from tracer.analysis.reports.by_name import REPORTS, make_report
 from tracer.analysis.reports.kernels import report_kernels
+from tracer.model.code import parse_package
 from tracer.model.errors import TracerError
 from tracer.model.moments import Moment, resolve_range
 from tracer.model.verbosity import Verbosity
@@ -129,7 +130,13 @@ class Recordings:
     @overload
     def report(self, by: Literal["op"], *, limit: int | None = ...) -> results.OperatorReport: ...
     @overload
-    def report(self, by: Literal["module"], *, limit: int | None = ...) -> results.ModuleReport: ...
+    def report(
+        self, by: Literal["function"], *, limit: int | None = ...
+    ) -> results.FunctionReport: ...
+    @overload
+    def report(
+        self, by: Literal["module", "class"], *, limit: int | None = ...
+    ) -> results.ModuleReport: ...
     @overload
     def report(self, by: str, *, limit: int | None = ...) -> results.Report: ...
     def report(self, by: str = "line", *, limit: int | None = None) -> results.Report:
@@ -194,15 +201,21 @@ class UnknownReport(TracerError):
         super().__init__(f"There is no report by {by!r}.", f"Give one of: {', '.join(REPORTS)}.")
 
 
-def open_recordings(paths: Collection[str | os.PathLike[str]], memory_mb: int) -> Recordings:
+def open_recordings(
+    paths: Collection[str | os.PathLike[str]], own: str | Iterable[str], memory_mb: int
+) -> Recordings:
     """Do the work of `tracer.open`."""
     if not paths:
         raise TracerError("No recording is named.", "Give a folder or an s3:// URL.")
+    try:
+        packages = [parse_package(name) for name in ([own] if isinstance(own, str) else own)]
+    except ValueError as error:
+        raise TracerError(str(error)) from error
     names = [os.path.expanduser(path) for path in paths]
     # Absolute, so that refreshing works after the working directory has changed.
     folders = [folder.absolute() for folder in find_folders(names)]
     urls = [name for name in names if name.startswith("s3:/")]
-    recordings = Recordings(Reader(folders, Database(memory_mb)), urls)
+    recordings = Recordings(Reader(folders, Database(memory_mb), packages), urls)
     for warning in recordings.warnings:
         warnings.warn(warning, stacklevel=3)
     return recordings

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -87,10 +87,10 @@ _Range = Annotated[tuple[int, int] | None, Depends(_range)]
 _Filter = Annotated[SpanFilter, Depends(_filter)]
 
 
-def create_router(visible: Visible) -> APIRouter:
+def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
     # `Guard` checks the token; this dependency only declares it in the OpenAPI document.
     router = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_REFUSALS)
-    queries = Queries()
+    queries = Queries(own)
 
     Paths = Annotated[Mapping[int, Path], Depends(visible)]
 

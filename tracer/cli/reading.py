@@ -55,6 +55,7 @@ def reading(
     to: Moment | None = None,
     ranks: Collection[int] | None = None,
     *,
+    own: Sequence[str] = (),
     memory_mb: int = 512,
     threads: int = 4,
 ) -> Iterator["Recordings"]:
@@ -63,7 +64,10 @@ def reading(
     from tracer.store.database import Database
     from tracer.store.reader import Reader
 
-    with Database(memory_mb, threads) as database, Recordings(Reader(paths, database)) as whole:
+    with (
+        Database(memory_mb, threads) as database,
+        Recordings(Reader(paths, database, own)) as whole,
+    ):
         warn(whole.warnings)
         view = whole.between_ns(*unix_range(whole, from_, to))
         yield view if ranks is None else view.for_ranks(*ranks)

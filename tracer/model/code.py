@@ -36,7 +36,7 @@ def is_user_code(file: str, packages: Iterable[str] = ()) -> bool:
     if is_generated(file):
         return False
     return not _INSTALLED.search(file) or any(
-        re.search(package_pattern(package), file) for package in packages
+        package_files(package, [file]) for package in packages
     )
 
 
@@ -45,10 +45,11 @@ def installed_package(file: str) -> str | None:
     return match[1] if (match := _INSTALLED_PACKAGE.match(file)) else None
 
 
-def package_pattern(package: str) -> str:
-    """A regular expression, for Python and for DuckDB, that finds the package's installed files."""
+def package_files(package: str, files: Iterable[str]) -> list[str]:
+    """Those of these files that belong to an installed package, or to a part of it."""
     path = re.escape(package.replace(".", "/"))
-    return rf"(?:{_PACKAGES}(?:[^/]+\.egg/)?|{_STANDARD_LIBRARY}){path}(?:/|\.py$)"
+    pattern = rf"(?:{_PACKAGES}(?:[^/]+\.egg/)?|{_STANDARD_LIBRARY}){path}(?:/|\.py$)"
+    return list(filter(re.compile(pattern).search, files))
 
 
 def parse_package(name: str) -> str:

@@ -20,6 +20,7 @@ from tracer.store.contents import open_contents
 from tracer.store.copies import emptied, group_copies
 from tracer.store.database import Database
 from tracer.store.late_ranks import LateRanks
+from tracer.store.ownership import reassign
 from tracer.store.recording import ALL_TIME, Recording, open_recording
 from tracer.store.scan import scan
 from tracer.store.schema import TABLES, TIME_COLUMNS
@@ -62,12 +63,15 @@ class Reader:
     A reader is for one thread.
     """
 
-    def __init__(self, paths: Sequence[Path], database: Database) -> None:
+    def __init__(self, paths: Sequence[Path], database: Database, own: Sequence[str] = ()) -> None:
+        """`own` names installed packages to count as the user's, beside those recorded so."""
         allow_many_open_files()
         self.database = database
         # Whatever this reader is narrowed to, these two have the whole of the recordings.
         self.stored = [open_recording(path) for path in paths]
         self.segments: dict[str, list[SegmentFile]] = {table: [] for table in TABLES}
+        self._own = own
+        self._own_seen: set[str] = set()
         self._damaged: list[Path] = []
         self._missing: list[Path] = []
         self._added_gaps: dict[int, list[coverage.AddedGap]] = {}
@@ -110,7 +114,7 @@ class Reader:
     def refreshed(self, added: Sequence[Path] = ()) -> Self:
         """Return a view of the recordings as they are now, narrowed in the same way."""
         paths = [*(recording.path for recording in self.stored), *added]
-        with type(self)(paths, self.database) as whole:
+        with type(self)(paths, self.database, self._own) as whole:
             scope = dataclasses.replace(self._scope, ranks=None, processes=frozenset())
             fresh = whole._with(scope)
         return fresh if self._scope.ranks is None else fresh.for_ranks(self._scope.ranks)
@@ -129,6 +133,9 @@ class Reader:
             warnings.append(f"Missing, as after an interrupted copy: {_listed(self._missing)}.")
         if not (self._damaged or self._missing):
             warnings += [str(note) for each in self.stored for note in hole_notes(each)]
+        for package in self._own:
+            if package not in self._own_seen:
+                warnings.append(f"No code of an installed package {package} was seen to run.")
         return warnings
 
     @property
@@ -202,7 +209,12 @@ class Reader:
             self.stored[other] = emptied(self.stored[other], recording)
         self._damaged += contents.damaged
         self._missing += contents.missing
-        for table, segments in contents.segments.items():
+        tables = dict(contents.segments)
+        if self._own or recording.manifest.format_version == 1:
+            found = reassign(tables["frames"], tables["stacks"], self._own)
+            tables["frames"], tables["stacks"] = found.frames, found.stacks
+            self._own_seen |= found.packages_seen
+        for table, segments in tables.items():
             self.segments[table] += segments
         if gaps := coverage.gaps_for_holes(self._fetch, self._all_spans(number), recording):
             self._added_gaps[number] = gaps

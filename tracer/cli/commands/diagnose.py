@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from tracer.analysis.diagnosis import Finding
+from tracer.cli.options.own import own_option
 from tracer.cli.options.time_range import range_options
 from tracer.cli.reading import print_json, reading, recordings_argument, warn
 from tracer.model.moments import Moment
@@ -27,8 +28,15 @@ _INDENT = "   "
 @click.command("diagnose")
 @recordings_argument
 @range_options
+@own_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
-def command(recordings: list[Path], from_: Moment | None, to: Moment | None, as_json: bool) -> None:
+def command(
+    recordings: list[Path],
+    from_: Moment | None,
+    to: Moment | None,
+    own: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Find what costs a job time: stragglers, hangs, syncs, slow loading and more.
 
     Each finding has evidence, the line to look at and a next step. For a job on several hosts,
@@ -36,7 +44,7 @@ def command(recordings: list[Path], from_: Moment | None, to: Moment | None, as_
     """
     from tracer.render.reports import render_head
 
-    with reading(recordings, from_, to) as view:
+    with reading(recordings, from_, to, own=own) as view:
         summary, diagnosis = view.summary(), view.diagnosis()
     if as_json:
         warn(f"not checked: {text}" for text in diagnosis.unchecked)

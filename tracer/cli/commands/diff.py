@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from tracer.cli.options.own import own_option
 from tracer.cli.reading import exactly_one, print_json, reading
 
 _RECORDING = click.Path(path_type=Path, readable=False)
@@ -26,6 +27,7 @@ _RECORDING = click.Path(path_type=Path, readable=False)
     is_flag=True,
     help="Compare totals, set-up included, for two runs that did the same work.",
 )
+@own_option
 @click.option("--all", "show_all", is_flag=True, help="Also list what shows no clear change.")
 @click.option(
     "--limit",
@@ -39,6 +41,7 @@ def command(
     after: Path,
     threshold: int,
     whole: bool,
+    own: tuple[str, ...],
     show_all: bool,
     limit: int | None,
     as_json: bool,
@@ -49,7 +52,7 @@ def command(
     from tracer.render.layout import output_width, show
 
     profile = functools.partial(prepare, whole=whole)
-    with reading([before]) as first, reading([after]) as second:
+    with reading([before], own=own) as first, reading([after], own=own) as second:
         old, new = first.analyze(profile), second.analyze(profile)
     diff = compare(old, new, threshold / 100, whole)
     if not show_all:

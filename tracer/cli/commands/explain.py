@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from tracer.analysis.common.places import WantedLine
+from tracer.cli.options.own import own_option
 from tracer.cli.options.pids import TakesPids, pid_option
 from tracer.cli.options.time_range import range_options
 from tracer.cli.options.values import DURATION
@@ -39,6 +40,7 @@ def parse_optional_line(
 )
 @click.argument("wanted", metavar="FILE:LINE", callback=parse_line)
 @range_options
+@own_option
 @pid_option("Watch this process until it runs the line.")
 @click.option(
     "--timeout",
@@ -58,6 +60,7 @@ def command(
     wanted: WantedLine,
     from_: Moment | None,
     to: Moment | None,
+    own: tuple[str, ...],
     pids: tuple[int, ...],
     timeout: float,
     limit: int | None,
@@ -73,13 +76,16 @@ def command(
         raise click.UsageError("--from and --to go with a recording, not with --pid.")
     branches = _BRANCHES if limit is None and not as_json else limit or None
     if not pids:
-        with reading(recordings, from_, to) as view:
+        with reading(recordings, from_, to, own=own) as view:
             explanation = view.explain(wanted, limit=branches)
     else:
         from tracer.analysis.calltree.explain import explain_line
         from tracer.cli.live.explain import record_line  # only this needs the capture side
 
-        with record_line(pids, wanted, timeout) as (path, between), reading([path]) as view:
+        with (
+            record_line(pids, wanted, timeout) as (path, between),
+            reading([path], own=own) as view,
+        ):
             explanation = view.analyze(
                 lambda reader: explain_line(reader, wanted, branches, between)
             )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tracer.cli.options.own import own_option
 from tracer.cli.options.time_range import range_options
 from tracer.cli.options.values import DURATION_OR_ZERO
 from tracer.cli.reading import reading, recordings_argument, unix_range, warn
@@ -40,6 +41,7 @@ _TEXT_FORMATS = ("jsonl", "chrome")
 )
 @click.option("-o", "--output", metavar="FILE", help="Default: standard output.")
 @range_options
+@own_option
 @click.option(
     "--endpoint",
     "url",
@@ -61,6 +63,7 @@ def command(
     output: str | None,
     from_: Moment | None,
     to: Moment | None,
+    own: tuple[str, ...],
     url: str | None,
     headers: tuple[str, ...],
     retry_for: float,
@@ -88,7 +91,7 @@ def command(
                 _write(selection, format_, output or "-")
         return rows
 
-    with reading(recordings, memory_mb=256, threads=2) as whole, _unwinding_on_signals():
+    with reading(recordings, own=own, memory_mb=256, threads=2) as whole, _unwinding_on_signals():
         # Unlike a report, an export keeps the spans that cross an end of the range.
         from_ns, to_ns = unix_range(whole, from_, to)
         if not whole.analyze(export) and (from_ or to):

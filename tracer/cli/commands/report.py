@@ -17,6 +17,7 @@ from tracer.analysis.reports.by_name import (
     quick_syncs,
 )
 from tracer.cli.commands.explain import parse_optional_line
+from tracer.cli.options.own import own_option
 from tracer.cli.options.time_range import range_options
 from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_options
 from tracer.cli.reading import print_json, reading, recordings_argument
@@ -50,6 +51,7 @@ _SUMMARY_ERRORS = 3
     "--at", callback=parse_optional_line, metavar="FILE:LINE", help="Which kernels does it launch?"
 )
 @range_options
+@own_option
 @verbosity_options
 @click.option(
     "--limit",
@@ -66,6 +68,7 @@ def command(
     at: WantedLine | None,
     from_: Moment | None,
     to: Moment | None,
+    own: tuple[str, ...],
     limit: int | None,
     as_json: bool,
     **given: Any,
@@ -85,7 +88,7 @@ def command(
     most = usual if limit is None and not as_json else limit or None
 
     report: Report | TreeReport
-    with reading(recordings, from_, to, verbosity.ranks) as view:
+    with reading(recordings, from_, to, verbosity.ranks, own=own) as view:
         if is_tree:
             report = view.tree(verbosity, limit=most)
         elif is_narrowed:

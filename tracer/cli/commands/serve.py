@@ -8,6 +8,7 @@ import click
 
 from tracer.api.server.access import TOKEN_VARIABLE, Access, is_loopback, read_token
 from tracer.api.server.launch import login_url, open_listener, parse_listen
+from tracer.cli.options.own import own_option
 from tracer.cli.reading import keep_fresh, recordings_argument, warn
 from tracer.store.recording import open_recording
 
@@ -45,8 +46,10 @@ def _well_formed(_: click.Context, __: click.Parameter, listen: str | None) -> s
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
 @click.option("--tls-key", type=_FILE, help="Its private key, if that is in another file.")
 @click.option("--private-metrics", is_flag=True, help="/metrics answers only with a token.")
+@own_option
 def command(
     recordings: list[Path],
+    own: tuple[str, ...],
     listen: str | None,
     token_file: Path | None,
     allow_host: tuple[str, ...],
@@ -55,6 +58,7 @@ def command(
     private_metrics: bool,
 ) -> None:
     """Serve the timeline of saved recordings. Needs no privilege."""
+    from tracer.api.app import Service
     from tracer.api.server.runner import (
         create_server,  # slow, and `tracer --help` imports this module
     )
@@ -75,4 +79,4 @@ def command(
             warn(["Without --tls-cert, the token and the data cross the network in the clear."])
         click.echo(f"serving {login_url(listener, access.token, tls=bool(access.tls))}")
         keep_fresh(recordings)
-        create_server(recordings, listener, access).run()
+        create_server(Service.of(recordings, own), listener, access).run()
