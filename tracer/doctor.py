@@ -1,5 +1,6 @@
 """What works on this host and in a target, and what fixes the rest. No probe goes into a target."""
 
+import logging
 import os
 import platform
 import time
@@ -23,6 +24,8 @@ from tracer.target.delays import Delays
 from tracer.target.libraries import Libraries, Library
 from tracer.target.process import Process
 
+_log = logging.getLogger(__name__)
+
 # limited: tracing works, but something is missing from it. failed: it does not work.
 Status = Literal["ok", "limited", "failed", "unchecked"]
 
@@ -36,6 +39,8 @@ _MARKER_PAIRS = {
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the doctor's answer."""
+
     name: str
     status: Status
     detail: str
@@ -98,6 +103,7 @@ def _check_bcc() -> Check:
     try:
         compiler.compiled_programs()
     except TracerError:
+        _log.debug("no compiled programs are cached", exc_info=True)
         return check
     detail = f"{check.detail} The cached ones will do until the kernel or tracer changes."
     return Check("bcc", "limited", detail, check.remedy)
@@ -229,7 +235,7 @@ def _check_libraries(libraries: Libraries, python: Interpreter | None) -> Iterat
         notes: list[Note] = []
         tiers = _planned_tiers(library, python, notes.append)
         if functions := tiers.count("calls") + tiers.count("rare"):
-            plural = "s" * (functions != 1)
+            plural = "" if functions == 1 else "s"
             yield Check("library", "ok", f"{library.name}: {functions:,} function{plural} to trace")
         # Markers have a check of their own.
         others = (note for note in notes if not isinstance(note, MarkersMissing))

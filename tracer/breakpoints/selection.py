@@ -28,6 +28,8 @@ _MAX_NAMES = 20_000
 
 
 class Breakpoints:
+    """Chooses the probes that stop a process, and judges each stop by its name and line."""
+
     def __init__(
         self, names: Sequence[str], line: WantedLine | None, has_probes: bool, errors: bool = False
     ) -> None:
@@ -97,7 +99,7 @@ class Breakpoints:
             for name in self._names
             for ending in get_close_matches(name.rpartition("::")[2], by_ending)
         ]
-        return f" Near it: {', '.join(near)}." * bool(near)
+        return f" Near it: {', '.join(near)}." if near else ""
 
     def note_seen(self, label: Label) -> None:
         """Of a call whose name was read at run time."""

@@ -288,6 +288,7 @@ class BpfClient:
         try:
             self._supervisor.wait(_SUPERVISOR_SILENCE_NS / 1e9)
         except subprocess.TimeoutExpired:
+            _log.debug("the supervisor did not exit", exc_info=True)
             self._supervisor.kill()
             self._supervisor.wait()
         if self._supervisor.returncode:

@@ -1,5 +1,6 @@
 """What tracing needs of the host, each with the command that fixes it."""
 
+import logging
 import os
 import platform
 import re
@@ -11,6 +12,8 @@ from pathlib import Path
 from tracer.arch.x86_64 import machine
 from tracer.capture.loader import btf
 from tracer.model.errors import TracerError
+
+_log = logging.getLogger(__name__)
 
 _OLDEST_KERNEL = (5, 15)
 _CAPABILITIES = {"SYS_ADMIN": 21, "SYS_PTRACE": 19}
@@ -43,6 +46,7 @@ def check_lockdown() -> None:
     try:
         mode = Path("/sys/kernel/security/lockdown").read_text()
     except OSError:
+        _log.debug("the kernel's lockdown mode cannot be read", exc_info=True)
         return
     if "[confidentiality]" in mode:
         raise TracerError(

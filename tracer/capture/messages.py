@@ -35,6 +35,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Started:
+    """The supervisor has loaded the programs and measured what a hit costs."""
+
     backend: str
     costs: Costs
 
@@ -56,11 +58,15 @@ class Watch:
 
 @dataclass(frozen=True)
 class Refused:
+    """The process gained privilege before it was enrolled, and gets no probes."""
+
     slot: int
 
 
 @dataclass(frozen=True)
 class SetBudget:
+    """Govern a process by another budget, as a ratio; None for off."""
+
     slot: int
     budget: float | None
 
@@ -83,11 +89,13 @@ class AddLibrary:
     cookie: int
     name: str
     groups: Sequence[ProbeGroup]
-    plan: int  # the same number means the same units
+    plan: int  # the same number means the same groups
 
 
 @dataclass(frozen=True)
 class RemoveLibrary:
+    """Take out the probes of a library that was unloaded."""
+
     slot: int
     cookie: int
 
@@ -102,6 +110,8 @@ class Apply:
 
 @dataclass(frozen=True)
 class Applied:
+    """The answer to `Apply`."""
+
     slot: int
     time_ns: int
 
@@ -116,12 +126,16 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Unwatch:
+    """Take out a process's probes, and answer with `Unwatched`."""
+
     slot: int
     disown: bool = False  # it lives on, and neither it nor its new children concern us
 
 
 @dataclass(frozen=True)
 class Unwatched:
+    """The slot may be used again."""
+
     slot: int
 
 
@@ -154,6 +168,8 @@ class Disturbed:
 
 @dataclass(frozen=True)
 class Noted:
+    """A note for the session that has this process."""
+
     slot: int
     note: Note
 

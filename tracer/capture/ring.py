@@ -12,6 +12,8 @@ _LONGEST_RECORD = 1 << 16
 
 
 class Ring:
+    """Reads one ring's records from shared memory, with no system call."""
+
     def __init__(self, fd: int, size: int) -> None:
         page = mmap.PAGESIZE
         self.fd = fd

@@ -1,6 +1,7 @@
 """What a tracing command shows on stderr, and the signals that it gets."""
 
 import contextlib
+import logging
 import os
 import signal
 import sys
@@ -8,6 +9,8 @@ import time
 
 from tracer.model.notes import Note
 from tracer.model.text import printable
+
+_log = logging.getLogger(__name__)
 
 _PLAIN_STATUS_S = 10
 
@@ -51,6 +54,12 @@ class Console:
             os.write(sys.stderr.fileno(), text.encode(errors="backslashreplace"))
 
 
+def discard_stdout() -> None:
+    """Call it on `BrokenPipeError`: the reader has left, as `head` does, but we go on."""
+    _log.debug("stdout is closed", exc_info=True)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class Signals:
     """Turns the signals that ask us to end into data, so that they interrupt nothing."""
 
@@ -66,4 +75,4 @@ class Signals:
         try:
             return list(os.read(self.fd, 64))
         except BlockingIOError:
-            return []
+            return []  # none has come

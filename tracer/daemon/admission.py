@@ -13,7 +13,7 @@ _MAX_ENTRY_BYTES = 8 << 20
 
 
 class Guarded(Process):
-    """Gives nothing more once it has become what the gate would not admit.
+    """A process that can no longer be read once its access policy would not admit it.
 
     We hear of an exec only some time after it, and until then would read a setuid program's
     memory, or open files with its rights, at places that the old program chose. An exec that gains
@@ -70,6 +70,8 @@ class Guarded(Process):
 
 
 class TargetAccessPolicy(AccessPolicy):
+    """Admits the processes that a target's owner could ptrace."""
+
     def __init__(self, user: Peer | None, yama: int) -> None:
         """Without a `user`, every process is admitted, and what they were is remembered."""
         self.uid = user.uid if user else None

@@ -2,6 +2,7 @@
 the requests themselves are met by the main loop."""
 
 import contextlib
+import logging
 import os
 import queue
 import socket
@@ -19,6 +20,9 @@ from tracer.api.routes.targets_model import Declined
 from tracer.daemon import protocol
 from tracer.daemon.rights import Peer, peer_ids, peer_of
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 _MAX_REQUEST_BYTES = 1 << 16
 _MAX_PER_USER, _MAX_CONNECTIONS = 32, 256
@@ -28,12 +32,16 @@ _COSTLY, _PAUSE_S = ("attach", "keep", "settle"), 0.5  # between two of these fr
 
 @dataclass(eq=False)
 class Connection:
+    """One client of the socket."""
+
     peer: Peer | None  # None for our own HTTP server
     attends: bool = False  # a target, and so may be silent for long, as after Ctrl-Z
 
 
 @dataclass
 class Request:
+    """A message that waits for the main loop, and the place for its answer."""
+
     connection: Connection
     message: Any  # None once the connection has closed
     fds: list[int] = field(default_factory=list)
@@ -42,6 +50,8 @@ class Request:
 
 
 class Control:
+    """Accepts connections, and queues their requests for the main loop."""
+
     def __init__(self, path: Path, wake: Callable[[], None]) -> None:
         self._path = path
         self._listener = _listen(path)
@@ -66,6 +76,7 @@ class Control:
             try:
                 link, _ = self._listener.accept()
             except OSError:  # out of descriptors, for now
+                _log.debug("cannot accept a connection", exc_info=True)
                 time.sleep(1)
                 continue
             uid = peer_ids(link)[1]
@@ -90,7 +101,7 @@ class Control:
 
     def _converse(self, link: socket.socket, peer: Peer | None) -> None:
         connection = Connection(peer)
-        with link, contextlib.suppress(EOFError, OSError):
+        with link, ignoring(_log, OSError), contextlib.suppress(EOFError):
             while True:
                 self._answer_one(link, Request(connection, None))
         self._requests.put(Request(connection, None))
@@ -133,7 +144,7 @@ def _refusal(error: TracerError) -> dict[str, Any]:
 
 
 def _turn_away(link: socket.socket, error: Declined) -> None:
-    with link, contextlib.suppress(OSError):
+    with link, ignoring(_log, OSError):
         link.setblocking(False)
         protocol.send(link, _refusal(error))
 
@@ -143,7 +154,7 @@ def _listen(path: Path) -> socket.socket:
     try:
         path.parent.mkdir(0o755, parents=True, exist_ok=True)
         if path.exists() and stat.S_ISSOCK(path.lstat().st_mode):
-            with contextlib.suppress(protocol.NoDaemon):
+            with ignoring(_log, protocol.NoDaemon):
                 protocol.Client.connect(path).close()
                 raise TracerError(
                     f"Another daemon listens at {path}.", "Stop it, or set another `socket`."

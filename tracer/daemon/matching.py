@@ -1,5 +1,6 @@
 """Finds the processes that rules name, by looking in /proc. Nothing is probed for this."""
 
+import logging
 import os
 import queue
 import threading
@@ -10,6 +11,8 @@ from pathlib import PurePosixPath
 
 from tracer.daemon.config import Rule
 from tracer.model.text import decode
+
+_log = logging.getLogger(__name__)
 
 _LOOK_S = 0.25
 # A new process may still call exec, change its user or move to its cgroup. Old ones rarely do.
@@ -25,7 +28,7 @@ def reader_of(pid: int) -> Read:
         try:
             with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
                 return file.read(limit)
-        except OSError:
+        except OSError:  # it has exited, as some do in every scan
             return b""
 
     return read
@@ -61,6 +64,7 @@ def _all_pids() -> list[int]:
     try:
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
     except OSError:  # out of descriptors, for now
+        _log.debug("cannot list /proc", exc_info=True)
         return []
 
 

@@ -4,8 +4,8 @@ A request is `{"op": NAME, ...}`; requests.py lists them. The answer is `{"resul
 `{"fault": ..., "cause": ..., "next_step": ...}`.
 """
 
-import contextlib
 import json
+import logging
 import os
 import socket
 from collections.abc import Sequence
@@ -14,6 +14,10 @@ from typing import Any, Self
 
 from tracer.api.routes.targets_model import Declined
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
+from tracer.target.process import Process
+
+_log = logging.getLogger(__name__)
 
 DEFAULT_SOCKET = Path("/run/tracer/tracer.sock")
 MAX_DESCRIPTORS = 64
@@ -21,7 +25,7 @@ _MAX_ANSWER_BYTES = 64 << 20
 
 
 class NoDaemon(TracerError):
-    pass
+    """Nothing answers at the socket, or it has stopped answering."""
 
 
 def socket_path(configured: Path = DEFAULT_SOCKET) -> Path:
@@ -58,7 +62,7 @@ def close_each(fds: Sequence[int]) -> None:
 
 
 class Client:
-    """For one thread at a time."""
+    """A connection to the daemon, for one thread at a time."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
@@ -85,7 +89,7 @@ class Client:
     ) -> Any:
         """The descriptors that come with the answer are added to `received`."""
         try:
-            with contextlib.suppress(BrokenPipeError):  # it may have said why before it hung up
+            with ignoring(_log, BrokenPipeError):  # it may have said why before it hung up
                 send(self._connection, request, fds)
             into = [] if received is None else received
             answer = receive(self._connection, _MAX_ANSWER_BYTES, into)
@@ -113,7 +117,5 @@ def _open_pidfd(pid: int) -> int:
     try:
         return os.pidfd_open(pid)
     except (OSError, OverflowError):
-        from tracer.target.process import Process
-
         with Process(pid) as process:  # which says what is wrong with the pid
             return os.dup(process.pidfd)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import math
 import os
 import re
@@ -25,9 +26,12 @@ from tracer.daemon.target import Target
 from tracer.daemon.targets import Targets
 from tracer.daemon.validation import BadValue, Table, validate
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.model.options import TraceOptions
 from tracer.model.syntax import Budget, Count, Duration, Pids, Size, Text
 from tracer.store.manifest_file import MANIFEST_NAME
+
+_log = logging.getLogger(__name__)
 
 _FILE = re.compile(rf"[a-z]+/[0-9-]+\.parquet|{re.escape(MANIFEST_NAME)}")
 
@@ -220,7 +224,7 @@ class RequestHandler:
         item, limits = self._own(asked), self._config.recorder
         reason = reasons.requested(asked.reason)
         if item.entry.state == "kept":
-            raise TracerError(f"{asked.id} is a kept window already.")
+            raise TracerError(f"{asked.id} is a snapshot already.")
         if target := self._targets.live.get(asked.id):
             return self._entry(target.keep_on_request(reason, limits))
         since_ns = int(item.entry.ended_ns or 0) - int(limits.keep_before_s * 1e9)
@@ -237,7 +241,7 @@ class RequestHandler:
         """Descriptors for those of the files that are still there."""
         item, opened = self._item(asked), []
         for name in filter(_FILE.fullmatch, asked.names):
-            with contextlib.suppress(FileNotFoundError):
+            with ignoring(_log, FileNotFoundError):
                 self._request.answer_fds.append(os.open(item.path / name, os.O_RDONLY))
                 opened.append(name)
         return opened

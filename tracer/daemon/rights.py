@@ -3,9 +3,9 @@
 This follows the kernel's `__ptrace_may_access`, `cap_ptrace_access_check` and Yama.
 """
 
-import contextlib
 import errno
 import fcntl
+import logging
 import os
 import socket
 import struct
@@ -14,7 +14,10 @@ from pathlib import Path
 
 from tracer.api.routes.targets_model import Declined
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.target.process import Process
+
+_log = logging.getLogger(__name__)
 
 _CAP_SYS_PTRACE = 1 << 19
 _NS_GET_PARENT, _NS_GET_OWNER_UID = 0xB702, 0xB704
@@ -58,6 +61,7 @@ def credentials_of(process: Process) -> Credentials | None:
         user_namespaces = _namespaces(process, "user")
         pid_namespaces = tuple(inode for inode, _ in _namespaces(process, "pid"))
     except OSError:
+        _log.debug("the namespaces of %d cannot be read", process.pid, exc_info=True)
         return None
     label, status = process.read_entry("attr/current", 4096).strip(b"\0\n"), process.status()
     if (later := owner_of(process)) is None or "VmSize" not in process.status():
@@ -171,7 +175,7 @@ def peer_ids(connection: socket.socket) -> tuple[int, int, int]:
 def peer_of(connection: socket.socket) -> Peer:
     pid, uid, gid = peer_ids(connection)
     found = None
-    with contextlib.suppress(TracerError), Process(pid) as process:
+    with ignoring(_log, TracerError), Process(pid) as process:
         found = credentials_of(process)
     # It may have connected and then run a setuid program, or exited and left its pid to another.
     if (

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import queue
 import signal
@@ -23,19 +24,26 @@ from tracer.daemon.requests import RequestHandler
 from tracer.daemon.targets import Targets
 from tracer.daemon.web import Web
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.session.event_loop import EventLoop
+
+_log = logging.getLogger(__name__)
 
 _SPAN_RING_SIZE = 1 << 23
 _MATCHING_S = 0.1  # after which the rings are drained before the next match is looked at
 
 
 class Signals(Protocol):
+    """The signals that have come, and a descriptor that is readable when there are any."""
+
     fd: int
 
     def take(self) -> list[int]: ...
 
 
 class Daemon:
+    """Turns the event loop, and between turns answers requests and applies the rules."""
+
     def __init__(
         self,
         config: Config,
@@ -147,6 +155,6 @@ def _start_loop() -> EventLoop:
 
 def _tell_systemd(state: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+        with ignoring(_log, OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
             link.setblocking(False)
             link.sendto(state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)

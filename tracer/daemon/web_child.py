@@ -29,7 +29,7 @@ def _readable(state: Path, *shelves: str) -> dict[int, Path]:
 
 
 class _OfThisRun:
-    """For the metrics, which would count a kept window twice, and an earlier daemon's work anew."""
+    """The recordings that the metrics count: no snapshot, and none of an earlier daemon."""
 
     def __init__(self, state: Path, first_id: int) -> None:
         self._state = state

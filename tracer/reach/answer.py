@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CallingLine:
+    """A Python line, and how often it called a function."""
+
     place: str
     function: str | None
     source: str | None
@@ -26,6 +28,8 @@ class CallingLine:
 
 @dataclass
 class Function:
+    """A function that the glob matches, and its calls."""
+
     function: str
     signature: str
     symbol: str
@@ -39,12 +43,16 @@ class Function:
 
 @dataclass(frozen=True)
 class NoSuchSymbol:
+    """Why the glob matches nothing, and what comes near it."""
+
     reason: str
     near_matches: list[dict[str, str]]
 
 
 @dataclass
 class Answer:
+    """The result of `reach`. Its fields are those of `--json`."""
+
     glob: str
     libraries_searched: int
     caveats: list[str]
@@ -130,12 +138,14 @@ def _why_nothing_matches(search: Search) -> str:
     if not searched:
         return "No library that --lib names was mapped."
     if search.is_for_source:
-        return "No function with a symbol is defined there." + (
-            f" {incomplete} of the {searched} files searched have no debug information, which a "
+        reason = "No function with a symbol is defined there."
+        caveat = (
+            f"{incomplete} of the {searched} files searched have no debug information, which a "
             "source path needs: build with -g, or give a glob of function names."
-        ) * bool(incomplete)
-    if libraries := search.near.defining(search.glob):
+        )
+    elif libraries := search.near.defining(search.glob):
         return f"In {', '.join(libraries)} that name is not that of a plain function."
-    return f"It may be inlined, or in a library that was never loaded ({searched} searched)." + (
-        f" {incomplete} of them are stripped, and name only what they export." * bool(incomplete)
-    )
+    else:
+        reason = f"It may be inlined, or in a library that was never loaded ({searched} searched)."
+        caveat = f"{incomplete} of them are stripped, and name only what they export."
+    return f"{reason} {caveat}" if incomplete else reason

@@ -16,6 +16,8 @@ _GAPS = {
 
 
 class BlindSpots:
+    """Collects the gaps and the late children of a session, as caveats for its answer."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._gaps_ns: Counter[str] = Counter()

@@ -1,13 +1,16 @@
 """What may have been meant by a glob that matches nothing."""
 
+import logging
 import os
 import re
-from contextlib import suppress
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.binary.elf.symbols import short_name
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 _MAX_OPEN_FILES = 128
 _MAX_CANDIDATES = 150  # of one file
@@ -17,6 +20,8 @@ _MIN_NEEDLE = 3
 
 
 class NearMatch(NamedTuple):
+    """A function whose name is like the glob."""
+
     function: str
     library: str
 
@@ -28,7 +33,7 @@ class NearMatches:
         self._files: list[tuple[str, ElfFile]] = []
 
     def keep(self, name: str, elf: ElfFile) -> None:
-        with suppress(OSError, BadElf):
+        with ignoring(_log, OSError, BadElf):
             self._files.append((name, ElfFile(os.dup(elf.fd), elf.path)))
         if len(self._files) > _MAX_OPEN_FILES:
             self._files.sort(key=lambda file: -os.fstat(file[1].fd).st_size)
@@ -42,7 +47,7 @@ class NearMatches:
         """The files with any kind of symbol of just this name."""
         found = []
         for library, elf in self._files:
-            with suppress(BadElf):
+            with ignoring(_log, BadElf):
                 found += [library] if elf.symbols.find(name) else []
         return found
 
@@ -67,7 +72,7 @@ class NearMatches:
             return sum(piece not in name for piece in pieces), len(name)
 
         for library, elf in self._files:
-            with suppress(BadElf):
+            with ignoring(_log, BadElf):
                 names = sorted(
                     (f.name for f in elf.symbols.functions(needle.encode())), key=distance
                 )

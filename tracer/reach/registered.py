@@ -12,6 +12,8 @@ _MAX_NAMES = 20_000
 
 
 class RegisteredCalls:
+    """Counts the spans whose run-time names match the glob."""
+
     def __init__(self, glob: str) -> None:
         self._glob = glob
         self.namespaces: dict[str, str] = {}  # by kind of span

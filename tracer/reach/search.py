@@ -1,8 +1,9 @@
 """Which functions `reach` counts: those that a glob names, in each file that is mapped."""
 
+import logging
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 from tracer.binary.dwarf.debug_info import Source, functions_under, sources_of
@@ -12,6 +13,7 @@ from tracer.binary.elf.symbol_section import STT_GNU_IFUNC
 from tracer.binary.elf.symbols import Symbol
 from tracer.binary.sites.lookup import find_sites
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.model.options import UserProbe
 from tracer.model.text import decode
 from tracer.probes.native import names_file
@@ -21,6 +23,8 @@ from tracer.spec import CallCounter, Context, Hook, Probe
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
 
+_log = logging.getLogger(__name__)
+
 MAX_FUNCTIONS = 16_000  # the kernel's table holds a few more, for the hooks
 
 _INDIRECT = "an indirect function (IFUNC): name the implementations that it stands for"
@@ -29,12 +33,16 @@ _SOURCE = re.compile(r"(?<!operator)/|\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|rs|f|f90)$
 
 @dataclass(frozen=True)
 class Match:
+    """A function that the glob matches."""
+
     counter: CallCounter
     source: Source | None
     obstacle: str | None  # why it has no probe
 
 
 class Search:
+    """Finds the glob's functions in each library, and plans a call counter for each."""
+
     def __init__(self, glob: str, libraries: Sequence[str]) -> None:
         self.glob = glob
         self.is_for_source = _SOURCE.search(glob) is not None
@@ -51,7 +59,7 @@ class Search:
         """Refuses too wide a glob before any time is spent on decoding functions."""
         with closing(Libraries(process)) as libraries:
             for library in libraries.refresh()[0]:
-                with suppress(BadElf):  # the planner will say so
+                with ignoring(_log, BadElf):  # the planner will say so
                     self._functions(library.name, library.elf)
 
     def choose(self, context: Context, probes: Sequence[Probe]) -> Iterable[Probe]:

@@ -9,7 +9,7 @@ class Refused(TracerError):
 
 
 class AccessPolicy:
-    """This one admits all, as befits root."""
+    """Decides which processes a session may open. This base admits all, as root may."""
 
     uid: int | None = None  # of the ordinary user on whose behalf it admits
 

@@ -1,6 +1,7 @@
 """The user who called sudo: recordings belong to them, and `run` runs as them."""
 
 import ctypes
+import logging
 import os
 import pwd
 import shutil
@@ -10,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tracer.model.errors import TracerError
+
+_log = logging.getLogger(__name__)
 
 _PR_SET_PDEATHSIG = 1
 _CHECK_COMMAND = "Check the name, or give its full path after `--`."
@@ -45,7 +48,7 @@ def caller_environment() -> dict[str, str]:
             )
             return {name: value for name, equals, value in entries if name and equals}
     except OSError:
-        pass
+        _log.debug("the environment of sudo cannot be read", exc_info=True)
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("SUDO_")
     }
@@ -58,6 +61,7 @@ def _account(uid: int) -> pwd.struct_passwd | None:
     try:
         return pwd.getpwuid(uid)
     except KeyError:
+        _log.debug("user %d has no account", uid, exc_info=True)
         return None
 
 

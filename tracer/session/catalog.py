@@ -67,7 +67,7 @@ class Plans:
             if plan.probes or plan.scope:
                 try:
                     entry.installed = self._sites.install(plan, library.elf)
-                except TracerError:
+                except TracerError:  # the table is full, perhaps of plans that nobody uses
                     self.drop_unused(for_s=0)
                     entry.installed = self._sites.install(plan, library.elf)
         except TracerError as error:

@@ -1,6 +1,7 @@
 """Names for a live process's code addresses, and backtraces through them."""
 
 import functools
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from tracer.spec import NativeFrame, State
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Libraries, Library
 
+_log = logging.getLogger(__name__)
+
 _MAX_FRAMES = 64
 _LONGEST_NAME = 300
 
@@ -24,6 +27,8 @@ def _display_name(symbol: str) -> str:
 
 
 class NativeCode:
+    """A live process's libraries, as the modules of `probes/` ask about them."""
+
     def __init__(self, libraries: Libraries) -> None:
         self.libraries = libraries
         self.interpreter: Interpreter | None = None
@@ -61,6 +66,7 @@ class NativeCode:
         try:
             return library.elf.read_up_to(address - library.bias, size)
         except BadElf:
+            _log.debug("%s cannot be read", library.name, exc_info=True)
             return b""
 
     def frame_at(self, address: int) -> NativeFrame:
@@ -112,6 +118,7 @@ def _symbol(elf: ElfFile, address: int) -> Symbol | None:
     try:
         return elf.symbols.containing(address)
     except BadElf:
+        _log.debug("the symbols of %s cannot be read", elf.path, exc_info=True)
         return None
 
 

@@ -4,6 +4,7 @@ The kernel makes a member of each child of a member, and announces forks and exe
 a process to follow. An exec ends the old program's `Tracee` and begins another.
 """
 
+import logging
 import os
 import re
 import time
@@ -24,6 +25,8 @@ from tracer.session.tracee import Tracee
 from tracer.store.manifest import Manifest, ProcessInfo
 from tracer.target.process import Process
 from tracer.target.rank import membership
+
+_log = logging.getLogger(__name__)
 
 # Most forks are followed by an exec at once, which would undo the work of probing them.
 _FORK_GRACE_NS = 15 * 10**6
@@ -245,7 +248,7 @@ class ProcessTable:
         except Refused as error:
             self._note(notes.ProcessRefused(error.cause))
         except TracerError:
-            pass  # it has exited
+            _log.debug("process %d cannot be opened; it has probably exited", pid, exc_info=True)
         return None
 
     def _add(

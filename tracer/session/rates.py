@@ -11,12 +11,16 @@ _WINDOW_NS = 10 * 10**9
 
 @dataclass(frozen=True)
 class Rates:
+    """A session's recent figures."""
+
     spans_per_second: float = 0.0
     overhead_ratio: float = 0.0  # of the process that has most
     traced_ratio: float = 0.0  # of the process that has least
 
 
 class RateMeter:
+    """Turns running totals into rates over the last ten seconds."""
+
     def __init__(self, start_ns: int) -> None:
         self._marks: deque[tuple[int, int, dict[int, tuple[int, int, int]]]] = deque(
             [(start_ns, 0, {})]

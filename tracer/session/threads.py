@@ -14,6 +14,8 @@ _Delays = tuple[int | None, int | None]
 
 
 class ThreadWatch:
+    """Polls threads for their names and delays, the less often the more there are."""
+
     def __init__(self, delays: Delays) -> None:
         self._delays = delays
         self._at_start: dict[int, _Delays] | None = None

@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 
 class LiveView(NativeCode):
+    """Reads a tracee's memory, sources and modules for the correlator."""
+
     def __init__(
         self, process: Process, slot: struct.process, rank: int | None, own: Sequence[str] = ()
     ) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 import subprocess
 import tempfile
@@ -11,6 +12,8 @@ from tracer.binary.cache import cached
 from tracer.capture import abi
 from tracer.capture.loader import btf
 from tracer.model.errors import TracerError
+
+_log = logging.getLogger(__name__)
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 INSTALL_BCC = "Install it: sudo apt install python3-bpfcc (on Fedora: sudo dnf install python3-bcc)"
@@ -64,6 +67,7 @@ def has_bcc() -> bool:
             [SYSTEM_PYTHON, "-I", "-c", check], capture_output=True
         ).returncode
     except OSError:
+        _log.debug("cannot run %s", SYSTEM_PYTHON, exc_info=True)
         return False
 
 

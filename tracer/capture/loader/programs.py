@@ -11,6 +11,8 @@ _LOAD_MAP = 0x18  # a 64-bit load; a source register other than 0 makes its oper
 
 
 class Programs:
+    """Loads programs by name, with the descriptors of our maps patched in."""
+
     def __init__(self, map_fds: Sequence[int]) -> None:
         self._map_fds = map_fds
         self._compiled = compiled_programs()

@@ -1,4 +1,4 @@
-"""`tracer daemon`"""
+"""`tracer daemon`: the daemon itself, and the commands that talk to one."""
 
 import contextlib
 import json
@@ -97,7 +97,7 @@ def check(config_path: Path | None, file: Path | None) -> None:
 @command.command("list")
 @_JSON
 def list_targets(as_json: bool) -> None:
-    """The targets and kept windows that you may read."""
+    """The targets and snapshots that you may read."""
     _show(_ask("list"), as_json)
 
 
@@ -127,7 +127,7 @@ def change_budget(target: int, percent: float | None, as_json: bool) -> None:
 @click.option("--reason", default="It was asked for.", metavar="TEXT", help="To list it with.")
 @_JSON
 def keep(target: int, reason: str, as_json: bool) -> None:
-    """Keep the window around now, as a recording of its own."""
+    """Keep a snapshot of the time around now, as a recording of its own."""
     _show(_ask("keep", id=target, reason=reason), as_json)
 
 
@@ -142,7 +142,7 @@ def detach(target: int, as_json: bool) -> None:
 @command.command("remove")
 @_TARGET
 def remove(target: int) -> None:
-    """Detach a target, and remove its recording. Or remove a kept window."""
+    """Detach a target, and remove its recording. Or remove a snapshot."""
     _ask("remove", id=target)
 
 
@@ -156,7 +156,7 @@ def remove(target: int) -> None:
     help="Default: a new dated folder. Never overwrites.",
 )
 def fetch(target: int, output: Path | None) -> None:
-    """Copy a recording or a kept window, and print the folder."""
+    """Copy a recording or a snapshot, and print the folder."""
     from tracer.daemon.mirror import Mirror
     from tracer.session.caller import caller_ids
 

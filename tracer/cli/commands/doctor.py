@@ -1,4 +1,4 @@
-"""`tracer doctor`."""
+"""`tracer doctor`: checks the host, and processes on it."""
 
 import json
 import sys

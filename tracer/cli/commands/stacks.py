@@ -1,13 +1,15 @@
-"""`tracer stacks`."""
+"""`tracer stacks`: shows where every thread is now."""
 
 import json
-from contextlib import ExitStack, closing, suppress
+import logging
+from contextlib import ExitStack, closing
 
 import click
 
 from tracer.cli.console import Console
 from tracer.cli.options.pids import TakesPids, open_processes, pid_option
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.model.text import printable
 from tracer.render.process_groups import by_place, render_processes
 from tracer.render.thread_stacks import as_json
@@ -17,6 +19,8 @@ from tracer.target.libraries import Libraries
 from tracer.target.process import Process
 from tracer.target.rank import ranks_below
 from tracer.target.stacks import ProcessStacks, snapshot
+
+_log = logging.getLogger(__name__)
 
 
 @click.command(cls=TakesPids)
@@ -100,7 +104,7 @@ def _spawned(process: Process, stacks: ProcessStacks) -> list[int]:
         return []
     children = []
     for pid in process.children():
-        with suppress(TracerError), Process(pid) as child:
+        with ignoring(_log, TracerError), Process(pid) as child:
             if "resource_tracker" not in " ".join(child.command()):
                 children.append(pid)
     return children

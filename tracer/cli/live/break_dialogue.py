@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 import select
 import signal
@@ -19,6 +20,8 @@ from tracer.render.stops import render_stop
 from tracer.session.counts_and_stops import Stop
 from tracer.session.temporary import TemporarySession
 from tracer.target.process import Process
+
+_log = logging.getLogger(__name__)
 
 _LOOK_S = 0.1
 
@@ -133,6 +136,7 @@ class _Keyboard:
             try:
                 byte = os.read(0, 1)
             except OSError:
+                _log.debug("stdin cannot be read", exc_info=True)
                 byte = b""
             if byte == b"\n":
                 line, self._typed = self._typed, b""

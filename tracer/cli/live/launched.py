@@ -1,6 +1,7 @@
 """A command that we started: it gets our signals, and its status is ours."""
 
 import contextlib
+import logging
 import os
 import select
 import signal
@@ -8,6 +9,9 @@ import subprocess
 from collections.abc import Iterator
 
 from tracer.cli.console import Signals
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 
 def _has_ended(child: "subprocess.Popen[bytes]", signals: Signals) -> bool:
@@ -23,7 +27,7 @@ def pass_on(numbers: list[int], child: "subprocess.Popen[bytes]") -> None:
 
 
 def _is_in_foreground() -> bool:
-    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
+    with ignoring(_log, OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 

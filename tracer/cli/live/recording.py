@@ -3,12 +3,12 @@ the followed statements and at last the summary."""
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tracer.api.server.launch import BackgroundServer, open_listener
+from tracer.cli.console import discard_stdout
 from tracer.cli.live.runner import Runner
 from tracer.cli.options.tracing import trace_options_from
 from tracer.cli.options.verbosity import verbosity_from
@@ -105,8 +105,8 @@ class Recording:
         self._console.clear_status()
         try:
             print(text, flush=True)
-        except BrokenPipeError:  # as after `| head`; tracing goes on
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:
+            discard_stdout()
 
     def _announce(self, progress: Progress) -> None:
         line = f"tracing {progress.description}, into {os.fspath(progress.path or '')}"

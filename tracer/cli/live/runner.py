@@ -3,7 +3,6 @@ loop until it is over, and exit as a started command does."""
 
 import contextlib
 import logging
-import os
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from tracer.capture import host
-from tracer.cli.console import Console, Signals
+from tracer.cli.console import Console, Signals, discard_stdout
 from tracer.cli.live.launched import pass_on, stdout_to_stderr, wait_for
 from tracer.cli.options.pids import open_processes
 from tracer.model.errors import TracerError
@@ -133,6 +132,6 @@ class Runner:
         if self._child:
             try:
                 sys.stdout.flush()
-            except BrokenPipeError:  # the reader left, as `head` does
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            except BrokenPipeError:
+                discard_stdout()
             sys.exit(wait_for(self._child, self.signals) or status)
