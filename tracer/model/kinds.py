@@ -77,6 +77,7 @@ KINDS = {kind.name: kind for kind in (
     Kind("compile", "compilation", _COMPILING | _T.ONCE, 24, "quiet", "compile"),
     Kind("pass", "compiler pass", _COMPILING | _T.LINE_WORK | _T.TAGGED, 24, "quiet", "compile",
          max_series=20),
+    Kind("phase", "phase of a framework", _PYTHON | _PAUSE, 36, "quiet", max_series=10),
     Kind("python", "Python call", _PYTHON | _T.NO_PROGRESS, 212, max_series=40),
     Kind("import", "import", _PYTHON | _T.INCIDENTAL | _T.ONCE, 200, "quiet", max_names=50,
          max_series=10),

@@ -33,10 +33,19 @@ class _Compile(NamedTuple):
     instance: Instance
     attrs: Attrs
     guard: Attrs  # of the check that failed for the frame's newest compiled version
+    has_phases: bool
 
     @property
     def ns(self) -> int:
         return self.instance.end_ns - self.instance.start_ns
+
+    @property
+    def guard_at(self) -> str | None:
+        """The compiler shortens the guard's path, which is usually that of the frame."""
+        where, file = text_of(self.guard, "guard_at"), text_of(self.attrs, "frame_at") or ""
+        ending, _, line = (where or "").rpartition(":")
+        file = file.rpartition(":")[0]
+        return f"{file}:{line}" if ending and file.endswith(f"/{ending}") else where
 
     @property
     def frame(self) -> str:
@@ -61,7 +70,9 @@ class _Group(NamedTuple):
     @property
     def frames(self) -> list[_Compile]:
         """Empty for a compiler whose spans cannot be counted, since one compile has several."""
-        return [each for each in self.compiles if self.compiler and each.name == self.compiler.name]
+        own = [each for each in self.compiles if self.compiler and each.name == self.compiler.name]
+        # Where phases are recorded, a span without any is a frame that was slow to be skipped.
+        return [each for each in own if each.has_phases] or own
 
     @property
     def matters(self) -> bool:
@@ -83,31 +94,36 @@ def find(job: Job) -> Iterator[Finding]:
 def _groups(job: Job) -> list[_Group]:
     """The costliest first. A backward graph is charged to its forward line, if that is known."""
     groups: dict[object, _Group] = {}
-    for recording, pid, stack_id, name, attrs, guard, *instance in job.reader.rows(
+    for recording, pid, stack_id, name, attrs, guard, has_phases, *instance in job.reader.rows(
         f"""
         WITH compiles AS (
-            FROM spans WHERE kind = 'compile' AND end_ns - start_ns >= {_MIN_COMPILE_NS}
+            FROM spans WHERE kind = 'compile' AND (
+                end_ns - start_ns >= {_MIN_COMPILE_NS} OR list_contains($backward, name))
             QUALIFY end_ns > coalesce(max(end_ns) OVER (
                 PARTITION BY recording, tid ORDER BY start_ns, depth
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0)
         ), checks AS (
             SELECT recording, tid, start_ns AS checked_ns, attrs AS guard FROM spans
             WHERE kind = 'phase' AND {attribute("checks_guards")} = 'true'
+        ), with_phases AS (
+            SELECT DISTINCT recording, parent AS id, true AS has_phases FROM spans
+            WHERE kind = 'phase' AND {attribute("checks_guards")} IS NULL
         )
         SELECT c.recording, pid, coalesce(link_stack_id, stack_id), name, attrs,
-               if(checked_ns <= end_ns, guard, NULL), start_ns, end_ns, c.tid
-        FROM compiles c ASOF LEFT JOIN checks g
+               if(checked_ns <= end_ns, guard, NULL), has_phases NOT NULL,
+               start_ns, end_ns, c.tid
+        FROM (FROM compiles LEFT JOIN with_phases USING (recording, id)) c ASOF LEFT JOIN checks g
           ON c.recording = g.recording AND c.tid = g.tid AND start_ns <= checked_ns
         ORDER BY start_ns
-        """
+        """,
+        backward=[each.backward_name for each in lookup.COMPILERS],
     ):
         if process := job.process(recording, pid):
             site, compiler = _caller(job.stack(recording, stack_id)), lookup.compiler_of(name)
             key = process, compiler, line_of(site)
             group = groups.setdefault(key, _Group(process, site, compiler, []))
-            group.compiles.append(
-                _Compile(name, Instance(*instance), parse_attrs(attrs), parse_attrs(guard))
-            )
+            facts = parse_attrs(attrs), parse_attrs(guard)
+            group.compiles.append(_Compile(name, Instance(*instance), *facts, has_phases))
     return sorted(groups.values(), key=lambda group: -group.ns)
 
 
@@ -153,8 +169,9 @@ def _explain(group: _Group, compiler: FrameCompiler) -> tuple[str, str, list[str
     if breaks:
         places = list(dict.fromkeys(filter(None, (text_of(b.attrs, "frame_at") for b in breaks))))
         details.append(
-            f"Graph breaks took {len(breaks):,} of the compiles and {time_text(_time_in(breaks))}"
-            f"{': at ' + ', '.join(places[:_MAX_NAMED]) if places else ''}. They are no recompiles."
+            f"First compiles of the code after a graph break: {len(breaks):,}, in "
+            f"{time_text(_time_in(breaks))}"
+            f"{', at ' + ', '.join(places[:_MAX_NAMED]) if places else ''}."
         )
     if backward:
         details.append(
@@ -167,7 +184,7 @@ def _explain(group: _Group, compiler: FrameCompiler) -> tuple[str, str, list[str
         next_step = compiler.unknown_cause
     else:
         next_step = compiler.graph_breaks if breaks else compiler.first_compile
-    what = f"{compiler.name} {times_text(len(frames) or len(backward))}"
+    what = f"{compiler.name} {times_text(len(frames) or len(group.compiles))}"
     if again:
         what += f", {len(again):,} of them to recompile"
     figures = {
@@ -189,7 +206,7 @@ def _recompiles(compiles: Sequence[_Compile]) -> tuple[list[str], list[str]]:
     for frame, own in sorted(by_frame.items(), key=lambda item: -_time_in(item[1]))[:_MAX_NAMED]:
         text = f"{frame} was recompiled {times_text(len(own))}, in {time_text(_time_in(own))}."
         failed = Counter(
-            (guard[:_MAX_GUARD], text_of(each.guard, "guard_at"))
+            (guard[:_MAX_GUARD], each.guard_at)
             for each in own
             if (guard := text_of(each.guard, "guard"))
         )

@@ -46,7 +46,7 @@ class Loader:
 class FrameCompiler:
     """A compiler that makes one span for each Python frame that it compiles, and its advice."""
 
-    name: str  # of those spans
+    name: str  # of those spans; the names of its other spans begin with this
     backward_name: str  # of the spans in which it compiles a backward graph on first use
     first_compile: str
     unknown_cause: str

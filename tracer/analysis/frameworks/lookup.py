@@ -86,7 +86,7 @@ def fuser_of(operator: str) -> str | None:
 
 
 def compiler_of(span_name: str) -> FrameCompiler | None:
-    return next((each for each in COMPILERS if span_name in (each.name, each.backward_name)), None)
+    return next((each for each in COMPILERS if span_name.startswith(each.name)), None)
 
 
 def _by_start(pairs: Iterable[tuple[str, _Value]], name: str) -> _Value | None:
