@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.stages import mark_of, stage_of_stack
 from tracer.analysis.common.summary import call_scale
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.distributed.arrivals import match_arrivals
 from tracer.analysis.distributed.collectives import compare_arrivals, sum_by_rank
+from tracer.analysis.frameworks import lookup
+from tracer.analysis.frameworks.interface import Role
 from tracer.store.frames import Frame, Stack, place
 from tracer.store.manifest import ProcessInfo
 from tracer.store.stacks import read_stacks
@@ -57,7 +60,7 @@ class Process:
     @property
     def name(self) -> str:
         if self.is_loader_worker:
-            return f"DataLoader worker {self.pid}"
+            return f"{lookup.LOADER.name} worker {self.pid}"
         return f"process {self.pid}" if self.rank is None else f"rank {self.rank}"
 
     @property
@@ -66,9 +69,7 @@ class Process:
 
     @functools.cached_property
     def is_loader_worker(self) -> bool:
-        return any(
-            passes(each.stack, "data/_utils/worker.py", "_worker_loop") for each in self.samples
-        )
+        return any(lookup.passes_through(each.stack, Role.LOADER_WORKER) for each in self.samples)
 
     @functools.cached_property
     def threads(self) -> dict[int, list[Sampled]]:
@@ -179,20 +180,13 @@ def spans_by_line(job: Job, condition: str, at_start_up: bool = True) -> list[Sp
     return sorted(groups.values(), key=lambda group: -group.ns)
 
 
-def passes(stack: Stack, file: str, *functions: str) -> bool:
-    """Whether a frame is in a file whose path ends so and, if any are given, in one of these."""
-    return any(
-        (frame.file or "").endswith(file) and (not functions or function_of(frame) in functions)
-        for frame in stack.frames
-    )
-
-
 def function_of(frame: Frame) -> str:
     return (frame.function or "").rpartition(".")[2]
 
 
 def is_start_up(stack: Stack) -> bool:
-    return passes(stack, "importlib._bootstrap>") or passes(stack, "_dynamo/convert_frame.py")
+    """Whether the stack is importing or compiling."""
+    return "import" in map(mark_of, stack.frames) or stage_of_stack(stack) == "compile"
 
 
 def time_in(samples: Iterable[Sampled], *states: str) -> int:

@@ -9,6 +9,7 @@ from tracer.analysis.diff.comparison import Comparison
 from tracer.analysis.diff.lines import Line, match_lines
 from tracer.analysis.diff.profile import MIN_REPEATS, Calls, Profile, find_loop, read_profile
 from tracer.analysis.diff.results import Diff, LineChange, OperatorChange, Side
+from tracer.analysis.frameworks import lookup
 from tracer.model.errors import TracerError
 from tracer.model.kinds import Trait, has, having
 from tracer.store.reader import Reader
@@ -133,7 +134,7 @@ def _find_step(*profiles: Profile) -> _Step | None:
     ratio = statistics.median_low(ratios.values())
     usual = [key for key in ratios if abs(ratios[key] / ratio - 1) <= _LIKE_RATIO]
     usual.sort(key=old.__getitem__)
-    optimizers = [key for key in usual if key[2].startswith("Optimizer.step")]
+    optimizers = [key for key in usual if key[2].startswith(lookup.STEP_SPANS)]
     # Few calls are rarer than once a step, and many are commoner.
     call = optimizers[0] if optimizers else usual[len(usual) // 4]
     return _Step(call, old[call], old[call] * ratio)

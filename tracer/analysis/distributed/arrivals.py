@@ -3,6 +3,9 @@
 from typing import NamedTuple
 
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.frameworks import lookup
+from tracer.analysis.frameworks.interface import Role
+from tracer.store.frames import Frame
 from tracer.store.reader import Reader
 
 # In these, no rank can finish before every other has arrived.
@@ -95,16 +98,18 @@ def _members(scratch: Scratch, calls: str) -> str:
 
 
 def _seen_whole(reader: Reader, calls: str) -> list[int]:
-    """The processes that have no gap once torch is imported, as `recording << 32 | pid`."""
+    """The processes that have no gap once the framework is imported, as `recording << 32 | pid`."""
     if not reader.rows(f"SELECT 1 FROM {calls} WHERE backend = 'nccl' LIMIT 1"):
         return []
+    modules = reader.rows("SELECT DISTINCT file FROM frames WHERE function = '<module>'")
+    frames = (Frame(file, None, "<module>", False, None) for (file,) in modules)
     rows = reader.rows(
         """
         WITH importing AS (
             SELECT recording, stack_id
             FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)
             JOIN frames USING (recording, frame_id)
-            WHERE file LIKE '%/torch/__init__.py' AND function = '<module>'
+            WHERE list_contains($files::VARCHAR[], file) AND function = '<module>'
         ), imports AS (
             SELECT recording, pid, max(time_ns) AS imported_ns
             FROM samples SEMI JOIN importing USING (recording, stack_id) GROUP BY ALL
@@ -113,7 +118,8 @@ def _seen_whole(reader: Reader, calls: str) -> list[int]:
         )
         SELECT recording, pid FROM imports LEFT JOIN gaps USING (recording, pid)
         WHERE coalesce(gap_ns, 0) <= imported_ns
-        """
+        """,
+        files=[frame.file for frame in frames if lookup.plays(frame, Role.IMPORTS_FRAMEWORK)],
     )
     kept = [each.is_whole for each in reader.recordings]
     return [recording << 32 | pid for recording, pid in rows if kept[recording]]
