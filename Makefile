@@ -1,8 +1,10 @@
 BIN := .venv/bin
 PYTEST := scripts/as-root.sh $(BIN)/python -m pytest $(ARGS)
 
-# Live tests mostly wait. A file stays with one worker, since its tests share a target.
-SIDE_BY_SIDE := -n 2 --dist loadfile --no-loadscope-reorder
+# Live tests wait a third of the time, so three workers keep two cores busy. A file stays with one
+# worker, since its tests share targets and sessions.
+WORKERS ?= 3
+SIDE_BY_SIDE := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # The heavy environments are installed uncompiled, since tests import a small part of them.
 unexport PYTHONDONTWRITEBYTECODE

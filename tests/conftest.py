@@ -5,6 +5,18 @@ import pytest
 from hypothesis import settings
 
 from tests.support import processes
+from tests.support.paths import REPOSITORY
+
+_LONGEST_FILES = {
+    *("test_cuda_torch.py", "test_daemon_http.py", "test_fuzzed.py", "test_hazards.py"),
+    *(
+        "test_mindspore.py",
+        "test_oneflow.py",
+        "test_page.py",
+        "test_prometheus.py",
+        "test_ranks.py",
+    ),
+}
 
 # Importing readline exports a width, to which the commands under test would cut their lines.
 os.environ.pop("COLUMNS", None)
@@ -28,11 +40,17 @@ def _forking():
         yield
 
 
+def _turn(item):
+    """Workers take whole files in this order. With the short ones last, they end together."""
+    layer = item.path.relative_to(REPOSITORY / "tests").parts[0]
+    return item.path.name not in _LONGEST_FILES, layer != "live", layer != "integration"
+
+
 def pytest_collection_modifyitems(items):
-    # It takes one worker for most of the run, so the other should do the rest meanwhile.
+    items.sort(key=_turn)
     items.sort(key=lambda item: item.path.name != "test_old_kernel.py")
     for item in items:
-        if item.path.parent.name == "live":
+        if item.path.is_relative_to(REPOSITORY / "tests/live"):
             item.add_marker(pytest.mark.privileged)
 
 

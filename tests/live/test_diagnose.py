@@ -93,8 +93,13 @@ def test_a_thread_that_holds_the_gil(job, record, budget):
 
 
 @pytest.mark.parametrize("budget", BUDGETS)
-def test_tiny_operators(record, budget):
-    recording = record("small-ops", budget, until=lambda seen: seen.count("aten::mul") > 200)
+def test_tiny_operators(job, record, budget):
+    def has_enough(seen):
+        """On a busy machine, the first window can take most of the job's first second of CPU."""
+        return seen.count("aten::mul") > 200 and scheduler_ns(job.pid)[0] - began_ns > 2e9
+
+    began_ns = scheduler_ns(job.pid)[0]
+    recording = record("small-ops", budget, until=has_enough)
     assert place_of(only(findings_of(recording), "small-ops")) == at("tiny")
 
 

@@ -4,13 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.harness import Recording
+from tests.support.paths import REPOSITORY
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 JOB = """
 import math, time
 print(flush=True)
@@ -40,9 +39,18 @@ def source(tmp_path):
     return copy
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """The first test to install into it brings the dependencies, and the second finds them."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    return folder
+
+
 def install(requirement, venv):
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")
+    run(*pip, "uninstall", "--yes", "dispatch-tracer")
+    assert not list(venv.glob("lib/python*/site-packages/tracer/*.py"))
     run(*pip, "install", "--no-compile", requirement)
 
 
@@ -76,25 +84,25 @@ def assert_traces_with_an_empty_cache(venv, folder):
 
 
 @pytest.mark.heavy
-def test_a_wheel(source, tmp_path):
+def test_a_wheel(source, venv, tmp_path):
     # By way of the source distribution, which so is tested too.
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source, cwd=tmp_path)
     shutil.rmtree(source)
 
-    install(next(tmp_path.glob("dist/*.whl")), tmp_path / "venv")
+    install(next(tmp_path.glob("dist/*.whl")), venv)
 
-    assert_is_whole_and_tidy(tmp_path / "venv")
-    assert_traces_with_an_empty_cache(tmp_path / "venv", tmp_path)
+    assert_is_whole_and_tidy(venv)
+    assert_traces_with_an_empty_cache(venv, tmp_path)
 
 
 @pytest.mark.heavy
-def test_a_git_url(source, tmp_path):
+def test_a_git_url(source, venv, tmp_path):
     author = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
         run("git", *author, *arguments, cwd=source)
 
-    install(f"git+{source.as_uri()}", tmp_path / "venv")
+    install(f"git+{source.as_uri()}", venv)
     shutil.rmtree(source)
 
-    assert_is_whole_and_tidy(tmp_path / "venv")
-    assert_traces_with_an_empty_cache(tmp_path / "venv", tmp_path)
+    assert_is_whole_and_tidy(venv)
+    assert_traces_with_an_empty_cache(venv, tmp_path)

@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import processes
 from tracer.target.process import Process
 
 
@@ -29,7 +30,7 @@ class Job:
 @contextlib.contextmanager
 def started(*command, **options):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes, **options) as child:
+    with processes.start(command, **pipes, **options) as child:
         try:
             greeting = child.stdout.readline().strip()
             assert greeting, "the program ended before it was ready"

@@ -15,6 +15,8 @@ from tracer.api.server.launch import login_url, open_listener
 from tracer.api.server.runner import create_server
 
 _TIMEOUT_MS = 30_000
+# Without a GPU, Chromium would emulate one. Nor does the page need the browser's own windows.
+_FLAGS = ["--disable-gpu", "--disable-software-rasterizer"]
 _BOXES = """async () => {
     const { scene } = await import("/static/main.js");
     const { left, top } = document.getElementById("timeline").getBoundingClientRect();
@@ -108,7 +110,7 @@ def chromium():
     if not program:
         pytest.skip("needs Chromium: apt install chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
+        browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
         try:
             yield browser
         finally:

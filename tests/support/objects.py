@@ -48,6 +48,6 @@ class Puppet:
 
 
 @contextlib.contextmanager
-def puppet_on(python):
-    with started(python, program("objects_puppet.py")) as job:
+def puppet_on(python, script="objects_puppet.py"):
+    with started(python, program(script)) as job:
         yield Puppet(job)

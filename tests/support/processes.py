@@ -48,7 +48,7 @@ _lock = threading.Lock()
 
 def start(command, fresh=False, **options):
     """Like `subprocess.Popen`."""
-    command = list(map(str, command))
+    command = [os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in command]
     may_fork = _servers is not None and not fresh and options.keys() <= _FORKABLE_OPTIONS
     if may_fork and (modules := _modules_to_share(command, options.get("cwd") or ".")):
         return _Forked(command, modules, **options)

@@ -166,8 +166,8 @@ def test_torch_operators_have_cheap_sites_which_a_second_run_takes_from_the_cach
     assert len(exits) < 1.1 * len(found)
     second_run = f"""
 import os, sys
-from tracer.binary.elf import ElfFile
-from tracer.binary.sites import find_sites
+from tracer.binary.elf.file import ElfFile
+from tracer.binary.sites.lookup import find_sites
 elf = ElfFile(os.open(sys.argv[1], os.O_RDONLY), "")
 print(find_sites(elf, elf.symbols.functions({operators!r})), "iced_x86" in sys.modules)
 """

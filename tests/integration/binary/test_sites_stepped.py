@@ -1,5 +1,6 @@
 """Runs compiled functions one instruction at a time, and replays the steps against their sites."""
 
+import shutil
 from collections import defaultdict, namedtuple
 
 import pytest
@@ -7,11 +8,11 @@ import pytest
 from tests.support.binaries import (
     DATA,
     addresses_by_nm,
-    build,
     instructions_by_objdump,
     open_elf,
     run,
 )
+from tests.support.compiled import compiled
 from tracer.binary.elf.symbols import Symbol
 from tracer.binary.sites.lookup import SiteKind, find_sites
 
@@ -29,8 +30,8 @@ Program = namedtuple("Program", "path starts sites calls")
 
 
 @pytest.fixture(scope="module")
-def stepper(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("stepper") / "stepper", "-O1", DATA / "stepper.cpp")
+def stepper():
+    return compiled("stepper", "g++", "-O1", DATA / "stepper.cpp")
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def programs(tmp_path_factory, stepper):
 def step_through(name, path, stepper):
     is_library = "-shared" in BUILDS[name]
     sources = [DATA / "site_cases.cpp"] + ([] if is_library else [DATA / "stepper.cpp"])
-    build(path, *BUILDS[name].split(), *sources)
+    shutil.copy(compiled("cases", "g++", *BUILDS[name].split(), *sources), path)
     starts = {
         symbol.removeprefix("case_"): address
         for symbol, address in addresses_by_nm(path).items()

@@ -23,8 +23,11 @@ def test_every_instruction_has_the_line_that_python_gives_it(python):
     version, codes = json.loads(subprocess.check_output([python, PROGRAM]))
     assert len(codes) > 200
     for table, first_line, lines in codes:
-        table = bytes.fromhex(table)
-        assert [[at, line_of(tuple(version), table, first_line, at)] for at, _ in lines] == lines
+        decoded = LineTable(tuple(version), bytes.fromhex(table), first_line)
+        assert [[at, decoded.line_at(at)] for at, _ in lines] == lines
+        # A new table decodes only as far as it is asked, so it is also asked far ahead and back.
+        decoded = LineTable(tuple(version), bytes.fromhex(table), first_line)
+        assert [[at, decoded.line_at(at)] for at, _ in lines[::-1]] == lines[::-1]
 
 
 @pytest.mark.parametrize(("version", "instruction"), [((3, 9), -1), ((3, 10), -1), ((3, 11), -2)])

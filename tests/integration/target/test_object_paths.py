@@ -87,10 +87,10 @@ def test_models_that_reuse_addresses_get_their_own_names(puppet):
     assert len(chains) < 30
 
 
+# The dicts of 3.14 have no versions.
+@pytest.mark.parametrize("puppet", [each for each in PYTHONS if each.id != "3.14"], indirect=True)
 @pytest.mark.parametrize("attributes", [0, 200])  # keys shared with the class, then its own
 def test_a_model_that_is_read_late_never_gets_the_paths_of_its_successor(puppet, attributes):
-    if puppet.interpreter.version >= (3, 14):
-        pytest.skip("its dicts have no versions")
     chains = []
     for number in range(12):
         puppet.run(f"""
@@ -165,7 +165,7 @@ def test_trees_roots_and_rescans_are_bounded(monkeypatch):
 
 
 def test_real_modules_are_named_as_torch_names_them():
-    with puppet_on(sys.executable) as puppet:
+    with puppet_on(sys.executable, "torch_objects_puppet.py") as puppet:
         puppet.run("""
             import torch, transformers
             config = transformers.GPT2Config(n_layer=6, n_embd=24, vocab_size=64)
