@@ -35,12 +35,13 @@ test-gpu: ## Compare with torch.profiler on a real GPU; skips without one
 	@scripts/setup.sh gpu
 	$(PYTEST) -m gpu
 
-lint: ## Check style, types and the layers
+lint: ## Check style, types and the layers, in Python and in the page
 	@scripts/setup.sh lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent check
 
 bench: ## Measure the overhead, beside torch.profiler and py-spy
 	@scripts/setup.sh bench

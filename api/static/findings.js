@@ -1,18 +1,29 @@
 // What `tracer diagnose` finds, each with the way to its evidence.
 
 import { get } from "./client.js";
-import { sourceLink } from "./details.js";
+import { rowLink } from "./details.js";
 import { button, byId, element, fill } from "./dom.js";
-import { baseName, duration } from "./format.js";
+import { duration } from "./format.js";
 import { processKey, trackKey } from "./model.js";
 
-const QUICK_SPANS = 500_000; // up to which the findings are counted unasked
+const QUICK_SPANS = 500_000; // up to this many, findings are counted before their tab opens
 const AROUND_A_MOMENT = 1e5;
 
+/**
+ * The fields that every finding's evidence has. The rest depend on its kind.
+ * @typedef {ProcessId & { tid?: number, start_ns: number, end_ns: number }} Instance
+ * @typedef {Instance & { source?: string, details?: string[] }} Evidence
+ */
+
+/** @param {Api["Finding"]} finding */
+const evidenceOf = (finding) => /** @type {Evidence} */ (/** @type {unknown} */ (finding.evidence));
+
+/** @type {{ overview: Overview | null, answer: Promise<Api["Diagnosis"]> } | null} */
 let asked = null;
 
+/** @param {State} state */
 function load(state) {
-  if (asked?.overview !== state.overview) {
+  if (!asked || asked.overview !== state.overview) {
     const { overview, shown } = state;
     asked = { overview, answer: get("findings", state.scope()) };
     asked.answer.then(
@@ -23,9 +34,11 @@ function load(state) {
   return asked.answer;
 }
 
+/** @param {number} number */
 const showCount = (number) =>
   fill(byId("findings-tab"), "Findings", number > 0 && element("span.badge", String(number)));
 
+/** @type {Tab} */
 export const findings = {
   name: "findings",
   title: "Findings",
@@ -48,8 +61,13 @@ export const findings = {
   },
 };
 
+/**
+ * @param {Api["Finding"]} finding
+ * @param {State} state
+ */
 function card(finding, state) {
-  const { kind, summary, file, rank, evidence, lost_ns: lost, next_step: nextStep } = finding;
+  const { kind, summary, file, rank, lost_ns: lost, next_step: nextStep } = finding;
+  const evidence = evidenceOf(finding);
   return element(
     "article",
     element(
@@ -61,12 +79,7 @@ function card(finding, state) {
     element(
       "div.words",
       element("strong", summary),
-      file &&
-        element(
-          "div",
-          sourceLink(finding, baseName(file), state),
-          element("code", evidence.source),
-        ),
+      file && element("div", rowLink(finding, state), element("code", evidence.source)),
       element("div.faint", evidence.details?.join(" ")),
       element("div", element("b", "Next: "), nextStep),
     ),
@@ -74,11 +87,15 @@ function card(finding, state) {
   );
 }
 
-function show({ evidence }, state) {
-  const { start, end, recording, pid, tid } = state.located(evidence);
+/**
+ * @param {Api["Finding"]} finding
+ * @param {State} state
+ */
+function show(finding, state) {
+  const { start, end, recording, pid, tid } = state.located(evidenceOf(finding));
   const revealed = { recording, pid, tid: tid ?? pid };
   const keys = [processKey(revealed), trackKey(revealed)];
-  const tracks = state.overview.processes.flatMap((process) => process.tracks);
+  const tracks = state.loaded.processes.flatMap((process) => process.tracks);
   if (tracks.find((track) => trackKey(track) === keys[1])?.isIdle) state.filter({ idle: true });
   const margin = end > start ? 0.75 * (end - start) : AROUND_A_MOMENT;
   state.show(start - margin, end + margin);

@@ -1,4 +1,4 @@
-// Values as words.
+// Formats values as text.
 
 export const STATE_NAMES = new Map([
   ["running", "running"],
@@ -25,21 +25,30 @@ const GAP_MEANINGS = new Map([
   ["watchdog", "The tracer fell behind, so its watchdog took the probes out."],
 ]);
 
+/** @type {[string, number][]} */
 const UNITS = [
   ["s", 1e9],
   ["ms", 1e6],
   ["µs", 1e3],
 ];
 
+/** @param {string} reason */
 export const gapMeaning = (reason) => GAP_MEANINGS.get(reason) ?? "Calls were not traced here.";
 
+/** @param {Gap} gap */
 export const gapTitle = (gap) =>
   gap.lost ? `${plural(gap.lost, "event")} lost` : `not traced: ${printable(gap.reason)}`;
 
+/** @param {number} number */
 export const count = (number) => number.toLocaleString("en-US");
 
+/**
+ * @param {number} number
+ * @param {string} noun
+ */
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+/** @param {number} ns */
 export function duration(ns) {
   for (const [unit, size] of UNITS) {
     const value = ns / size;
@@ -49,12 +58,17 @@ export function duration(ns) {
   return `${Math.round(ns)} ns`;
 }
 
-// A time from the start, with as many digits as steps of `step` need.
+/**
+ * A time from the start, with as many digits as steps of `step` need.
+ * @param {number} ns
+ * @param {number} step
+ */
 export function instant(ns, step) {
   const digits = Math.min(9, Math.max(0, 9 - Math.floor(Math.log10(step) + 1e-9)));
   return `${(ns / 1e9).toFixed(digits).replace(/(?<=\.(\d{3})+)(?=\d)/g, "\u2009")} s`;
 }
 
+/** @param {number | null} ratio */
 export function percent(ratio) {
   if (ratio === null) return "unknown";
   return ratio > 0 && ratio < 0.0005
@@ -62,34 +76,48 @@ export function percent(ratio) {
     : `${(100 * ratio).toFixed(1).replace("100.0", "100")}%`;
 }
 
-export const baseName = (path) => path.replace(/\/+$/, "").split("/").pop();
+/** @param {string} path */
+export const baseName = (path) => path.replace(/\/+$/, "").replace(/^.*\//s, "");
 
-// Controls and the marks that reorder text, spelled out as the terminal views do.
+/**
+ * Controls and the marks that reorder text, spelled out as the terminal views do.
+ * @param {unknown} text
+ */
 export const printable = (text) =>
   String(text).replace(/[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]/g, (mark) => {
     const hex = mark.charCodeAt(0).toString(16);
     return mark === "\n" ? "\\n" : hex.length > 2 ? `\\u${hex}` : `\\x${hex.padStart(2, "0")}`;
   });
 
+/** @param {string} file */
 export const shortPath = (file) =>
   file.replace(/^.*\/((site|dist)-packages|lib\/python3[.\dt]*)\//, "");
 
+/** @param {number} number */
 export function bytes(number) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(number, 1)) / 10));
   const unit = ["bytes", "KiB", "MiB", "GiB", "TiB"][power];
   return `${Number((number / 1024 ** power).toFixed(2))} ${unit}`;
 }
 
+/** @param {string | number} handle */
 export const streamName = (handle) =>
   String(handle) === "0" ? "default stream" : `stream 0x${BigInt(handle).toString(16)}`;
 
-// A field that the page has no words for, by its name and type.
+/**
+ * The title of a field that the page does not know, made from its name.
+ * @param {string} name
+ */
 export const fieldTitle = (name) =>
   name
     .replace(/_ns$/, "")
     .replaceAll("_", " ")
     .replace(/^./, (letter) => letter.toUpperCase());
 
+/**
+ * @param {string} name
+ * @param {unknown} value
+ */
 export function fieldValue(name, value) {
   if (value === null || value === undefined) return "";
   if (typeof value === "boolean") return value ? "yes" : "";

@@ -55,7 +55,7 @@ export const table = {
       element(
         "div.scrolls",
         report.rows.length ? grid : element("p", "Nothing was recorded here."),
-        ...asides(report).flatMap(([name, title, rows]) => {
+        ...asides(report).flatMap(([name, title, rows = []]) => {
           const aside = element("table.grid.aside");
           fillGrid(aside, name, rows, state);
           return [element("p.faint", title), aside];
@@ -65,17 +65,25 @@ export const table = {
   },
 };
 
-// The smaller tables under that of the lines: a name, a title and the rows of each.
-function asides({ opened, idle }) {
+/**
+ * The smaller tables under that of the lines: a name, a title and the rows of each.
+ * @param {Answer<"report">} report
+ */
+function asides(report) {
+  if (!("opened" in report)) return [];
+  const { opened, idle } = report;
+  /** @param {Row} row */
   const indented = ({ depth, ...row }) => ({
     ...row,
     function: "\u2003".repeat(depth) + row.function,
   });
-  return [
+  /** @type {[string, string, Row[] | undefined][]} */
+  const tables = [
     ["callees", `Below ${opened?.source ?? opened?.place}`, opened?.callees.map(indented)],
     ["callbacks", "Your code that it calls back", opened?.callbacks.map(({ file, ...row }) => row)],
     ["idle", "Idle threads, left out of the shares", idle],
-  ].filter(([, , rows]) => rows?.length);
+  ];
+  return tables.filter(([, , rows]) => rows?.length);
 }
 
 /**
@@ -113,6 +121,7 @@ function columnsOf(rows) {
    */
   const says = (name, value) =>
     typeof value !== "object" && (value || (value === 0 && name === "rank"));
+  /** @param {string} name */
   const isShown = (name) => !UNSHOWN.has(name) && !(name === "file" && "place" in rows[0]);
   const fields = Object.keys(rows[0] ?? {}).filter(
     (name) => isShown(name) && rows.some((row) => says(name, row[name])),
