@@ -12,12 +12,9 @@ import click
 import pytest
 import yaml
 
-from tracer.api.server.launch import DEFAULT_ADDRESS
+from tests.unit.test_deploy import DEPLOY
 from tracer.cli import group
 from tracer.daemon.config import parse_config
-
-REPOSITORY = Path(__file__).resolve().parents[2]
-DEPLOY = REPOSITORY / "deploy"
 
 
 def check(program, *arguments):
@@ -63,31 +60,8 @@ def test_in_a_cluster_it_scrapes_our_pods_and_names_them_by_node(tmp_path):
     assert [(labels["job"], labels["instance"]) for labels in kept] == [("tracer", "node-a")]
 
 
-def test_it_scrapes_the_default_address():
-    host, port = DEFAULT_ADDRESS
-    assert f'targets: ["{host}:{port}"]' in (DEPLOY / "prometheus/prometheus.yml").read_text()
-
-
 def test_the_alerts_fire_when_they_should():
     check("promtool", "test", "rules", DEPLOY / "prometheus/alerts.test.yml")
-
-
-@pytest.mark.parametrize("name", ["grafana/dashboard.json", "prometheus/alerts.yml"])
-def test_queries_name_only_documented_metrics(name):
-    """test_metrics.py holds the manual to what is served."""
-    documented = re.findall(
-        r"`(tracer_\w+)", (REPOSITORY / "docs/reference/metrics.md").read_text()
-    )
-    used = re.findall(r"\b(tracer_\w+?)(?:_bucket)?\b", (DEPLOY / name).read_text())
-    assert used and set(used) <= set(documented)
-
-
-@pytest.mark.parametrize("name", ["config.toml", "kubernetes/config.toml"])
-def test_a_config_has_no_rule_until_its_examples_are_uncommented(name):
-    text = (DEPLOY / name).read_text()
-    assert not parse_config(text.encode(), name).rules
-    uncommented = re.sub(r"^# (\[\[|(?!listen)\w+ = )", r"\1", text, flags=re.MULTILINE)
-    assert parse_config(uncommented.encode(), name).rules[0].name == "training"
 
 
 @pytest.mark.parametrize(("name", "most_exposure"), [("tracer", 45), ("tracer-upload", 20)])
@@ -100,16 +74,6 @@ def test_systemd_accepts_a_unit(tmp_path, name, most_exposure):
     check("systemd-analyze", "security", "--offline=true", f"--threshold={most_exposure}", unit)
     (command,) = re.findall(r"^ExecStart=(.*)", text.replace("\\\n", ""), re.MULTILINE)
     assert_parses(shlex.split(command)[1:])
-
-
-def test_the_unit_grants_the_capabilities_that_the_manual_lists():
-    unit = (DEPLOY / "systemd/tracer.service").read_text()
-    listed = [
-        row.split("|")[1]
-        for row in (REPOSITORY / "docs/reference/daemon.md").read_text().splitlines()
-        if row.startswith("| `CAP_")
-    ]
-    assert set(re.findall(r"CAP_\w+", unit)) == set(re.findall(r"CAP_\w+", " ".join(listed)))
 
 
 @pytest.mark.parametrize("components", [False, True])

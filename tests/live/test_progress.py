@@ -2,8 +2,8 @@
 
 import sys
 
-from tests.integration.api.test_metrics import scrape, series
 from tests.support.harness import wait_until
+from tests.unit.api.test_metrics import scrape, series
 from tracer.api.metrics.exporter import Metrics
 
 JOB = """

@@ -12,9 +12,7 @@ import httpx
 import pytest
 
 from tests.support.recordings import hostile
-from tracer.api.server import launch
 from tracer.api.server.launch import BackgroundServer, open_listener, parse_listen
-from tracer.model.errors import TracerError
 
 
 def get(url, route):
@@ -32,11 +30,6 @@ def background(path):
         server.stop()
 
 
-def test_well_formed_addresses():
-    assert parse_listen("localhost:80") == ("localhost", 80)
-    assert parse_listen("[::1]:0") == ("::1", 0)
-
-
 def test_a_port_with_an_empty_host_is_ambiguous():
     with pytest.raises(ValueError, match="could mean this host alone or every network"):
         parse_listen(":9747")
@@ -44,22 +37,6 @@ def test_a_port_with_an_empty_host_is_ambiguous():
 
 def test_a_bare_port_is_on_loopback():
     assert parse_listen("9748") == ("127.0.0.1", 9748)
-
-
-@pytest.mark.parametrize("text", ["", "localhost", "a:", "a:b", "a:65536", "a:-1", "::1:80"])
-def test_malformed_addresses(text):
-    with pytest.raises(ValueError, match="HOST:PORT"):
-        parse_listen(text)
-
-
-def test_only_the_default_port_gives_way(monkeypatch):
-    with open_listener("127.0.0.1:0") as taken:
-        host, port = taken.getsockname()
-        monkeypatch.setattr(launch, "DEFAULT_ADDRESS", (host, port))
-        with open_listener(None) as other:
-            assert other.getsockname()[1] != port
-        with pytest.raises(TracerError, match="already in use"):
-            open_listener(f"{host}:{port}")
 
 
 def test_the_child_is_discreet_and_light(tmp_path, monkeypatch):

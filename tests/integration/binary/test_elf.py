@@ -98,11 +98,6 @@ def test_a_refused_file_is_closed(library, offset, patch, reason):
     assert os.listdir("/proc/self/fd") == before
 
 
-def test_a_folder_is_refused(tmp_path):
-    with pytest.raises(BadElf, match="not a regular file"):
-        open_elf(tmp_path)
-
-
 def test_a_file_truncated_anywhere_is_refused(library):
     content = library.read_bytes()
     for size in (*range(70), *range(70, len(content), 499)):

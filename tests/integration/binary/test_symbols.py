@@ -15,7 +15,7 @@ from tests.support.binaries import (
 )
 from tracer.binary.elf import symbol_section
 from tracer.binary.elf.names import spellings
-from tracer.binary.elf.patterns import Glob, required_text
+from tracer.binary.elf.patterns import Glob
 from tracer.binary.elf.symbols import demangle, short_name
 from tracer.model.errors import TracerError
 
@@ -119,59 +119,12 @@ def test_a_stripped_file_keeps_its_exports(library, symbols, tmp_path):
         assert elf.symbols.containing(symbols.find("twin").address) is None
 
 
-@pytest.mark.parametrize(
-    ("name", "short"),
-    [
-        ("main", "main"),
-        ("_Zinvalid", "_Zinvalid"),
-        ("work.constprop.0.isra.0", "work"),
-        ("_ZNK4demo3Row3getEi.isra.0.cold", "demo::Row::get"),
-        ("_ZN12_GLOBAL__N_14workEPFviE", "(anonymous namespace)::work"),
-        ("_Z4makeIiESt4pairIT_jEv", "make<int>"),
-        ("_ZN4demoltIiEEbT_S1_", "demo::operator<<int>"),
-        ("_ZNK3RowclEv", "Row::operator()"),
-        ("_ZNK3RowcvbEv", "Row::operator bool"),
-        ("_Znwm", "operator new"),
-        ("_ZZNK3Row3getEvENKUlvE_clEv", "Row::get() const::'lambda'()::operator()"),
-        ("_ZThn8_N3Row3getEv", "non-virtual thunk to Row::get"),
-        ("_ZN4demo5countE", "demo::count"),
-    ],
-)
-def test_short_name(name, short):
-    assert short_name(name) == short
-
-
 def test_hostile_names_stay_mangled_and_later_names_still_work():
     digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
     doubling = "_Z1f1AIiiE" + "".join(f"S_IS{digit}_S{digit}_E" for digit in digits)
     for name in (doubling, "_Z1f" + "P" * 200_000 + "i", "_Z1f\0", "_Z1f\n_Z1gv", "_Z1\udc80"):
         assert demangle(name) == name
     assert demangle("_Z1f" + "P" * 600 + "i") == "f(int" + "*" * 600 + ")"
-
-
-REGEX_PIECES = [
-    *"aab_^$.|?*+()",
-    "{0,1}",
-    "{2}",
-    "[ab]",
-    "[^]a]",
-    r"\d",
-    r"\(",
-    "(?:",
-    "(?!",
-    "(?i)",
-]
-
-
-@settings(max_examples=500)
-@given(st.lists(st.sampled_from(REGEX_PIECES), max_size=7).map("".join))
-def test_every_match_of_a_regex_has_its_required_text(pattern):
-    try:
-        search = re.compile(pattern.encode()).search
-    except re.error:
-        return
-    for text in (b"", b"a", b"b", b"A", b"ab", b"ba", b"aab", b"a_b", b"bb", b"a1", b"(a", b"_"):
-        assert not search(text) or required_text(pattern.encode()) in text
 
 
 @settings(max_examples=500)

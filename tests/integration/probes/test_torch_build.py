@@ -1,18 +1,13 @@
 """What is derived from the torch wheel's files, against what torch itself says."""
 
 import os
-import struct
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tracer.binary.elf.file import ElfFile
-from tracer.capture.abi import const
 from tracer.probes.torch import build
-from tracer.spec import MAX_STEPS, Field
 
 
 def opened(name):
@@ -49,13 +44,3 @@ def test_dispatch_keys_are_named_as_torch_names_them():
 def test_a_file_without_the_accessors_has_no_layout():
     with opened("libc10.so") as elf:
         assert build.TensorLayout.of(elf) is None
-
-
-@given(st.binary(max_size=40), st.binary(min_size=16, max_size=16))
-def test_a_shape_is_given_only_if_it_agrees_with_numel(sizes, tail):
-    facts = build.TensorLayout(56).decode(Field(sizes, False), Field(tail, False))
-    assert facts is None or torch.Size(facts.shape).numel() == struct.unpack_from("q", tail)[0]
-
-
-def test_readers_are_limited_as_in_the_kernel():
-    assert MAX_STEPS == const.MAX_STEPS

@@ -4,12 +4,10 @@ import os
 import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.subclasses import vtable_starts
-from tracer.probes import _checked, mindspore, oneflow
+from tracer.probes import mindspore, oneflow
 from tracer.spec import Call, Context, Field, Options, Reading
 
 ONEFLOW = """
@@ -26,6 +24,7 @@ struct AutogradInterpreter { int Apply(int) const; };
 int AutogradInterpreter::Apply(int value) const { return value; }
 }}
 """
+
 MINDSPORE = """
 #include <memory>
 namespace mindspore {
@@ -87,12 +86,3 @@ def test_vtables_agree_with_the_symbol_table(tmp_path):
         assert len(tables) == 2
         for name, table in tables.items():
             assert table[2:] == [elf.symbols.find(f"_Z{name[:-1]}3RunEv").address, other]
-
-
-@given(st.binary(max_size=12) | st.sampled_from([b"Mul", b"add_n"]), st.integers(0, 6))
-def test_stray_bytes_are_no_name(data, stored_length):
-    fields = [Field(data, cut=False), Field(stored_length.to_bytes(8, "little"), cut=False)]
-    if (name := _checked.next_name(iter(fields))) is not None:
-        assert (name.encode(), len(name)) == (data, stored_length) and name.isprintable()
-    elif data in (b"Mul", b"add_n"):
-        assert len(data) != stored_length

@@ -12,10 +12,11 @@ from tests.programs.stacks_harness import started, wait_until
 from tracer.model.errors import TracerError
 from tracer.target.delays import Delays
 from tracer.target.libraries import Libraries, load_biases
-from tracer.target.maps import Mapping, parse_maps, read_maps
+from tracer.target.maps import read_maps
 from tracer.target.process import Process, Unreadable
 
 IDLE = ("sh", "-c", "echo ready; read line")
+
 LOAD = """
 import _ctypes, ctypes, sys
 print("ready", flush=True)
@@ -27,6 +28,7 @@ _ctypes.dlclose(library._handle)
 print("closed", flush=True)
 input()
 """
+
 TWO_PAGES = """
 import ctypes, mmap
 pages = mmap.mmap(-1, 8192)
@@ -48,19 +50,6 @@ def refreshed(process):
     libraries = Libraries(process)
     libraries.refresh()
     return libraries
-
-
-def test_parse_maps():
-    text = (
-        b"1000-3000 r-xp 00002000 fe:01 77      /a b/\xff\\012c.so (deleted)\n"
-        b"4000-5000 rw-p 00000000 00:00 0 \n"
-        b"5000-6000 rw-p 00000000 00:00 0       [stack]\n"
-    )
-    assert parse_maps(text) == [
-        Mapping(0x1000, 0x3000, True, 0x2000, b"fe:01", 77, b"/a b/\xff\nc.so", True),
-        Mapping(0x4000, 0x5000, False, 0, b"00:00", 0, b"", False),
-        Mapping(0x5000, 0x6000, False, 0, b"00:00", 0, b"[stack]", False),
-    ]
 
 
 def test_a_library_comes_and_goes(tmp_path):
