@@ -17,7 +17,10 @@ _COMPACT, _ASCII = 1 << 5, 1 << 6
 
 
 class ValueReader(ObjectReader):
-    """Raises `Unreadable` for what is missing, torn, too large or of another type."""
+    """Reads a process's modules, strings, lists and small integers.
+
+    Raises `Unreadable` for what is missing, torn, too large or of another type.
+    """
 
     def __init__(self, process: Process, interpreter: Interpreter) -> None:
         super().__init__(process, interpreter)
