@@ -31,6 +31,8 @@ _FIRST_GAP_ID = 1 << 52  # the kernel's ids count up from 1
 
 
 class Correlator:
+    """Turns one session's kernel records into rows, and hands each batch to `append`."""
+
     def __init__(
         self,
         manifest: Manifest,

@@ -8,6 +8,8 @@ _REMEMBERED_GAPS = 1024
 
 
 class Gap(NamedTuple):
+    """A stretch of time in which calls were not recorded."""
+
     start_ns: int
     end_ns: int
     reason: str
@@ -15,7 +17,7 @@ class Gap(NamedTuple):
 
 
 class Coverage:
-    """Time is traced while nothing obstructs it. A gap is named for what began it."""
+    """Tracks a process's traced time and its gaps. A gap is named for what began it."""
 
     def __init__(self, start_ns: int, source: str, reason: str) -> None:
         self._obstacles = {source: reason}

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +17,12 @@ from tracer.target.cpython.frames import Frame, PythonStack
 
 _UNDESCRIBED = "readings_undescribed"
 
+_log = logging.getLogger(__name__)
+
 
 class Columns(NamedTuple):
+    """The columns of a span that its label fills."""
+
     kind: str
     name: str
     attrs: str
@@ -28,6 +33,8 @@ _UNKNOWN = Columns("native", "(unknown)", "{}")
 
 
 class Labels:
+    """Names spans, with one call of a probe's `describe` for each distinct reading."""
+
     def __init__(
         self, probes: Sequence[Probe | None], views: Views, stacks: Stacks, counters: dict[str, int]
     ) -> None:
@@ -65,6 +72,7 @@ class Labels:
             try:
                 label = describe(Reading(label, fields, backtrace, view)) or label
             except Exception:  # the fields are untrusted, and must not end the tracing
+                _log.debug("cannot describe a call of %s", label.name, exc_info=True)
                 self._counters[_UNDESCRIBED] = self._counters.get(_UNDESCRIBED, 0) + 1
         columns = _columns(label)
         if view and (label.origin or label.origin_modules):

@@ -7,6 +7,8 @@ Value = TypeVar("Value")
 
 
 class Recent(Generic[Key, Value]):
+    """Keeps the entries that were put or read since the last `turn` but one."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._weight = 0

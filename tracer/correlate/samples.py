@@ -19,6 +19,8 @@ _MAX_READS_PER_BATCH = 32
 
 
 class Samples:
+    """Decodes samples, and reads the stack of a thread that blocked before tracing began."""
+
     def __init__(self, views: Views, stacks: Stacks) -> None:
         self._views = views
         self._stacks = stacks

@@ -38,6 +38,8 @@ class _Meaning(NamedTuple):
 
 
 class Totals:
+    """Keeps the manifest's totals of spans and samples up to date."""
+
     def __init__(self, manifest: Manifest, views: Views) -> None:
         self._manifest = manifest
         self._by_kind: dict[str, dict[str, Total]] = {}

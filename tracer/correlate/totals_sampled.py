@@ -29,6 +29,8 @@ def shorten(text: str) -> str:
 
 
 class Ranks:
+    """Finds or makes the running total of each process's rank."""
+
     def __init__(self, into: list[RankTotal], views: Views) -> None:
         self._list = into
         self._views = views
@@ -46,8 +48,11 @@ class Ranks:
 
 
 class BusiestLines:
-    """Time counts under a line while that is listed and under OTHER while it is not, so no total
-    ever hands time to another."""
+    """Keeps a total for each of the busiest lines.
+
+    Time counts under a line while that is listed and under OTHER while it is not, so no total
+    ever hands time to another.
+    """
 
     def __init__(self, into: list[LineTotal]) -> None:
         self._list = into
@@ -73,7 +78,7 @@ class BusiestLines:
 
 
 class SampledTotals:
-    """Samples are gathered for a second, which is a round, and then judged together."""
+    """Adds samples to the totals of lines and ranks, in rounds of one second."""
 
     def __init__(self, manifest: Manifest, ranks: Ranks) -> None:
         self._manifest = manifest

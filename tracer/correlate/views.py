@@ -19,11 +19,15 @@ class Waiting(NamedTuple):
 
 
 class Module(NamedTuple):
+    """A module of a model. Either field is None if it could not be read."""
+
     path: str | None
     class_name: str | None
 
 
 class ProcessView(Code, Protocol):
+    """Answers the correlator's questions about one process."""
+
     rank: int | None
 
     @property

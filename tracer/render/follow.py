@@ -21,7 +21,10 @@ _BUSY_PAUSE_S = 1.0
 
 
 class Follower:
-    """A session's listener. `write` gets printable lines, joined, with no newline at the end."""
+    """Prints a session's calls as they come.
+
+    `write` gets printable lines, joined, with no newline at the end.
+    """
 
     def __init__(
         self,
@@ -138,7 +141,8 @@ def _with_figures(line: TreeLine, width: int | None) -> str:
     if node and (node.calls or 0) > 1:
         figures += f"  ×{node.calls:,}"
     if node and node.total_ns is not None and line.guide:
-        figures += f"  {duration(node.total_ns)}" + " on the host" * (node.kind in HOST_TIME_KINDS)
+        figures += f"  {duration(node.total_ns)}"
+        figures += " on the host" if node.kind in HOST_TIME_KINDS else ""
     if node and node.untimed:
         figures += f"  [{node.untimed:,} not timed]"
     return fit(line.guide + line.text, width and width - len(figures)) + figures

@@ -53,7 +53,7 @@ def _kernels(report: KernelReport, width: int | None, most: int | None) -> list[
     )
 
     def line_of(pair: Launches, room: int | None) -> str:
-        prefix = "backward: " * pair.backward
+        prefix = "backward: " if pair.backward else ""
         return prefix + _line(pair.place, pair.source, room and room - len(prefix))
 
     room = room_after(columns, width)
@@ -70,7 +70,8 @@ def _lines(report: KernelReport, width: int | None, most: int | None) -> list[st
         return []
 
     def kernel_of(pair: Launches, room: int | None) -> str:
-        return fit("backward: " * pair.backward + _kernel(pair.kernel, pair.captured), room)
+        prefix = "backward: " if pair.backward else ""
+        return fit(prefix + _kernel(pair.kernel, pair.captured), room)
 
     columns = [Column("Calls", [count(line.calls) for line in lines])]
     room = room_after(columns, width)
@@ -104,7 +105,9 @@ def render_syncs(syncs: Sequence[SyncRow], width: int | None) -> list[str]:
     if not syncs:
         return []
     columns = [
-        Column("Waited", ["≥ " * bool(row.cut_short) + duration(row.waited_ns) for row in syncs]),
+        Column(
+            "Waited", [("≥ " if row.cut_short else "") + duration(row.waited_ns) for row in syncs]
+        ),
         Column("Syncs", [count(row.syncs) for row in syncs]),
         Column("Hidden in", [fit(row.operator or "-", 28) for row in syncs], left=True),
     ]
@@ -129,7 +132,7 @@ def _copies(report: KernelReport) -> list[str]:
 
 
 def _kernel(name: str, is_captured: bool) -> str:
-    return "[captured, not run] " * is_captured + name
+    return f"[captured, not run] {name}" if is_captured else name
 
 
 def _line(place: str | None, source: str | None, room: int | None) -> str:

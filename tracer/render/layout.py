@@ -130,6 +130,8 @@ def show(lines: Sequence[str]) -> None:
 
 @dataclass
 class Column:
+    """A column of a table. Its cells are escaped for the terminal."""
+
     title: str
     cells: list[str]
     left: bool = False

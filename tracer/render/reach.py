@@ -19,7 +19,8 @@ def render_answer(answer: "Answer", limit: int | None, width: int | None) -> lis
         near = [printable(f"  {n['function']}  {n['library']}") for n in missing.near_matches]
         heading = bold(printable(f"No such symbol: {answer.glob}"))
         blocks.append([heading, *paragraph(missing.reason, width)])
-        blocks += [[bold("Near matches"), *near]] * bool(near)
+        if near:
+            blocks.append([bold("Near matches"), *near])
     elif not answer.called:
         blocks.append([bold("Called: none")])
     sections = {

@@ -35,7 +35,7 @@ def _error(attrs: Attrs) -> list[str]:
     texts = (text_of(attrs, "message") or "").splitlines()
     if thrower.place:
         texts.append(
-            f"thrown at {thrower.place}" + f" in {thrower.function}" * bool(thrower.function)
+            f"thrown at {thrower.place}" + (f" in {thrower.function}" if thrower.function else "")
         )
     return [bold("Error"), *(printable(f"  {text}") for text in texts), ""] if texts else []
 
@@ -50,4 +50,6 @@ def _tensor(argument: Argument) -> str:
     if values is None:
         return f"{text}  (values not read)"
     shown = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in values]
-    return f"{text}  {', '.join(shown + ['…'] * (size > len(values)))}"
+    if size > len(values):
+        shown.append("…")
+    return f"{text}  {', '.join(shown)}"

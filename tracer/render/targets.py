@@ -44,13 +44,13 @@ def render_targets(listed: Sequence[dict[str, Any]], width: int | None) -> list[
 
 def _pids(entry: TargetEntry) -> str:
     children = len(set(entry.processes) - set(entry.pids))
-    return ",".join(map(str, entry.pids)) + f" +{children}" * bool(children)
+    return ",".join(map(str, entry.pids)) + (f" +{children}" if children else "")
 
 
 def _asker(entry: TargetEntry) -> str:
     try:
         return "rule" if entry.rule else pwd.getpwuid(entry.uid or 0).pw_name
-    except KeyError:
+    except KeyError:  # a user without a name
         return str(entry.uid)
 
 

@@ -26,7 +26,9 @@ def render(stacks: Sequence[ThreadStack], brief: bool = False, plumbing: bool = 
     for stack in stacks:
         frames = [frame for frame in stack.frames if plumbing or not frame.plumbing]
         rows = _brief_rows(frames) if brief else _full_rows(frames, shorten=not plumbing)
-        groups[_state(stack), (*([(f"! {_MOVED}", None)] * stack.moved), *rows)].append(stack)
+        if stack.moved:
+            rows = [(f"! {_MOVED}", None), *rows]
+        groups[_state(stack), tuple(rows)].append(stack)
     shown = list(groups.items())[: _BRIEF_GROUPS if brief else None]
     names = (name for (_, rows), _ in shown for name, place in rows if place is not None)
     width = max((len(name) for name in names if len(name) <= _NAME_WIDTH), default=0)
@@ -63,7 +65,7 @@ def _title(threads: list[ThreadStack]) -> str:
 
 
 def _some(words: list[str], count: int) -> str:
-    return ", ".join(words[:count] + ["…"] * (len(words) > count))
+    return ", ".join([*words[:count], "…"] if len(words) > count else words)
 
 
 def _state(stack: ThreadStack) -> str:

@@ -34,12 +34,16 @@ _OTHER_THREAD = "⇢ "
 
 
 class TreeLine(NamedTuple):
+    """One line of a tree: the branches that lead to it, and its text."""
+
     guide: str
     text: str
     node: Node | None = None  # None for a line that says more about the node above
 
 
 class TreeText:
+    """Lays out call trees for a terminal of the given width."""
+
     def __init__(self, width: int | None, native_frames: bool = False) -> None:
         self._width = width
         self._native_frames = native_frames
@@ -195,7 +199,7 @@ def _tensor(tensor: Tensor | None) -> str:
 def _figures(node: Node | None) -> list[str]:
     if node is None:
         return ["", "", ""]
-    calls = "*" * bool(node.untimed) + count(node.calls)
+    calls = ("*" if node.untimed else "") + count(node.calls)
     figures = [calls, estimate(node.estimated_calls), duration(node.total_ns)]
     return ["" if figure == MISSING else figure for figure in figures]
 

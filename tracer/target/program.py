@@ -19,6 +19,7 @@ from tracer.target.process import Process
 from tracer.target.source import MAX_FILE_BYTES, SourceFiles, Text, names_a_file
 
 _COMMAND, _STDIN = "<string>", "<stdin>"
+_GENERATED = "<generated string>"  # other code named `<string>`, where the program has that name
 _WORKER_COMMAND = "from multiprocessing."
 _MAX_REGISTERED = 256
 _MAX_MAIN_READS = 200  # a spawned worker imports for a while before it has its `__main__`
@@ -74,10 +75,10 @@ class Program:
             return Located(valid(frame.file), None, is_user_code(frame.file))
         file = decode(self.files.absolute(path))
         self._find_entry_point(file)
-        if self._command and file == _COMMAND and self._is_in_command(frame, is_outermost):
-            return Located(
-                file, self._command.text.line(frame.line or 0), True, self._command.digest
-            )
+        if (command := self._command) and file == _COMMAND:
+            if not self._is_in_command(frame, is_outermost):
+                return Located(_GENERATED, None, False)
+            return Located(file, command.text.line(frame.line or 0), True, command.digest)
         is_user = file != self._stub and is_user_code(file, self._packages)
         if code := self._fileless(frame.file, path):
             return Located(code.name, code.text.line(frame.line or 0), is_user, code.digest)

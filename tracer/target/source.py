@@ -124,6 +124,7 @@ class Text:
         try:
             self.encoding = encoding or tokenize.detect_encoding(iter(self.lines).__next__)[0]
         except (SyntaxError, ValueError):
+            _log.debug("a source file names no known encoding", exc_info=True)
             self.encoding = "utf-8"
 
     def line(self, number: int) -> str | None:

@@ -54,7 +54,7 @@ def _time_inside_itself(reader: Reader, names: str) -> dict[int, int]:
         WITH timed AS NOT MATERIALIZED (
             SELECT * FROM spans JOIN {names} USING (kind, name) WHERE {HAS_DURATION}
         ), suspects AS (
-            -- Sorting is dear, and most names never lie deeper than a namesake with children.
+            -- Sorting is expensive, and most names never lie deeper than a namesake with children.
             SELECT key FROM timed GROUP BY key
             HAVING min(depth) FILTER (self_ns < end_ns - start_ns) < max(depth)
         )

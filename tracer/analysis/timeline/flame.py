@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tracer.analysis.common.calls import HAS_DURATION
+from tracer.analysis.common.idle import judged_samples
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.timeline.nesting import Step
 from tracer.analysis.timeline.row_groups import Numbering
 from tracer.analysis.timeline.span_index import IndexedRecording
@@ -13,13 +15,17 @@ from tracer.analysis.timeline.types import LABEL_LENGTH, Basis, Flame, Frames, L
 _MAX_NODES = 6_000
 _MAX_GROUPS = 100_000  # the time of the rest counts only in the total
 _NO_FRAME = Label("doubt", "no Python frame")
-_SAMPLED = "SELECT recording, stack_id, {}, sum(weight_ns) AS ns FROM samples WHERE {} GROUP BY ALL"
+_SAMPLED = (
+    "SELECT recording, stack_id, {}, sum(weight_ns) AS ns FROM {{samples}} WHERE {} GROUP BY ALL"
+)
 _GROUPS: dict[Basis, str] = {
     "spans": f"""SELECT recording, coalesce(stack_id, link_stack_id), kind, name, sum(self_ns) AS ns
                  FROM spans WHERE kind <> 'gap' AND {HAS_DURATION} GROUP BY ALL""",
     "running": _SAMPLED.format("'native', coalesce(function, library)", "state = 'running'"),
-    # Native threads that wait for work would dwarf the rest.
-    "wall": _SAMPLED.format("'state', state", "stack_id NOT NULL OR state <> 'blocked'"),
+    # Threads that wait for work would dwarf the rest.
+    "wall": _SAMPLED.format(
+        "'state', state", "NOT idle AND (stack_id NOT NULL OR state <> 'blocked')"
+    ),
 }
 
 
@@ -36,10 +42,12 @@ class _Node:
 
 def flame(recordings: list[IndexedRecording], basis: Basis, frames: Frames) -> Flame:
     reader = recordings[0].reader
-    groups = reader.rows(
-        f"""SELECT *, sum(ns) OVER () FROM ({_GROUPS[basis]}) WHERE ns > 0
-            ORDER BY ns DESC LIMIT {_MAX_GROUPS}"""
-    )
+    with Scratch(reader) as scratch:
+        samples = judged_samples(scratch) if basis == "wall" else "samples"
+        groups = reader.rows(
+            f"""SELECT *, sum(ns) OVER () FROM ({_GROUPS[basis].format(samples=samples)})
+                WHERE ns > 0 ORDER BY ns DESC LIMIT {_MAX_GROUPS}"""
+        )
     stacks = [
         r.nesting.find(reader, r.number, {g[1] or 0 for g in groups if g[0] == r.number}, frames)
         for r in recordings

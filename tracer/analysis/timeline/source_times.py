@@ -4,6 +4,8 @@ import itertools
 from typing import Any
 
 from tracer.analysis.common.calls import HAS_DURATION
+from tracer.analysis.common.idle import judged_samples
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.timeline.types import SourceFile, SourceLine, SourceText
 from tracer.model import kinds
 from tracer.model.kinds import Trait
@@ -19,25 +21,33 @@ _IS_CAUSED = "(kind = 'backward' OR stack_id IS NULL AND depth = 0)"
 _STACKS = """SELECT DISTINCT recording, stack_id, {key}
              FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)
              JOIN frames USING (recording, frame_id) WHERE {condition}"""
-_SAMPLED = """SELECT recording, stack_id, sum(weight_ns) AS sampled_ns FROM samples
-              WHERE stack_id NOT NULL GROUP BY ALL"""
+_SAMPLED = """SELECT recording, stack_id, sum(weight_ns) AS sampled_ns FROM {samples}
+              WHERE stack_id NOT NULL AND NOT idle GROUP BY ALL"""
 
 
 def source_files(reader: Reader) -> list[SourceFile]:
     """The user's own first, and then by sampled time."""
-    rows = reader.rows(
-        f"""
-        SELECT file, "user", file IN (SELECT file FROM sources WHERE file NOT NULL) AS kept,
-               coalesce(sum(sampled_ns), 0) AS ns
-        FROM ({_STACKS.format(key='file, "user"', condition='file NOT NULL AND "user" NOT NULL')})
-        LEFT JOIN ({_SAMPLED}) USING (recording, stack_id) GROUP BY file, "user"
-        ORDER BY "user" DESC, kept DESC, ns DESC, file LIMIT {_MAX_FILES}
-        """
-    )
+    stacks = _STACKS.format(key='file, "user"', condition='file NOT NULL AND "user" NOT NULL')
+    with Scratch(reader) as scratch:
+        rows = reader.rows(
+            f"""
+            SELECT file, bool_or("user") AS own,
+                   file IN (SELECT file FROM sources WHERE file NOT NULL) AS kept,
+                   coalesce(sum(sampled_ns), 0) AS ns
+            FROM ({stacks}) LEFT JOIN ({_SAMPLED.format(samples=judged_samples(scratch))})
+            USING (recording, stack_id) GROUP BY file
+            ORDER BY own DESC, kept DESC, ns DESC, file LIMIT {_MAX_FILES}
+            """
+        )
     return [SourceFile(*row) for row in rows]
 
 
 def source_text(reader: Reader, file: str) -> SourceText | None:
+    with Scratch(reader) as scratch:
+        return _source_text(reader, file, _SAMPLED.format(samples=judged_samples(scratch)))
+
+
+def _source_text(reader: Reader, file: str, sampled: str) -> SourceText | None:
     rows = reader.rows(
         f"""
         WITH timed AS (
@@ -48,7 +58,7 @@ def source_text(reader: Reader, file: str) -> SourceText | None:
         ), figures AS (
             SELECT recording, stack_id, calls, span_ns FROM timed
             UNION ALL BY NAME SELECT recording, link_stack_id AS stack_id, caused_ns FROM timed
-            UNION ALL BY NAME {_SAMPLED}
+            UNION ALL BY NAME {sampled}
         ), texts AS (
             SELECT line, max(source) AS source FROM frames WHERE file = $file GROUP BY line
         )
