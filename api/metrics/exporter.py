@@ -118,7 +118,8 @@ class Metrics:
         """Count from now on. To Prometheus, what an earlier server counted would be a spike."""
         with self._lock:
             for path in self._paths:
-                self._sources.setdefault(path, Source(path)).read()
+                self._sources.setdefault(path, Source(path))
+            self._read()
 
     def render(self, is_public: bool = False) -> bytes:
         """The text of a scrape. If it `is_public`, nothing in it names a user's code."""
@@ -134,7 +135,7 @@ class Metrics:
         for path in self._listed.keys() - self._sources.keys():
             self._sources[path] = Source(path)
         # One that is no longer listed is read until it expires, for its last seconds.
-        growths = {path: source.read() for path, source in sorted(self._sources.items())}
+        growths = self._read()
         self._overall.add([growth for growth in growths.values() if growth])
         self._expire(now)
         by_target = defaultdict(list)
@@ -143,6 +144,22 @@ class Metrics:
                 by_target[self._label(path, recording, now)].append(growth)
         for label, own in by_target.items():
             self._targets[label].add(own, now)
+
+    def _read(self) -> dict[Path, Growth | None]:
+        """Copies of a recording count as one, under the path that was counted first."""
+        owners = {
+            source.recording.manifest.identity: path
+            for path, source in self._sources.items()
+            if source.recording
+        }
+        changed: defaultdict[Path, list[Recording]] = defaultdict(list)
+        for path, source in sorted(self._sources.items()):
+            if recording := source.read():
+                changed[owners.setdefault(recording.manifest.identity, path)].append(recording)
+        return {
+            path: self._sources[path].count(max(copies, key=lambda copy: copy.manifest.recency))
+            for path, copies in changed.items()
+        }
 
     def _unexpired(self, path: Path, now: int) -> Recording | None:
         recording = self._sources[path].recording if path in self._sources else None

@@ -1,5 +1,6 @@
 """One recording as the metrics see it: by how much its totals have grown since the last look."""
 
+import dataclasses
 import logging
 import operator
 import os
@@ -43,12 +44,14 @@ class Source:
         self._signature: tuple[int, int, int] | None = None
         self._marks: dict[Hashable, Numbers] = {}
         self._process_marks: dict[Hashable, Numbers] = {}
-        self.recording: Recording | None = None  # as last read
+        self._has_ended = False
+        self.recording: Recording | None = None  # as last counted, from here or from a copy
+        self._recency = (0, 0)
         self.is_readable = True
 
-    def read(self) -> Growth | None:
-        """None if there is nothing new. While a manifest is unreadable, its last values stand."""
-        if self.recording and self.recording.manifest.ended_ns is not None:
+    def read(self) -> Recording | None:
+        """Return the recording if it has changed. While it is unreadable, its last values stand."""
+        if self._has_ended:
             return None
         try:
             status = os.stat(self._path / MANIFEST_NAME)
@@ -64,8 +67,20 @@ class Source:
         self.is_readable, self._signature = recording.has_manifest, signature
         if not self.is_readable:
             return None
-        self.recording = recording
-        growth = self._growth(manifest := recording.manifest)
+        self._has_ended = recording.manifest.ended_ns is not None
+        return recording
+
+    def count(self, recording: Recording) -> Growth | None:
+        """Return what this state of the recording, or of a copy of it, adds to those before."""
+        manifest, before = recording.manifest, self.recording
+        is_same = before is not None and before.manifest.identity == manifest.identity
+        if is_same and recording.path != self._path and manifest.recency <= self._recency:
+            return None
+        self.recording = dataclasses.replace(recording, path=self._path)
+        self._recency = manifest.recency
+        growth = self._growth(manifest)
+        if before and before.manifest.ended_ns is not None:  # the marks went with that copy
+            growth = Growth()
         manifest.totals = []
         if manifest.ended_ns is not None:  # a daemon may keep thousands of these
             self._marks, self._process_marks = {}, {}

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from tracer import __version__
+from tracer.linux.atomic import PARTIAL_SUFFIX, atomic_write
 
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 2048
@@ -93,24 +94,15 @@ def _store(folder: int, name: str, value: bytes) -> None:
     if len(value) > MAX_BYTES // 4:
         return
     _evict(folder, needed=_CHECKSUM_SIZE + len(value))
-    # With the same suffix, so that one left by a killed process is evicted in its turn.
-    partial = f"partial-{os.urandom(8).hex()}{_SUFFIX}"
-    fd = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-    try:
-        with open(fd, "wb") as file:
-            file.write(_checksum(name, value))
-            file.write(value)
-        os.replace(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(partial, dir_fd=folder)
-        raise
+    with atomic_write(name, dir_fd=folder) as file:
+        file.write(_checksum(name, value))
+        file.write(value)
 
 
 def _evict(folder: int, needed: int) -> None:
     entries = []
     for name in os.listdir(folder):
-        if name.endswith(_SUFFIX):
+        if name.endswith((_SUFFIX, PARTIAL_SUFFIX)):  # a killed process may have left one
             with suppress(FileNotFoundError):
                 status = os.stat(name, dir_fd=folder, follow_symlinks=False)
                 entries.append((status.st_mtime_ns, status.st_size, name))

@@ -20,15 +20,17 @@ from tracer.api.routes.targets_model import TargetEntry
 from tracer.daemon.config import Recorder
 from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
 from tracer.daemon.reasons import INTERRUPTED, Reason
+from tracer.linux.atomic import PARTIAL_SUFFIX
 from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Readers
+from tracer.store.guard import refuse_inside_recording
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.segments import list_segments
+from tracer.store.snapshot import link_recent, remove_superseded
 
 _DESCRIPTION = "target.json"
 _MAX_PAST = 1000  # recordings, and as many windows
-_AGEING_TABLES = ("spans", "samples")
 
 
 @dataclass
@@ -104,18 +106,7 @@ class Archive:
         try:
             manifest, since_ns = load_manifest(source.path), int(window.entry.started_ns)
             self._make_folder(window.path)
-            for table in (path for path in source.path.iterdir() if path.is_dir()):
-                segments = list_segments(table)
-                while table.name in _AGEING_TABLES and segments:
-                    if (written_ns := segments[0].stat().st_mtime_ns) >= since_ns:
-                        break
-                    manifest.dropped_before_ns = max(manifest.dropped_before_ns or 0, written_ns)
-                    del segments[0]
-                self._make_folder(linked := window.path / table.name)
-                for segment in segments:
-                    with contextlib.suppress(FileExistsError):
-                        os.link(segment, linked / segment.name)
-                _remove_superseded(linked)
+            link_recent(source.path, window.path, manifest, since_ns, self._make_folder)
             if source.entry.state != "interrupted":
                 manifest.ended_ns = manifest.ended_ns or manifest.updated_ns
             manifest.notes.insert(0, notes.Snapshot(source.path.name, str(window.entry.reason)))
@@ -161,6 +152,7 @@ class Archive:
         return sum(item.entry.disk_bytes for item in items)
 
     def _claim(self) -> None:
+        refuse_inside_recording(self._state, "Set `state` in the config to another folder.")
         self._state.mkdir(0o755, parents=True, exist_ok=True)
         status = self._state.stat()
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:
@@ -176,7 +168,8 @@ class Archive:
                 f"Another daemon is using {self._state}.",
                 "Stop it, or set another `state` and `socket` in the config.",
             ) from None
-        (self._state / ".unfinished").unlink(missing_ok=True)
+        for partial in self._state.glob(f".*{PARTIAL_SUFFIX}"):
+            partial.unlink()
         for shelf in (RECORDINGS, KEPT):
             self._make_folder(self._state / shelf)
 
@@ -202,10 +195,10 @@ def _ceiling(sizes: list[int], room: int) -> int:
 
 def _recover(number: int, path: Path) -> Item:
     """What an earlier daemon left, which may have been killed at any moment."""
-    for unfinished in path.glob("**/.unfinished"):
-        unfinished.unlink()
+    for partial in path.glob(f"**/.*{PARTIAL_SUFFIX}"):
+        partial.unlink()
     for table in filter(Path.is_dir, path.iterdir()):
-        _remove_superseded(table)
+        remove_superseded(table)
     written_ns = str(path.stat().st_mtime_ns)
     with contextlib.suppress(OSError):
         written_ns = str((path / MANIFEST_NAME).stat().st_mtime_ns)
@@ -222,11 +215,6 @@ def _recover(number: int, path: Path) -> Item:
         item.entry.reason_code, item.entry.reason = INTERRUPTED
     item.entry.disk_bytes = _disk_bytes(path)
     return item
-
-
-def _remove_superseded(table: Path) -> None:
-    for path in set(table.glob("*.parquet")) - set(list_segments(table)):
-        path.unlink()
 
 
 def _disk_bytes(folder: Path) -> int:

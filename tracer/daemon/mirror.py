@@ -9,7 +9,7 @@ from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.store.folder import Folder, Owner, claim_folder
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
-from tracer.store.segments import WRITE_ORDER
+from tracer.store.segments import WRITE_ORDER, Flushes
 
 
 class Mirror:
@@ -27,9 +27,12 @@ class Mirror:
         try:
             for table in WRITE_ORDER:
                 self._table(table)
-            manifest = self._fetch([MANIFEST_NAME]).get(MANIFEST_NAME)
-            while not self._copy(names := self._client.ask("files", id=self._target)):
-                pass  # one was merged or dropped meanwhile
+            # Again if a flush comes between: the manifest must list the segments that are copied.
+            while True:
+                manifest = self._manifest()
+                names = self._client.ask("files", id=self._target)
+                if manifest == self._manifest() and self._copy(names):
+                    break
             if manifest:
                 self._folder.publish(MANIFEST_NAME, manifest)
             for name in self._copied - set(names):
@@ -54,6 +57,9 @@ class Mirror:
     def close(self) -> None:
         for folder in (*self._tables.values(), self._folder):
             folder.close()
+
+    def _manifest(self) -> bytes | None:
+        return self._fetch([MANIFEST_NAME]).get(MANIFEST_NAME)
 
     def _copy(self, names: list[str]) -> bool:
         wanted = sorted(set(names) - self._copied, key=_order)
@@ -104,7 +110,7 @@ class NewRows:
         from tracer.store.schema import TABLES
 
         table, _, segment = name.partition("/")
-        first, last = map(int, segment.removesuffix(".parquet").split("-"))
+        first, last = Flushes.of(segment)
         parts = [key for key in self._rows if key[0] == table and first <= key[1] <= last]
         seen = sum(map(self._rows.pop, parts))
         text = [field.name for field in TABLES[table] if pa.types.is_dictionary(field.type)]

@@ -1,20 +1,23 @@
-"""A file that appears whole or not at all."""
+"""Writes an export to a stream, or to a file that appears whole or not at all."""
 
-import contextlib
 import os
-import secrets
-import shutil
+import stat
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
+from tracer.linux.atomic import atomic_write
 from tracer.model.errors import TracerError
+from tracer.store.guard import refuse_inside_recording
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")
+_NEXT_STEP = "Name another file with -o."
 
 
 def write_output(output: str, chunks: Iterable[bytes]) -> None:
+    """Write to the file that `-o` names, or to standard output for `-`."""
     try:
+        if output != "-":
+            refuse_inside_recording(output, _NEXT_STEP)
         if output == "-":
             sys.stdout.buffer.writelines(chunks)
             sys.stdout.buffer.flush()
@@ -24,24 +27,15 @@ def write_output(output: str, chunks: Iterable[bytes]) -> None:
             with open(output, "ab") as stream:
                 stream.writelines(chunks)
         else:
-            _replace(Path(os.path.realpath(output)), chunks)
+            _replace(os.path.realpath(output), chunks)
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise TracerError(
-            f"Cannot write {output}: {error.strerror}.", "Name another file with -o."
-        ) from error
+        raise TracerError(f"Cannot write {output}: {error.strerror}.", _NEXT_STEP) from error
 
 
-def _replace(path: Path, chunks: Iterable[bytes]) -> None:
-    partial = path.with_name(f".tracer-{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(path, partial)
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _replace(path: str, chunks: Iterable[bytes]) -> None:
+    with atomic_write(path, mode=0o666, sync=True) as file:
+        if os.path.exists(path):
+            os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
+        file.writelines(chunks)

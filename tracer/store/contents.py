@@ -145,7 +145,7 @@ def _with_times_of_rows(contents: Contents) -> Recording:
 def _find_holes(
     contents: Contents, copies: Sequence[Recording], damaged: dict[str, list[Path]]
 ) -> None:
-    recording = contents.recording
+    recording = holes.with_outages(contents.recording, contents.segments)
     found = list(recording.holes)
     unread = {
         table: {path: Flushes.of(path.name) for path in paths if path.name != table}

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from tracer.model.notes import CopyMerged, RowsDropped
 from tracer.model.text import valid
 from tracer.store.activity import Activity
-from tracer.store.manifest import Manifest
 from tracer.store.recording import Hole, Recording
 from tracer.store.schema import TIME_COLUMNS
 from tracer.store.segment_file import SegmentFile
@@ -28,17 +27,12 @@ def group_copies(recordings: Sequence[Recording]) -> list[list[int]]:
     return list(groups.values())
 
 
-def recency(manifest: Manifest) -> tuple[int, int]:
-    """Order the manifests of one recording. A mirror or a snapshot has one note more."""
-    return manifest.updated_ns, -sum(not isinstance(note, RowsDropped) for note in manifest.notes)
-
-
 def join_recordings(copies: Sequence[Recording]) -> Recording:
     """Describe all that the copies have together, under the path of the first."""
     first, *others = copies
     if not others:
         return first
-    latest = max((copy.manifest for copy in copies), key=recency)
+    latest = max((copy.manifest for copy in copies), key=lambda each: each.recency)
     earliest, *later = sorted(copies, key=lambda copy: copy.kept_from_ns)
     dropped_ns = earliest.manifest.dropped_before_ns
     notes = [note for note in latest.notes if dropped_ns or not isinstance(note, RowsDropped)]
@@ -77,8 +71,8 @@ def without_rows_of(segment: SegmentFile, others: Sequence[SegmentFile]) -> Segm
 
 
 def _keys(batch: pa.RecordBatch) -> Any:
-    """A table's first column is an id, a time or a file; the thread tells equal times apart."""
+    """A table's first column is an id, a time or a file; these others tell equal ones apart."""
     names = batch.schema.names
-    key = [names[0], *(name for name in ("pid", "tid") if name in names)]
+    key = [names[0], *(name for name in ("pid", "tid", "first_line") if name in names)]
     parts: Any = [*(batch.column(name).cast(pa.string()) for name in key), " "]
     return pc.binary_join_element_wise(*parts, null_handling="replace")

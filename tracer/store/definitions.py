@@ -56,7 +56,7 @@ class Definitions:
         self._turns: deque[dict[tuple[str, int], _Definition]] = deque([{}], _TURNS)
         # Stacks keep their frames alive.
         self._frames: weakref.WeakValueDictionary[int, _Definition] = weakref.WeakValueDictionary()
-        self._sources: dict[str, _Definition] = {}
+        self._sources: dict[str, list[_Definition]] = {}  # the parts of each file
         self._threads: OrderedDict[int, _Definition] = OrderedDict()
         self._due: defaultdict[str, list[Row]] = defaultdict(list)
 
@@ -89,7 +89,8 @@ class Definitions:
 
     def _define(self, table: str, row: Row) -> None:
         if table == "sources":
-            definition = self._sources[row["file"]] = _Definition(table, row)
+            definition = _Definition(table, row)
+            self._sources.setdefault(row["file"], []).append(definition)
         elif table == "threads":
             definition = self._define_thread(row)
         else:
@@ -142,8 +143,9 @@ class Definitions:
         table, row = definition.table, row or definition.row()
         for needed in definition.needs:
             self._write(needed)
-        if table == "frames" and (source := self._sources.get(row["file"])):
-            self._write(source)
+        if table == "frames" and self._generation:
+            for source in self._sources.get(row["file"], ()):
+                self._write(source)
         if table in ("frames", "stacks") and self._generation:
             row = _with_shifted_ids(row, self._generation << _GENERATION_SHIFT)
         if table in ("stacks", "threads"):

@@ -6,17 +6,21 @@ That user can swap any path for a link at any time, so after the start no path i
 import contextlib
 import errno
 import itertools
+import logging
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tracer.linux.atomic import atomic_write
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
+from tracer.store.guard import refuse_inside_recording
 
 
 @dataclass(frozen=True)
 class Readers:
-    """The files stay ours, and this group may read them."""
+    """A group that may read the files, which stay ours."""
 
     gid: int
 
@@ -24,11 +28,13 @@ class Readers:
 Owner = tuple[int, int] | Readers | None
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
-_UNFINISHED = ".unfinished"
+
+_log = logging.getLogger(__name__)
 
 
 class Folder:
+    """An open folder, whose new files and folders are handed to an owner."""
+
     def __init__(self, descriptor: int, owner: Owner) -> None:
         self._descriptor = descriptor
         self._owner = owner
@@ -50,19 +56,12 @@ class Folder:
 
     def publish(self, name: str, content: bytes) -> None:
         """Make `name` appear whole or not at all."""
-        here = self._descriptor
-        try:
-            with open(os.open(_UNFINISHED, _NEW_FILE, 0o600, dir_fd=here), "wb") as file:
-                self._hand_over(file.fileno(), shared_mode=0o640)
-                file.write(content)
-            os.rename(_UNFINISHED, name, src_dir_fd=here, dst_dir_fd=here)
-        except OSError:
-            with contextlib.suppress(OSError):
-                self.remove(_UNFINISHED)
-            raise
+        with atomic_write(name, dir_fd=self._descriptor) as file:
+            self._hand_over(file.fileno(), shared_mode=0o640)
+            file.write(content)
 
     def remove(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with ignoring(_log, FileNotFoundError):
             os.unlink(name, dir_fd=self._descriptor)
 
     def close(self) -> None:
@@ -81,11 +80,15 @@ class Folder:
             # FAT, squashed NFS and user namespaces decide on owners by themselves.
             if error.errno not in (errno.EPERM, errno.EINVAL, errno.EOPNOTSUPP):
                 raise
+            _log.debug("cannot change the owner: %s", error)
 
 
 def claim_folder(path: Path | None, owner: Owner) -> tuple[Path, Folder]:
-    """An empty folder at `path`, or a new dated one in the working directory."""
+    """Return an empty folder at `path`, or a new dated one in the working directory."""
     try:
+        refuse_inside_recording(
+            Path.cwd() if path is None else path.absolute().parent, "Name another folder with -o."
+        )
         if path is None:
             return _make_dated(owner)
         return path, _claim(path.absolute(), owner)

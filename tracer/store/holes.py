@@ -1,7 +1,8 @@
 """Finds what a recording should have and does not: missing or damaged segments, and their time."""
 
 import bisect
-from collections.abc import Iterable, Iterator, Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tracer.store.manifest import SegmentInfo
@@ -97,6 +98,25 @@ def inferred_holes(
         reached_ns = present[-1].footer.end_ns if present else recording.kept_from_ns
         certain = breaks or [_Break(0, 0, reached_ns, recording.until_ns, False)]
     return [Hole(table, each.start_ns, max(each.start_ns, each.end_ns)) for each in certain]
+
+
+def with_outages(recording: Recording, segments: Mapping[str, Sequence[SegmentFile]]) -> Recording:
+    """Turn what aged out into holes, where a bucket kept rows from before its uploader's outage."""
+    dropped_ns, samples = recording.manifest.dropped_before_ns or 0, segments["samples"]
+    if not any(
+        each.is_inner and each.start_ns < dropped_ns for each in _breaks(recording, samples, 0)
+    ):
+        return recording
+    kept_ns = samples[0].footer.start_ns if samples[0].flushes.first > 1 else None
+    manifest = dataclasses.replace(recording.manifest, dropped_before_ns=kept_ns)
+    recording = dataclasses.replace(recording, manifest=manifest)
+    outages = [
+        Hole(table, each.start_ns, min(each.end_ns, dropped_ns))
+        for each in _breaks(recording, samples, 0)
+        if each.is_inner and each.start_ns < dropped_ns
+        for table in TIME_COLUMNS
+    ]
+    return dataclasses.replace(recording, holes=(*recording.holes, *outages))
 
 
 def joined(holes: Iterable[Hole]) -> list[Hole]:

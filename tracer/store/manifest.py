@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tracer.model.notes import Note
+from tracer.model.notes import Note, RowsDropped
 from tracer.store.activity import Activity
 
 FORMAT_VERSION = 2
@@ -98,3 +98,8 @@ class Manifest:
     def identity(self) -> tuple[object, ...]:
         """What a recording has in common with its copies, and with no other recording."""
         return self.id, self.host, self.started_ns, self.clock_offset_ns, self.target
+
+    @property
+    def recency(self) -> tuple[int, int]:
+        """Orders the copies of a recording. A mirror or a snapshot has one note more."""
+        return self.updated_ns, -sum(not isinstance(note, RowsDropped) for note in self.notes)

@@ -75,7 +75,8 @@ class SegmentFile:
         if (known := _known.get((table, self.identity))) is None:
             if len(_known) > _REMEMBERED_FILES:
                 _known.clear()
-            known = _Known(self._read_footer() if stat.S_ISREG(status.st_mode) else None)
+            is_file = stat.S_ISREG(status.st_mode)
+            known = _Known(read_footer(self.location, table) if is_file else None)
             _known[table, self.identity] = known
         if known.footer is None:
             self.close()
@@ -120,14 +121,15 @@ class SegmentFile:
     def is_intact(self, crc32: int | None = None) -> bool:
         """Check the whole file, which DuckDB does not do.
 
-        A file that has the manifest's checksum is as it was written. Any other is decoded, which
-        checks each page and takes much longer.
+        Without the manifest's checksum it is decoded, which checks each page and takes much longer.
         """
         if not self._known.is_verified:
             with ignoring(_log, DamagedSegment, OSError):
-                self._known.is_verified = (crc32 is not None and crc32 == self._crc32()) or (
-                    sum(batch.num_rows for batch in self.batches()) == self.footer.rows
-                )
+                if crc32 is None:
+                    rows = sum(batch.num_rows for batch in self.batches())
+                    self._known.is_verified = rows == self.footer.rows
+                else:
+                    self._known.is_verified = crc32 == self._crc32()
         return self._known.is_verified
 
     def total(self) -> int:
@@ -151,20 +153,22 @@ class SegmentFile:
             checksum, offset = zlib.crc32(chunk, checksum), offset + len(chunk)
         return checksum
 
-    def _read_footer(self) -> Footer | None:
-        try:
-            with pq.ParquetFile(self.location) as file:
-                found = file.schema_arrow
-                absent = frozenset(ADDED_IN_FORMAT_2.get(self.table, ())) - set(found.names)
-                if not _has_columns(found, TABLES[self.table], absent):
-                    return None
-                if self.table not in TIME_COLUMNS or not file.metadata.num_rows:
-                    return Footer(file.metadata.num_rows, absent)
-                starts, ends = (_extremes(file, name) for name in TIME_COLUMNS[self.table])
-                return Footer(file.metadata.num_rows, absent, min(starts), min(ends), max(ends))
-        except (pa.ArrowException, OSError, ValueError):
-            _log.debug("cannot read the footer of %s", self.path, exc_info=True)
-            return None
+
+def read_footer(source: str | pa.NativeFile, table: str) -> Footer | None:
+    """Return None unless `source` is a Parquet file with the table's columns."""
+    try:
+        with pq.ParquetFile(source) as file:
+            found = file.schema_arrow
+            absent = frozenset(ADDED_IN_FORMAT_2.get(table, ())) - set(found.names)
+            if not _has_columns(found, TABLES[table], absent):
+                return None
+            if table not in TIME_COLUMNS or not file.metadata.num_rows:
+                return Footer(file.metadata.num_rows, absent)
+            starts, ends = (_extremes(file, name) for name in TIME_COLUMNS[table])
+            return Footer(file.metadata.num_rows, absent, min(starts), min(ends), max(ends))
+    except (pa.ArrowException, OSError, ValueError):
+        _log.debug("cannot read the footer of a segment of %s", table, exc_info=True)
+        return None
 
 
 def allow_many_open_files() -> None:

@@ -4,9 +4,11 @@ import contextlib
 import json
 import random
 import shutil
+from dataclasses import replace
 
 import pytest
 
+import tracer
 from tests.support.recordings import (
     MS,
     SECOND,
@@ -137,7 +139,7 @@ def test_rows_dropped_while_no_uploader_ran_are_declared(tmp_path, new_uploader,
     new_uploader().run_once()
     assert stored_manifest().dropped_before_ns == builder.manifest.dropped_before_ns > START_NS
     assert "removed before this uploader saw them" in warnings[0]
-    assert any("are missing from the first" in note for note in report(URL)["summary"]["notes"])
+    assert any("it lacks the spans of" in note for note in report(URL)["summary"]["notes"])
 
 
 def test_a_small_spool_and_small_objects_take_turns(tmp_path, storage, new_uploader, monkeypatch):
@@ -215,7 +217,9 @@ def test_kept_windows_are_part_of_their_recording(tmp_path, storage, turns):
     assert span_ids(storage) == list(range(1, count + 1))
     assert report(URL, "--by=op")["rows"][0]["calls"] == count
     assert len(set(globbed(storage.files, "traces", "samples", "time_ns"))) == count
-    assert stored_manifest() == builder.manifest
+    stored = stored_manifest()
+    assert replace(stored, segments=None) == replace(builder.manifest, segments=None)
+    assert sum(info.rows for info in stored.segments["spans"]) == count
 
 
 def test_urls_choose_by_host_day_and_recording(tmp_path, storage):
@@ -298,3 +302,54 @@ def test_the_sdk_is_kept_from_instance_metadata(tmp_path, monkeypatch):
     # A double of the client, which gives back what the real one would have seen.
     monkeypatch.setattr(bucket.fs, "S3FileSystem", lambda **_: dict(bucket.os.environ))
     assert connect()[1]["AWS_EC2_METADATA_DISABLED"] == "true"
+
+
+def listed_ids(*paths):
+    with tracer.open(*paths) as recordings:
+        query = "SELECT id FROM spans WHERE kind <> 'gap' AND line NOT NULL ORDER BY id"
+        return recordings.sql(query)["id"].to_pylist(), recordings.warnings
+
+
+def test_a_download_beside_its_original_counts_once(tmp_path, storage, new_uploader):
+    """The bucket's object of flushes 1-3 and its next, of 4-10, both overlap a merged segment."""
+    builder, uploader = start(tmp_path / "recs/job"), new_uploader()
+    for flushes in (3, 7):
+        for _ in range(flushes):
+            add_flush(builder)
+        uploader.run_once()
+    add_flush(builder)
+    assert listed_ids(URL) == (list(range(1, 31)), [])
+    assert listed_ids(URL, builder.path) == (list(range(1, 34)), [])
+    assert tracer.open(builder.path, URL).samples().num_rows == 33
+    assert tracer.open(URL).refreshed().summary().spans == 30
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("where", ["bucket", "source"])
+def test_the_bucket_knows_what_it_should_have(tmp_path, storage, new_uploader, where):
+    builder = start(tmp_path / "recs/job")
+    for flush in range(3):
+        add_flush(builder)
+        if flush == 1 and where == "source":
+            max((builder.path / "spans").iterdir()).unlink()
+        new_uploader().run_once()
+    if where == "bucket":
+        sorted(storage.folder.rglob("spans/*.parquet"))[1].unlink()
+    ids, (warning,) = listed_ids(URL)
+    assert ids == [1, 2, 3, 7, 8, 9]
+    assert "spans/0000000002-0000000002.parquet" in warning
+    assert tracer.open(URL).summary().coverage < 0.8
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_uploaders_outage_is_a_gap_between_what_it_sent(tmp_path, storage, new_uploader):
+    builder = Builder(tmp_path / "recs/job", max_bytes=100_000)
+    builder.process()
+    for flushes in (2, 20):
+        for _ in range(flushes):
+            add_flush(builder)
+        new_uploader().run_once()
+    summary = tracer.open(URL).summary()
+    assert summary.duration_ns == 660 * MS
+    assert summary.spans < 60
+    assert summary.coverage == pytest.approx(summary.spans / 66, abs=0.06)

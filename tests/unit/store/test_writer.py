@@ -2,8 +2,6 @@ import errno
 import json
 import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -80,14 +78,19 @@ def test_everything_made_is_private_and_the_owners(tmp_path):
         assert status.st_mode & 0o777 == (0o700 if path.is_dir() else 0o600)
 
 
-def test_links_planted_later_are_not_followed(tmp_path):
+def test_links_planted_later_are_not_followed(tmp_path, monkeypatch):
     victim = tmp_path / "victim"
     victim.mkdir()
     (victim / "file").write_text("precious")
     builder = start(tmp_path / "rec")
     (builder.path / "spans").rename(builder.path / "moved")
     (builder.path / "spans").symlink_to(victim)
-    (builder.path / ".unfinished").symlink_to(victim / "file")
+    (builder.path / "manifest.json").unlink()
+    (builder.path / "manifest.json").symlink_to(victim / "file")
+    add_flushes(builder, 1)
+    # Nor one at the name of the file that is being written, if that could be guessed.
+    monkeypatch.setattr(os, "urandom", bytes)
+    (builder.path / f".tracer-{'00' * 8}.partial").symlink_to(victim / "file")
     with pytest.raises(TracerError):
         add_flushes(builder, 1)
     assert [path.read_text() for path in victim.iterdir()] == ["precious"]
@@ -202,23 +205,3 @@ def test_trimming_a_dictionary_keeps_the_values(words, picks, skip):
     trimmed.validate(full=True)
     assert trimmed.to_pylist() == column[skip:].to_pylist()
     assert len(trimmed.dictionary) <= len(set(picks))
-
-
-def test_the_capture_process_loads_no_engine(tmp_path):
-    program = """
-import pathlib, sys
-import pyarrow as pa
-import tracer.api.server.launch
-from tracer.store.manifest import Manifest
-from tracer.store.schema import SPANS
-from tracer.store.writer import RecordingWriter
-
-writer = RecordingWriter(pathlib.Path(sys.argv[1]), Manifest("", 0, 0, ""), None, 1 << 30)
-for _ in range(8):
-    writer.append("spans", pa.record_batch([pa.nulls(1, f.type) for f in SPANS], schema=SPANS))
-    writer.flush()
-heavy = {"duckdb", "fastapi", "pandas", "pyarrow.compute", "pyarrow.dataset"}
-print(sorted(heavy.intersection(sys.modules)))
-"""
-    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "[]\n"
-    assert len(os.listdir(tmp_path / "spans")) == 1

@@ -1,6 +1,6 @@
 """Brings recordings from a bucket into a cache, where they open like any other."""
 
-import contextlib
+import logging
 import shutil
 import tempfile
 import time
@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, load_manifest
 from tracer.store.remote.bucket import Bucket
@@ -30,9 +31,11 @@ _NARROW = (
     "Narrow the URL with host=, date= or recording=, or point XDG_CACHE_HOME at a larger disk."
 )
 
+_log = logging.getLogger(__name__)
+
 
 def download(url: str, say: Callable[[str], None]) -> list[Path]:
-    """The whole of each recording that has anything under `url`."""
+    """Download the whole of each recording that has anything under `url`."""
     root, patterns = split_url(url)
     bucket = Bucket(root)
     places = find_recordings(bucket, patterns)
@@ -54,7 +57,7 @@ def download(url: str, say: Callable[[str], None]) -> list[Path]:
 
 
 def stored_manifest(bucket: Bucket, place: Place, objects: Mapping[str, Stored]) -> Manifest | None:
-    """None if there is none that can be read."""
+    """Return the bucket's manifest, or None if it has none that can be read."""
     if (stored := objects.get(MANIFEST_NAME)) is None:
         return None
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:
@@ -62,6 +65,7 @@ def stored_manifest(bucket: Bucket, place: Place, objects: Mapping[str, Stored])
         try:
             return load_manifest(Path(folder))
         except ValueError:
+            _log.debug("the stored manifest of %s is damaged", place, exc_info=True)
             return None
 
 
@@ -73,15 +77,21 @@ def _fill(
         for table in TABLES:
             (folder / table).mkdir(parents=True, exist_ok=True)
         folder.touch()
+        if stored := objects.get(MANIFEST_NAME):
+            key = place.key(stored.day, MANIFEST_NAME)
+            manifests[place] = b"".join(bucket.chunks(key, _LARGEST_MANIFEST))
+            # Again, since a manifest that was replaced meanwhile lists objects that are newer.
+            objects = list_objects(bucket, place)
         have = {f"{p.parent.name}/{p.name}": p.stat().st_size for p in folder.glob("*/*.parquet")}
         for name in {*have, MANIFEST_NAME} - objects.keys():
             (folder / name).unlink(missing_ok=True)
         return [
             (place.key(stored.day, name), folder / name, stored)
             for name, stored in objects.items()
-            if have.get(name) != stored.size
+            if name != MANIFEST_NAME and have.get(name) != stored.size
         ]
 
+    manifests: dict[Place, bytes] = {}
     pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
     try:
         wanted = [each for found in pool.map(plan, folders) for each in found]
@@ -95,6 +105,9 @@ def _fill(
         list(pool.map(lambda each: _fetch(bucket, *each), wanted))
     finally:
         pool.shutdown(cancel_futures=True)
+    for place, content in manifests.items():  # last, so that a reader finds all that they list
+        with publishing(folders[place] / MANIFEST_NAME) as file:
+            file.write(content)
 
 
 def _fetch(bucket: Bucket, key: str, path: Path, stored: Stored) -> None:
@@ -106,6 +119,6 @@ def _fetch(bucket: Bucket, key: str, path: Path, stored: Stored) -> None:
 
 def _evict(caches: Path) -> None:
     for folder in caches.glob("*/*/*"):
-        with contextlib.suppress(OSError):
+        with ignoring(_log, OSError):
             if time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
                 shutil.rmtree(folder)

@@ -1,25 +1,26 @@
 """The private folders of the uploader and of the download cache."""
 
-import contextlib
 import hashlib
 import os
-import tempfile
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO
 
+from tracer.linux.atomic import atomic_write
 from tracer.model.errors import TracerError
+from tracer.store.guard import refuse_inside_recording
 from tracer.store.remote.bucket import Bucket
-
-UNFINISHED = ".unfinished"
 
 
 def user_folder(variable: str, default: str) -> Path:
+    """Return our folder in the XDG folder that `variable` names."""
     base = os.environ.get(variable, "")
     return Path(base if os.path.isabs(base) else os.path.expanduser(f"~/{default}")) / "tracer"
 
 
 def folder_for(bucket: Bucket, parent: Path) -> Path:
+    """Return a bucket's own private folder in `parent`."""
+    refuse_inside_recording(parent, "Use another folder.")
     folder = parent / hashlib.sha256(f"{bucket.endpoint} {bucket.url}".encode()).hexdigest()[:16]
     folder.mkdir(0o700, parents=True, exist_ok=True)
     if folder.lstat().st_uid != os.geteuid():
@@ -27,15 +28,7 @@ def folder_for(bucket: Bucket, parent: Path) -> Path:
     return folder
 
 
-@contextlib.contextmanager
-def publishing(path: Path) -> Iterator[IO[bytes]]:
-    """`path` appears whole or not at all."""
+def publishing(path: Path, sync: bool = False) -> AbstractContextManager[BinaryIO]:
+    """Write a file atomically, in a folder that is made if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(UNFINISHED, ".", path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-        os.rename(temporary, path)
-    except BaseException:
-        Path(temporary).unlink(missing_ok=True)
-        raise
+    return atomic_write(path, sync=sync)

@@ -57,6 +57,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Stored:
+    """Where an object of a recording lies, and how large it is."""
+
     day: str
     size: int
 
@@ -100,12 +102,6 @@ def list_objects(bucket: Bucket, place: Place, since: str = "") -> dict[str, Sto
         for name, size in bucket.sizes(place.key(day)).items()
         if name == MANIFEST_NAME or _SEGMENT.fullmatch(name)
     }
-
-
-def flushes_of(name: str) -> tuple[int, int]:
-    """The first and last flush in a segment, from `TABLE/FIRST-LAST.parquet`."""
-    first, last = name.rpartition("/")[2].removesuffix(".parquet").split("-")
-    return int(first), int(last)
 
 
 def _values(bucket: Bucket, key: str, part: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Segments to objects.
+"""Packs segments into objects.
 
 The writer merges segments that may be partly uploaded already. A merge keeps the order of rows, so
 what was uploaded is still a run of them. To find those runs again, an object's footer lists them.
@@ -31,6 +31,8 @@ class Piece(NamedTuple):
 
 
 class Run(NamedTuple):
+    """The rows of a range of flushes."""
+
     first: int  # flush
     last: int
     rows: pa.Table
@@ -41,6 +43,8 @@ class Mismatch(Exception):
 
 
 class Packer(SegmentEncoder):
+    """Encodes runs of rows as one object, whose footer lists them."""
+
     def __init__(self, table: str) -> None:
         super().__init__(TABLES[table])
         self.table = table

@@ -3,29 +3,35 @@
 import bisect
 import contextlib
 import itertools
+import logging
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 
-from tracer.store.manifest import Manifest
+from tracer.store.manifest import Manifest, SegmentInfo
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest
 from tracer.store.recording import Recording
 from tracer.store.remote.bucket import Bucket
 from tracer.store.remote.download import stored_manifest
 from tracer.store.remote.files import publishing
-from tracer.store.remote.layout import Stored, flushes_of, list_objects
+from tracer.store.remote.layout import Stored, list_objects
 from tracer.store.remote.packing import Mismatch, Packer, Piece, Run, missing_runs, read_pieces
-from tracer.store.remote.spool import Spool, rank
+from tracer.store.remote.spool import Spool
 from tracer.store.schema import TABLES
-from tracer.store.segment_file import DamagedSegment, SegmentFile
-from tracer.store.segments import segment_name
+from tracer.store.segment_file import DamagedSegment, SegmentFile, read_footer
+from tracer.store.segments import Flushes, segment_name
 
 _OBJECT_BYTES = 8 << 20  # Arrow sends up to 10 MB in one request
 
+_log = logging.getLogger(__name__)
+
 
 class Sender:
+    """Sends one recording's spool to the bucket."""
+
     def __init__(self, bucket: Bucket, spool: Spool) -> None:
         self.spool = spool
         self.bytes_sent = 0
@@ -35,6 +41,7 @@ class Sender:
         self._objects: dict[str, Stored] = {}
         # By table, each object's last flush, first flush and name, in order.
         self._ranges: dict[str, list[tuple[int, int, str]]] = {table: [] for table in TABLES}
+        self._described: dict[str, SegmentInfo] = {}  # the objects, for the manifest
         self._has_checked_memory = False
         self._manifest_sent: Manifest | None = None
 
@@ -67,6 +74,7 @@ class Sender:
                     try:
                         segment = SegmentFile(spool.folder / name, _table(name), 0)
                     except DamagedSegment:  # by a power cut
+                        _log.debug("%s is damaged in the spool", name)
                         spool.mark_unsent([name])
                         return
                     segments[name] = files.enter_context(contextlib.closing(segment))
@@ -89,7 +97,7 @@ class Sender:
     def _remember(self, objects: Mapping[str, Stored]) -> None:
         for name in objects:
             if name not in self._objects and name != MANIFEST_NAME:
-                first, last = flushes_of(name)
+                first, last = Flushes.of(name)
                 bisect.insort(self._ranges[_table(name)], (last, first, name))
         self._objects |= objects
 
@@ -128,6 +136,7 @@ class Sender:
                     spool.leave_out(name, "the bucket has other rows of the same time")
                 continue
             except DamagedSegment:
+                _log.debug("%s is damaged in the spool", name, exc_info=True)
                 with spool.lock:
                     spool.mark_unsent([name])
                 return False
@@ -141,10 +150,10 @@ class Sender:
         return True
 
     def _missing_runs(self, name: str, segment: SegmentFile) -> list[Run]:
-        first, last = flushes_of(name)
+        first, last = Flushes.of(name)
         pieces: list[Piece] = []
         for stored in self._overlapping(segment.table, first, last):
-            if flushes_of(stored)[0] <= first and last <= flushes_of(stored)[1]:
+            if Flushes.of(stored)[0] <= first and last <= Flushes.of(stored)[1]:
                 return []
             with self._bucket.open(self._place.key(self._objects[stored].day, stored)) as file:
                 pieces += read_pieces(file)
@@ -156,17 +165,19 @@ class Sender:
         # A request that failed, or whose sender was killed, may still take effect later. So an
         # object is fixed on disk first, and sent unchanged until it is known to have arrived.
         name = segment_name(packer.pieces[0].first, packer.pieces[-1].last)
-        with publishing(self._outbox / f"{day} {packer.table} {name}") as file:
+        with publishing(self._outbox / f"{day} {packer.table} {name}", sync=True) as file:
             file.write(packer.finish())
-            file.flush()
-            os.fsync(file.fileno())
         self._empty_outbox()
 
     def _empty_outbox(self) -> None:
         for path in self._outbox.glob("*.parquet"):
             day, table, name = path.name.split()
-            if not self._overlapping(table, *flushes_of(name)):
-                self._put(day, f"{table}/{name}", path.read_bytes())
+            if not self._overlapping(table, *Flushes.of(name)):
+                content, name = path.read_bytes(), f"{table}/{name}"
+                self._put(day, name, content)
+                self._described[name] = _describe(
+                    name, pa.BufferReader(content), zlib.crc32(content)
+                )
             path.unlink()
 
     def _send_manifest(self, manifest: Manifest, day: str) -> None:
@@ -177,9 +188,40 @@ class Sender:
             # An earlier uploader saw that time.
             earlier_ns = stored.dropped_before_ns
             outgoing.dropped_before_ns = earlier_ns and min(earlier_ns, missed_ns)
+        if manifest.segments is not None:
+            outgoing.segments = self._listing(outgoing, stored)
         has_news = bool(stored and self.spool.left_out and stored.updated_ns == manifest.updated_ns)
-        if not stored or (stored != outgoing and (has_news or rank(manifest) >= rank(stored))):
+        if not stored or (stored != outgoing and (has_news or manifest.recency >= stored.recency)):
             self._put(day, MANIFEST_NAME, dump_manifest(outgoing))
+
+    def _listing(self, local: Manifest, stored: Manifest | None) -> dict[str, list[SegmentInfo]]:
+        """List the objects, and the segments that should be there and are not.
+
+        The bucket packs rows differently from the recording, and keeps those that aged out of it.
+        """
+        listing: dict[str, list[SegmentInfo]] = {}
+        for table, ranges in self._ranges.items():
+            earlier = (stored.segments or {}).get(table, []) if stored else []
+            known = {f"{table}/{segment_name(info.first, info.last)}": info for info in earlier}
+            present = [self._info(name, known.get(name)) for *_, name in ranges]
+            lacking = [
+                info
+                for info in (*earlier, *(local.segments or {}).get(table, []))
+                if not all(
+                    self._overlapping(table, flush, flush) for flush in (info.first, info.last)
+                )
+                and not 0 < info.end_ns <= (local.dropped_before_ns or 0)
+            ]
+            listing[table] = sorted({*present, *lacking}, key=lambda info: (info.first, info.last))
+        return listing
+
+    def _info(self, name: str, known: SegmentInfo | None) -> SegmentInfo:
+        if name not in self._described:
+            if known is None:  # its sender was stopped before the manifest
+                with self._bucket.open(self._place.key(self._objects[name].day, name)) as file:
+                    known = _describe(name, file, None)
+            self._described[name] = known
+        return self._described[name]
 
     def _put(self, day: str, name: str, content: bytes) -> None:
         self._bucket.put(self._place.key(day, name), content)
@@ -192,7 +234,14 @@ class Sender:
         return [name for _, begins, name in ending_later if begins <= last]
 
     def _has_both_ends(self, name: str) -> bool:
-        return all(self._overlapping(_table(name), flush, flush) for flush in flushes_of(name))
+        return all(self._overlapping(_table(name), flush, flush) for flush in Flushes.of(name))
+
+
+def _describe(name: str, file: pa.NativeFile, crc32: int | None) -> SegmentInfo:
+    first, last = Flushes.of(name)
+    if (footer := read_footer(file, _table(name))) is None:
+        return SegmentInfo(first, last, 0)
+    return SegmentInfo(first, last, footer.rows, footer.start_ns, footer.end_ns, crc32)
 
 
 def _table(name: str) -> str:

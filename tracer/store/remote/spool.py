@@ -6,20 +6,24 @@ The bucket alone says what it has. What is remembered here only saves copying.
 import contextlib
 import dataclasses
 import json
+import logging
 import shutil
 import threading
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
+from tracer.model.log import ignoring
 from tracer.model.notes import NotUploaded, RowsDropped
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.remote.files import publishing
 from tracer.store.remote.layout import Place
 from tracer.store.segment_file import DamagedSegment, SegmentFile
-from tracer.store.segments import WRITE_ORDER, current_names, list_segments
+from tracer.store.segments import WRITE_ORDER, current_names, list_segments, segment_name
 
 _MEMORY_NAME = "memory.json"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
@@ -32,7 +36,10 @@ class _Memory:
 
 
 class Spool:
-    """One recording's. Segments are named `TABLE/FIRST-LAST.parquet`. Hold `lock` to use it."""
+    """Holds one recording's segments until they are sent.
+
+    Segments are named `TABLE/FIRST-LAST.parquet`. Hold `lock` to use it.
+    """
 
     def __init__(self, parent: Path, place: Place, warn: Callable[[str], None]) -> None:
         self.place = place
@@ -42,7 +49,8 @@ class Spool:
         self._warn = warn
         try:
             self._memory = _Memory(**json.loads((self.folder / _MEMORY_NAME).read_bytes()))
-        except (OSError, ValueError, TypeError):
+        except (OSError, ValueError, TypeError) as error:
+            _log.debug("nothing is remembered of %s: %s", place, error)
             self._memory = _Memory()
 
     @property
@@ -63,7 +71,7 @@ class Spool:
         """
         memory = self._memory
         origins, followers = _list_together(sources)
-        leader = max(sources, key=lambda source: rank(sources[source]))
+        leader = max(sources, key=lambda source: sources[source].recency)
         dropped_ns = load_manifest(leader).dropped_before_ns
         if dropped_ns and dropped_ns > max(memory.copied_until_ns, memory.missed_before_ns or 0):
             memory.missed_before_ns = dropped_ns
@@ -72,6 +80,12 @@ class Spool:
         waiting = set(self.waiting())
         memory.after_hole = [name for name in memory.after_hole if name in waiting]
         known = {*memory.sent, *memory.left_out, *waiting}
+        checksums = {
+            source / table / segment_name(info.first, info.last): info.crc32
+            for source, manifest in sources.items()
+            for table, listed in (manifest.segments or {}).items()
+            for info in listed
+        }
         until_ns = memory.copied_until_ns
         try:
             for name, source in origins.items():
@@ -79,7 +93,7 @@ class Spool:
                     if not has_room((source / name).lstat().st_size):
                         return False
                     memory.after_hole += [] if name in followers else [name]
-                    until_ns = max(until_ns, self._copy(source, name))
+                    until_ns = max(until_ns, self._copy(source, name, checksums.get(source / name)))
             memory.copied_until_ns = until_ns
             if (memory.missed_before_ns or 0) > (dropped_ns or 0):  # a fuller copy has turned up
                 memory.missed_before_ns = dropped_ns
@@ -103,7 +117,8 @@ class Spool:
         """The one to send after all that waits now. It says what the bucket lacks, if anything."""
         try:
             manifest = load_manifest(self.folder)
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            _log.debug("no manifest to send for %s: %s", self.place, error)
             return None
         manifest.dropped_before_ns = self._memory.missed_before_ns
         manifest.notes = [note for note in manifest.notes if not isinstance(note, RowsDropped)]
@@ -130,11 +145,11 @@ class Spool:
         self._save()
         (self.folder / name).unlink(missing_ok=True)
 
-    def _copy(self, source: Path, name: str) -> int:
-        """Returns the time of its latest row."""
+    def _copy(self, source: Path, name: str, crc32: int | None) -> int:
+        """Copy a segment, and return the time of its latest row."""
         try:
             with contextlib.closing(SegmentFile(source / name, name.split("/")[0], 0)) as segment:
-                if not segment.is_intact():
+                if not segment.is_intact(crc32):
                     raise DamagedSegment
                 with open(segment.location, "rb") as file, publishing(self.folder / name) as copy:
                     shutil.copyfileobj(file, copy)
@@ -144,19 +159,14 @@ class Spool:
             return 0
 
     def _keep_manifest(self, manifest: Manifest) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            manifest = max(manifest, load_manifest(self.folder), key=rank)
+        with ignoring(_log, OSError, ValueError):
+            manifest = max(manifest, load_manifest(self.folder), key=lambda each: each.recency)
         with publishing(self.folder / MANIFEST_NAME) as file:
             file.write(dump_manifest(manifest))
 
     def _save(self) -> None:
         with publishing(self.folder / _MEMORY_NAME) as file:
             file.write(json.dumps(vars(self._memory)).encode())
-
-
-def rank(manifest: Manifest) -> tuple[int, int]:
-    """The later is the better. A copy or a kept window has one note more than its original."""
-    return manifest.updated_ns, -sum(not isinstance(note, RowsDropped) for note in manifest.notes)
 
 
 def _list_together(sources: Collection[Path]) -> tuple[dict[str, Path], set[str]]:

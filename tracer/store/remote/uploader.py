@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 import shutil
 import threading
@@ -9,11 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tracer.linux.atomic import PARTIAL_SUFFIX
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import MANIFEST_NAME, load_manifest
 from tracer.store.remote.bucket import Bucket
-from tracer.store.remote.files import UNFINISHED, folder_for
+from tracer.store.remote.files import folder_for
 from tracer.store.remote.layout import RECORDING_ID, Place
 from tracer.store.remote.sender import Sender
 from tracer.store.remote.spool import Spool
@@ -25,6 +28,8 @@ _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 10.0
 _LISTING_ATTEMPTS = 20
 
+_log = logging.getLogger(__name__)
+
 
 class _Seen(NamedTuple):
     signature: object
@@ -33,7 +38,10 @@ class _Seen(NamedTuple):
 
 
 class Uploader:
-    """`collect` and `send` may each have a thread. `problems` has what is wrong now."""
+    """Uploads the recordings under some folders, once or as they grow.
+
+    `collect` and `send` may each have a thread. `problems` has what is wrong now.
+    """
 
     def __init__(
         self,
@@ -57,7 +65,7 @@ class Uploader:
         try:
             self._state = folder_for(bucket, state)
             self._claim = _claim(self._state, bucket)
-            for path in self._state.rglob(f"*{UNFINISHED}"):
+            for path in self._state.rglob(f"*{PARTIAL_SUFFIX}"):
                 path.unlink()
         except OSError as error:
             raise TracerError(
@@ -83,7 +91,7 @@ class Uploader:
             groups: dict[Place, list[Path]] = {}
             found = [path for folder in self._folders for path in self._recordings_in(folder)]
             for path in sorted(found):  # `kept` before `recordings`, whose manifests are no older
-                may_be_gone = contextlib.suppress(FileNotFoundError)
+                may_be_gone = ignoring(_log, FileNotFoundError)
                 with self._attempt(path, f"Cannot read {path}"), may_be_gone:
                     place = self._see(path).place
                     groups.setdefault(place, []).append(path)
@@ -175,6 +183,7 @@ class Uploader:
                         return False
                     break
                 except FileNotFoundError:  # merged or dropped since the listing
+                    _log.debug("listing %s again", paths[-1], exc_info=True)
                     if not attempts_left:
                         raise
         self._copied[place] = signatures
@@ -204,7 +213,7 @@ class Uploader:
         with self._attempt((folder,), f"Cannot read {folder}"):
             if os.path.lexists(folder / MANIFEST_NAME) and (folder / "spans").is_dir():
                 return [folder]
-            with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+            with ignoring(_log, FileNotFoundError), os.scandir(folder) as entries:
                 below = sorted(e.path for e in entries if e.is_dir(follow_symlinks=False))
                 if depth < _DEEPEST and not folder.samefile(self._state):
                     found = [r for p in below for r in self._recordings_in(Path(p), depth + 1)]
@@ -224,6 +233,7 @@ class Uploader:
             self.problems.pop(subject, None)
 
     def _report(self, subject: object, error: TracerError) -> None:
+        _log.debug("%s failed", subject, exc_info=error)
         if subject not in self.problems:
             self._warn(str(error))
         self.problems[subject] = error
