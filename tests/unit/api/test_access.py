@@ -1,3 +1,6 @@
+"""Who may reach the server: tokens, host names and origins."""
+
+import functools
 import socket
 from unittest import mock
 
@@ -8,6 +11,8 @@ from tests.support.served import client_for
 from tracer.api.server.access import Access
 from tracer.api.server.launch import open_listener
 from tracer.model.errors import TracerError
+
+shared_client_for = functools.cache(client_for)
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +67,7 @@ def test_foreign_hosts_are_refused_on_loopback(client, host, status):
     ],
 )
 def test_host_names_need_allowing(host, loopback, allowed, status):
-    client = client_for(loopback=loopback, allowed_hosts=allowed)
+    client = shared_client_for(loopback=loopback, allowed_hosts=allowed)
     assert client.get("/healthz", headers={"Host": host}).status_code == status
 
 

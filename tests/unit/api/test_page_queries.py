@@ -33,6 +33,11 @@ def scattered(tmp_path_factory):
     return builder.finish(), written, stacks
 
 
+@pytest.fixture(scope="module")
+def client(scattered):
+    return client_for(scattered[0])
+
+
 @pytest.mark.parametrize("pools_mb", [span_index._POOLS_MB, (0, 0, 0, 0)])
 def test_every_view_has_its_spans_once_and_long_ones_exact(scattered, monkeypatch, pools_mb):
     monkeypatch.setattr(span_index, "_POOLS_MB", pools_mb)
@@ -57,8 +62,8 @@ def test_every_view_has_its_spans_once_and_long_ones_exact(scattered, monkeypatc
         } <= {(cell["id"], cell["start"], cell["end"]) for cell in shown if cell["count"] == 1}
 
 
-def test_an_impatient_overview_comes_to_the_same_end(scattered):
-    whole = get(client_for(scattered[0]), "overview")
+def test_an_impatient_overview_comes_to_the_same_end(scattered, client):
+    whole = get(client, "overview")
     client = client_for(scattered[0])
     shares = [0]
     while shares[-1] < 1:
@@ -79,17 +84,18 @@ def test_an_impatient_overview_comes_to_the_same_end(scattered):
         ({"shortest_ns": MS}, lambda span: span["end_ns"] - span["start_ns"] >= MS),
     ],
 )
-def test_filters_and_searches_count_exactly(scattered, parameters, is_meant):
-    client, expected = client_for(scattered[0]), sum(map(is_meant, scattered[1]))
+def test_filters_and_searches_count_exactly(scattered, client, parameters, is_meant):
+    expected = sum(map(is_meant, scattered[1]))
     shown = cells(picture(client, 0, 12 * SECOND, **parameters))
     assert sum(cell["count"] for cell in shown) == expected
     assert get(client, "search", **parameters)["count"] == expected
 
 
 @pytest.mark.parametrize("backwards", [False, True])
-def test_stepping_visits_the_matches_of_a_line_in_order_and_goes_round(scattered, backwards):
-    path, written, stacks = scattered
-    client = client_for(path)
+def test_stepping_visits_the_matches_of_a_line_in_order_and_goes_round(
+    scattered, client, backwards
+):
+    _, written, stacks = scattered
     meant = [
         span
         for span in written
@@ -105,11 +111,11 @@ def test_stepping_visits_the_matches_of_a_line_in_order_and_goes_round(scattered
     assert len(meant) > 5 and visited == [span["id"] for span in [*meant, meant[0]]]
 
 
-def test_a_range_has_the_totals_of_the_spans_wholly_within_it(scattered):
-    path, written, _ = scattered
+def test_a_range_has_the_totals_of_the_spans_wholly_within_it(scattered, client):
+    _, written, _ = scattered
     first, last = START_NS + 1500 * MS, START_NS + 4200 * MS
     inside = [span for span in written if first <= span["start_ns"] and span["end_ns"] <= last]
-    client, limits = client_for(path), {"start_ns": first, "end_ns": last}
+    limits = {"start_ns": first, "end_ns": last}
     for row in get(client, "report", by="op", **limits)["rows"]:
         named = [s["end_ns"] - s["start_ns"] for s in inside if s["name"] == row["name"]]
         assert (row["calls"], row["total_ns"]) == (len(named), sum(named))
