@@ -183,6 +183,7 @@ def test_source_comes_from_the_recording_and_never_from_a_path(tmp_path):
     assert get(client, "source", file=HOSTILE) == {
         "file": HOSTILE,
         "text": "a\nb",
+        "left_out": None,
         "lines": [{"line": 2, "source": "b", **figures}],
     }
     named = get(client, "source", file=str(secret))
