@@ -17,6 +17,7 @@ class Job:
     def __init__(self, path, target="train", ranks=(None,)):
         self.path = path
         self.manifest = Manifest("node", 0, 0, "test", target=target, budget_percent=2)
+        self.manifest.id = path.name
         self.manifest.processes = [
             ProcessInfo(pid, "python", [], 0, SECOND, rank=rank) for pid, rank in enumerate(ranks)
         ]
