@@ -19,6 +19,7 @@ from tracer.analysis.common.summary import summarize
 from tracer.analysis.diagnosis import Diagnosis, Finding, examine
 from tracer.analysis.reports.by_name import REPORTS, make_report
 from tracer.analysis.reports.kernels import report_kernels
+from tracer.analysis.reports.steps import steps_table
 from tracer.model.code import parse_package
 from tracer.model.errors import TracerError
 from tracer.model.moments import Moment, resolve_range
@@ -86,6 +87,12 @@ class Recordings:
         """Narrow to the processes that have one of these ranks."""
         return type(self)(self.analyze(lambda reader: reader.for_ranks(ranks)), self._urls)
 
+    def for_steps(self, first: int, last: int | None = None) -> Self:
+        """Narrow to one step, or to those from `first` to `last`, by their index."""
+        if not (indices := range(first, (first if last is None else last) + 1)):
+            raise TracerError(f"Step {first} comes after step {last}.")
+        return type(self)(self.analyze(lambda reader: reader.for_steps(indices)), self._urls)
+
     def refreshed(self) -> Self:
         """Return the same view with all that has been recorded, or uploaded, since."""
         added = [path for path in find_folders(self._urls) if path not in self.paths]
@@ -98,6 +105,10 @@ class Recordings:
     def samples(self) -> pa.Table:
         """Return the samples in order of time. Each stands for `weight_ns` of one thread."""
         return self.sql("FROM samples ORDER BY time_ns, recording, tid")
+
+    def steps(self) -> pa.Table:
+        """Return every step in order, with its marker's line and its stages by samples."""
+        return self.analyze(steps_table)
 
     def sql(self, query: str, /, **parameters: object) -> pa.Table:
         """Run a query in DuckDB's SQL, in which `$name` stands for a parameter.
@@ -137,6 +148,8 @@ class Recordings:
     def report(
         self, by: Literal["module", "class"], *, limit: int | None = ...
     ) -> results.ModuleReport: ...
+    @overload
+    def report(self, by: Literal["step"], *, limit: int | None = ...) -> results.StepReport: ...
     @overload
     def report(self, by: str, *, limit: int | None = ...) -> results.Report: ...
     def report(self, by: str = "line", *, limit: int | None = None) -> results.Report:

@@ -121,6 +121,15 @@ class Builder:
                 **fields,
             )
 
+    def step(self, index, start, duration, pid=PID, **fields):
+        row = {"tid": pid, "traced": False, "slowed": fields.get("traced", False)}
+        row |= {"marker": "Optimizer.step#SGD.step", "marker_kind": "range"}
+        row |= {"marker_place": "/job/train.py:9", "host": self.manifest.host, **fields}
+        start_ns = START_NS + start
+        self._add(
+            "steps", pid=pid, index=index, start_ns=start_ns, end_ns=start_ns + duration, **row
+        )
+
     def take(self, table):
         """The rows so far, which are then not written."""
         rows, self._rows[table] = self._rows[table], []

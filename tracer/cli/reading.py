@@ -56,6 +56,7 @@ def reading(
     ranks: Collection[int] | None = None,
     *,
     own: Sequence[str] = (),
+    steps: range | None = None,
     memory_mb: int = 512,
     threads: int = 4,
 ) -> Iterator["Recordings"]:
@@ -70,7 +71,8 @@ def reading(
     ):
         warn(whole.warnings)
         view = whole.between_ns(*unix_range(whole, from_, to))
-        yield view if ranks is None else view.for_ranks(*ranks)
+        view = view if ranks is None else view.for_ranks(*ranks)
+        yield view if steps is None else view.for_steps(steps[0], steps[-1])
 
 
 def unix_range(

@@ -26,6 +26,7 @@ from tracer.store.scan import scan
 from tracer.store.schema import TABLES, TIME_COLUMNS
 from tracer.store.segment_file import DamagedSegment, SegmentFile, allow_many_open_files
 from tracer.store.segments import segment_name
+from tracer.store.step_scope import StepScope, find_steps
 
 _NAMED_IN_WARNING = 3
 _ADDED_GAPS = segment_name(10**10 - 1, 10**10 - 1)
@@ -48,6 +49,7 @@ class _Scope:
     within: tuple[int, int] = ALL_TIME
     ranks: frozenset[int] | None = None
     processes: frozenset[tuple[int, int]] = frozenset()  # of those ranks, by recording and pid
+    steps: StepScope | None = None
 
 
 class Reader:
@@ -111,6 +113,11 @@ class Reader:
             )
         return self._with(dataclasses.replace(self._scope, ranks=wanted, processes=kept))
 
+    def for_steps(self, indices: range) -> Self:
+        """Return a view of the steps with these indices, and of what began in them."""
+        steps = find_steps(self.rows, indices)
+        return self._with(dataclasses.replace(self._scope, within=steps.within, steps=steps))
+
     def refreshed(self, added: Sequence[Path] = ()) -> Self:
         """Return a view of the recordings as they are now, narrowed in the same way."""
         paths = [*(recording.path for recording in self.stored), *added]
@@ -166,6 +173,12 @@ class Reader:
         """Run `sql` and return its rows. Values go in `parameters` and are named `$name`."""
         self._make_views(sql)
         return self._fetch(sql, **parameters)
+
+    def table(self, sql: str) -> pa.Table:
+        """Run `sql` and return its rows as Arrow."""
+        self._make_views(sql)
+        table: pa.Table = self._cursor.sql(sql).to_arrow_table()
+        return table
 
     def select(self, table: str) -> str:
         """Return the SELECT behind a table's view."""
@@ -296,6 +309,8 @@ class Reader:
         if self.within and table in TIME_COLUMNS:
             (start, end), (first_ns, last_ns) = TIME_COLUMNS[table], self.within
             condition += f" AND {start} >= {first_ns:d} AND {end} <= {last_ns:d}"
+        if self._scope.steps:
+            condition += f" AND {self._scope.steps.condition(table)}"
         return condition
 
     def _of_ranks(self) -> str:

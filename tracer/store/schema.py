@@ -64,6 +64,9 @@ STEPS = _schema(
     marker_place=_TEXT,  # FILE:LINE of that call; null if any line may make it
 )
 
+# SQL. Such a step, a request for one, may overlap others and leave time between them.
+STEP_IS_RANGE = "(marker_kind = 'range' AND marker_place IS NULL)"
+
 STACKS = _schema(
     stack_id=pa.int64(),
     frame_ids=pa.list_(pa.int64()),  # innermost first

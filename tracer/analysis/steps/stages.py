@@ -1,7 +1,5 @@
 """Splits steps into stages, by the samples of the thread that runs them."""
 
-from collections.abc import Mapping
-
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_table import stage_table
 from tracer.analysis.common.stages import STAGES
@@ -38,12 +36,6 @@ def add_typical_stages(reader: Reader, steps: StepSummary | None) -> None:
                 FROM ({in_steps(staged_samples(scratch), typical, "time_ns")}) GROUP BY stage"""
         )
     if sum(samples for _, samples, _ in rows) >= _MIN_SAMPLES:
-        steps.stages_ns = split(steps.p50_ns, {stage: ns for stage, _, ns in rows})
-
-
-def split(duration_ns: int, sampled_ns: Mapping[str, int]) -> dict[str, int]:
-    """Share a duration out among all stages, as the samples are."""
-    whole_ns = sum(sampled_ns.values())
-    parts: dict[str, int] = {s: duration_ns * sampled_ns.get(s, 0) // whole_ns for s in STAGES}
-    parts[max(parts, key=parts.__getitem__)] += duration_ns - sum(parts.values())
-    return parts
+        sampled_ns = {stage: ns for stage, _, ns in rows}
+        whole_ns = sum(sampled_ns.values())
+        steps.stages_ns = {s: steps.p50_ns * sampled_ns.get(s, 0) // whole_ns for s in STAGES}

@@ -1,8 +1,9 @@
 """Step times in a few figures, from the `steps` table alone."""
 
 from tracer.analysis.steps.results import SlowStep, StepSummary
-from tracer.analysis.steps.table import IS_RANGE, job_steps
+from tracer.analysis.steps.table import job_steps
 from tracer.store.reader import Reader
+from tracer.store.schema import STEP_IS_RANGE
 
 _SLOWEST = 3
 
@@ -14,7 +15,7 @@ def summarize_steps(reader: Reader) -> StepSummary | None:
     steps = f"(FROM {job_steps(reader)} WHERE is_main)"
     counted = reader.rows(
         f"""SELECT arg_max(marker, ns), arg_max(marker_kind, ns), mode(marker_place), count(*),
-                   count(*) FILTER (traced), count(*) FILTER (slowed), bool_or({IS_RANGE})
+                   count(*) FILTER (traced), count(*) FILTER (slowed), bool_or({STEP_IS_RANGE})
             FROM {steps} GROUP BY recording, pid ORDER BY count(*) DESC, recording, pid LIMIT 1"""
     )
     if not counted:

@@ -2,8 +2,6 @@
 
 from tracer.store.reader import Reader
 
-# A step that is a range, such as a request, may overlap others and leave time between them.
-IS_RANGE = "(marker_kind = 'range' AND marker_place IS NULL)"
 _MIN_UNSLOWED, _MIN_UNSLOWED_SHARE = 3, 0.2
 
 _WITHOUT_LOST_SPANS = """

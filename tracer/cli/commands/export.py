@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracer.cli.options.own import own_option
-from tracer.cli.options.time_range import range_options
+from tracer.cli.options.time_range import range_options, steps_option
 from tracer.cli.options.values import DURATION_OR_ZERO
 from tracer.cli.reading import reading, recordings_argument, unix_range, warn
 from tracer.model.moments import Moment
@@ -41,6 +41,7 @@ _TEXT_FORMATS = ("jsonl", "chrome")
 )
 @click.option("-o", "--output", metavar="FILE", help="Default: standard output.")
 @range_options
+@steps_option
 @own_option
 @click.option(
     "--endpoint",
@@ -63,6 +64,7 @@ def command(
     output: str | None,
     from_: Moment | None,
     to: Moment | None,
+    steps: range | None,
     own: tuple[str, ...],
     url: str | None,
     headers: tuple[str, ...],
@@ -94,6 +96,9 @@ def command(
     with reading(recordings, own=own, memory_mb=256, threads=2) as whole, _unwinding_on_signals():
         # Unlike a report, an export keeps the spans that cross an end of the range.
         from_ns, to_ns = unix_range(whole, from_, to)
+        if steps:
+            wanted = whole.between_ns(from_ns, to_ns).for_steps(steps[0], steps[-1])
+            from_ns, to_ns = wanted.started_ns, wanted.until_ns
         if not whole.analyze(export) and (from_ or to):
             warn(["Nothing was recorded in that range."])
 

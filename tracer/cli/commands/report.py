@@ -18,7 +18,7 @@ from tracer.analysis.reports.by_name import (
 )
 from tracer.cli.commands.explain import parse_optional_line
 from tracer.cli.options.own import own_option
-from tracer.cli.options.time_range import range_options
+from tracer.cli.options.time_range import range_options, steps_option
 from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_options
 from tracer.cli.reading import print_json, reading, recordings_argument
 from tracer.model.moments import Moment
@@ -51,6 +51,7 @@ _SUMMARY_ERRORS = 3
     "--at", callback=parse_optional_line, metavar="FILE:LINE", help="Which kernels does it launch?"
 )
 @range_options
+@steps_option
 @own_option
 @verbosity_options
 @click.option(
@@ -68,12 +69,13 @@ def command(
     at: WantedLine | None,
     from_: Moment | None,
     to: Moment | None,
+    steps: range | None,
     own: tuple[str, ...],
     limit: int | None,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Show where the time went: by line, function, operator, module and more, or as a tree."""
+    """Show where the time went: by line, step, function, operator and more, or as a tree."""
     verbosity = verbosity_from(given)
     is_tree = given["verbosity"] is not None
     if is_narrowed := kernel is not None or at is not None:
@@ -88,7 +90,7 @@ def command(
     most = usual if limit is None and not as_json else limit or None
 
     report: Report | TreeReport
-    with reading(recordings, from_, to, verbosity.ranks, own=own) as view:
+    with reading(recordings, from_, to, verbosity.ranks, own=own, steps=steps) as view:
         if is_tree:
             report = view.tree(verbosity, limit=most)
         elif is_narrowed:
