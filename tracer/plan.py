@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import tracer.probes
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
 from tracer.binary.elf.file import BadElf, ElfFile, Marker
 from tracer.binary.elf.symbols import Symbol, short_name
 from tracer.binary.sites.call_sites import calls_to

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
+from tracer.arch.types import Operand
 from tracer.model import text
 from tracer.model.notes import Note
 from tracer.model.options import ProbeOptions
@@ -85,6 +86,11 @@ def _register(name: str) -> Value:
     return Value((Step("register", machine.REGISTER_OFFSETS[name]),))
 
 
+def _operand(operand: Operand) -> Value:
+    register = _register(operand.register)
+    return register if operand.offset is None else register.load(operand.offset)
+
+
 SAME = Value(())  # the value that the reader has just used
 KEPT = Value((Step("kept"),))
 RESULT = _register(machine.RESULT_REGISTER)  # at an `Exits` site
@@ -93,12 +99,12 @@ CALLEE = Value((Step("callee"),))  # at an `IndirectCalls` site
 
 def on_stack(offset: int) -> Value:
     """The address of an argument that is passed in memory, at a function's entry."""
-    return _register("rsp").plus(8 + offset)
+    return _register(machine.STACK_POINTER).plus(machine.STACK_ARGUMENTS_AT + offset)
 
 
 def return_address() -> Value:
     """At a function's entry."""
-    return _register("rsp").load()
+    return _operand(machine.RETURN_ADDRESS)
 
 
 def argument(index: int) -> Value:
@@ -109,11 +115,8 @@ def argument(index: int) -> Value:
 def marker_argument(marker: Marker, index: int) -> Value | None:
     """None if the compiler put it anywhere but in a register or at an offset from one."""
     operands = marker.arguments.split()
-    operand = operands[index] if index < len(operands) else ""
-    match = re.fullmatch(r"-?\d@(?:%(\w+)|(-?\d{1,9})?\(%(\w+)\))", operand)
-    if not match or not (register := machine.whole_register(match[1] or match[3])):
-        return None
-    return _register(register) if match[1] else _register(register).load(int(match[2] or 0))
+    operand = machine.marker_operand(operands[index]) if index < len(operands) else None
+    return _operand(operand) if operand else None
 
 
 class Field(NamedTuple):

@@ -1,18 +1,13 @@
-"""What NVIDIA's libcuda.so says about itself in its x86-64 code."""
+"""What NVIDIA's libcuda.so says about itself in its own code."""
 
 import json
 import weakref
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from tracer.arch.types import Uncertain
 from tracer.binary.cache import cached
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import Symbol
-from tracer.binary.sites.types import Uncertain
-
-if TYPE_CHECKING:
-    from iced_x86 import Instruction
 
 FILE_PREFIX = "libcuda.so"
 # A CUfunction or CUkernel points to a record that begins with its type, 1 or 2, and its name.
@@ -21,7 +16,6 @@ NAME_OFFSET = 8
 
 _LONGEST_THUNK = 256
 _GETTER_BYTES = 2048
-_PROLOGUE = 12  # instructions
 
 _has_names: "weakref.WeakKeyDictionary[ElfFile, bool]" = weakref.WeakKeyDictionary()
 
@@ -55,20 +49,12 @@ def handles_have_names(elf: ElfFile) -> bool:
     return _has_names[elf]
 
 
-def _decode(elf: ElfFile, address: int, size: int) -> list["Instruction"]:
-    from iced_x86 import Decoder  # a warm start does not load the disassembler
-
-    return list(Decoder(64, elf.read_up_to(address, size), ip=address))
-
-
 def _slot(elf: ElfFile, export: Symbol, jumps_only: bool = False) -> int | None:
     """The pointer through which a short function passes its call on, if there is just one."""
-    slots = [
-        each.ip_rel_memory_address
-        for each in _decode(elf, export.address, export.size * (export.size <= _LONGEST_THUNK))
-        if each.is_ip_rel_memory_operand
-        and (each.is_jmp_near_indirect or (each.is_call_near_indirect and not jumps_only))
-    ]
+    from tracer.arch.code import disassembler  # a warm start does not load it
+
+    code = elf.read_up_to(export.address, export.size) if export.size <= _LONGEST_THUNK else b""
+    slots = disassembler.slots_used(code, export.address, jumps_only)
     return slots[0] if len(slots) == 1 else None
 
 
@@ -81,8 +67,7 @@ def _targets(elf: ElfFile, slots: Sequence[int | None]) -> list[int | None]:
 
 def _offset_returned(elf: ElfFile, start: int) -> int | None:
     """N, for a function that does `*first = second[N]` in one place only."""
-    from iced_x86 import Code, Register
-
+    from tracer.arch.code import disassembler
     from tracer.binary.dwarf.eh_frame import UnwindTable
 
     try:
@@ -91,19 +76,5 @@ def _offset_returned(elf: ElfFile, start: int) -> int | None:
         return None
     if extent is None or extent.start != start:
         return None
-    code = _decode(elf, start, min(extent.end - start, _GETTER_BYTES))
-    first, second = {Register.RDI}, {Register.RSI}
-    for each in code[:_PROLOGUE]:
-        for copies in (first, second):
-            if each.code in (Code.MOV_RM64_R64, Code.MOV_R64_RM64) and each.op1_register in copies:
-                copies |= {each.op0_register} - {Register.NONE}
-    offsets = [
-        load.memory_displacement
-        for load, store in pairwise(code)
-        if (load.code, store.code) == (Code.MOV_R64_RM64, Code.MOV_RM64_R64)
-        and load.memory_base in second
-        and store.memory_base in first
-        and load.op0_register == store.op1_register
-        and not (load.memory_index or store.memory_index or store.memory_displacement)
-    ]
-    return offsets[0] if len(offsets) == 1 else None
+    code = elf.read_up_to(start, min(extent.end - start, _GETTER_BYTES))
+    return disassembler.getter_offset(code, start)

@@ -6,7 +6,7 @@ two, `*_xy` and `*_z`. The name of a structure stands for a pointer to it.
 
 from collections.abc import Mapping, Sequence
 
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
 from tracer.spec import Field, Reader, argument, on_stack
 
 _FOUR_BYTES = {"kind", "from_type", "to_type", "shared_int", "type", "root", "peer"} | {

@@ -1,7 +1,6 @@
 """What one build of PyTorch looks like inside, derived from its own files."""
 
 import functools
-import hashlib
 import itertools
 import json
 import math
@@ -10,10 +9,10 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
+from tracer.arch.types import Parameter
 from tracer.binary.cache import cached
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import Symbol, demangle
@@ -25,15 +24,16 @@ _VIEW = re.compile(r"Tensor\([a-z]\)(\[\])?")
 _RETURNED_IN_REGISTERS = re.compile(
     r"\(\)|(int|bool|float|ScalarType|QScheme|Tensor\(\w+!\))( \w+)?"
 )
-# How the parameter types of operators are passed, as (registers, floating-point, bytes of stack).
+# How the parameter types of operators are passed.
 _PASSING = {
     r".*&|bool|long|signed char|c10::(SymInt|ScalarType|Storage|Device|MemoryFormat|Layout)"
     r"|std::array<bool, \dul>|at::Dimname|std::optional<(bool|at::Generator"
-    r"|c10::(ScalarType|Layout|Device|MemoryFormat|SymInt))>": (1, 0, 0),
-    r"c10::ArrayRef<.*|std::basic_string_view<.*|std::optional<long>|c10::Stream": (2, 0, 0),
-    r"double": (0, 1, 0),
-    r"std::optional<double>": (1, 1, 0),
-    r"c10::OptionalArrayRef<.*|std::optional<(c10::ArrayRef|std::basic_string_view)<.*": (0, 0, 24),
+    r"|c10::(ScalarType|Layout|Device|MemoryFormat|SymInt))>": Parameter(1),
+    r"c10::ArrayRef<.*|std::basic_string_view<.*|std::optional<long>|c10::Stream": Parameter(2),
+    r"double": Parameter(0, 1),
+    r"std::optional<double>": Parameter(1, 1),
+    r"c10::OptionalArrayRef<.*"
+    r"|std::optional<(c10::ArrayRef|std::basic_string_view)<.*": Parameter(3),
 }
 _TENSOR = re.compile(r"at::Tensor( const)?&|std::optional<at::Tensor> const&")
 _STORAGE, _STORAGE_DATA = 16, 16  # in a TensorImpl, and in its StorageImpl
@@ -86,17 +86,13 @@ def operators(elf: ElfFile, calls: Sequence[Symbol]) -> dict[str, Operator]:
         found = {name: _operator(schema, by_struct[name]) for name, schema in schemas.items()}
         return json.dumps(found).encode()
 
-    found = json.loads(cached(f"torch operators {_source_digest()} {elf.identity}", compute))
+    found = json.loads(cached(f"torch operators {elf.identity}", compute))
     return {
         name: Operator(
             name_, overload, is_view, in_memory, tensors and [TensorParameter(*t) for t in tensors]
         )
         for name, (name_, overload, is_view, in_memory, tensors) in found.items()
     }
-
-
-def _source_digest() -> str:
-    return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
 def _schemas(elf: ElfFile, structs: set[str]) -> dict[str, tuple[str, str, str]]:
@@ -145,33 +141,25 @@ def _operator(schema: tuple[str, str, str], call: Symbol) -> Operator:
 
 
 @functools.cache
-def _passing(kind: str) -> tuple[int, int, int] | None:
+def _passing(kind: str) -> Parameter | None:
     return next((way for pattern, way in _PASSING.items() if re.fullmatch(pattern, kind)), None)
 
 
 def _tensor_parameters(
     signature: str, names: Sequence[str], returns_in_memory: bool
 ) -> list[TensorParameter] | None:
-    """Where the System V calling convention puts them."""
+    """None if a parameter before the last tensor has a type that we do not know."""
     listed = signature.partition("(")[2].removesuffix(")")
-    tensors: list[TensorParameter] = []
-    registers, floats, stack = int(returns_in_memory), 0, 0
-    for kind in re.split(r", (?![^<]*>|std::char_traits)", listed):
-        if len(tensors) == len(names):
-            break
-        if (way := _passing(kind)) is None:
-            return None
-        fits = registers + way[0] <= len(machine.ARGUMENT_REGISTERS) and floats + way[1] <= 8
-        if _TENSOR.fullmatch(kind):
-            register = registers if fits else None
-            tensors.append(
-                TensorParameter(names[len(tensors)], register, stack, "optional" in kind)
-            )
-        if fits and not way[2]:
-            registers, floats = registers + way[0], floats + way[1]
-        else:
-            stack += way[2] or 8 * (way[0] + way[1])
-    return tensors if len(tensors) == len(names) else None
+    kinds = re.split(r", (?![^<]*>|std::char_traits)", listed)
+    known = filter(None, itertools.takewhile(bool, map(_passing, kinds)))
+    places = zip(kinds, machine.place_arguments(known, returns_in_memory), strict=False)
+    found = [(kind, place) for kind, place in places if _TENSOR.fullmatch(kind)]
+    if len(found) < len(names):
+        return None
+    return [
+        TensorParameter(name, *place, "optional" in kind)
+        for name, (kind, place) in zip(names, found, strict=False)
+    ]
 
 
 def storage_data(implementation: Value) -> Value:

@@ -12,9 +12,9 @@ from iced_x86 import Decoder
 from tests.programs.stacks_harness import program, started, wait_until
 from tests.support import processes
 from tests.support.pythons import PYTHONS
+from tracer.arch.x86_64.frames import frame_shape
+from tracer.arch.x86_64.machine import DWARF_NUMBERS
 from tracer.binary.dwarf.libdw import FrameTable
-from tracer.binary.frame_shape import frame_shape
-from tracer.binary.unwind import RBP, RIP, RSP
 from tracer.render.thread_stacks import render
 from tracer.target.cpython.frames import MAX_FRAMES, Frame, PythonStack, read_stack
 from tracer.target.cpython.interpreter import find_interpreter
@@ -257,15 +257,16 @@ def test_frame_sizes_from_code_agree_with_the_unwind_table():
     with Process(os.getpid()) as process:
         [libc] = [found for found in inspect(process)[0] if found.name.startswith("libc.so")]
     pairs = []
-    with contextlib.closing(FrameTable(libc.elf, RIP + 1)) as table:
+    rsp, rbp = DWARF_NUMBERS["rsp"], DWARF_NUMBERS["rbp"]
+    with contextlib.closing(FrameTable(libc.elf, len(DWARF_NUMBERS))) as table:
         for function in libc.elf.symbols.functions(b"^[a-z]"):
             code = libc.elf.read(function.address, function.size)
             for call in Decoder(64, code, ip=function.address):
                 rules = call.is_call_near and len(code) < 500 and table.rules_at(call.ip)
                 shape = rules and frame_shape(code, function.address, call.next_ip)
-                if shape and rules.frame_address[0].first in (RSP, RBP):
+                if shape and rules.frame_address[0].first in (rsp, rbp):
                     _, base, offset = rules.frame_address[0]
-                    pairs.append((shape.size if base == RSP else shape.saved.get(RBP), offset))
+                    pairs.append((shape.size if base == rsp else shape.saved.get(rbp), offset))
     assert len(pairs) > 500
     assert [pair for pair in pairs if pair[0] != pair[1]] == []
 

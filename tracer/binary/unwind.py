@@ -5,18 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from tracer.arch import machine
+from tracer.arch.code import disassembler
+from tracer.arch.types import FrameShape, Uncertain
 from tracer.binary.dwarf.eh_frame import UnwindTable
 from tracer.binary.dwarf.libdw import Expression, FrameTable, NoLibdw, Rules
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.binary.elf.symbols import Symbol, is_cold_part
-from tracer.binary.frame_shape import FrameShape, follows_call, frame_shape
-from tracer.binary.sites.types import Uncertain
 
-# DWARF's numbers for the registers.
-RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15, RIP = range(17)
+SP = machine.DWARF_NUMBERS[machine.STACK_POINTER]
+PC = machine.DWARF_NUMBERS[machine.PROGRAM_COUNTER]
 MAX_FRAMES = 2048
 
-_CALLEE_SAVED = (RBX, RBP, R12, R13, R14, R15)
+_CALLEE_SAVED = [machine.DWARF_NUMBERS[name] for name in machine.CALLEE_SAVED]
 _MAX_FUNCTION_SIZE = 256 << 10
 _WORD = 2**64
 
@@ -90,11 +91,11 @@ class Unwinder:
             self._tables.popitem()[1].close()
 
     def unwind(self, registers: Registers, stack: StackCopy) -> NativeStack:
-        """`registers` has at least RIP and RSP."""
+        """`registers` has at least PC and SP."""
         frames: list[NativeFrame] = []
-        address = registers[RIP]
+        address = registers[PC]
         while len(frames) < MAX_FRAMES:
-            frames.append(NativeFrame(address, registers[RSP]))
+            frames.append(NativeFrame(address, registers[SP]))
             try:
                 rules = self._rules_at(address)
                 if rules is None:
@@ -106,7 +107,7 @@ class Unwinder:
             except _Stuck as error:
                 return NativeStack(frames, str(error))
             # A return address can be the first byte of the next function.
-            address = registers[RIP] - (0 if rules and rules.is_signal_frame else 1)
+            address = registers[PC] - (0 if rules and rules.is_signal_frame else 1)
         return NativeStack(frames, f"there are more than {MAX_FRAMES}")
 
     def _locate(self, address: int) -> tuple[ElfFile, int]:
@@ -120,7 +121,7 @@ class Unwinder:
             try:
                 elf.require_unchanged()  # libdw maps the file, and would fault on a shorter one
                 if elf not in self._tables:
-                    self._tables[elf] = FrameTable(elf, RIP + 1)
+                    self._tables[elf] = FrameTable(elf, len(machine.DWARF_NUMBERS))
             except (NoLibdw, BadElf) as error:
                 raise _Stuck(str(error).rstrip(".")) from None
             self._rules[address] = self._tables[elf].rules_at(address - bias)
@@ -132,38 +133,38 @@ class Unwinder:
         try:
             frame_address = _evaluate(rules.frame_address, registers, stack, 0)
         except _UnknownRegister:
-            if (shape := self._shape(address, registers[RIP])) is None:
+            if (shape := self._shape(address, registers[PC])) is None:
                 raise
-            frame_address = registers[RSP] + shape.size
+            frame_address = registers[SP] + shape.size
         caller = {number: registers[number] for number in _CALLEE_SAVED if number in registers}
-        caller[RSP] = frame_address
+        caller[SP] = frame_address
         for number, expression in rules.saved.items():
             try:
                 value = _evaluate(expression, registers, stack, frame_address)
                 is_value = expression[-1].code in (_STACK_VALUE, _REGX)
                 caller[number] = value if is_value else stack.word(value)
             except _Stuck:
-                if number in (rules.return_register, RSP):
+                if number in (rules.return_register, SP):
                     raise
                 caller.pop(number, None)
-        caller[RIP] = caller[rules.return_register]
-        if caller[RSP] < registers[RSP] and not rules.is_signal_frame:
+        caller[PC] = caller[rules.return_register]
+        if caller[SP] < registers[SP] and not rules.is_signal_frame:
             raise _Stuck("the unwind table does not fit the stack")
         return caller
 
     def _caller_by_code(self, address: int, registers: Registers, stack: StackCopy) -> Registers:
         no_table = _Stuck("the code above has no unwind table")
-        if (shape := self._shape(address, registers[RIP])) is None:
+        if (shape := self._shape(address, registers[PC])) is None:
             raise no_table
-        end = registers[RSP] + shape.size
+        end = registers[SP] + shape.size
         caller = {number: registers[number] for number in shape.untouched if number in registers}
-        caller |= {RSP: end, RIP: stack.word(end - 8)}
+        caller[SP] = end
         for number, depth in shape.saved.items():
             if depth <= shape.size:  # else an epilogue has given the slot up
                 caller[number] = stack.word(end - depth)
         # Assembly may be entered by a jump, with another's frame on the stack.
-        elf, bias = self._files.locate(caller[RIP]) or (None, 0)
-        if elf is None or not follows_call(elf, caller[RIP] - bias):
+        elf, bias = self._files.locate(caller[PC]) or (None, 0)
+        if elf is None or not _follows_call(elf, caller[PC] - bias):
             raise no_table
         return caller
 
@@ -173,7 +174,8 @@ class Unwinder:
             try:
                 start, size = self._function_around(elf, address - bias)
                 fits = 0 < size <= _MAX_FUNCTION_SIZE
-                shape = frame_shape(elf.read(start, size), start, pc - bias) if fits else None
+                code = elf.read(start, size) if fits else b""
+                shape = disassembler.frame_shape(code, start, pc - bias) if fits else None
             except (Uncertain, BadElf):
                 shape = None
             self._shapes[pc] = shape
@@ -187,6 +189,14 @@ class Unwinder:
         if entry and entry.is_frameless_at(entry.start):
             return entry.start, entry.end - entry.start
         return 0, 0
+
+
+def _follows_call(elf: ElfFile, address: int) -> bool:
+    """Whether `address` can be a return address."""
+    return any(
+        elf.is_code(address - size, size) and disassembler.is_call(elf.read(address - size, size))
+        for size in machine.CALL_SIZES
+    )
 
 
 def _evaluate(

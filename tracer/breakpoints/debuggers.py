@@ -3,15 +3,15 @@
 import shutil
 from contextlib import suppress
 
-from tracer.binary import x86
-from tracer.binary.sites.types import Uncertain
+from tracer.arch import machine
+from tracer.arch.code import Listing
+from tracer.arch.types import Flow, Uncertain
 from tracer.model.errors import TracerError
 from tracer.model.text import decode
 from tracer.target.process import Process
 
 # A debugger would otherwise report the signals that stopped and resumed the process.
 _QUIET_SIGNALS = ("handle SIGSTOP nostop noprint nopass", "handle SIGCONT nostop noprint pass")
-_LONGEST_INSTRUCTION = 15
 
 
 def find_gdb() -> str:
@@ -58,11 +58,11 @@ def _next_instruction(process: Process, tid: int) -> int | None:
     state = process.thread_state(tid)
     if state is None or state.pc is None:
         return None
-    (code,) = process.read_many([(state.pc, _LONGEST_INSTRUCTION)])
+    (code,) = process.read_many([(state.pc, machine.MAX_INSTRUCTION_SIZE)])
     for size in range(1, len(code or b"") + 1):
         with suppress(Uncertain):  # these bytes are not yet the whole instruction
-            listing = x86.Listing((code or b"")[:size], state.pc)
-            if listing.flows.get(0) in (x86.Flow.CALL, x86.Flow.JUMP):
+            listing = Listing((code or b"")[:size], state.pc)
+            if listing.flows.get(0) in (Flow.CALL, Flow.JUMP):
                 return listing.targets.get(0)
             return None if listing.flows else listing.end
     return None

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tracer.arch.x86_64 import machine
+from tracer import arch
 from tracer.capture.loader import btf
 from tracer.model.errors import TracerError
 
@@ -61,7 +61,7 @@ def check_btf() -> None:
 
 
 REQUIREMENTS: dict[str, Callable[[], None]] = {
-    "processor": machine.require_supported,
+    "processor": arch.require_supported,
     "kernel": check_kernel_version,
     "privilege": check_privilege,
     "lockdown": check_lockdown,

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
 from tracer.binary.elf.file import ElfFile
 from tracer.capture.abi import const, struct
 from tracer.capture.maps import MAX_SITES, Maps
@@ -40,7 +40,7 @@ class InstalledFile:
         breakpoints are no difference, and neither is memory that went with its process."""
         found = process.read_many([(bias + address, len(code)) for address, code in self.code])
         return any(
-            actual not in (None, code, bytes([machine.BREAKPOINT]) + code[1:])
+            actual not in (None, code, machine.BREAKPOINT + code[len(machine.BREAKPOINT) :])
             for actual, (_, code) in zip(found, self.code, strict=True)
         )
 

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tracer.arch.x86_64.machine import SYS_BPF, SYS_PERF_EVENT_OPEN
+from tracer.arch import machine
 
 _MAP_CREATE, _MAP_LOOKUP, _MAP_UPDATE, _MAP_DELETE, _MAP_NEXT_KEY, _PROGRAM_LOAD = range(6)
 _TEST_RUN, _RAW_TRACEPOINT_OPEN, _MAP_UPDATE_BATCH, _LINK_CREATE = 10, 17, 26, 28
@@ -44,7 +44,7 @@ def _attributes(layout: str, *fields: Any) -> Any:
 
 def _bpf(command: int, layout: str, *fields: Any) -> int:
     attributes = _attributes(layout, *fields)
-    return _syscall(SYS_BPF, command, attributes, len(attributes))
+    return _syscall(machine.SYSCALLS["bpf"], command, attributes, len(attributes))
 
 
 def _buffer(data: bytes) -> Any:
@@ -127,7 +127,7 @@ def run_program(program: int, *arguments: int) -> int:
     """Run a raw tracepoint program in this thread, and return its result."""
     context = _words(arguments)
     attributes = _attributes("I36xI4xQ24x", program, len(context), context)
-    _syscall(SYS_BPF, _TEST_RUN, attributes, len(attributes))
+    _syscall(machine.SYSCALLS["bpf"], _TEST_RUN, attributes, len(attributes))
     return int.from_bytes(attributes.raw[4:8], "little")
 
 
@@ -157,4 +157,4 @@ def open_perf_event(
 ) -> int:
     attributes = _attributes("IIQQ16xQ80x", kind, 128, config, period, flags)
     close_on_exec = ctypes.c_ulong(8)
-    return _syscall(SYS_PERF_EVENT_OPEN, attributes, tid, cpu, -1, close_on_exec)
+    return _syscall(machine.SYSCALLS["perf_event_open"], attributes, tid, cpu, -1, close_on_exec)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
 from tracer.binary.dwarf.debug_info import sources_of
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.binary.elf.symbols import Symbol, short_name
@@ -79,13 +79,15 @@ class NativeCode:
         return NativeFrame(_display_name(symbol.name), symbol.name, library.name)
 
     def unwind(self, registers: Sequence[int], stack: bytes) -> list[NativeFrame]:
-        from tracer.binary.unwind import RSP, StackCopy, Unwinder  # it loads the disassembler
+        from tracer.binary.unwind import SP, StackCopy, Unwinder  # it loads the disassembler
 
-        offsets = (machine.REGISTER_OFFSETS[name] for name in machine.DWARF_REGISTERS)
-        numbered = {number: registers[offset // 8] for number, offset in enumerate(offsets)}
+        numbered = {
+            number: registers[machine.REGISTER_OFFSETS[name] // 8]
+            for name, number in machine.DWARF_NUMBERS.items()
+        }
         unwinder = Unwinder(_Files(self.libraries, self.interpreter))
         try:
-            found = unwinder.unwind(numbered, StackCopy(numbered[RSP], stack)).frames
+            found = unwinder.unwind(numbered, StackCopy(numbered[SP], stack)).frames
         finally:
             unwinder.close()
         python = self.interpreter and self.interpreter.library

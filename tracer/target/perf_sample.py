@@ -7,10 +7,11 @@ import mmap
 import os
 import struct
 
+from tracer.arch import machine
 from tracer.binary import unwind
 from tracer.binary.unwind import Registers, StackCopy
 
-_SYS_PERF_EVENT_OPEN = 298
+_SYS_PERF_EVENT_OPEN = machine.SYSCALLS["perf_event_open"]
 _TYPE_SOFTWARE, _TASK_CLOCK = 1, 1
 _SAMPLE_REGS_USER, _SAMPLE_STACK_USER = 1 << 12, 1 << 13
 _DISABLED, _EXCLUDE_KERNEL = 1 << 0, 1 << 5
@@ -23,12 +24,8 @@ _DATA_HEAD = 1024
 _PERIOD_NS = 200_000  # long enough for the caller to start watching the thread
 _STACK_BYTES = 65528  # the most that a record can hold
 _RING_BYTES = 128 << 10
-# In the order of perf's bits, which skip the flags and segment registers.
-_REGISTERS = (
-    *(unwind.RAX, unwind.RBX, unwind.RCX, unwind.RDX, unwind.RSI, unwind.RDI),
-    *(unwind.RBP, unwind.RSP, unwind.RIP, *range(unwind.R8, unwind.R15 + 1)),
-)
-_REGISTER_BITS = 0xFF01FF
+_REGISTERS = [machine.DWARF_NUMBERS[name] for name in machine.PERF_REGISTERS]
+_REGISTER_BITS = sum(1 << bit for bit in machine.PERF_REGISTERS.values())
 _ATTRIBUTES = struct.Struct("<IIQQQQQI28xQII")
 _HEADER = struct.Struct("<IHH")
 _SAMPLE = struct.Struct(f"<Q{len(_REGISTERS)}QQ")
@@ -90,7 +87,7 @@ def _parse(record: bytes) -> tuple[Registers, StackCopy] | None:
         return None
     registers = dict(zip(_REGISTERS, values, strict=True))
     filled = int.from_bytes(record[-8:], "little")
-    return registers, StackCopy(registers[unwind.RSP], record[_SAMPLE.size :][:filled])
+    return registers, StackCopy(registers[unwind.SP], record[_SAMPLE.size :][:filled])
 
 
 def _open_event(tid: int, flags: int) -> int:

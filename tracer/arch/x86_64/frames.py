@@ -4,8 +4,6 @@ The unwind table is not enough in two cases. MKL's assembly kernels have no entr
 where frame pointers are kept it needs rbp, which /proc does not show for a blocked thread.
 """
 
-from dataclasses import dataclass
-
 from iced_x86 import (
     Decoder,
     FlowControl,
@@ -18,33 +16,17 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from tracer.binary.elf.file import ElfFile
+from tracer.arch.types import FrameShape
+from tracer.arch.x86_64.machine import CALLEE_SAVED, DWARF_NUMBERS
 
 _RETURN_ADDRESS_SIZE = 8
-_LONGEST_CALL = 8
 _ENDS_PATH = (FlowControl.RETURN, FlowControl.INDIRECT_BRANCH, FlowControl.EXCEPTION)
 _JUMPS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH)
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
 _IMMEDIATES = (OpKind.IMMEDIATE8TO64, OpKind.IMMEDIATE32TO64)
 _READS = (OpAccess.READ, OpAccess.COND_READ)
 # With their DWARF numbers.
-_CALLEE_SAVED: dict[int, int] = {
-    Register.RBX: 3,
-    Register.RBP: 6,
-    Register.R12: 12,
-    Register.R13: 13,
-    Register.R14: 14,
-    Register.R15: 15,
-}
-
-
-@dataclass(frozen=True)
-class FrameShape:
-    """Registers go by DWARF number. The caller's value is lost for one that is not named."""
-
-    size: int  # from rsp to the frame's end, just above the return address
-    saved: dict[int, int]  # how far below the frame's end the caller's value is
-    untouched: frozenset[int]
+_CALLEE_SAVED = {getattr(Register, name.upper()): DWARF_NUMBERS[name] for name in CALLEE_SAVED}
 
 
 def frame_shape(code: bytes, start: int, address: int) -> FrameShape | None:
@@ -65,17 +47,13 @@ def frame_shape(code: bytes, start: int, address: int) -> FrameShape | None:
         if len(touched) == len(_CALLEE_SAVED):
             break
         touched |= _written(instruction)
+    saved[DWARF_NUMBERS["rip"]] = _RETURN_ADDRESS_SIZE
     return FrameShape(size, saved, frozenset(_CALLEE_SAVED.values()) - touched)
 
 
-def follows_call(elf: ElfFile, address: int) -> bool:
-    """Whether `address` can be a return address."""
-    for length in range(2, _LONGEST_CALL + 1):
-        if elf.is_code(address - length, length):
-            instruction = Decoder(64, elf.read(address - length, length)).decode()
-            if instruction.flow_control in _CALLS and instruction.len == length:
-                return True
-    return False
+def is_call(code: bytes) -> bool:
+    instruction = Decoder(64, code).decode()
+    return instruction.flow_control in _CALLS and instruction.len == len(code)
 
 
 def _saved_by_prologue(instructions: list[Instruction], address: int) -> dict[int, int]:

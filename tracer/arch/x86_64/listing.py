@@ -1,10 +1,9 @@
-"""All that depends on x86-64 instructions, and on what the kernel's uprobes do with them.
+"""Decodes x86-64 instructions, and knows what the kernel's uprobes do with them.
 
 The reference for the latter is arch/x86/kernel/uprobes.c as of Linux 5.15.
 """
 
 import re
-from enum import Enum, auto
 
 from iced_x86 import (
     Decoder,
@@ -19,31 +18,10 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from tracer.binary.sites.types import Site, SiteKind, Uncertain
+from tracer.arch import interface
+from tracer.arch.types import Flow, Uncertain
 
-MARKER = b"\x90"
-# In DWARF's terms: register 7, rsp, plus the size of the return address.
-FRAME_ADDRESS_AT_CALL = (7, 8)
-# R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT.
-SLOT_RELOCATIONS = (6, 7)
-RELATIVE_RELOCATION = 8
-POINTER_RELOCATIONS = (1, RELATIVE_RELOCATION)  # the first is R_X86_64_64
-# The byte before the displacement: in `call target` and `call *slot(%rip)`; and in those, `jmp`,
-# `jcc` and `lea target(%rip)`.
-BEFORE_CALLED = (0xE8, 0x15)
-BEFORE_MENTIONED = (0xE8, 0xE9, *range(0x80, 0x90), *range(0x05, 0x40, 8))
-MAX_STUB_SIZE = 17
 _MAX_DELAY = 8
-
-
-class Flow(Enum):
-    NEXT = auto()
-    CALL = auto()
-    JUMP = auto()
-    BRANCH = auto()
-    INDIRECT_JUMP = auto()
-    RETURN = auto()
-    TRAP = auto()
 
 
 _EMULATED = re.compile(
@@ -62,8 +40,6 @@ _UNSAFE_OPCODES = frozenset(
 _SYSTEM_OPCODES = frozenset((*range(0x0C), *range(0x20, 0x28), 0x30, *range(0x32, 0x38), 0xAA))
 # Recent kernels turn a probed five-byte nop into a call to code that they map into the target.
 _NOP5 = b"\x0f\x1f\x44\x00\x00"
-# endbr64; mov r11d, index (by mold); bnd jmp [rip + slot]
-_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
 
 _CALL_STATE = frozenset(
     getattr(Register, name) for name in ("RSP", "RDI", "RSI", "RDX", "RCX", "R8", "R9")
@@ -83,23 +59,8 @@ _REGISTER_NAMES = {value: name.lower() for name, value in vars(Register).items()
 _instruction_info = InstructionInfoFactory()
 
 
-def opposite(condition: int) -> int:
-    return condition ^ 1
-
-
-def takes_address(before: bytes) -> bool:
-    """Whether a displacement after these three bytes may be that of a lea, a call or a jump."""
-    return bool(re.fullmatch(rb"[\x48\x4c]\x8d.|..[\xe8\xe9]|.\x0f[\x80-\x8f]", before, re.DOTALL))
-
-
-def stub_slot(code: bytes, address: int) -> int | None:
-    """The pointer that the linker's stub at the start of `code` jumps through."""
-    match = _STUB.match(code)
-    return match and address + match.end() + int.from_bytes(match[1], "little", signed=True)
-
-
-class Listing:
-    """The instructions of one stretch of code, which they cover exactly. Indexed from 0."""
+class Listing(interface.Listing):
+    """The instructions of one stretch of x86-64 code."""
 
     def __init__(self, code: bytes, start: int) -> None:
         self.start = start
@@ -107,10 +68,8 @@ class Listing:
         self._code = code
         self._instructions = instructions = list(Decoder(64, code, ip=start))
         self.addresses = [instruction.ip for instruction in instructions]
-        self.flows: dict[int, Flow] = {}
-        """For the instructions that do not simply go on to the next."""
-        self.targets: dict[int, int] = {}
-        """For the direct jumps, branches and calls."""
+        self.flows = {}
+        self.targets = {}
         for index, control in enumerate([each.flow_control for each in instructions]):
             if control:  # FlowControl.NEXT is 0.
                 instruction = instructions[index]
@@ -121,12 +80,6 @@ class Listing:
     def code(self, index: int) -> bytes:
         offset = self.addresses[index] - self.start
         return self._code[offset : offset + self._instructions[index].len]
-
-    def site(self, index: int, kind: SiteKind, condition: int | None = None) -> Site:
-        if not self.can_probe(index):
-            raise Uncertain("the kernel refuses to probe an instruction")
-        code = self.code(index)
-        return Site(self.addresses[index], code, self.is_emulated(index), kind, condition)
 
     def is_emulated(self, index: int) -> bool:
         return _EMULATED.fullmatch(self.code(index)) is not None
@@ -157,7 +110,6 @@ class Listing:
         )
 
     def condition(self, index: int) -> int | None:
-        """When the emulated jump or branch is taken; None for always."""
         if self.flows[index] is not Flow.BRANCH:
             return None
         code = self.code(index)
@@ -179,13 +131,11 @@ class Listing:
         return instruction.ip_rel_memory_address if is_load else None
 
     def returned_address(self, index: int) -> int | None:
-        """If the code from here on does nothing but return an address in the file."""
         is_result = self._instructions[index].op0_register == Register.RAX
         returns = self.flows.get(index + 1) is Flow.RETURN
         return self.loaded_address(index) if is_result and returns else None
 
     def constants(self) -> list[int]:
-        """The offsets from pointers, other than the stack's, and the small immediates."""
         found = set()
         for instruction in self._instructions:
             if instruction.memory_base not in (Register.NONE, Register.RSP, Register.RIP):
@@ -201,7 +151,6 @@ class Listing:
         return self._instructions[index].mnemonic == Mnemonic.ENDBR64
 
     def suits_an_epilogue(self, index: int) -> bool:
-        """Whether it only moves or adjusts a value, in about a cycle."""
         instruction = self._instructions[index]
         return (
             instruction.mnemonic in _EPILOGUE_MNEMONICS
@@ -210,14 +159,12 @@ class Listing:
         )
 
     def keeps_arguments(self, index: int) -> bool:
-        """Whether the stack pointer, the argument registers and memory stay as they are."""
         info = _instruction_info.info(self._instructions[index])
         return all(memory.access in _READS for memory in info.used_memory()) and (
             _CALL_STATE.isdisjoint(self._written_registers(index))
         )
 
     def first_emulated_in_frame(self, index: int) -> int:
-        """An emulated branch soon after, with stack pointer and result intact; else `index`."""
         for later in range(index, min(index + _MAX_DELAY, len(self.addresses))):
             if later in self.flows:
                 is_branch = self.flows[later] in (Flow.BRANCH, Flow.JUMP)
@@ -227,12 +174,10 @@ class Listing:
         return index
 
     def slot(self, index: int) -> int | None:
-        """The fixed place from which an indirect jump or call takes its target."""
         instruction = self._instructions[index]
         return instruction.ip_rel_memory_address if instruction.is_ip_rel_memory_operand else None
 
     def mentioned_addresses(self, is_relocatable: bool) -> set[int]:
-        """Those that could be of a jump table or of a label."""
         found = set()
         for instruction in self._instructions:
             if instruction.mnemonic == Mnemonic.LEA and instruction.is_ip_rel_memory_operand:
@@ -246,7 +191,6 @@ class Listing:
         return found
 
     def is_switch(self, index: int) -> bool:
-        """Whether the indirect jump is marked as local, or goes to a base plus an offset."""
         if _NOTRACK in self._prefixes(index):
             return True
         source = self._source_of_target(index)
@@ -257,7 +201,6 @@ class Listing:
         return source.mnemonic == Mnemonic.ADD and source.op1_kind == OpKind.REGISTER
 
     def fixed_table(self, index: int) -> int | None:
-        """The address of the array of pointers that the indirect jump picks its target from."""
         source = self._source_of_target(index)
         if source and source.memory_index_scale == 8 and source.memory_base == Register.NONE:
             return source.memory_displacement

@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tracer.binary import x86
+from tracer.arch import machine
+from tracer.arch.types import Uncertain
 from tracer.binary.elf.file import ElfFile
-from tracer.binary.sites.types import Uncertain
 
 _MAX_RECORD = 1 << 20
 _MAX_RECORDS = 1 << 22
 # Version 1, then the encodings that every linker uses for the sorted index.
+_FRAME_ADDRESS_AT_CALL = (machine.DWARF_NUMBERS[machine.STACK_POINTER], machine.STACK_ARGUMENTS_AT)
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"
 _INDEX_HEADER_SIZE = 12
 _PC_RELATIVE = 0x10
@@ -118,7 +119,7 @@ class Fde:
                 register, offset = remembered.pop()
             else:
                 raise Uncertain("an unwind record has an unknown instruction")
-        return (register, offset) == x86.FRAME_ADDRESS_AT_CALL
+        return (register, offset) == _FRAME_ADDRESS_AT_CALL
 
 
 class UnwindTable:

@@ -1,4 +1,4 @@
-"""Headers and notes of an x86-64 ELF file that may be corrupt, hostile or changing.
+"""Headers and notes of an ELF file that may be corrupt, hostile or changing.
 
 Everything is read with pread: a mapping would raise SIGBUS if the file were truncated.
 """
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from tracer.arch import machine
 from tracer.binary.elf.headers import Section, Segment
 from tracer.model.errors import TracerError
 from tracer.model.text import decode, printable
@@ -32,7 +33,6 @@ _NOTE_HEADER = struct.Struct("<III")
 _MARKER_ADDRESSES = struct.Struct("<QQQ")
 
 _ELF64_LITTLE_ENDIAN = b"\x02\x01"
-_EM_X86_64 = 62
 _ET_EXEC, _ET_DYN = 2, 3
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_EH_FRAME = 1, 2, 0x6474E550
 _PF_X, _PF_W = 1, 2
@@ -251,13 +251,13 @@ class ElfFile:
         if self._status.st_size < 4 or self.read_at_offset(0, 4) != b"\x7fELF":
             raise self.bad("it is not an ELF file")
         header = _HEADER.unpack(self.read_at_offset(0, _HEADER.size))
-        ident, file_type, machine, table_offset, _, entry_size, count = header[:7]
+        ident, file_type, processor, table_offset, _, entry_size, count = header[:7]
         self._sections_offset: int = header[4]
         self._section_header_size: int = header[7]
         self._section_count: int = header[8]
         self._section_names_index: int = header[9]
-        if ident[4:6] != _ELF64_LITTLE_ENDIAN or machine != _EM_X86_64:
-            raise self.bad("it is not built for x86-64")
+        if ident[4:6] != _ELF64_LITTLE_ENDIAN or processor != machine.ELF_MACHINE:
+            raise self.bad(f"it is not built for {machine.NAME}")
         if file_type not in (_ET_EXEC, _ET_DYN):
             raise self.bad("it is neither an executable nor a shared library")
         if entry_size != _PROGRAM_HEADER.size or count > _MAX_PROGRAM_HEADERS:

@@ -1,6 +1,6 @@
 """Which symbol a call or jump through the PLT or the GOT is bound for."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracer.binary import x86
+from tracer.arch import machine
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.headers import Section
 from tracer.binary.elf.symbol_section import STT_FUNC
@@ -36,7 +36,7 @@ class Linkage:
         self._elf = elf
 
     def stub_slot(self, address: int) -> int | None:
-        return x86.stub_slot(self._elf.read_up_to(address, x86.MAX_STUB_SIZE), address)
+        return machine.stub_slot(self._elf.read_up_to(address, machine.MAX_STUB_SIZE), address)
 
     def import_at(self, slot: int) -> Import | None:
         symbols = self._elf.symbols.dynamic
@@ -64,14 +64,17 @@ class Linkage:
         for section in filter(None, map(self._elf.section_named, _STUB_SECTIONS if slots else ())):
             code = self._elf.read_up_to(section.address, min(section.size, _MAX_STUBS))
             for at in range(0, len(code), _STUB_ALIGNMENT):
-                if x86.stub_slot(code[at : at + x86.MAX_STUB_SIZE], section.address + at) in slots:
+                if (
+                    machine.stub_slot(code[at : at + machine.MAX_STUB_SIZE], section.address + at)
+                    in slots
+                ):
                     stubs.add(section.address + at)
         return slots | stubs
 
     def own_pointers(self, slots: Collection[int]) -> dict[int, int]:
         """The addresses in this file that the loader puts into those slots."""
         found: dict[int, int] = {}
-        for rows in self._relocations((x86.RELATIVE_RELOCATION,)) if slots else ():
+        for rows in self._relocations((machine.RELATIVE_RELOCATION,)) if slots else ():
             rows = rows.compress(np.isin(rows["slot"], list(slots)))
             found.update(zip(rows["slot"].tolist(), rows["addend"].tolist(), strict=True))
         return found
@@ -81,7 +84,7 @@ class Linkage:
         words = np.frombuffer(self._elf.read(section.address, section.size & -8), "<u8").copy()
         symbols = self._elf.symbols.dynamic
         addresses = symbols.rows(0, symbols.count)["address"] if symbols else np.zeros(1, "<u8")
-        for rows in self._relocations(x86.POINTER_RELOCATIONS):
+        for rows in self._relocations(machine.POINTER_RELOCATIONS):
             indices = (rows["slot"] - np.uint64(section.address)) // np.uint64(8)
             is_inside = (indices < len(words)) & (rows["symbol"] < len(addresses))
             rows = rows.compress(is_inside)
@@ -92,11 +95,13 @@ class Linkage:
     @cached_property
     def _slots(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
         """Ascending addresses of slots, and the numbers of their symbols."""
-        rows = np.concatenate([np.empty(0, _RELOCATION), *self._relocations(x86.SLOT_RELOCATIONS)])
+        rows = np.concatenate(
+            [np.empty(0, _RELOCATION), *self._relocations(machine.SLOT_RELOCATIONS)]
+        )
         order = np.argsort(rows["slot"])
         return rows["slot"][order], rows["symbol"][order]
 
-    def _relocations(self, types: tuple[int, ...]) -> Iterator[NDArray[Any]]:
+    def _relocations(self, types: Sequence[int]) -> Iterator[NDArray[Any]]:
         # Tables that the loader does not see have no address.
         tables = [s for s in self._elf.sections if s.type == _SHT_RELA and s.address]
         for table in tables[:_MAX_RELOCATION_SECTIONS]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+from tracer.arch.types import Uncertain
 from tracer.binary.cache import cached
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.rtti import Rtti
 from tracer.binary.elf.symbols import Symbol
-from tracer.binary.sites.types import Uncertain
 from tracer.model.text import decode
 
 _MAX_SLOTS = 256

@@ -5,12 +5,13 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from tracer.arch.code import Listing
+from tracer.arch.types import Flow, Uncertain
 from tracer.binary.dwarf.eh_frame import Fde, UnwindTable
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.linkage import Linkage
 from tracer.binary.elf.symbols import is_cold_part
-from tracer.binary.sites.types import Uncertain
-from tracer.binary.x86 import Flow, Listing
+from tracer.binary.sites.types import Site, SiteKind
 
 _MAX_BODY_SIZE = 1 << 20
 _MAX_PARTS = 16
@@ -20,11 +21,19 @@ FALLS_THROUGH = (Flow.NEXT, Flow.CALL, Flow.BRANCH)
 
 
 class Part(Listing):
+    """One stretch of a function's code, with its record in the unwind table."""
+
     def __init__(self, elf: ElfFile, start: int, end: int, fde: Fde | None) -> None:
         if not 0 < end - start <= _MAX_BODY_SIZE or not elf.is_code(start, end - start):
             raise Uncertain("an extent that is not code")
         super().__init__(elf.read(start, end - start), start)
         self.fde = fde
+
+    def site(self, index: int, kind: SiteKind, condition: int | None = None) -> Site:
+        if not self.can_probe(index):
+            raise Uncertain("the kernel refuses to probe an instruction")
+        code = self.code(index)
+        return Site(self.addresses[index], code, self.is_emulated(index), kind, condition)
 
     def index_of(self, address: int) -> int | None:
         index = bisect_left(self.addresses, address)

@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from tracer.arch.types import Flow, Uncertain
 from tracer.binary.dwarf.eh_frame import UnwindTable
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.sites.lookup import cached_sites
-from tracer.binary.sites.types import FunctionSites, SiteKind, Uncertain
+from tracer.binary.sites.types import FunctionSites, SiteKind
 
 if TYPE_CHECKING:
     from tracer.binary.sites.body import CodeMap
 
-_CHUNK = 1 << 20
 _MAX_CODE = 512 << 20
 _MAX_CANDIDATES = 4096
 
@@ -23,12 +21,11 @@ def calls_to(elf: ElfFile, name: str) -> list[FunctionSites]:
     """A call that lies in code which cannot be decoded with certainty is left out."""
 
     def find() -> Iterator[FunctionSites | None]:
-        from tracer.binary import x86  # a warm start does not load the disassembler
-        from tracer.binary.sites.body import CodeMap
+        from tracer.binary.sites.body import CodeMap  # a warm start does not load the disassembler
 
         code_map = CodeMap(elf)
         targets = code_map.linkage.ways_to(name)
-        for end in islice(references(elf, targets, x86.BEFORE_CALLED), _MAX_CANDIDATES):
+        for end in islice(references(elf, targets, calls_only=True), _MAX_CANDIDATES):
             yield _call_ending_at(code_map, end, targets)
 
     return list(filter(None, cached_sites(elf, f"calls to {name}", find)))
@@ -36,34 +33,25 @@ def calls_to(elf: ElfFile, name: str) -> list[FunctionSites]:
 
 def functions_pointing_to(elf: ElfFile, target: int) -> set[int | None]:
     """The starts of those that call or take this address; None for code of no known function."""
-    from tracer.binary import x86
-
     table = UnwindTable(elf)
-    found = references(elf, {target}, x86.BEFORE_MENTIONED)
-    ends = (e for e in found if x86.takes_address(elf.read_up_to(e - 7, 3)))
+    ends = references(elf, {target}, calls_only=False)
     return {fde.start if (fde := table.covering(end - 1)) else None for end in ends}
 
 
-def references(elf: ElfFile, targets: set[int], before: tuple[int, ...]) -> Iterator[int]:
-    """In order, the ends of what may be instructions with a displacement that leads to a target,
-    after one of these bytes."""
+def references(elf: ElfFile, targets: set[int], calls_only: bool) -> Iterator[int]:
+    """In order, the ends of what may be instructions that call, jump to or take a target."""
+    from tracer.arch.code import disassembler
+
     text = elf.section_named(".text")  # a segment may hold device code too
     for segment in elf.segments:
         size = min(segment.filesz, _MAX_CODE) if segment.executable and targets else 0
         start = max(segment.vaddr, text.address) if text else segment.vaddr
         end = min(segment.vaddr + size, text.address + text.size if text else 1 << 63)
-        for base in range(start, end - 4, _CHUNK):
-            code = elf.read(base, min(_CHUNK + 4, end - base))
-            opcodes = np.frombuffer(code, np.uint8)[:-4]
-            places = np.flatnonzero(np.logical_or.reduce([opcodes == byte for byte in before]))
-            displacements = np.ndarray((len(opcodes),), "<i4", code, 1, (1,))[places]
-            ends = base + places + 5
-            yield from ends[np.isin(ends + displacements, list(targets))].tolist()
+        yield from disassembler.references(elf.read, range(start, end), targets, calls_only)
 
 
 def _call_ending_at(code_map: "CodeMap", end: int, targets: set[int]) -> FunctionSites | None:
     from tracer.binary.sites.body import Part
-    from tracer.binary.x86 import Flow
 
     try:
         if (extent := code_map.extent_around(end)) is None:

@@ -5,10 +5,11 @@ import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tracer.arch.types import Uncertain
 from tracer.binary.cache import cached
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.binary.elf.symbols import Symbol
-from tracer.binary.sites.types import Site, SiteKind, Uncertain
+from tracer.binary.sites.types import Site, SiteKind
 
 if TYPE_CHECKING:
     from tracer.binary.sites.body import Part

@@ -8,10 +8,10 @@ cut. A landing pad cannot be in it unseen: a handler calls the runtime before it
 from collections.abc import Callable
 from enum import Enum, Flag, auto
 
-from tracer.binary import x86
+from tracer.arch import machine
+from tracer.arch.types import Flow
 from tracer.binary.sites.body import FALLS_THROUGH, Body, Part, Place
 from tracer.binary.sites.types import Site, SiteKind
-from tracer.binary.x86 import Flow
 
 _MAX_EPILOGUE_INSTRUCTIONS = 40
 # Each may be hit in vain, and about four emulated hits cost as much as one on the return.
@@ -153,5 +153,5 @@ def _site(place: Place, edge: _Edge) -> Site:
     part, index = place
     condition = None if edge is _Edge.ALWAYS else part.condition(index)
     if condition is not None and edge is _Edge.NOT_TAKEN:
-        condition = x86.opposite(condition)
+        condition = machine.opposite(condition)
     return part.site(index, SiteKind.CUT, condition)

@@ -3,12 +3,13 @@
 import re
 from collections import deque
 
-from tracer.binary import x86
+from tracer.arch import machine
+from tracer.arch.types import Uncertain
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import Symbol, is_cold_part
 from tracer.binary.sites.body import Body, CodeMap, Part, Place
 from tracer.binary.sites.cuts import Callee, cut_exits
-from tracer.binary.sites.types import FunctionSites, Site, SiteKind, Uncertain
+from tracer.binary.sites.types import FunctionSites, Site, SiteKind
 
 _MAX_TAIL_DEPTH = 4
 _MAX_FOLLOWED_FUNCTIONS = 32
@@ -44,8 +45,8 @@ class SiteFinder:
             return None
 
     def marker_site(self, address: int) -> Site | None:
-        size = len(x86.MARKER)
-        if not self._elf.is_code(address, size) or self._elf.read(address, size) != x86.MARKER:
+        size = len(machine.MARKER)
+        if not self._elf.is_code(address, size) or self._elf.read(address, size) != machine.MARKER:
             return None
         try:
             # The same byte can be in the middle of another instruction.
@@ -55,7 +56,7 @@ class SiteFinder:
                     return None
         except Uncertain:
             return None
-        return Site(address, x86.MARKER, True, SiteKind.ENTRY)
+        return Site(address, machine.MARKER, True, SiteKind.ENTRY)
 
     def _exits(self, body: Body) -> tuple[Site, ...]:
         sites, comes_back = self._exits_past_tail_jumps(body)

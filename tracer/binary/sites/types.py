@@ -31,7 +31,3 @@ class FunctionSites:
     entry: Site
     exits: tuple[Site, ...]
     """Empty for a function that never returns."""
-
-
-class Uncertain(Exception):
-    """The code is not understood well enough to put breakpoints in it."""

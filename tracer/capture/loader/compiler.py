@@ -6,8 +6,10 @@ import logging
 import re
 import subprocess
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
+from tracer.arch import machine
 from tracer.binary.cache import cached
 from tracer.capture import abi
 from tracer.capture.loader import btf
@@ -20,8 +22,7 @@ INSTALL_BCC = "Install it: sudo apt install python3-bpfcc (on Fedora: sudo dnf i
 
 _KERNEL_FIELDS = {
     "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
-    "thread real_parent",
-    "thread_struct": "fsbase",
+    "real_parent",
     "signal_struct": "live thread_head pids",
     "mm_struct": "exec_vm",
     "pid": "level numbers",
@@ -88,7 +89,10 @@ def compiled_programs() -> dict[str, bytes]:
 
 def _compile(types: bytes) -> bytes:
     require_bcc()
-    macros = btf.offset_macros(types, {name: f.split() for name, f in _KERNEL_FIELDS.items()})
+    fields = defaultdict[str, list[str]](list)
+    for name, members in (*_KERNEL_FIELDS.items(), *machine.KERNEL_FIELDS.items()):
+        fields[name] += members.split()
+    macros = btf.offset_macros(types, fields)
     source = "".join(path.read_text() for path in sorted(abi.SOURCES.glob("*.bpf.c")))
     request = {
         "source": source,

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
 from tracer.capture.supervisor.uprobes import AttachBackend, ProbeSite, close_all
 from tracer.linux import syscalls
 

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tracer.arch.x86_64 import machine
+from tracer.arch import machine
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.model.errors import TracerError
 from tracer.model.text import decode
@@ -25,7 +25,6 @@ _MOVABLE_FIELDS = (
     "interpreter_modules",
     "thread_next",
 )
-_R_X86_64_RELATIVE = 8
 _MAX_SEARCHED_BYTES = 32 << 20
 
 _log = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ class Interpreter:
     def is_gil_wait(self, state: ThreadState) -> bool:
         """A futex wait on an address inside _PyRuntime."""
         return (
-            state.syscall == machine.SYS_FUTEX
+            state.syscall == machine.SYSCALLS["futex"]
             and self.runtime_start <= state.arguments[0] < self.runtime_end
         )
 
@@ -155,7 +154,7 @@ def _function_pointer(elf: ElfFile, address: int) -> int | None:
     target = _word(elf, address)
     if not target:
         # Some linkers leave it empty, and keep the value only in the relocation's addend.
-        relocation = struct.pack("<QQ", address, _R_X86_64_RELATIVE)
+        relocation = struct.pack("<QQ", address, machine.RELATIVE_RELOCATION)
         for data in _loaded_bytes(elf):
             if (found := data.find(relocation)) >= 0:
                 target = int.from_bytes(data[found + 16 : found + 24], "little")

@@ -13,6 +13,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tracer.arch import machine
 from tracer.binary import unwind
 from tracer.binary.unwind import Registers, StackCopy
 from tracer.target.cpython.frames import PythonStack, is_current, read_stack
@@ -22,7 +23,7 @@ from tracer.target.perf_sample import PerfSample
 from tracer.target.process import Process, ThreadState, Unreadable
 from tracer.target.stacks.model import State
 
-_ARGUMENT_REGISTERS = (unwind.RDI, unwind.RSI, unwind.RDX, unwind.R10, unwind.R8, unwind.R9)
+_ARGUMENT_REGISTERS = [machine.DWARF_NUMBERS[name] for name in machine.SYSCALL_REGISTERS]
 _MAX_STACK_COPY = 512 << 10
 _MAX_OPEN_SAMPLES = 32
 _MAX_WATCH_S = 0.002
@@ -85,7 +86,7 @@ class Observer:
         native: tuple[Registers, StackCopy] | str = "Linux does not show this thread's registers"
         if state.sp and state.pc:
             registers = dict(zip(_ARGUMENT_REGISTERS, state.arguments, strict=False))
-            registers |= {unwind.RSP: state.sp, unwind.RIP: state.pc}
+            registers |= {unwind.SP: state.sp, unwind.PC: state.pc}
             native = registers, self._copy_stack(state.sp)
         python = self._python(tid)
         moved = self._process.thread_state(tid) != state

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from tracer.arch import machine
 from tracer.binary.unwind import NativeStack, Unwinder
 from tracer.linux.heap import release_heap
 from tracer.model.masking.code import mask_line
@@ -17,16 +18,7 @@ from tracer.target.stacks.naming import Namer
 from tracer.target.stacks.observe import Observer
 
 # Those in which threads commonly wait.
-_SYSCALLS = {
-    0: "read", 1: "write", 2: "open", 7: "poll", 9: "mmap", 16: "ioctl", 17: "pread", 18: "pwrite",
-    19: "readv", 20: "writev", 23: "select", 34: "pause", 35: "nanosleep", 42: "connect",
-    43: "accept", 44: "sendto", 45: "recvfrom", 46: "sendmsg", 47: "recvmsg", 56: "clone",
-    58: "vfork", 61: "wait4", 72: "fcntl", 73: "flock", 74: "fsync", 75: "fdatasync",
-    128: "sigtimedwait", 130: "sigsuspend", 202: "futex", 208: "io_getevents",
-    219: "restart_syscall", 230: "clock_nanosleep", 232: "epoll_wait", 247: "waitid",
-    257: "openat", 270: "pselect", 271: "ppoll", 281: "epoll_pwait", 288: "accept4",
-    426: "io_uring_enter", 435: "clone3", 441: "epoll_pwait2",
-}  # fmt: skip
+_SYSCALLS = {number: name for name, number in machine.SYSCALLS.items()}
 
 
 def snapshot(
