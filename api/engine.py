@@ -21,7 +21,7 @@ from tracer.analysis.timeline.source_times import source_files, source_text
 from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording
 from tracer.analysis.timeline.types import Basis, Frames
-from tracer.analysis.timeline.view import Indexes, picture
+from tracer.analysis.timeline.view import Indexes, timeline
 from tracer.linux.heap import release_heap
 from tracer.model.log import ignoring
 from tracer.recordings import Recordings
@@ -54,15 +54,15 @@ class Engine:
     def overview(self, paths: list[Path], timeout_s: float | None) -> types.Overview:
         return self._indexed(paths, lambda recordings: overview(recordings, timeout_s))
 
-    def picture(
+    def timeline(
         self,
         paths: list[Path],
         view: tuple[int, int],
         buckets: int,
         wanted: SpanFilter,
         frames: Frames,
-    ) -> types.Picture:
-        return self._indexed(paths, lambda all_: picture(all_, *view, buckets, wanted, frames))
+    ) -> types.Timeline:
+        return self._indexed(paths, lambda all_: timeline(all_, *view, buckets, wanted, frames))
 
     def search(
         self, paths: list[Path], wanted: SpanFilter, beyond: Position, backwards: bool

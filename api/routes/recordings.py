@@ -137,7 +137,7 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
         timeout_s = None if patience_ms is None else patience_ms / 1000
         return await queries.answer(lambda engine: engine.overview(selection, timeout_s))
 
-    @router.get("/timeline", response_model=types.Picture)
+    @router.get("/timeline", response_model=types.Timeline)
     async def timeline(
         selection: Chosen,
         start_ns: _Time,
@@ -148,7 +148,7 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
     ) -> Response:
         """Spans, samples and gaps in a range, merged where they are shorter than a bucket."""
         view = _checked(start_ns, end_ns)
-        return await queries.answer(lambda e: e.picture(selection, view, buckets, wanted, frames))
+        return await queries.answer(lambda e: e.timeline(selection, view, buckets, wanted, frames))
 
     @router.get("/search", response_model=types.Matches)
     async def search(

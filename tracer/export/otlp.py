@@ -34,6 +34,8 @@ _SCOPE = otel.ScopeSpans(
 
 @dataclass
 class Batch:
+    """The spans of one request to a collector."""
+
     spans: list[tuple[bytes, bytes]] = field(default_factory=list)  # resource and span, encoded
 
     def request(self) -> bytes:

@@ -4,6 +4,7 @@ import contextlib
 import email.utils
 import gzip
 import http.client
+import logging
 import ssl
 import time
 from collections.abc import Callable, Iterable
@@ -20,8 +21,10 @@ from tracer import __version__
 from tracer.export.otlp import Batch
 from tracer.export.otlp_settings import Endpoint
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.model.text import decode
 
+_log = logging.getLogger(__name__)
 _PROTOBUF = "application/x-protobuf"
 _RETRYABLE = (429, 502, 503, 504)
 _TOO_LARGE = 413
@@ -148,7 +151,7 @@ class Sender:
         if self._connection.sock is None:
             self._connection.connect()
         # A server may refuse a request, and hang up, before it has all of it.
-        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+        with ignoring(_log, BrokenPipeError, ConnectionResetError):
             self._connection.request("POST", target, body, headers)
         with self._connection.getresponse() as response:
             content = response.read(_MAX_RESPONSE_BYTES)
@@ -172,7 +175,7 @@ def _describe(response: _Response) -> str:
     message = ""
     if response.headers.get_content_type() == _PROTOBUF:
         # google.rpc.Status starts with the same two fields: a number and a message.
-        with contextlib.suppress(DecodeError):
+        with ignoring(_log, DecodeError):
             message = ExportTracePartialSuccess.FromString(response.body).error_message
     elif response.headers.get_content_type() != "text/html":
         message = decode(response.body).strip()

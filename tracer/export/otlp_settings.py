@@ -17,6 +17,8 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A collector's address, and how to talk to it."""
+
     url: SplitResult
     headers: dict[str, str]
     timeout_s: float

@@ -16,6 +16,8 @@ ID_LIMIT = 1 << 22  # Linux gives out no id this high
 
 @dataclass
 class Track:
+    """One row of a viewer's timeline, whose slices nest."""
+
     number: int
     pid: int
     tid: int | None  # None unless it is a thread's own track
@@ -25,7 +27,7 @@ class Track:
 
 
 class Tracks:
-    """Give it spans in the order in which they began."""
+    """Puts spans on tracks. Give them in the order in which they began."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader

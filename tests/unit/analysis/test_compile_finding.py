@@ -48,5 +48,6 @@ def test_the_guard_is_that_of_the_newest_version_of_its_own_frame(tmp_path):
     assert found["evidence"]["guards"] == ["n == 2"]
     assert found["evidence"]["details"][0] == (
         "forward at /job/model.py:10 was recompiled twice, in 800 ms. "
-        "The guard that failed: `n == 2` at /job/model.py:11."
+        "The guard `n == 2` at /job/model.py:11 failed once. "
+        "For 1 of them, the guard that failed could not be read."
     )

@@ -25,7 +25,7 @@ class _Thread:
 
 
 class LineWatch:
-    """A session's listener.
+    """Listens to a session until one run of a line is complete.
 
     A thread may be midway through the line when the probes go in. So a run counts once the thread
     was seen elsewhere before and after it, by a span or by a sample.

@@ -56,6 +56,8 @@ class Folded:
 
 @dataclass
 class ArgumentCount:
+    """How many calls had these arguments."""
+
     tensors: Arguments
     calls: int
 

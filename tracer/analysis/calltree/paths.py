@@ -22,6 +22,8 @@ _DEEPEST = 127
 
 @dataclass
 class Forest:
+    """The outermost folded calls of a recording."""
+
     roots: list[Folded]
     spans_left_out: int  # on the paths that took least time, where there were too many
 

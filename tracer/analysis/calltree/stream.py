@@ -23,6 +23,8 @@ _TIMED = ("ok", "raised")
 
 
 class Span(NamedTuple):
+    """The columns of one span that folding needs."""
+
     id: int
     parent: int | None
     rank: int | None
@@ -75,6 +77,8 @@ def spans_of(batch: Any) -> list[Span]:
 
 
 class SpanStream:
+    """Folds live spans into calls, holding each back until its parent has ended."""
+
     def __init__(self, stacks: StackTable) -> None:
         self._stack = functools.lru_cache(maxsize=4096)(functools.partial(stacks.find, 0))
         self._attrs = functools.lru_cache(maxsize=4096)(parse_attrs)

@@ -52,6 +52,8 @@ def span_branch(above: Branch, folded: Folded, key: tuple[Frame, ...] = ()) -> B
 
 
 class TreeBuilder:
+    """Arranges folded calls into the tree of one verbosity."""
+
     def __init__(self, verbosity: Verbosity) -> None:
         self._verbosity = verbosity
         self._root = Branch()

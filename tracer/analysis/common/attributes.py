@@ -11,6 +11,8 @@ Attrs = dict[str, Any]
 
 @dataclass(frozen=True)
 class Tensor:
+    """What is known of one tensor argument."""
+
     shape: tuple[int, ...] | None
     dtype: str | None
     device: str | None
@@ -18,6 +20,8 @@ class Tensor:
 
 @dataclass(frozen=True)
 class NativeFunction:
+    """A C or C++ function, and where it is defined."""
+
     function: str | None
     symbol: str | None
     library: str | None

@@ -11,6 +11,8 @@ STATES = ("running", "gil", "runnable", "blocked")
 
 @dataclass
 class ProcessSummary:
+    """One traced process, and how much of it was seen."""
+
     recording: int
     host: str
     pid: int
@@ -32,6 +34,8 @@ class ProcessSummary:
 
 @dataclass
 class Summary:
+    """What every view opens with: the size of the recordings and how far to trust them."""
+
     recordings: list[str]
     live: bool
     duration_ns: int
@@ -64,12 +68,16 @@ class Calls:
 
 @dataclass(kw_only=True)
 class OperatorRow(Calls):
+    """The spans of one kind and name."""
+
     kind: str
     name: str
 
 
 @dataclass
 class OperatorShare:
+    """One operator's part of a line's time."""
+
     name: str
     calls: int
     total_ns: int
@@ -77,6 +85,8 @@ class OperatorShare:
 
 @dataclass(kw_only=True)
 class LineRow(Calls):
+    """The time and the calls of one Python line."""
+
     place: str | None = None  # path:line; null if there was no Python frame, or none was read
     stack_doubt: str | None = None  # `unreadable` in the second case
     file: str | None = None
@@ -149,6 +159,8 @@ class FunctionRow:
 
 @dataclass
 class FunctionShare:
+    """One native function's part of a thread's running time."""
+
     function: str | None
     library: str | None
     running_ns: int
@@ -156,6 +168,8 @@ class FunctionShare:
 
 @dataclass
 class ThreadRow:
+    """The sampled time of one thread."""
+
     recording: int
     pid: int
     tid: int
@@ -170,6 +184,8 @@ class ThreadRow:
 
 @dataclass
 class ModuleRow:
+    """The time of one module, or of one class of modules."""
+
     module: str | None  # its path; empty for the outermost, null if it could not be read
     module_class: str | None
     model: str | None  # the class of the outermost module around it
@@ -185,6 +201,8 @@ class ModuleRow:
 
 @dataclass
 class ErrorRow:
+    """The native errors with one message, C++ place and Python line."""
+
     name: str
     message: str | None
     count: int
@@ -197,12 +215,16 @@ class ErrorRow:
 
 @dataclass
 class Errors:
+    """How many native errors there were, and the commonest."""
+
     count: int = 0
     rows: list[ErrorRow] = field(default_factory=list)
 
 
 @dataclass
 class LineReport:
+    """`report --by line`."""
+
     summary: Summary
     rows: list[LineRow]
     rows_left_out: int
@@ -218,6 +240,8 @@ class LineReport:
 
 @dataclass
 class FunctionReport:
+    """`report --by function`."""
+
     summary: Summary
     rows: list[FunctionRow]
     rows_left_out: int
@@ -228,6 +252,8 @@ class FunctionReport:
 
 @dataclass
 class ModuleReport:
+    """`report --by module` and `--by class`."""
+
     summary: Summary
     rows: list[ModuleRow]
     rows_left_out: int
@@ -239,6 +265,8 @@ class ModuleReport:
 
 @dataclass
 class OperatorReport:
+    """`report --by op`."""
+
     summary: Summary
     rows: list[OperatorRow]
     rows_left_out: int
@@ -248,6 +276,8 @@ class OperatorReport:
 
 @dataclass
 class ThreadReport:
+    """`report --by thread`."""
+
     summary: Summary
     rows: list[ThreadRow]
     rows_left_out: int
@@ -270,6 +300,8 @@ class Launches:
 
 @dataclass(kw_only=True)
 class KernelRow(Calls):
+    """The launches or runs of one kernel."""
+
     kind: str  # `launch`, whose times are those of queueing it, or `kernel` for host code
     name: str
     short_name: str
@@ -279,6 +311,8 @@ class KernelRow(Calls):
 
 @dataclass
 class LaunchingLine:
+    """A line and the kernels that it launches."""
+
     place: str | None
     source: str | None
     calls: int
@@ -287,6 +321,8 @@ class LaunchingLine:
 
 @dataclass
 class SyncRow:
+    """The waits for a device at one line and operator."""
+
     place: str | None
     source: str | None
     operator: str | None  # that hides it; null if the line asks for it, or no operator was seen
@@ -297,6 +333,8 @@ class SyncRow:
 
 @dataclass
 class CopyRow:
+    """The copies in one direction."""
+
     direction: str
     copies: int
     bytes: int | None
@@ -305,6 +343,8 @@ class CopyRow:
 
 @dataclass
 class KernelReport:
+    """`report --by kernel`."""
+
     summary: Summary
     rows: list[KernelRow]
     rows_left_out: int
@@ -318,6 +358,8 @@ class KernelReport:
 
 @dataclass
 class RankRow:
+    """The figures of one rank's own process."""
+
     rank: int
     recording: int
     host: str
@@ -339,6 +381,8 @@ class RankRow:
 
 @dataclass
 class RankReport:
+    """`report --by rank`."""
+
     summary: Summary
     rows: list[RankRow]
     rows_left_out: int
@@ -373,6 +417,8 @@ Report = (
 
 @dataclass
 class TreeReport:
+    """`report -v`."""
+
     summary: Summary
     tree: list[Node]
     branches_left_out: int
@@ -382,6 +428,8 @@ class TreeReport:
 
 @dataclass
 class Breakpoint:
+    """A gdb command that stops in what a line runs."""
+
     command: str
     symbol: str
     what: str
@@ -389,6 +437,8 @@ class Breakpoint:
 
 @dataclass
 class NearbyLine:
+    """A line near the one asked about that did make calls."""
+
     place: str
     source: str | None
     calls: int
@@ -396,6 +446,8 @@ class NearbyLine:
 
 @dataclass
 class Explanation:
+    """What `explain` says of one line."""
+
     summary: Summary
     place: str
     source: str | None

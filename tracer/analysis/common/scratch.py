@@ -1,13 +1,15 @@
 """Temporary tables that belong to one run of one analysis."""
 
-import contextlib
 import itertools
+import logging
 from typing import Self
 
 import duckdb
 
+from tracer.model.log import ignoring
 from tracer.store.reader import Reader
 
+_log = logging.getLogger(__name__)
 _numbers = itertools.count()
 
 
@@ -36,5 +38,5 @@ class Scratch:
 
     def __exit__(self, *_: object) -> None:
         # A generator that is abandoned may outlive its reader, whose tables went with it.
-        with contextlib.suppress(duckdb.ConnectionException):
+        with ignoring(_log, duckdb.ConnectionException):
             self.drop(*self._tables)

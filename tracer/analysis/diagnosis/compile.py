@@ -1,6 +1,7 @@
 """Finds compilers at work: first compiles, graph breaks, recompiles and backward graphs."""
 
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ _MIN_SHARE = 0.05
 _MANY = 3
 _MAX_NAMED = 3
 _MAX_GUARD = 200
+_VALUES = re.compile(r"(?<=== ).*|\b\d+\b")
 
 
 class _Compile(NamedTuple):
@@ -38,6 +40,10 @@ class _Compile(NamedTuple):
     @property
     def ns(self) -> int:
         return self.instance.end_ns - self.instance.start_ns
+
+    @property
+    def guard_text(self) -> str:
+        return (text_of(self.guard, "guard") or "")[:_MAX_GUARD]
 
     @property
     def guard_at(self) -> str | None:
@@ -205,18 +211,20 @@ def _recompiles(compiles: Sequence[_Compile]) -> tuple[list[str], list[str]]:
     details, guards = [], []
     for frame, own in sorted(by_frame.items(), key=lambda item: -_time_in(item[1]))[:_MAX_NAMED]:
         text = f"{frame} was recompiled {times_text(len(own))}, in {time_text(_time_in(own))}."
-        failed = Counter(
-            (guard[:_MAX_GUARD], each.guard_at)
-            for each in own
-            if (guard := text_of(each.guard, "guard"))
-        )
-        named = [pair for pair, _ in failed.most_common(_MAX_NAMED)]
-        guards += [guard for guard, _ in named]
-        listed = "; ".join(f"`{guard}`{f' at {at}' if at else ''}" for guard, at in named)
-        if not named:
-            text += " Which guard failed could not be read."
-        else:
-            more = "; and others" if len(failed) > len(named) else ""
-            text += f" The guard{'s' if len(failed) > 1 else ''} that failed: {listed}{more}."
+        failed: dict[object, list[_Compile]] = defaultdict(list)
+        for each in own:
+            if each.guard_text:  # guards that differ only in their values are one cause
+                failed[_VALUES.sub("", each.guard_text), each.guard_at].append(each)
+        causes = sorted(failed.values(), key=len, reverse=True)
+        for alike in causes[:_MAX_NAMED]:
+            guards += list(dict.fromkeys(each.guard_text for each in alike))[:_MAX_NAMED]
+            first = alike[0]
+            at = f" at {first.guard_at}" if first.guard_at else ""
+            if len(alike) == 1:
+                text += f" The guard `{first.guard_text}`{at} failed once."
+            else:
+                text += f" Guards like `{first.guard_text}`{at} failed {times_text(len(alike))}."
+        if unread := len(own) - sum(map(len, causes)):
+            text += f" For {unread:,} of them, the guard that failed could not be read."
         details.append(text)
     return details, guards

@@ -23,6 +23,8 @@ _MAX_OF_A_KIND = 5
 
 @dataclass
 class Finding:
+    """One thing that costs a job time, with its evidence and the next step."""
+
     kind: str
     summary: str
     file: str | None  # the user's own line to look at
@@ -37,6 +39,8 @@ class Finding:
 
 @dataclass
 class Diagnosis:
+    """All findings, and what could not be checked."""
+
     findings: list[Finding]
     unchecked: list[str]  # what the recordings could not tell
     lacks_data: bool = False  # some of that is because rows are missing

@@ -64,13 +64,14 @@ def _judge(process: Process, lines: list[SpanGroup], samples: list[Sampled]) -> 
     # One full collection now and then is normal, however short the recording.
     if paused_ns - longest_ns < max(MIN_LOSS_NS, _MIN_SHARE * process.duration_ns):
         return
+    at_least = "at least " if is_sampled else ""
     yield finding(
         "gc",
         process,
         site,
         lines[0].longest,
         paused_ns,
-        f"Garbage collection paused {process.name} {'at least ' * is_sampled}{times_text(pauses)}, "
+        f"Garbage collection paused {process.name} {at_least}{times_text(pauses)}, "
         f"for {share_text(paused_ns, process.duration_ns)} of the time.",
         "Call gc.collect() less often."
         if site and "collect(" in (site.source or "")

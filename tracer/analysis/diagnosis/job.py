@@ -34,6 +34,8 @@ class Sampled(NamedTuple):
 
 
 class Instance(NamedTuple):
+    """One stretch of time on one thread that shows a finding."""
+
     start_ns: int
     end_ns: int
     tid: int
@@ -41,6 +43,8 @@ class Instance(NamedTuple):
 
 @dataclass(eq=False)
 class Process:
+    """A traced process with its samples."""
+
     recording: int
     info: ProcessInfo
     rank: int | None
@@ -91,6 +95,8 @@ OWN = "recording = $recording AND pid = $pid"
 
 
 class Job:
+    """The processes, stacks and collectives that every finding works from."""
+
     def __init__(self, scratch: Scratch) -> None:
         self.scratch = scratch
         self.reader = reader = scratch.reader

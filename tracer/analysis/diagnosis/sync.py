@@ -45,7 +45,8 @@ def find(job: Job) -> Iterator[Finding]:
         if group.spans * scale < _MIN_SYNCS or group.spans < 2 or not (is_frequent or is_long):
             continue
         operator = _operator(job, group)
-        seen = f"{times_text(group.spans)}{' while probes were in' * (scale > 1)}"
+        seen = f"{times_text(group.spans)}{' while probes were in' if scale > 1 else ''}"
+        estimated = "an estimated " if scale > 1 else ""
         yield finding(
             "sync",
             process,
@@ -56,7 +57,7 @@ def find(job: Job) -> Iterator[Finding]:
             "Keep the value on the device and read it every N steps, or copy from pinned memory "
             "with non_blocking=True.",
             [
-                f"The host waited {'an estimated ' * (scale > 1)}{time_text(waited_ns)}. That is "
+                f"The host waited {estimated}{time_text(waited_ns)}. That is "
                 "host time: the device may have been busy for all of it."
             ],
             syncs=group.spans,

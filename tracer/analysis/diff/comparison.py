@@ -15,6 +15,8 @@ _LIKE_STARVATION = 0.1
 
 
 class Comparison:
+    """Measures two profiles against each other, by line or by operator."""
+
     def __init__(
         self,
         before: Profile,

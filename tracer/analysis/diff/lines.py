@@ -15,6 +15,8 @@ _MAX_COMPARISONS = 2500  # in one run of edited lines
 
 
 class Line(NamedTuple):
+    """A source line of one recording."""
+
     file: str
     number: int
     function: str

@@ -48,6 +48,8 @@ class Measure:
 
 
 class Judgement(NamedTuple):
+    """Which keys changed, and how the pace of the rest differs."""
+
     changed: set[Hashable]
     pace: float | None  # of all the rest: time per unit of work, after over before
 

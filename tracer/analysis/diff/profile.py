@@ -47,6 +47,8 @@ class Calls(NamedTuple):
 
 
 class Sampled(NamedTuple):
+    """The samples of one line in one slice."""
+
     line: Line
     slice: int
     samples: int
@@ -55,6 +57,8 @@ class Sampled(NamedTuple):
 
 @dataclass
 class Profile:
+    """The calls and samples of one recording over the stretch that is compared."""
+
     summary: Summary
     detail: str
     lines: set[Line]

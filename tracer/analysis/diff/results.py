@@ -7,6 +7,8 @@ from tracer.analysis.common.results import Summary
 
 @dataclass
 class Side:
+    """One of the two recordings, and the part of it that was compared."""
+
     summary: Summary
     compared_ns: int
     steps: float | None  # estimated, and summed over processes
@@ -16,6 +18,8 @@ class Side:
 
 @dataclass(kw_only=True)
 class Change:
+    """The figures before and after, and the verdict on them."""
+
     verdict: str  # slower, faster, new, gone or unclear
     basis: str  # samples, calls or median calls
     before_ns: int
@@ -26,6 +30,8 @@ class Change:
 
 @dataclass(kw_only=True)
 class LineChange(Change):
+    """The change at one line."""
+
     place: str  # where it is now, or else where it was
     before_place: str | None
     function: str
@@ -35,6 +41,8 @@ class LineChange(Change):
 
 @dataclass(kw_only=True)
 class OperatorChange(Change):
+    """The change in one operator."""
+
     kind: str
     name: str
     place: str | None  # the line at which it changed most
@@ -42,6 +50,8 @@ class OperatorChange(Change):
 
 @dataclass
 class Diff:
+    """All that `tracer diff` reports."""
+
     before: Side
     after: Side
     per: str  # step, recording or second

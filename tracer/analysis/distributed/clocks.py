@@ -1,5 +1,6 @@
 """How the clocks of several recordings differ, and how well that is known."""
 
+import logging
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,8 @@ from tracer.analysis.distributed.arrivals import SYNCHRONISING, match_arrivals
 from tracer.model.text import valid
 from tracer.model.units import time_text
 from tracer.store.reader import Reader
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ def clock_notes(reader: Reader) -> list[str]:
     try:
         clocks = compare_clocks(reader)
     except duckdb.OutOfMemoryException:  # a note must not cost the view
+        _log.debug("the clocks were not compared", exc_info=True)
         return [*notes, "There are too many collectives to compare the clocks here."]
     for host, clock in zip(hosts, clocks, strict=True):
         margin = time_text(clock.uncertainty_ns or 0)

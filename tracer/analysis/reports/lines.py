@@ -16,7 +16,7 @@ from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_times import StageTimes, find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports import opened_line
-from tracer.model.kinds import LINE_CALL_KINDS
+from tracer.model.kinds import LINE_CALL_KINDS, Trait, having
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
 from tracer.store.reader import Reader
@@ -72,7 +72,7 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     sampled_ns = {key: line.time_ns for key, line in sampled.items() if line.states_ns}
     span_ns = {key: figures.total_ns or 0 for key, figures in calls.items()}
     for key in {*backward_ns, *compile_ns}:
-        # Operators that run while it compiles are in both times.
+        # A compiler's passes are in both times.
         span_ns[key] = max(span_ns.get(key, 0), compile_ns.get(key, 0))
     first, second = (sampled_ns, span_ns) if by_samples else (span_ns, sampled_ns)
     keys = sorted({*first, *second}, key=lambda k: (-first.get(k, 0), -second.get(k, 0), k))
@@ -125,6 +125,8 @@ def _calls(times: StageTimes, sites: str) -> str:
         SELECT charged.*, {_KEY} AS key, first_on_stack AND NOT is_handed_over AS is_call
         FROM ({times.charged_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
         WHERE kind IN {LINE_CALL_KINDS}
+              -- A compiler calls operators only to trace them.
+              AND (stage <> 'compile' OR kind IN {having(Trait.COMPILER)})
     """
 
 

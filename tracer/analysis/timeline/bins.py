@@ -1,7 +1,7 @@
 """Spans, samples and gaps as columns that can be merged to any resolution.
 
-A cell is one of them, or several of one lane that start in the same time bucket and are each
-shorter than it. It keeps the identity of the longest. Bins merge into coarser cells.
+A bin is one of them, or several of one lane that start in the same time bucket and are each
+shorter than it. It keeps the identity of the longest. Bins merge into coarser ones.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ _POSITION_BITS = 26
 
 
 class Bins(NamedTuple):
+    """Columns with one entry for each bin."""
+
     lane: Array
     start: Array
     end: Array

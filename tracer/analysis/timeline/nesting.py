@@ -1,5 +1,6 @@
 """A stack as the boxes that enclose a span: Python lines and modules, outermost first."""
 
+import logging
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,12 +11,15 @@ from tracer.store.frames import Frame, Stack, StackTable, place
 from tracer.store.reader import Reader
 from tracer.store.segment_file import DamagedSegment, Identity
 
+_log = logging.getLogger(__name__)
 _DEEPEST = 96
 _REMEMBERED = 100_000
 
 
 @dataclass(eq=False, slots=True)
 class Step:
+    """One line or module on a path of enclosing boxes."""
+
     label: Label | None = None  # none for the root
     parent: "Step | None" = None
     children: "dict[Label, Step]" = field(default_factory=dict)
@@ -34,7 +38,7 @@ class Step:
 
 
 class Nesting:
-    """For one recording."""
+    """Finds and remembers the enclosing boxes of one recording's stacks."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -76,7 +80,8 @@ class Nesting:
                         ):
                             self._stacks.add(table, 0, batch)
                     except DamagedSegment:
-                        continue  # its stacks read as unreadable, and the next reader warns
+                        # Its stacks read as unreadable, and the next reader warns.
+                        _log.debug("%s is damaged", segment.path, exc_info=True)
         self._segments = current
 
     def _enclosing(self, stack: Stack, frames: Frames) -> list[Label]:

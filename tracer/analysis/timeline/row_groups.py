@@ -1,4 +1,4 @@
-"""One row group of spans or samples, read into cells with no Python call per row."""
+"""One row group of spans or samples, read into bins with no Python call per row."""
 
 from collections.abc import Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -34,6 +34,8 @@ _LONGEST_SAMPLE_NS = 10 * 10**9
 
 
 class Numbering(Generic[Key]):
+    """Numbers keys in the order in which they are first seen."""
+
     def __init__(self) -> None:
         self.keys: list[Key] = []
         self._numbers: dict[Key, int] = {}
@@ -45,7 +47,7 @@ class Numbering(Generic[Key]):
 
 
 class Names:
-    """What the numbers in one recording's cells stand for."""
+    """What the numbers in one recording's bins stand for."""
 
     def __init__(self) -> None:
         self.tracks: Numbering[tuple[int, Any]] = Numbering()  # pid; tid, stream or gap reason
@@ -54,6 +56,8 @@ class Names:
 
 
 class Extent(NamedTuple):
+    """The size and the time range of a row group."""
+
     rows: int
     start_ns: int
     first_end_ns: int
@@ -75,6 +79,8 @@ def extents(segment: SegmentFile) -> list[Extent]:
 
 
 class RowGroup:
+    """Reads one row group into bins."""
+
     def __init__(self, segment: SegmentFile, group: int, names: Names) -> None:
         self._file = pq.ParquetFile(
             segment.location,

@@ -15,6 +15,8 @@ _MODULE = "module:"
 
 @dataclass(frozen=True)
 class SpanFilter:
+    """The spans that a search matches and the filters let through."""
+
     text: str = ""  # a part of a name, `"a whole name"`, `FILE:LINE` or `module:PATH`
     hidden_kinds: frozenset[str] = frozenset()
     shortest_ns: int = 0

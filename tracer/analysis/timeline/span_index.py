@@ -1,6 +1,6 @@
 """A recording's spans and samples at any resolution, without reading every row for every view.
 
-Each row group is read once and reduced to cells at three levels. The coarsest is kept for good.
+Each row group is read once and reduced to bins at three levels. The coarsest is kept for good.
 The others, and the rows themselves, are in caches of fixed size, and are read again if need be.
 """
 
@@ -35,8 +35,8 @@ from tracer.store.segment_file import Identity, SegmentFile
 _FINEST_BUCKETS = 1024  # in a row group
 _LEVELS = (1, 4, 32)  # times the finest resolution
 _POOLS_MB = (32, 72, 24, 8)  # for the rows, and for each level
-_ENTRY_BYTES = 2048  # what an entry of a pool takes even when it has no cells
-_MAX_AT_ONCE = 400_000  # cells that a query gathers before it merges them
+_ENTRY_BYTES = 2048  # what an entry of a pool takes even when it has no bins
+_MAX_AT_ONCE = 400_000  # bins that a query gathers before it merges them
 
 
 @dataclass(eq=False)
@@ -57,6 +57,8 @@ class Part:
 
 
 class Located(NamedTuple):
+    """A row group and the segment that holds it."""
+
     segment: SegmentFile
     part: Part
 
@@ -82,7 +84,10 @@ class _Pool:
 
 
 class BinCache:
-    """Shared by all recordings. Its lock guards their indexes too, for one row group at a time."""
+    """Keeps the bins of all recordings within a limit on memory.
+
+    Its lock guards their indexes too, for one row group at a time.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -24,6 +24,8 @@ SpanRow = tuple[int, int, int, int, int, int, int, int]
 
 @dataclass
 class Track:
+    """A thread's row on the timeline."""
+
     recording: int
     pid: int
     tid: int
@@ -34,6 +36,8 @@ class Track:
 
 @dataclass
 class Stream:
+    """A device stream's row on the timeline."""
+
     recording: int
     pid: int
     stream: str  # its handle; 0 is the default stream
@@ -41,6 +45,8 @@ class Stream:
 
 @dataclass
 class Overview:
+    """What the page needs to know of whole recordings."""
+
     origin_ns: str
     duration_ns: int
     summary: Summary
@@ -54,26 +60,32 @@ class Overview:
 
 
 @dataclass
-class TrackPicture:
+class TrackTimeline:
+    """One thread's spans and samples in a range of time."""
+
     recording: int
     pid: int
     tid: int
     spans: list[SpanRow] = field(default_factory=list)
     # start, end, state, label of the line, and the stack id of the run's first sample
     samples: list[tuple[int, int, str, int | None, str | None]] = field(default_factory=list)
-    # For each span and each run of samples, the innermost of the picture's `steps`, or -1.
+    # For each span and each run of samples, the innermost of the timeline's `steps`, or -1.
     span_steps: list[int] = field(default_factory=list)
     sample_steps: list[int] = field(default_factory=list)
     links: list[tuple[int, int]] = field(default_factory=list)  # a span's id, and its cause's
 
 
 @dataclass
-class StreamPicture(Stream):
+class StreamTimeline(Stream):
+    """One stream's spans in a range of time."""
+
     spans: list[SpanRow]  # the host's calls that name the stream, not their time on the device
 
 
 @dataclass
 class Gap:
+    """Time in which a process was not traced."""
+
     recording: int
     pid: int
     start: int
@@ -85,6 +97,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class Label:
+    """The text of a box."""
+
     kind: str  # a span kind, `line`, `module`, `state` or `doubt`
     name: str
     source: str | None = None  # the text of a line, or the class of a module
@@ -94,20 +108,24 @@ class Label:
 
 
 @dataclass
-class Picture:
+class Timeline:
+    """All that is drawn for one range of time."""
+
     start_ns: str
     resolution_ns: int
-    tracks: list[TrackPicture]
+    tracks: list[TrackTimeline]
     gaps: list[Gap]
     labels: list[Label]
     complete: bool  # false if there was too much to send even at the coarsest resolution
-    streams: list[StreamPicture] = field(default_factory=list)
+    streams: list[StreamTimeline] = field(default_factory=list)
     # The lines and modules around spans, as a tree: an earlier step or -1, and a label.
     steps: list[tuple[int, int]] = field(default_factory=list)
 
 
 @dataclass
 class SpanPlace:
+    """Enough of a span to go to it."""
+
     recording: int
     id: int
     pid: int
@@ -119,6 +137,8 @@ class SpanPlace:
 
 @dataclass
 class Matches:
+    """How many spans a search finds, where they lie, and one of them."""
+
     count: int
     density: list[int]  # as in the overview
     match: SpanPlace | None
@@ -126,6 +146,8 @@ class Matches:
 
 @dataclass
 class Flame:
+    """A flame graph."""
+
     basis: Basis
     total_ns: int
     nodes: list[tuple[int, int, int]]  # an earlier node or -1, a label, and the time
@@ -135,6 +157,8 @@ class Flame:
 
 @dataclass
 class SourceFile:
+    """A file that frames name, and its sampled time."""
+
     file: str
     user: bool
     kept: bool  # whether the recording has more of its text than the frames' lines
@@ -155,6 +179,8 @@ class SourceLine:
 
 @dataclass
 class SourceText:
+    """A file's text with the figures of its lines."""
+
     file: str
     text: str | None
     lines: list[SourceLine]  # those that a frame names
@@ -165,6 +191,8 @@ class SourceText:
 
 @dataclass
 class StackFrame:
+    """One Python frame."""
+
     file: str
     line: int | None
     function: str
@@ -174,12 +202,16 @@ class StackFrame:
 
 @dataclass
 class StackDetails:
+    """A Python stack, innermost first."""
+
     frames: list[StackFrame]  # innermost first
     doubt: str | None
 
 
 @dataclass
 class SpanDetails:
+    """One span in full, with its cause and its effects."""
+
     id: int
     parent: int | None
     link: int | None

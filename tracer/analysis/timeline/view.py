@@ -1,4 +1,4 @@
-"""The timeline's pictures. Their size is bounded, however many spans there are."""
+"""Draws up the timeline of a range, at a size that is bounded however many spans there are."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -27,9 +27,9 @@ from tracer.analysis.timeline.types import (
     Frames,
     Gap,
     Label,
-    Picture,
-    StreamPicture,
-    TrackPicture,
+    StreamTimeline,
+    Timeline,
+    TrackTimeline,
 )
 from tracer.store.reader import Reader
 
@@ -40,7 +40,7 @@ _MAX_NAMES = 500_000
 
 
 class Indexes:
-    """Of the recordings that were last asked about."""
+    """Keeps the indexes of the recordings that were last asked about."""
 
     def __init__(self) -> None:
         self._cache = BinCache()
@@ -65,14 +65,14 @@ class Indexes:
         return [IndexedRecording(reader, *pair, self._cache) for pair in enumerate(indexes)]
 
 
-def picture(
+def timeline(
     recordings: list[IndexedRecording],
     start_ns: int,
     end_ns: int,
     buckets: int,
     wanted: SpanFilter,
     frames: Frames,
-) -> Picture:
+) -> Timeline:
     resolution_ns = resolution_for(end_ns - start_ns, buckets)
     spans = [r.bins("spans", start_ns, end_ns, resolution_ns, wanted) for r in recordings]
     samples = [r.bins("samples", start_ns, end_ns, resolution_ns) for r in recordings]
@@ -87,15 +87,15 @@ def picture(
         if _fit(runs):
             break
     assembly = _Assembly(start_ns, resolution_ns, complete=_fit(spans) and _fit(runs))
-    share = _MAX_ROWS if assembly.picture.complete else _MAX_ROWS // len(recordings)
+    share = _MAX_ROWS if assembly.timeline.complete else _MAX_ROWS // len(recordings)
     for recording, own_spans, own_runs in zip(recordings, spans, runs, strict=True):
         assembly.add(recording, _outermost(own_spans, share), _outermost(own_runs, share), frames)
-        assembly.picture.gaps += [
+        assembly.timeline.gaps += [
             Gap(recording.number, pid, first_ns - start_ns, last_ns - start_ns, reason, None, 1)
             for pid, first_ns, last_ns, reason in implied_gaps(recording)
             if first_ns <= end_ns and last_ns >= start_ns
         ]
-    return assembly.picture
+    return assembly.timeline
 
 
 def _fit(parts: list[Bins]) -> bool:
@@ -126,7 +126,7 @@ class _Assembly:
         self._start_ns = start_ns
         self._labels: Numbering[Label] = Numbering()
         self._steps: dict[Step, int] = {}
-        self.picture = Picture(str(start_ns), resolution_ns, [], [], self._labels.keys, complete)
+        self.timeline = Timeline(str(start_ns), resolution_ns, [], [], self._labels.keys, complete)
 
     def add(self, recording: IndexedRecording, bins: Bins, runs: Bins, frames: Frames) -> None:
         number, names = recording.number, recording.names
@@ -139,26 +139,28 @@ class _Assembly:
             kind, name = names.labels.keys[label]
             short = names.short_names.get(label, "")[:LABEL_LENGTH] or None
             labels[label] = self._labels.of(Label(kind, name[:LABEL_LENGTH], short=short))
-        tracks: dict[tuple[int, int], TrackPicture] = {}
+        tracks: dict[tuple[int, int], TrackTimeline] = {}
         for (pid, tid), own in _by_track(recording, spans):
-            track = tracks[pid, tid] = TrackPicture(number, pid, tid, self._rows(own, labels))
+            track = tracks[pid, tid] = TrackTimeline(number, pid, tid, self._rows(own, labels))
             if frames != "none":
                 track.span_steps = [steps[stack_id] for stack_id in own.stack.tolist()]
             linked = own.pick((own.link != 0) & (own.number == 1))
             track.links = list(zip(linked.id.tolist(), linked.link.tolist(), strict=True))
         for key, own in _by_track(recording, runs):
-            track = tracks.setdefault(key, TrackPicture(number, *key))
+            track = tracks.setdefault(key, TrackTimeline(number, *key))
             for start, end, state, stack_id in self._timed(own, own.label, own.stack):
                 site = stacks[stack_id][1]
                 line = self._labels.of(site) if site else None
                 stack = str(stack_id) if stack_id else None
                 track.samples.append((start, end, names.labels.keys[state][1], line, stack))
                 track.sample_steps.append(steps[stack_id])
-        self.picture.tracks += tracks.values()
+        self.timeline.tracks += tracks.values()
         for (pid, stream), own in _by_track(recording, bins.with_role(STREAM)):
-            self.picture.streams.append(StreamPicture(number, pid, stream, self._rows(own, labels)))
+            self.timeline.streams.append(
+                StreamTimeline(number, pid, stream, self._rows(own, labels))
+            )
         for (pid, reason), own in _by_track(recording, bins.with_role(GAP)):
-            self.picture.gaps += [
+            self.timeline.gaps += [
                 Gap(number, pid, start, end, reason[:LABEL_LENGTH], lost or None, count)
                 for start, end, lost, count in self._timed(own, own.busy, own.number)
             ]
@@ -178,8 +180,8 @@ class _Assembly:
             return -1
         if step not in self._steps:
             parent = self._step(step.parent)
-            self._steps[step] = len(self.picture.steps)
-            self.picture.steps.append((parent, self._labels.of(step.label)))
+            self._steps[step] = len(self.timeline.steps)
+            self.timeline.steps.append((parent, self._labels.of(step.label)))
         return self._steps[step]
 
 
