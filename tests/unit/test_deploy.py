@@ -1,3 +1,5 @@
+"""The files in deploy/, held against the code and the docs."""
+
 import re
 
 import pytest

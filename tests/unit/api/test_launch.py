@@ -1,3 +1,5 @@
+"""The address that the server listens on."""
+
 import pytest
 
 from tracer.api.server import launch

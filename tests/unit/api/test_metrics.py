@@ -1,3 +1,5 @@
+"""The Prometheus metrics, scraped from synthetic manifests."""
+
 import time
 
 import pytest

@@ -1,3 +1,5 @@
+"""The routes under /api/v1."""
+
 import shutil
 
 import pytest

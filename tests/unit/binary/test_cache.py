@@ -1,3 +1,5 @@
+"""The cache of facts about libraries."""
+
 import os
 
 import pytest

@@ -1,3 +1,5 @@
+"""Opening what is no ELF file."""
+
 import pytest
 
 from tests.support.binaries import open_elf

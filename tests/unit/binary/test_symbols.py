@@ -1,3 +1,5 @@
+"""Short names of symbols, and the prefilter of patterns."""
+
 import re
 
 import pytest

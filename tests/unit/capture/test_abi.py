@@ -1,3 +1,5 @@
+"""The constants and structs that are parsed from records.h."""
+
 import ctypes
 from types import SimpleNamespace
 

@@ -1,3 +1,5 @@
+"""The source files that a recording keeps."""
+
 import shutil
 from types import SimpleNamespace
 

@@ -1,3 +1,5 @@
+"""What the flight recorder drops when the disk is full."""
+
 import os
 import time
 

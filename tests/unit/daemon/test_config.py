@@ -1,3 +1,5 @@
+"""The daemon's config file."""
+
 import re
 
 import pytest

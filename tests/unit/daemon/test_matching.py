@@ -1,3 +1,5 @@
+"""Which processes a rule matches."""
+
 import pytest
 
 from tracer.daemon.config import parse_config

@@ -1,3 +1,5 @@
+"""The copy of a growing recording that a client of the daemon keeps."""
+
 import pyarrow as pa
 
 from tracer.daemon.mirror import NewRows

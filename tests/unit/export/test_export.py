@@ -1,3 +1,5 @@
+"""`tracer export` as JSON lines and in Chrome's format."""
+
 import json
 import shutil
 

@@ -1,3 +1,5 @@
+"""`tracer export` as Perfetto, pprof and OTLP files."""
+
 import json
 import os
 import random

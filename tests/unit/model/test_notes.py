@@ -1,3 +1,5 @@
+"""Notes, as codes and fields."""
+
 import dataclasses
 import json
 

@@ -1,3 +1,5 @@
+"""The parsers of what people type."""
+
 import contextlib
 
 import pytest

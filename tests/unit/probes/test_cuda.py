@@ -1,3 +1,5 @@
+"""The labels that CUDA's probes make from their readings."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 

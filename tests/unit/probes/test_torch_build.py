@@ -1,3 +1,5 @@
+"""The readers of PyTorch's tensors."""
+
 import struct
 
 import torch

@@ -1,3 +1,5 @@
+"""What probes make of stray bytes in an untested build."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 

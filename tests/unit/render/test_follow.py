@@ -1,3 +1,5 @@
+"""The output of `--follow`."""
+
 import re
 
 import pytest

@@ -1,3 +1,5 @@
+"""The limit on the CPU time of one piece of work."""
+
 import contextlib
 
 import pytest

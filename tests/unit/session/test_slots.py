@@ -1,3 +1,5 @@
+"""How the kernel's process slots are shared among targets and users."""
+
 from tracer.capture.abi import const
 from tracer.daemon.quotas import QUOTAS
 from tracer.session.slots import Slots

@@ -1,3 +1,5 @@
+"""Ranks that become known after a process's first rows were written."""
+
 import json
 
 import pytest

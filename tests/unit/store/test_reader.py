@@ -1,3 +1,5 @@
+"""Reading recordings, whole or damaged."""
+
 import json
 import os
 

@@ -1,3 +1,5 @@
+"""Writing, merging and dropping segments."""
+
 import errno
 import json
 import os

@@ -1,3 +1,5 @@
+"""Decoding CPython's line tables and strings."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""Parsing /proc/PID/maps."""
+
 from tracer.target.maps import Mapping, parse_maps
 
 

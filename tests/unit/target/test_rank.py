@@ -1,3 +1,5 @@
+"""A process's rank, from its command line and environment."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""`tracer explain` on synthetic recordings."""
+
 import json
 
 import pytest

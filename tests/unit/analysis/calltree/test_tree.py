@@ -1,3 +1,5 @@
+"""The call tree of `tracer report -v`."""
+
 import json
 
 import pytest

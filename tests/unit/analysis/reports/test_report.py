@@ -1,3 +1,5 @@
+"""The tables of `tracer report`."""
+
 import json
 
 import pytest
