@@ -44,12 +44,13 @@ def probes(context: Context) -> Iterator[Probe]:
         if calls := _function_calls(markers):
             yield calls
         else:
-            missing.append("Python function")
+            context.note(notes.MarkersMissing(context.name, "Python function"))
         if calls and context.python_version == (3, 11):
             # The `line` marker would turn them on too, but it can crash this version.
             context.note(notes.EntryMarkerIdle())
     if missing:
-        context.note(notes.MarkersMissing(context.name, notes.MarkersMissing.OR.join(missing)))
+        spans = notes.MarkersMissing.OR.join(missing)
+        context.note(notes.OptionalMarkersMissing(context.name, spans))
 
 
 def _places(

@@ -74,6 +74,7 @@ def on_each_python(request, libdemo, tmp_path_factory):
         own_stacks=own_stacks,
         gc_and_imports=[span for span in spans if span["kind"] in ("gc", "import")],
         log=tracer.log,
+        recording=tracer.recording,
     )
 
 
@@ -101,7 +102,10 @@ def test_collections_are_spans_with_or_without_markers(on_each_python):
     assert (asked["kind"], asked["status"]) == ("gc", "ok")
     assert asked["attrs"] == {"generation": 1}
     imports = [span["name"] for span in spans if span["kind"] == "import"]
-    assert imports == ([] if "No import spans" in on_each_python.log else ["colorsys"])
+    notes = on_each_python.recording.manifest["coded_notes"]
+    lacking = [note["spans"] for note in notes if note["code"] == "optional-markers-missing"]
+    assert imports == ([] if "import" in "".join(lacking) else ["colorsys"])
+    assert "USDT" not in on_each_python.log + on_each_python.recording.command("report")
 
 
 @pytest.mark.core

@@ -20,6 +20,7 @@ class Note:
 
     code: ClassVar[str]
     template: ClassVar[str]
+    is_shown: ClassVar[bool] = True  # or else it is only for the views that look for it
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)
@@ -214,6 +215,12 @@ class MarkersMissing(Note):
     @property
     def kinds(self) -> list[str]:
         return self.spans.split(self.OR)
+
+
+class OptionalMarkersMissing(MarkersMissing):
+    """Nobody asked for these spans, and most builds of Python lack their markers."""
+
+    is_shown = False
 
 
 class EntryMarkerIdle(Note):

@@ -13,6 +13,7 @@ from tracer.binary.elf.symbols import Symbol, short_name
 from tracer.spec import NativeFrame, State
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.libraries import Libraries, Library
+from tracer.target.rank import Membership
 
 _log = logging.getLogger(__name__)
 
@@ -35,10 +36,10 @@ class NativeCode:
         self._memos: dict[Callable[[], Any], Any] = {}
         self._epoch = 0
         self.rank: int | None = None
-        self.world_size: int | None = None  # only if a probe has found it
+        self.probed_group: Membership | None = None  # what a probe has found, until it is taken
 
     def learn_rank(self, rank: int, world_size: int) -> None:
-        self.rank, self.world_size = rank, world_size
+        self.probed_group = Membership(rank, world_size)
 
     def enter_epoch(self, epoch: int) -> None:
         if epoch > self._epoch:

@@ -24,7 +24,6 @@ from tracer.session.slots import Slots
 from tracer.session.tracee import Tracee
 from tracer.store.manifest import Manifest, ProcessInfo
 from tracer.target.process import Process
-from tracer.target.rank import membership
 
 _log = logging.getLogger(__name__)
 
@@ -97,6 +96,7 @@ class ProcessTable:
                 process = waiting.pop()
                 if tracee := self._add(process, time.monotonic_ns(), samples_at_once=False):
                     tracee.scan()
+                    self._update_rank(tracee)
                     pids = process.children() if self._follow_children else []
                     waiting += filter(None, map(self._open, pids))
         finally:
@@ -109,6 +109,7 @@ class ProcessTable:
                 if not tracee.scan():
                     break
                 tracee.apply(idle=False)
+            self._update_rank(tracee)
 
     def forget_departed(self, handled_ns: int) -> None:
         """Call it when the events up to `handled_ns` have been handled."""
@@ -175,6 +176,10 @@ class ProcessTable:
         for tracee in self:
             if self._policy.objection(tracee.process):
                 self._expel(tracee)
+
+    def _update_rank(self, tracee: Tracee) -> None:
+        parent = self.by_pid.get(tracee.info.parent or 0)
+        tracee.rank.update(parent.rank if parent else None, self._manifest.clock_offset_ns)
 
     def _expel(self, tracee: Tracee) -> None:
         if objection := self._policy.objection(tracee.process):  # or else it is just exiting
@@ -271,9 +276,9 @@ class ProcessTable:
         )
         info.name = mask_text(process.name())
         info.command = [word[:500] for word in process.masked_command()[:50]]
-        info.rank, info.world_size = membership(process)
         tracee = Tracee(process, info, slot, since_ns, self._bpf, self._catalog, self._note)
         self.by_pid[process.pid] = tracee
+        self._update_rank(tracee)
         watch = messages.Watch(
             slot,
             process.pid,

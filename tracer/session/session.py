@@ -28,7 +28,7 @@ from tracer.session.rates import RateMeter, Rates
 from tracer.session.settings import Settings, as_ratio
 from tracer.session.step_markers import LiveMarkers
 from tracer.session.threads import ThreadWatch
-from tracer.session.tracee import Tracee, counted
+from tracer.session.tracee import Tracee
 from tracer.session.view import LiveView
 from tracer.store.folder import Readers
 from tracer.store.manifest import Manifest
@@ -154,7 +154,8 @@ class Session:
             note = notes.TooManyNotes(_MAX_NOTES)
         if note not in recorded:
             recorded.append(note)
-            self._tell(note)
+            if note.is_shown:
+                self._tell(note)
 
     def attach(self, processes: Sequence[Process]) -> None:
         for process in processes:
@@ -313,7 +314,7 @@ class Session:
 
     def _unowned(self) -> Counter[str]:
         """The losses that the kernel ascribes to no process. Any session may have had them."""
-        totals = counted(self.bpf.maps.control.counters)
+        totals = self.bpf.losses()
         return Counter({name: totals[name] for name in _UNOWNED_COUNTERS})
 
     def _list(self, tracee: Tracee) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from tracer.capture import messages
 from tracer.capture.abi import const
-from tracer.capture.client import BpfClient
-from tracer.capture.client import counted as counted
+from tracer.capture.client import BpfClient, counted
 from tracer.capture.python_layout import describe_python
 from tracer.correlate.coverage import Coverage
 from tracer.model import notes
 from tracer.session.catalog import Catalog
+from tracer.session.tracee_rank import TraceeRank
 from tracer.session.view import LiveView
 from tracer.store.manifest import ProcessInfo
 from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
@@ -45,6 +45,7 @@ class Tracee:
         self.slot = slot
         self.shared = bpf.claim_slot(slot, process.pid)
         self.view = LiveView(process, self.shared, info.rank)
+        self.rank = TraceeRank(process, info, self.view)
         self.coverage = Coverage(since_ns, "supervisor", "attaching")
         # Of the probes that stay in between windows. Its gaps are not stored.
         self.always_coverage = Coverage(since_ns, "supervisor", "attaching")
@@ -106,6 +107,7 @@ class Tracee:
         self.coverage = Coverage(now, "supervisor", "attaching")
         self.always_coverage = Coverage(now, "supervisor", "attaching")
         self.info.started_ns = self.info.until_ns = now + clock_offset_ns
+        self.info.early_rank = self.info.early_until_ns = None  # there is no row yet
 
     def apply(self, *, idle: bool) -> None:
         self.unapplied += 1
@@ -158,8 +160,6 @@ class Tracee:
         info.until_ns = now + clock_offset_ns
         if shared.sample_period_ns > const.SAMPLE_PERIOD_NS:
             self._note(notes.SamplesThinned())
-        if self.view.world_size:
-            info.rank, info.world_size = self.view.rank, self.view.world_size
 
     def _find_python(self) -> None:
         try:

@@ -57,10 +57,6 @@ class Ranking(NamedTuple):
         return self.group == parent.group if self.group else self.environment == parent.environment
 
 
-def membership(process: Process) -> Membership:
-    return membership_of(process.command(), process.environment())
-
-
 def membership_of(command: list[str], environment: Mapping[str, str]) -> Membership:
     """What the variables say. A launcher has no rank, whatever they say."""
 

@@ -98,7 +98,7 @@ def _duration_ns(recordings: list[Recording]) -> int:
 
 def _notes(recording: Recording) -> list[str]:
     manifest = recording.manifest
-    notes = [str(note) for note in manifest.notes]
+    notes = [str(note) for note in manifest.notes if note.is_shown]
     if manifest.dropped_before_ns is not None:
         seconds = (manifest.dropped_before_ns - manifest.started_ns) / 1e9
         notes.append(f"Spans and samples are missing from the first {seconds:,.1f} s.")

@@ -106,6 +106,6 @@ class _RemoteTarget:
     def _tell(self, notes: Iterable[Note | None]) -> None:
         """None stands for a note of a newer daemon, whose sentence its manifest has."""
         for note in notes:
-            if note and note not in self._told:
+            if note and note.is_shown and note not in self._told:
                 self._told.add(note)
                 self._console.tell(note)
