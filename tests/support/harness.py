@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import mmap
 import os
 import queue
 import re
@@ -60,8 +61,10 @@ def changed_code_bytes(pid, name):
             ):
                 original = os.pread(file.fileno(), end - start, int(offset, 16))
                 actual = os.pread(memory.fileno(), len(original), start)
-            if original != actual:
-                changed += sum(a != b for a, b in zip(original, actual, strict=True))
+            for at in range(0, len(original) if original != actual else 0, mmap.PAGESIZE):
+                pages = original[at : at + mmap.PAGESIZE], actual[at : at + mmap.PAGESIZE]
+                if pages[0] != pages[1]:
+                    changed += sum(a != b for a, b in zip(*pages, strict=True))
     return changed
 
 

@@ -41,6 +41,7 @@ _READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|LD|MALLOC|ARROW|CUDA|ATEN)_|PYT
 _FORKABLE_OPTIONS = {"stdin", "stdout", "stderr", "text", "env", "cwd", "bufsize", "errors"}
 _SERVER = Path(__file__).with_name("fork_server.py")
 _PR_SET_CHILD_SUBREAPER = 36
+_ATTACH_NICENESS = -10
 
 _servers = None  # outside `forking`, as in the benchmarks, every process is fresh
 _lock = threading.Lock()
@@ -150,3 +151,6 @@ class _Forked(subprocess.Popen):
             )
         self._child_created = True
         self._close_pipe_fds(*pipes)
+        if command[len(TRACER) :][:1] == ["attach"] and not os.geteuid():
+            # Under a budget it gives way to all else, and tests keep every core busy.
+            os.setpriority(os.PRIO_PROCESS, self.pid, _ATTACH_NICENESS)
