@@ -1,7 +1,6 @@
 """Gives up privilege for good, before the first request is read."""
 
 import contextlib
-import ctypes
 import errno
 import logging
 import os
@@ -10,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tracer
-from tracer.linux import capabilities, landlock
-from tracer.linux.capabilities import check, libc
+from tracer.linux import capabilities, landlock, mounts
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 
@@ -19,8 +17,6 @@ User = tuple[int, int]
 
 _NOBODY = (65534, 65534)
 _CAP_DAC_READ_SEARCH, _CAP_SETUID = 1 << 2, 1 << 7
-_CLONE_NEWNS = 0x20000
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 # What the loader, Python, Arrow and DuckDB look at.
 _SYSTEM = (
     *("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache", "/etc/localtime"),
@@ -81,7 +77,7 @@ def _become_nobody_with_roots_files() -> None:
             return
         raise
     capabilities.set_capabilities(_CAP_SETUID)
-    libc.setfsuid(0)
+    capabilities.set_file_user(0)
 
 
 def _switch(user: User) -> None:
@@ -115,20 +111,15 @@ def _closed_ancestor(path: Path) -> Path | None:
 
 def _show_only(needed: list[Path], closed: set[Path]) -> None:
     """In our own view of the mounts, replace folders such as /root with what we need of them."""
-    check(libc.unshare(_CLONE_NEWNS))
-    _mount("none", Path("/"), None, _MS_REC | _MS_SLAVE)
+    mounts.enter_own_namespace()
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(os.umask, os.umask(0o022))
         held = {p: os.open(p, os.O_PATH) for p in needed if closed.intersection(p.parents)}
         for descriptor in held.values():
             cleanup.callback(os.close, descriptor)
         for folder in closed:
-            _mount("tmpfs", folder, b"tmpfs", 0, b"mode=755")
+            mounts.mount("tmpfs", folder, b"mode=755")
         for path, descriptor in sorted(held.items()):
             if not path.exists():
                 path.mkdir(parents=True)
-                _mount(f"/proc/self/fd/{descriptor}", path, None, _MS_BIND | _MS_REC)
-
-
-def _mount(source: str, target: Path, kind: bytes | None, flags: int, options: bytes = b"") -> None:
-    check(libc.mount(source.encode(), bytes(target), kind, ctypes.c_ulong(flags), options))
+                mounts.bind(f"/proc/self/fd/{descriptor}", path)

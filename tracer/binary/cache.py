@@ -38,9 +38,9 @@ def cached(key: str, compute: Callable[[], bytes]) -> bytes:
 @cache
 def _salt() -> bytes:
     digest = hashlib.sha256(__version__.encode())
-    here = Path(__file__).parent
-    for folder in (here, here.with_name("probes")):  # whose code computes the entries
-        for source in sorted(folder.rglob("*.py")):
+    package = Path(__file__).parents[1]
+    for name in ("arch", "binary", "probes"):  # whose code computes the entries
+        for source in sorted((package / name).rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.digest()
 

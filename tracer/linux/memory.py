@@ -1,15 +1,18 @@
-"""Reads another process's memory with process_vm_readv, which neither stops nor changes it."""
+"""Reads another process's memory, which neither stops nor changes it, and maps code into ours."""
 
 import ctypes
 import errno
+import mmap
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate, chain
 
+from tracer.linux.libc import check, libc
+
 MAX_READ = 64 << 20
 _MAX_RANGES = 1024  # IOV_MAX
 
-_readv = ctypes.CDLL(None, use_errno=True).process_vm_readv
+_readv = libc.process_vm_readv
 _readv.restype = ctypes.c_ssize_t
 _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_ulong
 _readv.argtypes = [ctypes.c_int, _POINTER, _COUNT, _POINTER, _COUNT, ctypes.c_ulong]
@@ -53,6 +56,14 @@ def read_ranges(pid: int, ranges: Sequence[tuple[int, int]]) -> list[bytes | Non
             results[index] = data[start:end]
             start = end
     return results
+
+
+def map_code(fd: int, size: int) -> int:
+    """Map the start of a file as code, for good, and return its address."""
+    # Python's mmap gives no address for memory that is not writable, and uprobes take no other.
+    libc.mmap.restype = ctypes.c_ssize_t
+    protection, offset = mmap.PROT_READ | mmap.PROT_EXEC, ctypes.c_long(0)
+    return check(libc.mmap(None, ctypes.c_size_t(size), protection, mmap.MAP_PRIVATE, fd, offset))
 
 
 def _is_plausible(address: int, size: int) -> bool:

@@ -1,4 +1,4 @@
-"""One sample of a running thread's registers and stack. A timer interrupt takes it, not a stop."""
+"""Perf events: timers and tracepoints for BPF programs, and one sample of a running thread."""
 
 import ctypes
 import fcntl
@@ -8,15 +8,16 @@ import os
 import struct
 
 from tracer.arch import machine
-from tracer.binary import unwind
-from tracer.binary.unwind import Registers, StackCopy
+from tracer.linux.libc import syscall
 
-_SYS_PERF_EVENT_OPEN = machine.SYSCALLS["perf_event_open"]
-_TYPE_SOFTWARE, _TASK_CLOCK = 1, 1
+SOFTWARE, TRACEPOINT = 1, 2
+CPU_CLOCK, TASK_CLOCK, CONTEXT_SWITCHES, DUMMY = 0, 1, 3, 9
+DISABLED, EXCLUDE_KERNEL = 1 << 0, 1 << 5
+INHERIT_TO_THREADS = 1 << 1 | 1 << 35
+
 _SAMPLE_REGS_USER, _SAMPLE_STACK_USER = 1 << 12, 1 << 13
-_DISABLED, _EXCLUDE_KERNEL = 1 << 0, 1 << 5
 _FLAG_CLOEXEC = 8
-_IOC_REFRESH = 0x2402
+_IOC_ENABLE, _IOC_DISABLE, _IOC_REFRESH = 0x2400, 0x2401, 0x2402
 _RECORD_SAMPLE = 9
 _ABI_64 = 2
 _DATA_HEAD = 1024
@@ -26,27 +27,47 @@ _STACK_BYTES = 65528  # the most that a record can hold
 _RING_BYTES = 128 << 10
 _REGISTERS = [machine.DWARF_NUMBERS[name] for name in machine.PERF_REGISTERS]
 _REGISTER_BITS = sum(1 << bit for bit in machine.PERF_REGISTERS.values())
-_ATTRIBUTES = struct.Struct("<IIQQQQQI28xQII")
+_ATTRIBUTES = struct.Struct("<IIQQQ8xQI28xQI36x")
 _HEADER = struct.Struct("<IHH")
 _SAMPLE = struct.Struct(f"<Q{len(_REGISTERS)}QQ")
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 _log = logging.getLogger(__name__)
 
 
+def open_event(
+    kind: int,
+    config: int,
+    *,
+    tid: int = -1,
+    cpu: int = -1,
+    period: int = 0,
+    flags: int = 0,
+    copies_stack: bool = False,
+) -> int:
+    """Its descriptor. With `copies_stack`, each sample has registers and stack, and wakes us."""
+    contents = _SAMPLE_REGS_USER | _SAMPLE_STACK_USER if copies_stack else 0
+    sampling = (1, _REGISTER_BITS, _STACK_BYTES) if copies_stack else (0, 0, 0)
+    packed = _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, config, period, contents, flags, *sampling)
+    attributes, no_group = ctypes.create_string_buffer(packed), -1
+    return syscall("perf_event_open", attributes, tid, cpu, no_group, _FLAG_CLOEXEC)
+
+
+def set_enabled(event: int, enabled: bool) -> None:
+    fcntl.ioctl(event, _IOC_ENABLE if enabled else _IOC_DISABLE)
+
+
 class PerfSample:
-    """A perf event that takes one sample of a thread.
+    """One sample of a running thread's registers and stack. A timer interrupt takes it, not a stop.
 
     Raises OSError where perf events are not allowed. The thread is untouched until `arm`.
     """
 
     def __init__(self, tid: int) -> None:
         try:
-            self.fd = _open_event(tid, _DISABLED)
+            self.fd = _open_timer(tid, DISABLED)
         except PermissionError:
             _log.debug("sampling thread %d outside the kernel only", tid, exc_info=True)
-            self.fd = _open_event(tid, _DISABLED | _EXCLUDE_KERNEL)
+            self.fd = _open_timer(tid, DISABLED | EXCLUDE_KERNEL)
         try:
             self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + _RING_BYTES)
         except OSError:
@@ -68,7 +89,8 @@ class PerfSample:
     def _written(self) -> int:
         return int(struct.unpack_from("<Q", self._ring, _DATA_HEAD)[0])
 
-    def result(self) -> tuple[Registers, StackCopy] | None:
+    def result(self) -> tuple[dict[int, int], bytes] | None:
+        """The registers by DWARF number, and the stack from its pointer up."""
         data = self._ring[mmap.PAGESIZE : mmap.PAGESIZE + self._written()]
         position = 0
         while position + _HEADER.size <= len(data):
@@ -79,7 +101,7 @@ class PerfSample:
         return None
 
 
-def _parse(record: bytes) -> tuple[Registers, StackCopy] | None:
+def _parse(record: bytes) -> tuple[dict[int, int], bytes] | None:
     if len(record) < _SAMPLE.size + 8:  # a thread with no user side, such as io_uring's
         return None
     abi, *values, _ = _SAMPLE.unpack_from(record)
@@ -87,26 +109,10 @@ def _parse(record: bytes) -> tuple[Registers, StackCopy] | None:
         return None
     registers = dict(zip(_REGISTERS, values, strict=True))
     filled = int.from_bytes(record[-8:], "little")
-    return registers, StackCopy(registers[unwind.SP], record[_SAMPLE.size :][:filled])
+    return registers, record[_SAMPLE.size :][:filled]
 
 
-def _open_event(tid: int, flags: int) -> int:
-    attributes = _ATTRIBUTES.pack(
-        _TYPE_SOFTWARE,
-        _ATTRIBUTES.size,
-        _TASK_CLOCK,
-        _PERIOD_NS,
-        _SAMPLE_REGS_USER | _SAMPLE_STACK_USER,
-        0,  # read format
-        flags,
-        1,  # wake the reader at the first sample
-        _REGISTER_BITS,
-        _STACK_BYTES,
-        0,  # clock
+def _open_timer(tid: int, flags: int) -> int:
+    return open_event(
+        SOFTWARE, TASK_CLOCK, tid=tid, period=_PERIOD_NS, flags=flags, copies_stack=True
     )
-    any_cpu = no_group = ctypes.c_long(-1)
-    buffer = ctypes.create_string_buffer(attributes)
-    fd: int = _libc.syscall(_SYS_PERF_EVENT_OPEN, buffer, tid, any_cpu, no_group, _FLAG_CLOEXEC)
-    if fd < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return fd

@@ -1,12 +1,11 @@
-"""The bpf and perf_event_open system calls. Failures are `OSError`s."""
+"""The bpf system call. Failures are `OSError`s."""
 
 import ctypes
-import os
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tracer.arch import machine
+from tracer.linux.libc import syscall
 
 _MAP_CREATE, _MAP_LOOKUP, _MAP_UPDATE, _MAP_DELETE, _MAP_NEXT_KEY, _PROGRAM_LOAD = range(6)
 _TEST_RUN, _RAW_TRACEPOINT_OPEN, _MAP_UPDATE_BATCH, _LINK_CREATE = 10, 17, 26, 28
@@ -16,24 +15,7 @@ NO_PREALLOC, MMAPABLE = 1, 1 << 10
 UPROBE_PROGRAM, PERF_PROGRAM, RAW_TRACEPOINT_PROGRAM = 2, 7, 17
 ATTACH_PERF_EVENT, ATTACH_UPROBE_MULTI = 41, 48
 
-PERF_SOFTWARE, PERF_TRACEPOINT = 1, 2
-CPU_CLOCK, CONTEXT_SWITCHES, DUMMY = 0, 3, 9
-PERF_DISABLED = 1
-PERF_INHERIT_TO_THREADS = 1 << 1 | 1 << 35
-PERF_ENABLE, PERF_DISABLE = 0x2400, 0x2401
-
 _LOG_STATISTICS = 4  # and errors; at the usual level, each instruction would fill the log
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.syscall.restype = ctypes.c_long
-
-
-def _syscall(number: int, *arguments: Any) -> int:
-    result: int = _libc.syscall(number, *arguments)
-    if result < 0:
-        error = ctypes.get_errno()
-        raise OSError(error, os.strerror(error))
-    return result
 
 
 def _attributes(layout: str, *fields: Any) -> Any:
@@ -44,7 +26,7 @@ def _attributes(layout: str, *fields: Any) -> Any:
 
 def _bpf(command: int, layout: str, *fields: Any) -> int:
     attributes = _attributes(layout, *fields)
-    return _syscall(machine.SYSCALLS["bpf"], command, attributes, len(attributes))
+    return syscall("bpf", command, attributes, len(attributes))
 
 
 def _buffer(data: bytes) -> Any:
@@ -127,7 +109,7 @@ def run_program(program: int, *arguments: int) -> int:
     """Run a raw tracepoint program in this thread, and return its result."""
     context = _words(arguments)
     attributes = _attributes("I36xI4xQ24x", program, len(context), context)
-    _syscall(machine.SYSCALLS["bpf"], _TEST_RUN, attributes, len(attributes))
+    syscall("bpf", _TEST_RUN, attributes, len(attributes))
     return int.from_bytes(attributes.raw[4:8], "little")
 
 
@@ -150,11 +132,3 @@ def link_uprobes(
     arrays = _words(offsets), _words(semaphores), _words([cookie] * len(offsets))
     target = (program, 0, ATTACH_UPROBE_MULTI, 0, _buffer(path.encode() + b"\0"))
     return _bpf(_LINK_CREATE, "4I4QIIi4x", *target, *arrays, len(offsets), 0, pid)
-
-
-def open_perf_event(
-    kind: int, config: int, *, tid: int = -1, cpu: int = -1, period: int = 0, flags: int = 0
-) -> int:
-    attributes = _attributes("IIQQ16xQ80x", kind, 128, config, period, flags)
-    close_on_exec = ctypes.c_ulong(8)
-    return _syscall(machine.SYSCALLS["perf_event_open"], attributes, tid, cpu, -1, close_on_exec)

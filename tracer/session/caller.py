@@ -1,6 +1,5 @@
 """The user who called sudo: recordings belong to them, and `run` runs as them."""
 
-import ctypes
 import logging
 import os
 import pwd
@@ -10,11 +9,11 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from tracer.linux.parent import signal_at_parents_death
 from tracer.model.errors import TracerError
 
 _log = logging.getLogger(__name__)
 
-_PR_SET_PDEATHSIG = 1
 _CHECK_COMMAND = "Check the name, or give its full path after `--`."
 
 
@@ -76,7 +75,6 @@ def start_as_caller(command: Sequence[str]) -> "subprocess.Popen[bytes]":
     if uid is not None and gid is not None:
         account = _account(uid)
         groups = os.getgrouplist(account.pw_name, gid) if account else []
-    prctl = ctypes.CDLL(None).prctl
     try:
         return subprocess.Popen(
             command,
@@ -86,7 +84,7 @@ def start_as_caller(command: Sequence[str]) -> "subprocess.Popen[bytes]":
             extra_groups=groups,
             close_fds=False,  # ours are all close-on-exec; the rest are the caller's to hand down
             # Should tracer and supervisor die at once while it is held, it goes on.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT)),
+            preexec_fn=lambda: signal_at_parents_death(signal.SIGCONT),
         )
     except OSError as error:
         raise TracerError(f"Cannot run {command[0]}: {error.strerror}.", _CHECK_COMMAND) from None

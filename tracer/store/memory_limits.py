@@ -1,12 +1,12 @@
 """Keeps a long-lived process that reads or writes recordings small."""
 
-import ctypes
 import os
 import sys
 
+from tracer.linux import heap
+
 # Arrow and DuckDB load these if they are installed: 40 MB for pandas, and 10 for the rest.
 _UNWANTED = ("pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs")
-_M_ARENA_MAX = -8
 
 # What a server's queries may take. The memory is DuckDB's share of 500 MB, beside the caches.
 cache_share = 1.0  # of their usual size
@@ -30,5 +30,4 @@ def share_one_heap() -> None:
     os.environ.update(
         ARROW_DEFAULT_MEMORY_POOL="system", MALLOC_ARENA_MAX="1", OPENBLAS_NUM_THREADS="1"
     )
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+    heap.use_one_arena()

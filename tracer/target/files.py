@@ -3,32 +3,24 @@
 The target chooses the paths, so root must not open them on its behalf.
 """
 
-import ctypes
 import logging
 import os
 import stat
-import struct
 import threading
 from dataclasses import dataclass
 
+from tracer.linux import capabilities
+from tracer.linux.files import file_system_type, open_path_in
 from tracer.model.log import ignoring
 from tracer.target.process import Process
 
 _TIMEOUT_S = 1.0
 
-# The C library's setgroups would change every thread, so these are called by number.
-_SYS_SETGROUPS, _SYS_SETFSUID, _SYS_SETFSGID = 116, 122, 123
-_SYS_CAPGET, _SYS_CAPSET, _SYS_FSTATFS, _SYS_OPENAT2 = 125, 126, 138, 437
-_CAPABILITY_VERSION_3 = 0x20080522
-_RESOLVE_NO_MAGICLINKS, _RESOLVE_IN_ROOT = 0x02, 0x10
 # proc, sysfs, debugfs, tracefs, securityfs, cgroup, cgroup2, bpf, configfs
 _KERNEL_FILE_SYSTEMS = {
     *(0x9FA0, 0x62656572, 0x64626720, 0x74726163, 0x73636673),
     *(0x27E0EB, 0x63677270, 0xCAFE4A11, 0x62656570),
 }
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.syscall.restype = ctypes.c_long
 
 _log = logging.getLogger(__name__)
 
@@ -130,33 +122,19 @@ class FileView:
 
 
 def _assume(rights: _Rights) -> None:
-    if set(rights.groups) != set(os.getgroups()):
-        count = len(rights.groups)
-        _syscall(_SYS_SETGROUPS, count, struct.pack(f"{count}I", *rights.groups))
-    for call, wanted in ((_SYS_SETFSGID, rights.group), (_SYS_SETFSUID, rights.user)):
-        _syscall(call, wanted)
-        if _syscall(call, -1) != wanted:  # these two report no errors
-            raise PermissionError
-    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
-    sets = (ctypes.c_uint32 * 6)()  # effective, permitted, inheritable: low halves, then high
-    _syscall(_SYS_CAPGET, header, sets)
-    sets[0] &= rights.capabilities & 0xFFFFFFFF
-    sets[3] &= rights.capabilities >> 32
-    _syscall(_SYS_CAPSET, header, sets)
+    capabilities.open_files_as(rights.user, rights.group, rights.groups)
+    capabilities.limit_effective_capabilities(rights.capabilities)
 
 
 def _read_regular_file(root: int, path: bytes, limit: int) -> File | None:
     # O_PATH, because merely opening a FIFO or a device can block or have effects.
-    how = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS)
-    handle = _syscall(_SYS_OPENAT2, root, path, how, len(how))
+    handle = open_path_in(root, path)
     try:
         status = os.fstat(handle)
-        file_system = (ctypes.c_uint64 * 16)()
-        _syscall(_SYS_FSTATFS, handle, file_system)
         if (
             not stat.S_ISREG(status.st_mode)
             or status.st_size > limit
-            or file_system[0] in _KERNEL_FILE_SYSTEMS
+            or file_system_type(handle) in _KERNEL_FILE_SYSTEMS
         ):
             return None
         with open(os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -165,11 +143,3 @@ def _read_regular_file(root: int, path: bytes, limit: int) -> File | None:
         return File(content, max(status.st_mtime_ns, status.st_ctime_ns))
     finally:
         os.close(handle)
-
-
-def _syscall(number: int, *arguments: object) -> int:
-    words = (ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments))
-    result: int = _libc.syscall(*words)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

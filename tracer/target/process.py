@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from tracer.linux.memory import read_range, read_ranges
 from tracer.model.errors import TracerError
 from tracer.model.masking.command import mask_command
 from tracer.model.text import decode
-from tracer.target.memory import read_range, read_ranges
 
 _MAX_FILE = 8 << 20
 _PF_KTHREAD = 0x00200000

@@ -12,12 +12,11 @@ from functools import cache
 from typing import NamedTuple
 
 from tracer.binary.elf.file import ElfFile
+from tracer.linux import heap
 from tracer.model.errors import TracerError
 
 _SECTION_TABLE_FIELDS = ((40, 48), (60, 64))  # e_shoff; e_shnum and e_shstrndx
 _EV_CURRENT = 1
-
-_libc = ctypes.CDLL(None)
 
 
 class NoLibdw(TracerError):
@@ -99,7 +98,7 @@ class FrameTable:
                     saved[register] = _expression(operations[: count.value])
             return Rules(frame_address, saved, return_register, is_signal_frame.value)
         finally:
-            _libc.free(frame)
+            heap.free(frame)
 
 
 def _expression(operations: list[_DwarfOp]) -> Expression:

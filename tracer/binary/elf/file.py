@@ -3,7 +3,6 @@
 Everything is read with pread: a mapping would raise SIGBUS if the file were truncated.
 """
 
-import ctypes
 import os
 import stat
 import struct
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 from tracer.arch import machine
 from tracer.binary.elf.headers import Section, Segment
+from tracer.linux.files import file_system_type
 from tracer.model.errors import TracerError
 from tracer.model.text import decode, printable
 
@@ -41,13 +41,12 @@ _SHN_XINDEX = 0xFFFF
 _SHT_NOTE = 7
 _NT_STAPSDT = 3
 
-_libc = ctypes.CDLL(None)
-
 
 def _file_system_of(fd: int) -> int:
-    statfs = (ctypes.c_uint64 * 16)()
-    _libc.fstatfs(fd, statfs)
-    return int(statfs[0])
+    try:
+        return file_system_type(fd)
+    except OSError:  # a FUSE server need not answer
+        return 0
 
 
 class BadElf(TracerError):

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from tracer.arch import machine
 from tracer.capture.supervisor.uprobes import AttachBackend, ProbeSite, close_all
-from tracer.linux import syscalls
+from tracer.linux import perf
+from tracer.linux.memory import map_code
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ def _typical_ns(loop: Callable[[int], None], count: int) -> int:
 def _interrupt_ns(loop: Callable[[int], None]) -> int:
     count, period_ns = 2_000_000, 200_000
     quiet_ns = _typical_ns(loop, count)
-    clock = syscalls.open_perf_event(
-        syscalls.PERF_SOFTWARE, syscalls.CPU_CLOCK, tid=0, period=period_ns
-    )
+    clock = perf.open_event(perf.SOFTWARE, perf.CPU_CLOCK, tid=0, period=period_ns)
     interrupted_ns = _typical_ns(loop, count)
     os.close(clock)
     return max(interrupted_ns - quiet_ns, 0) * period_ns // interrupted_ns
@@ -45,13 +44,7 @@ def calibrate(backend: AttachBackend) -> Costs:
     fd = os.memfd_create("tracer-calibration")
     copy = machine.CALIBRATION_LOOP.ljust(64, b"\0")
     os.write(fd, (copy * 3).ljust(mmap.PAGESIZE, b"\0"))
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_ssize_t
-    # Python's mmap gives no address for memory that is not writable, and uprobes take no other.
-    protection = mmap.PROT_READ | mmap.PROT_EXEC
-    base = libc.mmap(None, mmap.PAGESIZE, protection, mmap.MAP_PRIVATE, fd, ctypes.c_long(0))
-    if base == -1:
-        raise OSError(ctypes.get_errno(), "cannot map the calibration loop")
+    base = map_code(fd, mmap.PAGESIZE)
     emulated, stepped, plain = (
         ctypes.CFUNCTYPE(None, ctypes.c_long)(base + index * len(copy)) for index in range(3)
     )

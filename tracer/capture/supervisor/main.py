@@ -27,7 +27,7 @@ from tracer.capture.supervisor.sampler import SamplingPrograms
 from tracer.capture.supervisor.schedule import Schedules
 from tracer.capture.supervisor.uprobes import Descriptors, choose_backend, close_all
 from tracer.capture.supervisor.worker import Equipment, ProcessWorker
-from tracer.linux import syscalls
+from tracer.linux import perf, syscalls
 from tracer.linux.heap import release_heap
 from tracer.model.errors import TracerError
 from tracer.model.log import inherit_debug
@@ -154,9 +154,7 @@ class Supervisor:
         return None
 
     def _enrol(self, watch: messages.Watch, pidfd: int | None = None) -> int:
-        event = syscalls.open_perf_event(
-            syscalls.PERF_SOFTWARE, syscalls.DUMMY, tid=watch.pid, flags=syscalls.PERF_DISABLED
-        )
+        event = perf.open_event(perf.SOFTWARE, perf.DUMMY, tid=watch.pid, flags=perf.DISABLED)
         try:
             if pidfd is not None and has_exited(pidfd):
                 raise ProcessLookupError  # and the pid may be another's by now

@@ -1,13 +1,12 @@
 """The perf events behind one process's samples; samples.bpf.c says how they work together."""
 
 import contextlib
-import fcntl
 import os
 from dataclasses import dataclass
 
 from tracer.capture.supervisor.uprobes import Descriptors, Link, close_all
-from tracer.linux import syscalls
-from tracer.linux.syscalls import CONTEXT_SWITCHES, CPU_CLOCK, PERF_SOFTWARE
+from tracer.linux import perf, syscalls
+from tracer.linux.perf import CONTEXT_SWITCHES, CPU_CLOCK
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,8 @@ class _Events:
     def open(
         self, program: int, config: int, period: int, tid: int = -1, cpu: int = -1, cookie: int = 0
     ) -> None:
-        flags = syscalls.PERF_INHERIT_TO_THREADS if tid > 0 else 0
-        event = syscalls.open_perf_event(
-            PERF_SOFTWARE, config, tid=tid, cpu=cpu, period=period, flags=flags
-        )
+        flags = perf.INHERIT_TO_THREADS if tid > 0 else 0
+        event = perf.open_event(perf.SOFTWARE, config, tid=tid, cpu=cpu, period=period, flags=flags)
         self.events.append(event)
         self._links.append(syscalls.link_perf_event(program, event, cookie))
 
@@ -80,7 +77,7 @@ class Sampler:
             return
         self._watches_switches = enabled
         for event in self._switches.events:
-            fcntl.ioctl(event, syscalls.PERF_ENABLE if enabled else syscalls.PERF_DISABLE)
+            perf.set_enabled(event, enabled)
 
     def links(self) -> list[Link]:
         """For the caller to close."""

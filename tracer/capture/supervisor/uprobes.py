@@ -6,7 +6,6 @@ descriptor closes, so they cannot outlive the process that attached them.
 """
 
 import contextlib
-import ctypes
 import errno
 import fcntl
 import itertools
@@ -19,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from tracer.capture.loader.programs import Programs
-from tracer.linux import syscalls
+from tracer.linux import mounts, perf, syscalls
 from tracer.model.errors import TracerError
 
 TRACEFS = Path("/sys/kernel/tracing")
@@ -145,7 +144,7 @@ class TracefsBackend:
                     for site in sites
                 )
                 number = int((TRACEFS / "events" / event / "id").read_text())
-                fds.append(syscalls.open_perf_event(syscalls.PERF_TRACEPOINT, number, tid=pid))
+                fds.append(perf.open_event(perf.TRACEPOINT, number, tid=pid))
             fds.append(syscalls.link_perf_event(program, fds[0], cookie))
         except OSError:
             _TracefsLink(event, *fds).close()
@@ -191,17 +190,14 @@ def _mount_tracefs() -> None:
     """In a mount namespace of our own if need be, so that the host stays as it was."""
     if (TRACEFS / "uprobe_events").exists():
         return
-    libc = ctypes.CDLL(None, use_errno=True)
-    new_mounts, recursive_slave = 0x20000, ctypes.c_ulong(0x4000 | 0x80000)
-    if (
-        libc.unshare(new_mounts)
-        or libc.mount(None, b"/", None, recursive_slave, None)
-        or libc.mount(b"tracefs", bytes(TRACEFS), b"tracefs", ctypes.c_ulong(0), None)
-    ):
+    try:
+        mounts.enter_own_namespace()
+        mounts.mount("tracefs", TRACEFS)
+    except OSError as error:
         raise TracerError(
-            f"This kernel needs tracefs for uprobes: {os.strerror(ctypes.get_errno())}.",
+            f"This kernel needs tracefs for uprobes: {error.strerror}.",
             f"Mount it: sudo mount -t tracefs tracefs {TRACEFS}",
-        )
+        ) from None
 
 
 def choose_backend(programs: Programs) -> AttachBackend:

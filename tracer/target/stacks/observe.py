@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from tracer.arch import machine
 from tracer.binary import unwind
 from tracer.binary.unwind import Registers, StackCopy
+from tracer.linux.perf import PerfSample
 from tracer.target.cpython.frames import PythonStack, is_current, read_stack
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.maps import Mapping
-from tracer.target.perf_sample import PerfSample
 from tracer.target.process import Process, ThreadState, Unreadable
 from tracer.target.stacks.model import State
 
@@ -100,7 +100,7 @@ class Observer:
         def finish(fd: int, watched: bool = False) -> None:
             sample, observation = waiting.pop(fd)
             ready.unregister(fd)
-            observation.native = sample.result() or observation.native
+            observation.native = _native(sample) or observation.native
             changed = self._python(observation.tid) != observation.python
             observation.moved = changed or (bool(observation.python.frames) and not watched)
 
@@ -181,3 +181,10 @@ def _move_to(cpus: set[int]) -> None:
     """Confines the calling thread, if there is any CPU to confine it to."""
     with contextlib.suppress(OSError):
         os.sched_setaffinity(0, cpus)
+
+
+def _native(sample: PerfSample) -> tuple[Registers, StackCopy] | None:
+    if (result := sample.result()) is None:
+        return None
+    registers, stack = result
+    return registers, StackCopy(registers[unwind.SP], stack)
