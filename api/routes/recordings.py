@@ -200,7 +200,7 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
         """The files that frames name."""
         return await queries.answer(lambda engine: engine.source_files(selection), is_slow=True)
 
-    @router.get("/source", response_model=types.SourceText)
+    @router.get("/source", response_model=types.SourceExcerpt | types.SourceText)
     async def source(
         selection: Chosen, range_: _Range, file: Annotated[str, Query(max_length=4096)]
     ) -> Response:

@@ -93,7 +93,7 @@ function fileList(list, chosen, state) {
 }
 
 /**
- * @param {Api["SourceText"]} source
+ * @param {Api["SourceText"] & Partial<Api["SourceExcerpt"]>} source
  * @param {State} state
  */
 function listing({ file, text, lines, left_out: leftOut }, state) {

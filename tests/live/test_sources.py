@@ -27,7 +27,7 @@ def test_with_source_files_a_recording_has_the_whole_text_after_the_file_is_gone
     program, recording = record(tmp_path, "--source-files")
     client = client_for(recording)
     source = client.get("/api/v1/source", params={"file": str(program)}).json()
-    assert (source["text"], source["left_out"]) == (PROGRAM, None)
+    assert source["text"] == PROGRAM and "left_out" not in source
     assert max(source["lines"], key=lambda line: line["sampled_ns"])["line"] == 4
     kept = [file["file"] for file in client.get("/api/v1/sources").json() if file["kept"]]
     assert any(file.endswith("/threading.py") for file in kept)

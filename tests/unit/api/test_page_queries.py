@@ -183,7 +183,6 @@ def test_source_comes_from_the_recording_and_never_from_a_path(tmp_path):
     assert get(client, "source", file=HOSTILE) == {
         "file": HOSTILE,
         "text": "a\nb",
-        "left_out": None,
         "lines": [{"line": 2, "source": "b", **figures}],
     }
     named = get(client, "source", file=str(secret))
@@ -230,3 +229,16 @@ def test_a_query_that_runs_out_of_memory_gets_more_and_then_a_refusal(tmp_path, 
     response = client.get("/api/v1/report?by=hungry")
     assert response.status_code == 409 and "shorter range" in response.json()["detail"]
     assert cells(picture(client, 0, SECOND))
+
+
+def test_the_excerpts_of_several_recordings_are_joined_unless_they_disagree(tmp_path):
+    def excerpt(name, first, text):
+        builder = start(tmp_path / name)
+        row = {"file": "/job.py", "first_line": first, "file_lines": 6, "text": text}
+        builder.writer.append("sources", batch("sources", [row]))
+        return builder.finish()
+
+    one, two, other = excerpt("1", 2, "b\nc"), excerpt("2", 3, "c\nd"), excerpt("3", 3, "x")
+    joined = get(client_for(one, two), "source", file="/job.py")
+    assert (joined["text"], joined["left_out"]) == ("\nb\nc\nd\n\n", [[1, 1], [5, 6]])
+    assert get(client_for(one, other), "source", file="/job.py")["text"] is None

@@ -6,7 +6,7 @@ from typing import Any
 from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.common.idle import judged_samples
 from tracer.analysis.common.scratch import Scratch
-from tracer.analysis.timeline.types import SourceFile, SourceLine, SourceText
+from tracer.analysis.timeline.types import SourceExcerpt, SourceFile, SourceLine, SourceText
 from tracer.model import kinds
 from tracer.model.kinds import Trait
 from tracer.store.reader import Reader
@@ -82,7 +82,10 @@ def _source_text(reader: Reader, file: str, sampled: str) -> SourceText | None:
     if not rows and not parts:
         return None
     text, left_out = _assemble(parts)
-    return SourceText(file, text, [SourceLine(*row) for row in rows], left_out)
+    lines = [SourceLine(*row) for row in rows]
+    if left_out is None:
+        return SourceText(file, text, lines)
+    return SourceExcerpt(file, text, lines, left_out)
 
 
 def _assemble(parts: list[tuple[Any, ...]]) -> tuple[str | None, list[tuple[int, int]] | None]:

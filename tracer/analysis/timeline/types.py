@@ -184,9 +184,13 @@ class SourceText:
     file: str
     text: str | None
     lines: list[SourceLine]  # those that a frame names
-    # Null for a whole file. Otherwise `text` has no comments, its credentials are masked, and it
-    # is empty from the first to the last line of each of these.
-    left_out: list[tuple[int, int]] | None = None
+
+
+@dataclass
+class SourceExcerpt(SourceText):
+    """The part of a file that was seen to run, without comments and with credentials masked."""
+
+    left_out: list[tuple[int, int]]  # from the first to the last line of each, `text` is empty
 
 
 @dataclass

@@ -76,7 +76,7 @@ def command(pids: tuple[int, ...], all_frames: bool, no_children: bool, wants_js
 
 
 def _take(process: Process, notes: dict[int, list[str]]) -> ProcessStacks:
-    words = process.command()
+    words = process.masked_command()
     with closing(Libraries(process)) as libraries:
         libraries.refresh()
         own = [f"No frames from {path}: {why}" for path, why in libraries.unreadable.items()]
