@@ -121,7 +121,9 @@ class Recordings:
                 for name, select in joined_views(reader).items():
                     cursor.execute(f"CREATE TEMP VIEW {name} AS {select}")
                 try:
-                    table: pa.Table | None = cursor.execute(query, parameters).to_arrow_table()
+                    # A statement that has no result gives None.
+                    result = cursor.sql(query, params=parameters or None)
+                    table: pa.Table | None = None if result is None else result.to_arrow_table()
                 except (duckdb.ProgrammingError, duckdb.DataError) as error:
                     tables = ", ".join(reader.segments)
                     step = f"The tables are {tables}; `DESCRIBE spans` lists the columns."

@@ -11,6 +11,7 @@ from tracer.cli import group
 from tracer.model.notes import Sentence
 from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest, ProcessInfo, Total
 from tracer.store.schema import TABLES
+from tracer.store.segments import WRITE_ORDER
 from tracer.store.writer import RecordingWriter
 
 START_NS = 1_790_000_000_123_456_789  # odd and above 2**53, so a double cannot hold it
@@ -136,9 +137,8 @@ class Builder:
         return rows
 
     def flush(self):
-        for table, rows in self._rows.items():
-            self.writer.append(table, batch(table, rows))
-            rows.clear()
+        for table in WRITE_ORDER:
+            self.writer.append(table, batch(table, self.take(table)))
         self.writer.flush()
 
     def finish(self):

@@ -12,6 +12,7 @@ class Recent(Generic[Key, Value]):
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._weight = 0
+        self.turns = 0
         self._new: dict[Key, Value] = {}
         self._old: dict[Key, Value] = {}
 
@@ -31,3 +32,4 @@ class Recent(Generic[Key, Value]):
 
     def turn(self) -> None:
         self._old, self._new, self._weight = self._new, {}, 0
+        self.turns += 1

@@ -63,6 +63,7 @@ class _Code:
     runs_generated_file: bool
     # By instruction, and by whether the frame is the outermost.
     frames: dict[tuple[int, bool], _FrameRow] = field(default_factory=dict)
+    frames_turn: int = 0  # they are looked up anew in each, or the writer would forget them
 
 
 class Stacks:
@@ -155,6 +156,8 @@ class Stacks:
             else:
                 instruction -= address + code.instructions_at
             position = instruction, fields is packed[-1] and not doubt
+            if code.frames_turn != self._frames.turns:
+                code.frames, code.frames_turn = {}, self._frames.turns
             if (frame := code.frames.get(position)) is None:
                 place = Frame(code.file, code.lines.line_at(instruction), code.function)
                 frame = code.frames[position] = self._frame(code.view, place, position[1])

@@ -43,6 +43,8 @@ class Served(Protocol):
 
     def take_stop(self, event: struct.stop_event) -> None: ...
 
+    def forget_if_full(self) -> bool: ...
+
     def flush_if_due(self, now: int) -> None: ...
 
 
@@ -126,7 +128,7 @@ class EventLoop:
                     session.correlator.take(part.definitions, part.spans, part.samples)
             self.bpf.heartbeat()
             volume += len(batch.spans) + len(batch.samples) + sum(map(len, batch.definitions))
-        if sum(session.correlator.forget_if_full() for session in self.sessions):
+        if sum(session.forget_if_full() for session in self.sessions):
             self.bpf.redefine_all()
         return volume > 1 << 19
 

@@ -206,6 +206,12 @@ class Session:
             label = self.correlator.label(event.label)
             self.stops.append(Stop(self.bpf, tracee, event, probe, stack_id, label))
 
+    def forget_if_full(self) -> bool:
+        """Bound what is remembered of stacks. After True, the kernel must define them anew."""
+        if (is_full := self.correlator.forget_if_full()) and self.writer:
+            self.writer.forget_unused_stacks()
+        return is_full
+
     def flush_if_due(self, now: int) -> None:
         if now >= self._flush_due_ns:
             self._flush()

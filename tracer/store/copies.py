@@ -17,6 +17,9 @@ from tracer.store.recording import Hole, Recording
 from tracer.store.schema import TIME_COLUMNS
 from tracer.store.segment_file import SegmentFile
 
+# In every table, those of these columns that it has tell its rows apart.
+_KEY_COLUMNS = ("id", "stack_id", "frame_id", "tid", "time_ns", "start_ns", "file", "first_line")
+
 
 def group_copies(recordings: Sequence[Recording]) -> list[list[int]]:
     """Return the positions of the recordings, with copies together."""
@@ -71,8 +74,8 @@ def without_rows_of(segment: SegmentFile, others: Sequence[SegmentFile]) -> Segm
 
 
 def _keys(batch: pa.RecordBatch) -> Any:
-    """A table's first column is an id, a time or a file; these others tell equal ones apart."""
+    """Return a text for each row that no other row of its table has."""
     names = batch.schema.names
-    key = [names[0], *(name for name in ("pid", "tid", "first_line") if name in names)]
+    key = [name for name in _KEY_COLUMNS if name in names] or names[:1]
     parts: Any = [*(batch.column(name).cast(pa.string()) for name in key), " "]
     return pc.binary_join_element_wise(*parts, null_handling="replace")

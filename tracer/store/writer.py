@@ -24,6 +24,7 @@ _MERGED_BYTES = 2 << 20
 _AGEING_MERGED_BYTES = 1 << 19  # what may yet be merged is in memory, and a daemon has many writers
 _COMPACTION_SECONDS = 0.1  # no second merge starts this long into a flush
 _LONGEST_AGEING_SEGMENT_S = 120
+_MAX_OVERSIZED_FLUSHES = 10  # in a row. A burst of new code only costs the rows so far.
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class RecordingWriter:
         self._generations = [1]  # the first flush of each that is still on disk
         self._first_flush_bytes: int | None = None  # of the definitions in the latest
         self._uses_due_ns = 0.0
+        self._oversized_flushes = 0
         self._rows_lost = False
         self.has_failed = False
         self._closed = False
@@ -84,7 +86,10 @@ class RecordingWriter:
         return self._manifest_bytes + sum(table.disk_bytes() for table in self._tables.values())
 
     def append(self, table_name: str, batch: pa.RecordBatch) -> None:
-        """Add rows. The batch is not copied: leave its buffers alone afterwards."""
+        """Add rows, after the frames and stacks that they name.
+
+        The batch is not copied: leave its buffers alone afterwards.
+        """
         if not batch.schema.equals(TABLES[table_name]):
             raise ValueError(f"expected\n{TABLES[table_name]}\nbut got\n{batch.schema}")
         if self._rows_lost:
@@ -170,13 +175,17 @@ class RecordingWriter:
                 return
 
     def _drop_until_it_fits(self) -> bool:
-        """Return False, and drop nothing, if one flush's definitions alone are too large."""
+        """Return False, and drop nothing, if it seems that no flush's definitions will ever fit."""
         latest = self._generations[-1]
         needed = sum(self._tables[name].disk_bytes(latest) for name in DEFINITION_TABLES)
         if needed > self.max_bytes - self._manifest_bytes:
-            if latest >= self._sequence or self.has_failed:
+            self._oversized_flushes += 1
+            is_hopeless = self._sequence == 1 or self._oversized_flushes >= _MAX_OVERSIZED_FLUSHES
+            if is_hopeless or self.has_failed:
                 return False
             self._begin_generation()
+        else:
+            self._oversized_flushes = 0
         self._drop_unused_generations()
         while self.disk_bytes > self.max_bytes:
             oldest = [
