@@ -1,7 +1,7 @@
 /* The programs behind uprobes. None of them writes to the target or waits for user space. */
 #include "records.h"
 #include "kernel.h"
-#include "x86_64.h"
+#include "machine.h"
 #include "process.h"
 #include "python.h"
 #include "readers.h"

@@ -1,7 +1,7 @@
 /* Births, execs and deaths. For a process that is not ours, each is one failed look-up. */
 #include "records.h"
 #include "kernel.h"
-#include "x86_64.h"
+#include "machine.h"
 #include "process.h"
 #include "python.h"
 #include "spans.h"

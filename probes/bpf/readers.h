@@ -119,7 +119,7 @@ INLINE u64 label_fields(struct process *process, struct thread *thread)
 INLINE u64 backtrace(struct process *process, struct registers *regs, u64 place, u64 size)
 {
 	u64 sp = regs->sp, hash = mix(mix(process->salt, CONTROL->generation), place);
-	u64 key = as_key(mix(mix(mix(hash, regs->ip), user_word(sp)), size));
+	u64 key = as_key(mix(mix(mix(hash, regs->ip), return_address(regs)), size));
 
 	if (is_defined(key))
 		return key;

@@ -94,7 +94,7 @@ struct allowance {
 	u64 disarmed_ns;
 };
 
-/* Offsets as in tracer/target/cpython/layouts.py; -1 where a version has no such field. */
+/* Offsets as in tracer/arch/cpython_layout.py; -1 where a version has no such field. */
 struct python {
 	u64 runtime_start; /* 0: there is no interpreter that we can read */
 	u64 runtime_end;

@@ -2,7 +2,7 @@
  * process's ticker, which cannot read user memory and so uses what `on_switch` left for it. */
 #include "records.h"
 #include "kernel.h"
-#include "x86_64.h"
+#include "machine.h"
 #include "process.h"
 #include "python.h"
 
@@ -72,7 +72,7 @@ int on_clock(void *context)
 /* The only futexes inside _PyRuntime are those of the GIL. */
 INLINE int waits_for_gil(struct python *python)
 {
-	u64 futex = USER_REGISTER(di);
+	u64 futex = USER_REGISTER(SYSCALL_ARGUMENT);
 
 	return USER_REGISTER(syscall) == SYSCALL_FUTEX && futex >= python->runtime_start &&
 	       futex < python->runtime_end;

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tracer.arch.cpython import LAYOUTS, Layout
 from tracer.model import notes, text
 from tracer.spec import (
     RESULT,
@@ -22,7 +23,6 @@ from tracer.spec import (
     return_address,
 )
 from tracer.target.cpython.code import decode_text
-from tracer.target.cpython.layouts import LAYOUTS, Layout
 
 # These offsets are the same in every supported CPython.
 _TYPE, _SIZE, _TYPE_NAME, _TYPE_SIZE, _LIST_ITEMS, _STR_STATE = 8, 16, 24, 32, 24, 32

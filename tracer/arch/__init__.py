@@ -1,6 +1,7 @@
 """Everything that depends on the processor, behind the interface in `interface.py`.
 
-`machine` is here. `code` has what needs the disassembler, which a warm start does not load.
+`machine` is here. `code` has what needs the disassembler, which a warm start does not load, and
+`cpython` has the interpreter's offsets.
 """
 
 import os

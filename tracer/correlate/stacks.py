@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.analysis.frameworks import inductor, wrappers
+from tracer.arch.cpython import LAYOUTS
 from tracer.capture.abi import const, struct
 from tracer.correlate.columns import Array, distinct
 from tracer.correlate.origins import Origins
@@ -23,7 +24,6 @@ from tracer.model import text
 from tracer.model.code import is_generated
 from tracer.target.cpython.code import LineTable, decode_text, is_trampoline
 from tracer.target.cpython.frames import Frame, PythonStack
-from tracer.target.cpython.layouts import LAYOUTS
 from tracer.target.cpython.object_paths import Caller
 from tracer.target.cpython.object_tree import Instance
 

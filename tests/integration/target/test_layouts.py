@@ -10,8 +10,8 @@ import pytest
 from tests.programs.stacks_harness import started
 from tests.support.paths import REPOSITORY
 from tests.support.pythons import PYTHONS, SYSTEM_PYTHON, find_python
+from tracer.arch.cpython import LAYOUTS, PUBLISHED_AT
 from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
-from tracer.target.cpython.layouts import LAYOUTS, PUBLISHED_AT
 from tracer.target.libraries import Libraries
 
 GENERATOR = REPOSITORY / "scripts/generate_layouts.py"

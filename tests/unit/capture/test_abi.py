@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from tracer.arch.cpython import LAYOUTS
 from tracer.capture import abi, maps
 from tracer.capture.abi import const, struct
 from tracer.capture.python_layout import describe_python
-from tracer.target.cpython.layouts import LAYOUTS
 
 
 @pytest.mark.parametrize("record", vars(struct).values(), ids=vars(struct))

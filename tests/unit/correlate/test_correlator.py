@@ -7,13 +7,13 @@ from collections import defaultdict
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracer.arch.cpython import LAYOUTS
 from tracer.capture.abi import const, struct
 from tracer.correlate.correlator import Correlator
 from tracer.correlate.coverage import Coverage
 from tracer.correlate.views import Module
 from tracer.spec import Annotation, Call, Label, NativeFrame
 from tracer.store.manifest import Manifest
-from tracer.target.cpython.layouts import LAYOUTS
 from tracer.target.program import Located
 
 PID, OFFSET_NS, CODE_AT, KEY = 7, 10**18, 0x1000, 1 << 63

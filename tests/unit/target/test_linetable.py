@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracer.arch.cpython import LAYOUTS
 from tracer.target.cpython.code import LineTable, decode_text
-from tracer.target.cpython.layouts import LAYOUTS
 
 versions = st.sampled_from(sorted(LAYOUTS))
 

@@ -1,6 +1,7 @@
 /* All that the kernel side knows of the processor and of glibc's use of it. */
 #pragma once
 
+/* struct pt_regs. Other code knows only `ip`, `sp` and `syscall` by name. */
 struct registers {
 	u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
 	u64 syscall, ip, cs, flags, sp, ss;
@@ -8,6 +9,7 @@ struct registers {
 
 #define RETURN_ADDRESS_SIZE 8
 #define SYSCALL_FUTEX 202
+#define SYSCALL_ARGUMENT di /* the register of the first */
 /* glibc keeps a thread's first 32 pthread keys here, as {sequence, value} pairs. */
 #define FIRST_KEY_VALUE (784 + 8)
 #define KEY_STRIDE 16

@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from tracer import arch
 from tracer.arch import machine
 from tracer.binary.cache import cached
 from tracer.capture import abi
@@ -20,6 +21,7 @@ _log = logging.getLogger(__name__)
 SYSTEM_PYTHON = "/usr/bin/python3"
 INSTALL_BCC = "Install it: sudo apt install python3-bpfcc (on Fedora: sudo dnf install python3-bcc)"
 
+_MACHINE_HEADER = Path(arch.__file__).with_name(machine.UNAME).resolve() / "machine.h"
 _KERNEL_FIELDS = {
     "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
     "real_parent",
@@ -81,7 +83,7 @@ def compiled_programs() -> dict[str, bytes]:
     """Each program's instructions for the running kernel, with maps as `enum map` numbers."""
     types = btf.read_btf()
     digest = hashlib.sha256(types)
-    for source in [*sorted(abi.SOURCES.iterdir()), Path(__file__)]:
+    for source in [*sorted(abi.SOURCES.iterdir()), _MACHINE_HEADER, Path(__file__)]:
         digest.update(source.read_bytes())
     programs = json.loads(cached(f"bpf {digest.hexdigest()}", lambda: _compile(types)))
     return {name: bytes.fromhex(code) for name, code in programs.items()}
@@ -96,7 +98,11 @@ def _compile(types: bytes) -> bytes:
     source = "".join(path.read_text() for path in sorted(abi.SOURCES.glob("*.bpf.c")))
     request = {
         "source": source,
-        "flags": [f"-I{abi.SOURCES.resolve()}", *(f"-D{k}={v}" for k, v in macros.items())],
+        "flags": [
+            f"-I{abi.SOURCES.resolve()}",
+            f"-I{_MACHINE_HEADER.parent}",
+            *(f"-D{k}={v}" for k, v in macros.items()),
+        ],
         "programs": re.findall(r"^int (\w+)\(", source, re.MULTILINE),
     }
     with tempfile.TemporaryDirectory(prefix="tracer-headers-") as tree:

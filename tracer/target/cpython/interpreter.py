@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracer.arch import machine
+from tracer.arch.cpython import LAYOUTS, PUBLISHED_AT, Layout
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.model.errors import TracerError
 from tracer.model.text import decode
-from tracer.target.cpython.layouts import LAYOUTS, PUBLISHED_AT, Layout
 from tracer.target.libraries import Libraries, Library
 from tracer.target.process import Process, ThreadState
 
