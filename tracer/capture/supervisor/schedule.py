@@ -17,6 +17,7 @@ _SLOT_NS = 250 * 10**6
 # always met or always missed.
 _GOLDEN = 0x9E3779B97F4A7C15
 _LONGEST_INTERVAL_NS = 3600 * 10**9
+_MAX_SKEW = 0.6  # of a step; near 1, a late rank could pass for an early one for good
 _JOINING_NS = 400 * 10**6  # the ranks' markers are chosen within one drain of each other
 _MAX_WAIT_FOR_RANKS_NS = 5 * 10**9
 
@@ -67,9 +68,10 @@ class JobSchedule:
         """Whether some rank is putting its probes in for the window that is due."""
         return bool(self._busy)
 
-    def join(self, member: object, needs: Needs, now: int) -> None:
+    def join(self, member: object, needs: Needs, now: int, step_ns: int) -> None:
         """Take part in the windows from now on, unless it does already."""
         with self._lock:
+            self._state.skew_ns = int(_MAX_SKEW * step_ns)
             if member not in self._needs:
                 not_before_ns = max(needs.not_before_ns, now + _JOINING_NS * self._has_ranks)
                 self._needs[member] = Needs(needs.interval_ns, not_before_ns, needs.steps)
@@ -91,7 +93,7 @@ class JobSchedule:
         with self._lock:
             self._busy.add(member)
 
-    def wait_ready(self, member: object, now: int, step_ns: int) -> bool:
+    def wait_ready(self, member: object, now: int) -> bool:
         """Let the window open once all have their probes in. False if it was called off."""
         with self._lock:
             if self._due_ns is None:
@@ -100,7 +102,6 @@ class JobSchedule:
             has_waited = now - min(self._ready.values()) > _MAX_WAIT_FOR_RANKS_NS
             if not self._is_released and (has_waited or self._ready.keys() >= self._needs.keys()):
                 self._is_released = True
-                self._state.skew_ns = step_ns * 9 // 10
                 self._state.open_after_ns = self._due_ns
             return True
 

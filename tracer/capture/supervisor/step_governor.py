@@ -110,7 +110,7 @@ class StepGovernor(BudgetGovernor):
         if self._meters[DISCOVERY].tripped:
             self._take_out(DISCOVERY, "budget")
         now = self._around.clock()
-        schedule.join(self, self._needs, now)
+        schedule.join(self, self._needs, now, self._process.step_ns)
         if (due_ns := schedule.due_ns(now)) is None:
             return _POLL_NS
         wait_ns = 0 if schedule.has_begun else self._time_to_put_in(due_ns) - now
@@ -172,7 +172,7 @@ class StepGovernor(BudgetGovernor):
         self._notice_opening()
         state, now = self._process.window, self._around.clock()
         if state == const.WINDOW_READY:
-            goes_on = schedule.wait_ready(self, now, self._process.step_ns) and self._wants_steps()
+            goes_on = schedule.wait_ready(self, now) and self._wants_steps()
             goes_on = goes_on and self._spent_ns - window.spent_ns < self._max_cost / 2
         else:
             goes_on = state == const.WINDOW_OPEN and not self._meters[CALLS].tripped
@@ -194,7 +194,7 @@ class StepGovernor(BudgetGovernor):
         process = self._process
         state, process.window = process.window, const.WINDOW_NONE
         hits_ns = self._spent_ns - process.spent_at_opening_ns
-        is_over_limit = self._spent_ns > process.tiers[CALLS].limit_ns
+        is_over_limit = self._spent_ns - window.spent_ns >= self._max_cost / 2
         self._notice_opening()
         super()._close_window(reason)
         self._notice_opening()  # a marker may have been about to open it
@@ -209,7 +209,6 @@ class StepGovernor(BudgetGovernor):
                 self._put_in_discovery()
                 self._settle()
         elif is_over_limit:
-            self._max_cost = min(2 * self._max_cost, _MAX_COST_NS)
             self._free_attempts = 0
         self._needs = self._needs_after(window, is_first)
         self._calm_since = self._around.clock(), process.overhead_ns
@@ -234,7 +233,7 @@ class StepGovernor(BudgetGovernor):
             most = _LONGEST_WINDOW_NS / max(process.step_ns, 1)
             steps = max(steps, 2 ** int(math.log2(max(min(worth, most), 1))))
             cost = max(cost, steps * self._step_cost + changes_ns)
-            self._max_cost = min(max(_HEADROOM * cost, self._max_cost / 2), _MAX_COST_NS)
+            self._max_cost = min(_HEADROOM * cost, _MAX_COST_NS)
         saving_ns = max(-_DEBT * cost - self._main.credit, 0) / self._available
         not_before_ns = now + int(max(saving_ns, 2 * self._putting_in_ns))
         # The steps before and after a window are slowed too.
