@@ -82,7 +82,7 @@ def test_a_notebooks_cell_has_its_number_and_text(start_tracer, tmp_path):
     row = rows_in(report(recording), "/In[2]")[2]
     assert (row["source"], row["function"]) == ("time.sleep(1)", "pause")
     assert row["sampled_ns"] > 0.8e9
-    assert "pause()" in recording.command("explain", "In[3]:3")
+    assert json.loads(recording.command("explain", "In[3]:3", "--json"))["source"] == "pause()"
 
 
 @pytest.mark.heavy

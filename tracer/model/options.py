@@ -10,6 +10,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
+from tracer.model.code import PACKAGE
 from tracer.model.step_rule import StepRule, parse_step_rule
 from tracer.model.syntax import Budget, Syntax, Value
 
@@ -83,6 +84,9 @@ class TraceOptions(ProbeOptions):
         2.0, "Most slowdown allowed, in percent. `off` traces every call.", key="budget"
     )
     children: bool = option(True, "Follow child processes.")
+    own: tuple[Annotated[str, PACKAGE], ...] = option(
+        (), "Count this installed package as your own code."
+    )
     source_files: bool | None = option(
         None,
         "Keep source files whole and unmasked, or keep only the lines that ran. Default: the "

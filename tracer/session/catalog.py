@@ -96,8 +96,14 @@ class Catalog:
     """One session's use of the plans."""
 
     def __init__(
-        self, plans: Plans, options: Options, note: Callable[[Note], None], is_a_users: bool = False
+        self,
+        plans: Plans,
+        options: Options,
+        note: Callable[[Note], None],
+        is_a_users: bool = False,
+        own_packages: tuple[str, ...] = (),
     ) -> None:
+        self.own_packages = own_packages  # those that `--own` names
         self.note = note
         self.is_a_users = is_a_users
         self._plans = plans

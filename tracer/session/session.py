@@ -71,7 +71,11 @@ class Session:
         self.untraced: dict[str, notes.LibraryNotTraced] = {}
         policy = policy or AccessPolicy()
         self._catalog = Catalog(
-            loop.plans, settings.plan_options, self.note, policy.uid is not None
+            loop.plans,
+            settings.plan_options,
+            self.note,
+            policy.uid is not None,
+            settings.options.own,
         )
         children = settings.options.children
         self.tracees = ProcessTable(

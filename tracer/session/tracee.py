@@ -44,7 +44,7 @@ class Tracee:
         self.info = info
         self.slot = slot
         self.shared = bpf.claim_slot(slot, process.pid)
-        self.view = LiveView(process, self.shared, info.rank)
+        self.view = LiveView(process, self.shared, info.rank, catalog.own_packages)
         self.rank = TraceeRank(process, info, self.view)
         self.coverage = Coverage(since_ns, "supervisor", "attaching")
         # Of the probes that stay in between windows. Its gaps are not stored.

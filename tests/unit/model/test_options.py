@@ -25,8 +25,10 @@ CHANGED = TraceOptions(
     probes=(UserProbe("libm.so.6", "std::pow*"),),
     python_calls=True,
     children=False,
+    own=("my_model",),
 )
 FLAGS = "--budget off --detail all --probe libm.so.6:std::pow* --python-calls --no-children"
+FLAGS += " --own my-model"
 
 
 def options_of(record):
