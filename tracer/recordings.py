@@ -1,5 +1,6 @@
 """The Python API, on which the reading commands and the HTTP routes are built."""
 
+import logging
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -22,6 +23,7 @@ from tracer.analysis.reports.kernels import report_kernels
 from tracer.analysis.reports.steps import steps_table
 from tracer.model.code import parse_package
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.model.moments import Moment, resolve_range
 from tracer.model.verbosity import Verbosity
 from tracer.store.database import Database
@@ -30,6 +32,8 @@ from tracer.store.reader import Reader, explaining_failures
 
 Result = TypeVar("Result")
 Time = float | str | timedelta | datetime | Moment
+
+_log = logging.getLogger(__name__)
 
 
 class Recordings:
@@ -128,7 +132,7 @@ class Recordings:
                     tables = ", ".join(reader.segments)
                     step = f"The tables are {tables}; `DESCRIBE spans` lists the columns."
                     raise TracerError(str(error), step) from None
-            return pa.table({}) if table is None else table
+            return pa.table({}) if table is None else _with_plain_sums(table)
 
         return self.analyze(run)
 
@@ -234,6 +238,17 @@ def open_recordings(
     for warning in recordings.warnings:
         warnings.warn(warning, stacklevel=3)
     return recordings
+
+
+def _with_plain_sums(table: pa.Table) -> pa.Table:
+    """DuckDB sums integers in 128 bits, which would reach Python and pandas as `Decimal`."""
+    for position, column in enumerate(table.columns):
+        if column.type == pa.decimal128(38, 0):
+            with ignoring(_log, pa.ArrowInvalid):  # too large
+                table = table.set_column(
+                    position, table.field(position).name, column.cast(pa.int64())
+                )
+    return table
 
 
 def _line(line: str | WantedLine) -> WantedLine:
