@@ -4,6 +4,7 @@ This is the far end of processes.py. It runs without the `tests` package on its 
 """
 
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -62,6 +63,7 @@ def _become(streams, command, environment, folder):
     os.environ.update(environment)
     _show_in_proc(command, [f"{name}={value}" for name, value in environment.items()])
     if command[1] == "-m":
+        gc.freeze()  # or each collection, and the exit, would copy every inherited page
         sys.argv, sys.path[0] = command[2:], folder
         return f"import runpy; runpy.run_module({command[2]!r}, run_name='__main__')"
     script = Path(command[1]).absolute()
