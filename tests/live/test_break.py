@@ -149,11 +149,12 @@ def test_an_unknown_operator_is_refused_with_near_names(torch_job, request):
     assert torch_job.multiply() == PRODUCT
 
 
-def test_a_command_waits_at_the_prompt_and_resumes_when_the_tracer_is_killed(request):
-    tracer = Inquiry(request, "break", *AT_CHOSEN_MM, "--", sys.executable, PROGRAMS / JOB, "once")
+def test_a_command_waits_at_the_prompt_and_resumes_when_the_tracer_is_killed(request, libdemo):
+    program = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).branch(1); print('went on')"
+    tracer = Inquiry(request, "break", *DEMO_PROBE, "--", sys.executable, "-c", program, libdemo)
     tracer.wait_for_line("stopped: ")
     pid = int(re.search(r"^tracing (\d+)", tracer.log, re.M)[1])
     time.sleep(const.WATCHDOG_NS / 1e9 + 1.5)  # the supervisor must not take the wait for our death
     assert is_stopped(pid)
     tracer.process.kill()
-    assert f"result {PRODUCT}" in tracer.finish(status=-signal.SIGKILL)
+    assert "went on" in tracer.finish(status=-signal.SIGKILL)

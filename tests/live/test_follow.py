@@ -3,11 +3,11 @@
 import os
 import pty
 import select
-import subprocess
 import sys
 
 import pytest
 
+from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, line_named, wait_until
 
 PROGRAM = "explain_steps.py"
@@ -18,7 +18,7 @@ class Terminal:
         self._master, slave = pty.openpty()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
         environment = {**os.environ, "COLUMNS": "200", "TERM": "dumb"}
-        self.process = subprocess.Popen(command, **streams, env=environment, start_new_session=True)
+        self.process = processes.start(command, **streams, env=environment, start_new_session=True)
         os.close(slave)
         self._shown = b""
 

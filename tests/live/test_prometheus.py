@@ -16,6 +16,7 @@ import pytest
 import yaml
 
 from tests.cuda.double import cuda_double, take_log  # noqa: F401
+from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, line_named, wait_until
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
@@ -78,7 +79,7 @@ class Site:
         self.daemon = self._start(*TRACER, "daemon", "--config", "config.toml")
         for rank in range(3):
             job = (sys.executable, PROGRAMS / "ranks_job.py", folder)
-            self._start("env", f"RANK={rank}", "WORLD_SIZE=3", "GLOO_SOCKET_IFNAME=lo", *job)
+            self._start(*job, RANK=str(rank), WORLD_SIZE="3", GLOO_SOCKET_IFNAME="lo")
         self._start(sys.executable, folder / "failing.py")
         self._start(
             "prometheus",
@@ -92,8 +93,9 @@ class Site:
         )
         wait_until(self._is_ready, "Prometheus is ready", pause_s=0.2)
 
-    def _start(self, *command):
-        process = subprocess.Popen(command, cwd=self.folder, start_new_session=True)
+    def _start(self, *command, **variables):
+        environment = {**os.environ, **variables}
+        process = processes.start(command, cwd=self.folder, env=environment, start_new_session=True)
         self._cleanup.callback(process.wait)
         self._cleanup.callback(end_group, process)
         return process

@@ -5,16 +5,21 @@ import sys
 from collections import OrderedDict
 
 
-class ModuleDouble:
-    """Stores its children as torch.nn.Module does, which uses either kind of dict by version."""
+def new_names():
+    """With a class of its own, since a class remembers which attributes its instances have had."""
 
-    def __init__(self, container=dict, /, **children):
-        self.training = True
-        self._parameters = {}
-        self._modules = container(children)
+    class ModuleDouble:
+        """Stores its children as torch.nn.Module does, in either kind of dict by version."""
 
-    def __getattr__(self, name):
-        return self._modules[name]
+        def __init__(self, container=dict, /, **children):
+            self.training = True
+            self._parameters = {}
+            self._modules = container(children)
+
+        def __getattr__(self, name):
+            return self._modules[name]
+
+    return {"M": ModuleDouble, "OrderedDict": OrderedDict, "chain": chain}
 
 
 def chain(*objects):
@@ -22,10 +27,11 @@ def chain(*objects):
 
 
 def serve():
-    names = {"M": ModuleDouble, "OrderedDict": OrderedDict, "chain": chain}
     print("ready", flush=True)
     for line in sys.stdin:
         mode, code = json.loads(line)
+        if mode == "reset":
+            names, mode = new_names(), "exec"
         print(json.dumps(eval(compile(code, "<test>", mode), names)), flush=True)
 
 

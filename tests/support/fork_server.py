@@ -53,7 +53,9 @@ def _import(name):
             importlib.import_module(inner.name)
 
 
-def _become(streams, command, environment, folder):
+def _become(streams, command, environment, folder, new_session):
+    if new_session:
+        os.setsid()
     for number, fd in enumerate(streams):
         os.dup2(fd, number)
         os.close(fd)

@@ -7,7 +7,6 @@ import sys
 import zlib
 
 import httpx
-import schemathesis
 
 from tests.support.paths import REPOSITORY
 
@@ -66,5 +65,7 @@ def after_call(_context, case, response):
 
 
 if _FACTS in os.environ:
+    import schemathesis
+
     schemathesis.hook(before_call)
     schemathesis.hook(after_call)

@@ -19,9 +19,16 @@ class Puppet:
         libraries = Libraries(job.process)
         libraries.refresh()
         self.interpreter = find_interpreter(job.process, libraries)
-        self.reader = ObjectReader(job.process, self.interpreter)
         self._stamps = StampLayout.of(self.interpreter, witness=1)  # `_parameters`
-        self.namer = ObjectPaths(job.process, self.interpreter, "_modules", stamps=self._stamps)
+        self.reset()
+
+    def reset(self):
+        """Begin again, with no objects and with readers that have seen none."""
+        self._ask("reset", "")
+        self.reader = ObjectReader(self.job.process, self.interpreter)
+        self.namer = ObjectPaths(
+            self.job.process, self.interpreter, "_modules", stamps=self._stamps
+        )
 
     def run(self, code):
         self._ask("exec", textwrap.dedent(code))

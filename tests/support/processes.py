@@ -38,7 +38,7 @@ _TRACER_MODULES = (
 _TORCH_MODULES = ("torch",) if "TRACER_TEST_EMULATED" in os.environ else ("torch", "torch._dynamo")
 # Libraries read these as they load, so each set of values has a server of its own.
 _READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|LD|MALLOC|ARROW|CUDA|ATEN)_|PYTHON|(PY)?TORCH")
-_FORKABLE_OPTIONS = {"stdin", "stdout", "stderr", "text", "env", "cwd", "bufsize", "errors"}
+_FORKABLE_OPTIONS = {"stdin", "stdout", "stderr", "text", "env", "cwd", "start_new_session"}
 _SERVER = Path(__file__).with_name("fork_server.py")
 _PR_SET_CHILD_SUBREAPER = 36
 _ATTACH_NICENESS = -10
@@ -135,6 +135,7 @@ class _Forked(subprocess.Popen):
         self._folder = os.path.abspath(options.get("cwd") or ".")
         given = os.environ if options.get("env") is None else options["env"]
         self._environment = {name: os.fspath(value) for name, value in given.items()}
+        self._new_session = options.get("start_new_session", False)
         super().__init__(command, **options)
 
     def _execute_child(self, command, *arguments):
@@ -147,7 +148,11 @@ class _Forked(subprocess.Popen):
             if (key := (self._modules, settings)) not in _servers:
                 _servers[key] = _Server(self._modules, environment)
             self.pid = _servers[key].fork(
-                streams, command=command, environment=environment, folder=self._folder
+                streams,
+                command=command,
+                environment=environment,
+                folder=self._folder,
+                new_session=self._new_session,
             )
         self._child_created = True
         self._close_pipe_fds(*pipes)

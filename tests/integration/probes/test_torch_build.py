@@ -1,18 +1,26 @@
 """What is derived from the torch wheel's files, against what torch itself says."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-import torch
 
 from tracer.binary.elf.file import ElfFile
 from tracer.probes.torch import build
 
 
 def opened(name):
-    path = Path(torch.__file__).parent / "lib" / name
+    path = Path(find_spec("torch").origin).parent / "lib" / name
     return ElfFile(os.open(path, os.O_RDONLY), str(path))
+
+
+@pytest.fixture(scope="module")
+def torch():
+    """At the top of the file, every worker would spend seconds on this import."""
+    import torch
+
+    return torch
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +29,7 @@ def libtorch():
         yield elf
 
 
-def test_every_operator_has_the_name_and_tensors_of_its_schema(libtorch):
+def test_every_operator_has_the_name_and_tensors_of_its_schema(libtorch, torch):
     calls = libtorch.symbols.functions(rb"^_ZN2at4_ops\d+\w+4callE")
     operators = build.operators(libtorch, calls)
     assert len(operators) == len(calls) > 3000
@@ -33,7 +41,7 @@ def test_every_operator_has_the_name_and_tensors_of_its_schema(libtorch):
         assert [tensor.name for tensor in operator.tensors] == tensors, schema
 
 
-def test_dispatch_keys_are_named_as_torch_names_them():
+def test_dispatch_keys_are_named_as_torch_names_them(torch):
     with opened("libc10.so") as libc10:
         keys = build.DispatchKeys(libc10)
     for name in ("CPU", "CUDA", "AutogradCUDA", "SparseCPU", "BackendSelect", "Python", "Meta"):

@@ -25,10 +25,16 @@ CHANGES = {
 }
 
 
-@pytest.fixture(params=PYTHONS)
-def puppet(request):
+@pytest.fixture(scope="module", params=PYTHONS)
+def running(request):
     with puppet_on(request.param) as puppet:
         yield puppet
+
+
+@pytest.fixture
+def puppet(running):
+    running.reset()
+    return running
 
 
 def items(puppet, expression):
