@@ -13,7 +13,7 @@ _GENERATED = re.compile(
     "|".join(
         (
             r"^<string>$",  # dataclasses, namedtuple, and any `exec` that names no file
-            r"^<eval_with_key>|(?:^|/)fx_generated_\w+\.py$",  # torch.fx
+            r"(?:^|/)(?:<eval_with_key>|fx_generated_\w+\.py$)",  # torch.fx
             r"^<[^>]*(?:generated|-gen-)",  # attrs, cattrs, SymPy, SQLAlchemy, decorator, makefun
             r"^<(?:template>|@beartype|__array_function__ )",
             r"/(?:torchinductor_[^/]*|torch_compile_cache|unsloth_compiled_cache)/",

@@ -153,5 +153,5 @@ def _shared_text(content: bytes, is_newer: bool) -> Text:
 
 
 def names_a_file(path: bytes) -> bool:
-    """False for a name such as `<string>`."""
-    return bool(path) and not (path.startswith(b"<") and path.endswith(b">"))
+    """False for a name such as `<string>` or `<eval_with_key>.3`."""
+    return bool(path) and not path.startswith(b"<")

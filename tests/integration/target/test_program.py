@@ -128,6 +128,11 @@ exec(compile({WAIT!r}, name, "exec"))"""
     assert located(python, tmp_path / "kernel.py")[0] == ("In[1234]", 1, WAIT, True)
 
 
+def test_the_name_of_an_fx_graph_is_no_path(tmp_path):
+    (tmp_path / "job.py").write_text(f"exec(compile({WAIT!r}, '<eval_with_key>.3', 'exec'))")
+    assert own_files(located(sys.executable, "job.py", cwd=tmp_path)) == ["job.py"]
+
+
 def test_a_zip_import_has_its_text(tmp_path):
     with zipfile.ZipFile(tmp_path / "app.pyz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", "import library\nlibrary.wait()")

@@ -31,6 +31,7 @@ def test_is_user_code(path, expected):
     [
         "<string>",
         "<eval_with_key>.3",
+        "/srv/app/<eval_with_key>.3",  # as format 1 has it
         "<eval_with_key>.0 from /srv/app/train.py:12 in forward",
         "<attrs generated methods app.Config>",
         "<decorator-gen-7>",
