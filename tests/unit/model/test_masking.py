@@ -58,7 +58,7 @@ def test_a_value_is_masked_to_the_end_of_its_argument():
         "train --token-file /run/secrets/hf --password-env DB_PASS --credentials ~/gcp/key.json",
         "train --label-key sentence1 metric_key=eval_loss --key model.layers.12.weight",
         "train --use-auth-token train.py --no-auth data --token --verbose --first-pass greedy",
-        "train --author me --keyword cats --passes 3 auth=false api_key=$KEY",
+        "train --author me --keyword cats --passes 3 --secret-dim 128 auth=false api_key=$KEY",
         "train s3://bucket/a@b http://node7:8080/x@y git@example.com:a/b.git --user 1000:1000",
         "train --model Wav2Vec2ForSequenceClassification -r 123e4567-e89b-12d3-a456-426614174000",
         "python -u -m torch.distributed.run --nproc-per-node 2 --rdzv-endpoint node7:29400 -p 80",

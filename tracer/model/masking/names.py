@@ -42,7 +42,7 @@ _TEXT_TOKENS = _set(
 # At the end of a name, these say that its value is only about a credential.
 _ABOUT = _set(
     "file path dir folder env var name id type kind mode method url uri endpoint header prompt "
-    "length len size count limit budget timeout ttl field column stdin provider backend"
+    "length len size count limit budget timeout ttl field column stdin provider backend dim model"
 )
 _PLACEHOLDER = re.compile(
     r"(?i:true|false|none|null|yes|no|on|off|auto)|\**|(?:\w{1,9} )?(?:\$?\{[^{}\"':]{0,80}\}|%s)|"
