@@ -44,9 +44,10 @@ def report_threads(reader: Reader, limit: int | None) -> ThreadReport:
         SELECT recording, pid, tid, function, library, sum(weight_ns) AS ns
         FROM samples WHERE state = 'running' AND weight_ns > 0
         GROUP BY recording, pid, tid, function, library
-        QUALIFY row_number() OVER (PARTITION BY recording, pid, tid ORDER BY ns DESC)
-                <= {_TOP_FUNCTIONS}
-        ORDER BY ns DESC
+        QUALIFY row_number() OVER (
+            PARTITION BY recording, pid, tid ORDER BY ns DESC, function, library
+        ) <= {_TOP_FUNCTIONS}
+        ORDER BY ns DESC, function, library
         """
     ):
         if thread := threads.get((recording, pid, tid)):
