@@ -1,11 +1,11 @@
 """Keeps the unit tests quick: they start no process, and they share DuckDB engines."""
 
 import contextlib
-import gc
 import sys
 
-import duckdb
 import pytest
+
+from tests.support.engines import connect_to_shared_engine, shared_engines  # noqa: F401
 
 _STARTS_A_PROCESS = {
     "os.exec",
@@ -50,33 +50,3 @@ def pytest_runtest_setup():
 def pytest_runtest_call():
     with _in_unit_test():
         return (yield)
-
-
-@pytest.fixture(scope="session")
-def _connect_to_shared_engine(tmp_path_factory):
-    connect, engines = duckdb.connect, {}
-    spill = str(tmp_path_factory.mktemp("duckdb"))
-
-    def connect_to_shared_engine(*arguments, config=None, **options):
-        if arguments or options or not config:
-            return connect(*arguments, config=config or {}, **options)
-        # On recordings this small, further threads only spend time waking each other.
-        config = config | {"threads": 1, "temp_directory": config["temp_directory"] and spill}
-        key = frozenset(config.items())
-        if key not in engines:
-            engines[key] = connect(config=config)
-        return engines[key].cursor()
-
-    gc.freeze()  # or every full collection walks all that has been imported
-    yield connect_to_shared_engine
-    for engine in engines.values():
-        engine.close()
-
-
-@pytest.fixture(autouse=True)
-def _shared_engines(_connect_to_shared_engine, monkeypatch):
-    """Starting an engine takes longer than most queries here, so each `Database` gets a cursor.
-
-    Tests cannot see each other's data, since a reader's tables belong to its own cursor.
-    """
-    monkeypatch.setattr(duckdb, "connect", _connect_to_shared_engine)

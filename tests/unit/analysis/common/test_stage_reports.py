@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.recordings import MS, run_tracer, start
-from tests.unit.analysis import test_stages as stacks
-from tests.unit.analysis.test_stages import BACKWARD, CLOSURE, MODULE, OWN, STEP, STRATEGY
+from tests.unit.analysis.common import test_stages as stacks
+from tests.unit.analysis.common.test_stages import BACKWARD, CLOSURE, MODULE, OWN, STEP, STRATEGY
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_table import stage_table
 from tracer.store.database import Database
