@@ -92,9 +92,9 @@ def test_what_is_too_large_or_no_dict_is_unreadable(puppet):
 def test_a_dict_that_keeps_changing_never_gives_a_wrong_name(puppet):
     puppet.run("""
         import itertools, threading
-        table, values = {}, [[] for _ in range(50)]
+        table, values, churning = {}, [[] for _ in range(50)], True
         def churn():
-            for n in itertools.count():
+            for n in itertools.takewhile(lambda _: churning, itertools.count()):
                 table[f"key{n % 50}"] = values[n % 50]
                 table.pop(f"key{(n - 3) % 50}", None)
                 if n % 20 == 0:
@@ -109,6 +109,7 @@ def test_a_dict_that_keeps_changing_never_gives_a_wrong_name(puppet):
             for item in puppet.reader.items(address):
                 assert truth[item.name] == item.address
                 seen += 1
+    puppet.run("churning = False")
 
 
 class CorruptingProcess:

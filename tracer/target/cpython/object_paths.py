@@ -181,7 +181,7 @@ class ObjectPaths:
     def _living(self, chain: Sequence[Instance]) -> list[Instance | None]:
         """None in place of each that is no longer at its address."""
         addresses = [one.address for one in chain]
-        types, stamps = self._reader.types(addresses), self._stamps(addresses)
+        types, stamps = self._reader.instance_types(addresses), self._stamps(addresses)
         living = [
             # An object gets its `__dict__`, and with it a stamp, only when someone asks for it.
             one if one.type == its_type and (not one.stamp or one.stamp == stamp) else None

@@ -13,6 +13,7 @@ from tracer.target.cpython.code import decode_text
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.process import Process, Unreadable
 
+_GC_HEADER_SIZE = 16
 MAX_ENTRIES = 1 << 14
 MAX_NAME = 1024
 _MAX_BASES = 32
@@ -93,6 +94,21 @@ class ObjectReader:
         headers = self._read_many([(address, offset + 8) for address in objects])
         # A freed object keeps its type until the memory is reused, but has no references.
         return [_word(raw, offset) if raw and any(raw[:4]) else None for raw in headers]
+
+    def instance_types(self, objects: Sequence[int]) -> list[int | None]:
+        """As `types`, for instances of Python classes, which the collector always tracks.
+
+        A short string that has taken over a freed instance's memory can leave its type in place,
+        with text for a reference count. It has its length where the collector's link was.
+        """
+        size = _GC_HEADER_SIZE + self._layout.object_type + 8
+        headers = self._read_many([(address - _GC_HEADER_SIZE, size) for address in objects])
+        return [
+            _word(raw, size - 8)
+            if raw and _word(raw, 0) >> 16 and any(raw[_GC_HEADER_SIZE:][:4])
+            else None
+            for raw in headers
+        ]
 
     def instances_near(self, pointers: Iterable[int]) -> list[int]:
         """The objects of Python classes that these words point to, directly or through a cell.
