@@ -84,7 +84,7 @@ FRAMES = _schema(
     file=pa.string(),
     line=pa.int32(),  # null where the interpreter has no line for the instruction
     function=pa.string(),
-    user=pa.bool_(),  # not the standard library or an installed package
+    user=pa.bool_(),  # the user's own code, as docs/reference/own-code.md defines it
     source=pa.string(),  # the text of the line, if the traced user could read it
 )
 
