@@ -42,7 +42,7 @@ _MODULE_CALLS = (
     Method("nn/graph/proxy.py", "__block_forward", "_modules", "_oneflow_internal_origin__"),
 )
 _LOCATION = re.compile(r"Python Stack\[-\d+\]: '([^']*)' at '(.*?)': line (\d{1,9}); ", re.DOTALL)
-_LONGEST_LOCATION = 1 << 16
+_MAX_LOCATION_SIZE = 1 << 16
 _DEEPEST_MODULE = 64
 
 
@@ -194,7 +194,7 @@ def _describe_graph_kernel(reading: Reading) -> Label | None:
 def _whole(reading: Reading, start: bytes, address: Field | None) -> str:
     stored = address and reading.code.read(address.integer() - 24, 8)
     size = int.from_bytes(stored or b"", "little")
-    data = address and size <= _LONGEST_LOCATION and reading.code.read(address.integer(), size)
+    data = address and size <= _MAX_LOCATION_SIZE and reading.code.read(address.integer(), size)
     return Field(data, cut=False).text() if data and data.startswith(start) else ""
 
 

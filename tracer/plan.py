@@ -91,6 +91,8 @@ class PlannedProbe:
 
 @dataclass
 class FilePlan:
+    """All that is to be probed in one file."""
+
     probes: list[PlannedProbe] = field(default_factory=list)
     sites: dict[int, PlannedSite] = field(default_factory=dict)
     scope: Scope | None = None

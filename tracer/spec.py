@@ -126,7 +126,7 @@ class Field(NamedTuple):
     cut: bool
 
     def text(self) -> str:
-        return text.decode(self.data) + "…" * self.cut
+        return text.decode(self.data) + ("…" if self.cut else "")
 
     def integer(self) -> int:
         return int.from_bytes(self.data, "little", signed=True)
@@ -134,6 +134,8 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class Label:
+    """The kind, name and attributes of a span."""
+
     kind: str
     name: str
     attrs: Mapping[str, object] = field(default_factory=dict)
@@ -147,6 +149,8 @@ class Label:
 
 
 class NativeFrame(NamedTuple):
+    """The function at an address, as far as it is known."""
+
     function: str | None
     symbol: str | None  # as the file spells it
     library: str | None
@@ -158,6 +162,8 @@ class NativeFrame(NamedTuple):
 
 
 class Mapped(Protocol):
+    """A file that a process has mapped."""
+
     bias: int  # an address in the file + bias = the address in the process
 
     @property
@@ -189,6 +195,8 @@ class Code(Protocol):
 
 @dataclass(frozen=True)
 class Reading:
+    """What a probe read at one hit, for its `describe`."""
+
     label: Label  # the probe's own, or for an annotation, that of the span so far
     fields: Sequence[Field | None]  # None where memory could not be read
     backtrace: Sequence[NativeFrame]  # innermost first, if the probe asked for one
@@ -207,7 +215,9 @@ class IndirectCalls(NamedTuple):
 
 @dataclass(frozen=True)
 class Exits:
-    """Each `ret` of a function, for an annotation `within` its call. `KEPT` and `RESULT` are set.
+    """Each return of a function.
+
+    `RESULT` is set there, and so is `KEPT` for an annotation `within` its call.
 
     Such a call ends on a single-stepped instruction, which costs four times the usual.
     """
@@ -226,6 +236,8 @@ class CallsTo:
 
 
 class Place(NamedTuple):
+    """Where to probe, and what to read there."""
+
     at: Symbol | Marker | IndirectCalls | Exits | CallsTo
     reader: Reader = ()
     within: Call | None = None  # for an annotation: it applies only to that call
@@ -273,12 +285,16 @@ class Call:
 
 
 class Stopped(Protocol):
+    """A process that stands at a call's entry."""
+
     def value(self, value: Value) -> int: ...
 
     def read(self, address: int, size: int) -> bytes | None: ...
 
 
 class Argument(NamedTuple):
+    """A tensor that a stopped call was given."""
+
     name: str
     shape: Sequence[int]
     dtype: str
@@ -354,7 +370,10 @@ class CallCounter:
 
 
 class Method(NamedTuple):
-    """One whose `self` no inner function uses, for that would move it into a cell."""
+    """A Python method through which the objects of a `Scope` are called.
+
+    No inner function may use its `self`, for that would move it into a cell.
+    """
 
     file: str  # the last 16 characters of its path are compared
     name: str  # of at least 8 characters
@@ -392,6 +411,8 @@ class Options(ProbeOptions):
 
 @dataclass(frozen=True)
 class Context:
+    """The file that a spec is asked about."""
+
     name: str  # of the file, without its folder
     elf: ElfFile
     options: Options

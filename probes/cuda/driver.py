@@ -1,6 +1,7 @@
 """What NVIDIA's libcuda.so says about itself in its own code."""
 
 import json
+import logging
 import weakref
 from collections.abc import Sequence
 
@@ -9,12 +10,14 @@ from tracer.binary.cache import cached
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.symbols import Symbol
 
+_log = logging.getLogger(__name__)
+
 FILE_PREFIX = "libcuda.so"
 # A CUfunction or CUkernel points to a record that begins with its type, 1 or 2, and its name.
 HANDLE_TYPES = (1, 2)
 NAME_OFFSET = 8
 
-_LONGEST_THUNK = 256
+_MAX_THUNK_SIZE = 256
 _GETTER_BYTES = 2048
 
 _has_names: "weakref.WeakKeyDictionary[ElfFile, bool]" = weakref.WeakKeyDictionary()
@@ -53,7 +56,7 @@ def _slot(elf: ElfFile, export: Symbol, jumps_only: bool = False) -> int | None:
     """The pointer through which a short function passes its call on, if there is just one."""
     from tracer.arch.code import disassembler  # a warm start does not load it
 
-    code = elf.read_up_to(export.address, export.size) if export.size <= _LONGEST_THUNK else b""
+    code = elf.read_up_to(export.address, export.size) if export.size <= _MAX_THUNK_SIZE else b""
     slots = disassembler.slots_used(code, export.address, jumps_only)
     return slots[0] if len(slots) == 1 else None
 
@@ -73,6 +76,7 @@ def _offset_returned(elf: ElfFile, start: int) -> int | None:
     try:
         extent = UnwindTable(elf).covering(start)
     except Uncertain:
+        _log.debug("no unwind record for a getter of %s", elf.path, exc_info=True)
         return None
     if extent is None or extent.start != start:
         return None

@@ -11,7 +11,7 @@ from tracer.probes.cuda.stubs import Stubs
 from tracer.spec import Code, Field, Mapped, Reader, Value
 
 _MAX_HANDLES = 100_000
-_LONGEST_SHORT_NAME = 120
+_MAX_SHORT_NAME = 120
 _SYMBOL = re.compile(rb"[A-Za-z_$][\w$.]*")
 # In template arguments: a name that is neither a namespace nor a number's suffix.
 _ARGUMENT = re.compile(r"(?<![\w'])[A-Za-z_]\w*\b(?!::)")
@@ -125,6 +125,6 @@ def display_names(symbol: str) -> tuple[str, str]:
         if re.search(r"Op\w*Functor$", word) and (second := next(telling, None)):
             word += f", {second}"
         short += f"<{word}>"
-    if len(short) > _LONGEST_SHORT_NAME:
-        short = short[:_LONGEST_SHORT_NAME] + "…"
+    if len(short) > _MAX_SHORT_NAME:
+        short = short[:_MAX_SHORT_NAME] + "…"
     return demangle(symbol), short

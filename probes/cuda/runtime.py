@@ -38,7 +38,7 @@ from tracer.spec import (
 
 _API = "cuda"  # a call of the runtime and the driver calls inside it are one span
 _PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")
-_LONGEST_WRAPPER = 256
+_MAX_WRAPPER_SIZE = 256
 _DIRECTIONS = ("host_to_host", "host_to_device", "device_to_host", "device_to_device")
 _IS_ON_DEVICE = {1: False, 2: True, 3: True}  # by CUmemorytype; unified memory may be either
 _CAPTURE = re.compile(r"cu(da)?Stream(Begin|End)Capture(ToGraph|_v2)?")
@@ -74,7 +74,7 @@ def _plain(function: Symbol) -> str:
 
 def _is_wrapper(elf: ElfFile, function: Symbol) -> bool:
     """For per-thread streams, the headers of CUDA 12 define launch functions of their own."""
-    if function.name not in api.LAUNCHES or function.size > _LONGEST_WRAPPER:
+    if function.name not in api.LAUNCHES or function.size > _MAX_WRAPPER_SIZE:
         return False
     from tracer.binary.constant_arguments import CallsOf  # it loads the disassembler
 

@@ -107,6 +107,8 @@ WAITS = {
 
 
 class Signature:
+    """Reads the named parameters of one CUDA function."""
+
     def __init__(self, parameters: str) -> None:
         self._readers: dict[str, Reader] = {}
         self.positions = {name: at for at, name in enumerate(parameters.split()) if name != "_"}

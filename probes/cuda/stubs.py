@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Stubs:
-    """Of one file, by the file's own addresses."""
+    """Finds the kernel that each host stub of one file launches, by the file's own addresses."""
 
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf

@@ -52,6 +52,8 @@ _DEVICES = """
 
 
 class TensorParameter(NamedTuple):
+    """Where an operator's function gets one of its tensors."""
+
     name: str
     register: int | None  # which argument register; else it is on the stack, at `offset`
     offset: int
@@ -64,6 +66,8 @@ class TensorParameter(NamedTuple):
 
 
 class Operator(NamedTuple):
+    """What an operator's schema and signature say about it."""
+
     name: str
     overload: str
     is_view: bool
@@ -168,6 +172,8 @@ def storage_data(implementation: Value) -> Value:
 
 
 class TensorFacts(NamedTuple):
+    """A tensor's shape, type and device."""
+
     shape: list[int]
     dtype: str
     device: str
@@ -175,7 +181,10 @@ class TensorFacts(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorLayout:
-    """TensorImpl has, in a row: sizes and strides, offset, numel, dtype, device and flags."""
+    """Reads a tensor's facts from its TensorImpl.
+
+    TensorImpl has, in a row: sizes and strides, offset, numel, dtype, device and flags.
+    """
 
     sizes: int
 
@@ -211,7 +220,9 @@ class TensorLayout:
         if not is_plain or math.prod(shape) != numel or not 0 <= device < len(_DEVICES):
             return None
         dtype_name = _DTYPES[dtype].partition(":")[0] if dtype < len(_DTYPES) else f"type {dtype}"
-        return TensorFacts(shape, dtype_name, _DEVICES[device] + f":{index}" * (index >= 0))
+        return TensorFacts(
+            shape, dtype_name, _DEVICES[device] + (f":{index}" if index >= 0 else "")
+        )
 
     def inspect(
         self, stopped: Stopped, name: str, tensor: Value, count: int = 6

@@ -103,7 +103,7 @@ def probes(context: Context) -> Iterator[Probe]:
 
 def _label(phase: str, operation: str | None = None) -> Label:
     """The run has the name that torch.profiler gives it."""
-    name = f"gloo:{operation or 'collective'}" + f" {phase}" * (phase != "run")
+    name = f"gloo:{operation or 'collective'}" + ("" if phase == "run" else f" {phase}")
     known = {"operation": operation} if operation else {}
     return Label("collective", name, {"backend": "gloo", **known, "phase": phase})
 

@@ -15,7 +15,7 @@ _OUTPUTS_TO_NUMBER = 24 + 8 + 32
 
 @dataclass(frozen=True)
 class GlooLayout:
-    """Offsets. Each is None unless the build's code confirms it."""
+    """Offsets into gloo's work and group. Each is None unless the build's code confirms it."""
 
     # In an AsyncWork:
     operation: int | None

@@ -246,7 +246,7 @@ def _describe_error(reading: Reading) -> Label:
     attrs: dict[str, object] = {}
     if frames and (first := _FIRST_FRAME.match(frames.text().partition("\0")[0])):
         attrs = {"file": first[1], "line": int(first[2])} if int(first[2]) else {}
-        attrs |= {"function": first[3] + "…" * (first.end() >= _FIRST_FRAME_SIZE)}
+        attrs |= {"function": first[3] + ("…" if first.end() >= _FIRST_FRAME_SIZE else "")}
         attrs |= reading.code.memo(_Throws).get((first[1], int(first[2])), {})
     if message:
         attrs["message"] = message.text()

@@ -64,6 +64,8 @@ class _Function(NamedTuple):
 
 
 class Registry:
+    """The names of one process's registered TVM functions, read from its memory."""
+
     def __init__(self) -> None:
         self._functions: dict[int, _Function] = {}
         self._sizes: list[bytes | None] = []

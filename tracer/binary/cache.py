@@ -1,6 +1,7 @@
 """A private disk cache for facts about files. It is never needed: any fault is a miss."""
 
 import hashlib
+import logging
 import os
 import stat
 import zlib
@@ -11,6 +12,9 @@ from pathlib import Path
 
 from tracer import __version__
 from tracer.linux.atomic import PARTIAL_SUFFIX, atomic_write
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 2048
@@ -28,7 +32,7 @@ def cached(key: str, compute: Callable[[], bytes]) -> bytes:
         value = _load(folder, name)
         if value is None:
             value = compute()
-            with suppress(OSError):
+            with ignoring(_log, OSError):
                 _store(folder, name, value)
         return value
     finally:
@@ -54,9 +58,11 @@ def _open_folder() -> int | None:
         os.makedirs(path, mode=0o700, exist_ok=True)
         folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:
+        _log.debug("no cache in %s", path, exc_info=True)
         return None
     if _only_we_can_write(os.fstat(folder)):
         return folder
+    _log.debug("no cache in %s, since others may write there", path)
     os.close(folder)
     return None
 
@@ -85,6 +91,7 @@ def _load(folder: int, name: str) -> bytes | None:
             os.utime(fd)  # Eviction goes by last use.
         return value
     except OSError:
+        _log.debug("cannot read the cache entry %s", name, exc_info=True)
         return None
     finally:
         os.close(fd)

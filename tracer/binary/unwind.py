@@ -40,6 +40,8 @@ Registers = dict[int, int]
 
 @dataclass(frozen=True)
 class StackCopy:
+    """The bytes of a thread's stack, from `start` up."""
+
     start: int
     content: bytes
 
@@ -51,11 +53,15 @@ class StackCopy:
 
 
 class NativeFrame(NamedTuple):
+    """One frame of a native stack."""
+
     address: int  # inside the instruction being run: for a caller, its call
     stack_start: int
 
 
 class NativeStack(NamedTuple):
+    """The frames that could be unwound."""
+
     frames: list[NativeFrame]  # innermost first
     stopped: str | None  # why outer frames are missing, if they are
 
@@ -70,6 +76,8 @@ class _UnknownRegister(_Stuck):
 
 
 class CodeFiles(Protocol):
+    """The files that a process's code comes from."""
+
     def locate(self, address: int) -> tuple[ElfFile, int] | None:
         """The file mapped at an address of the process, and its load bias."""
 
@@ -78,7 +86,7 @@ class CodeFiles(Protocol):
 
 
 class Unwinder:
-    """Files must stay open until `close`."""
+    """Unwinds the stacks of one process. Files must stay open until `close`."""
 
     def __init__(self, files: CodeFiles) -> None:
         self._files = files

@@ -1,6 +1,6 @@
 """Landlock, with which a process narrows its own reach. Linux 5.13 and later may have it."""
 
-import contextlib
+import logging
 import os
 import stat
 import struct
@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tracer.linux.libc import syscall
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 _ASK_VERSION = _PATH_BENEATH = 1
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
@@ -21,6 +24,7 @@ def version() -> int:
     try:
         return syscall("landlock_create_ruleset", 0, 0, _ASK_VERSION)
     except OSError:
+        _log.debug("no Landlock", exc_info=True)
         return 0
 
 
@@ -47,7 +51,7 @@ def restrict(readable: Iterable[Path], writable: Iterable[Path]) -> None:
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:
-    with contextlib.suppress(FileNotFoundError, PermissionError):
+    with ignoring(_log, FileNotFoundError, PermissionError):
         descriptor = os.open(path, os.O_PATH)
         try:
             if not stat.S_ISDIR(os.fstat(descriptor).st_mode):

@@ -6,6 +6,7 @@ without rights, lines.py, of which none outlives its question.
 
 import fnmatch
 import json
+import logging
 import os
 import re
 import subprocess
@@ -21,6 +22,8 @@ from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.binary.elf.symbols import Symbol
 from tracer.model.errors import TracerError
 from tracer.model.text import printable, valid
+
+_log = logging.getLogger(__name__)
 
 DEBUG_FOLDER = "/usr/lib/debug"
 MAX_CACHED = 8192
@@ -56,9 +59,10 @@ def sources_of(elf: ElfFile, addresses: Iterable[int]) -> dict[int, Source]:
                 found = _ask(debug, "lines", missing)
             known |= {address: found.get(address) for address in missing}
         except BadElf:
+            _log.debug("no source lines for %s", elf.path, exc_info=True)
             known[_WHOLE_FILE] = None
         except OSError:  # no child can be started now
-            pass
+            _log.debug("no source lines for %s this time", elf.path, exc_info=True)
     with _cache_lock:
         for address, source in known.items():
             _cache[identity, address] = source
@@ -140,30 +144,31 @@ def _open_by_build_id(elf: ElfFile) -> ElfFile | None:
     path = f"{DEBUG_FOLDER}/.build-id/{note[1][:1].hex()}/{note[1][1:].hex()}.debug"
     try:
         return ElfFile(os.open(path, os.O_RDONLY | os.O_NONBLOCK), path)
-    except (OSError, BadElf):
+    except (OSError, BadElf) as error:
+        _log.debug("no separate debug file for %s: %s", elf.path, error)
         return None
 
 
 def _ask(elf: ElfFile, question: str, addresses: list[int]) -> dict[int, Source]:
-    patience = _TIMEOUT_S[question]
+    timeout_s = _TIMEOUT_S[question]
     # A file and not a pipe, so that the child's limit on file size bounds the answer.
     with open(os.memfd_create("dwarf-lines"), "w+b") as answer:
         try:
             subprocess.run(
-                [sys.executable, "-ISB", _READER, str(elf.fd), question, str(patience)],
+                [sys.executable, "-ISB", _READER, str(elf.fd), question, str(timeout_s)],
                 input=json.dumps(addresses).encode(),
                 stdout=answer,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[elf.fd],
                 env={key: value for key, value in os.environ.items() if key == "LD_LIBRARY_PATH"},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
-                timeout=patience,
+                timeout=timeout_s,
                 check=True,
             )
             answer.seek(0)
             return _parse(answer.read())
         except subprocess.TimeoutExpired:
-            raise elf.bad(f"reading its debug information takes over {patience} s") from None
+            raise elf.bad(f"reading its debug information takes over {timeout_s} s") from None
         except (subprocess.CalledProcessError, ValueError, TypeError, RecursionError):
             raise elf.bad("its debug information is corrupt or too large") from None
 

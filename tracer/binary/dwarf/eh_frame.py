@@ -123,7 +123,7 @@ class Fde:
 
 
 class UnwindTable:
-    """Its methods raise Uncertain where a record is damaged."""
+    """Finds the unwind record of an address. Its methods raise Uncertain if that is damaged."""
 
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf

@@ -20,7 +20,7 @@ _EV_CURRENT = 1
 
 
 class NoLibdw(TracerError):
-    pass
+    """libdw is not installed."""
 
 
 class Operation(NamedTuple):
@@ -36,6 +36,8 @@ Expression = tuple[Operation, ...]
 
 @dataclass(frozen=True)
 class Rules:
+    """How to find the caller's registers at one instruction."""
+
     frame_address: Expression  # the stack pointer before the call that made this frame
     saved: dict[int, Expression]  # where the caller's registers are, for those that have a rule
     return_register: int
@@ -52,7 +54,7 @@ class _DwarfOp(ctypes.Structure):
 
 
 class FrameTable:
-    """Maps the file until `close`."""
+    """A file's unwind rules, through libdw. It maps the file until `close`."""
 
     def __init__(self, elf: ElfFile, register_count: int) -> None:
         self._library = load()

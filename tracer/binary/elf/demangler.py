@@ -6,6 +6,7 @@ this file as a script and ends when its input closes.
 """
 
 import atexit
+import logging
 import os
 import re
 import resource
@@ -16,6 +17,8 @@ import threading
 from contextlib import suppress
 
 import pycxxfilt
+
+_log = logging.getLogger(__name__)
 
 MAX_DEMANGLED = 1 << 16
 _MAX_HARMLESS_LENGTH = 512
@@ -74,6 +77,7 @@ class _Child:
             try:
                 return self._ask(name)
             except OSError:
+                _log.debug("the child failed on %.200s", name, exc_info=True)
                 self._failures += 1
                 self.stop()
                 return ""

@@ -3,6 +3,7 @@
 Everything is read with pread: a mapping would raise SIGBUS if the file were truncated.
 """
 
+import logging
 import os
 import stat
 import struct
@@ -19,6 +20,8 @@ from tracer.model.text import decode, printable
 
 if TYPE_CHECKING:
     from tracer.binary.elf.symbols import SymbolTable
+
+_log = logging.getLogger(__name__)
 
 MAX_READ = 256 << 20
 _MAX_PROGRAM_HEADERS = 1024
@@ -46,6 +49,7 @@ def _file_system_of(fd: int) -> int:
     try:
         return file_system_type(fd)
     except OSError:  # a FUSE server need not answer
+        _log.debug("unknown file system", exc_info=True)
         return 0
 
 

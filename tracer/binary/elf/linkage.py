@@ -26,12 +26,16 @@ _STUB_ALIGNMENT = 8
 
 @dataclass(frozen=True, slots=True)
 class Import:
+    """The symbol that a slot of the GOT is bound to."""
+
     name: str
     address: int | None
     """Where this file itself defines the function, if it does."""
 
 
 class Linkage:
+    """Reads a file's relocations and the linker's stubs."""
+
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf
 

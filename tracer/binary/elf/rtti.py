@@ -13,7 +13,10 @@ _MAX_SECTION = 128 << 20
 
 @dataclass(frozen=True)
 class Rtti:
-    """A type_info is (vtable, name, …), and a vtable is (offset, type_info, functions…)."""
+    """Follows the pointers of a file's C++ type information.
+
+    A type_info is (vtable, name, …), and a vtable is (offset, type_info, functions…).
+    """
 
     strings: bytes  # .rodata
     words: NDArray[np.uint64]  # .data.rel.ro, relocated

@@ -34,6 +34,8 @@ Rows = NDArray[np.void]
 
 
 class SymbolSection:
+    """The rows and names of .symtab or .dynsym."""
+
     def __init__(self, elf: SectionedFile, section: Section) -> None:
         self._elf = elf
         self._section = section

@@ -38,6 +38,8 @@ _COLD_SUFFIX = re.compile(r"\.cold(?:\.|$)")
 
 @dataclass(frozen=True, slots=True)
 class Symbol:
+    """A name in a file, with the extent that it stands for."""
+
     name: str
     address: int
     size: int
@@ -121,14 +123,14 @@ class SymbolTable:
         longest, *others = pattern.required_texts or [b""]
         found: list[Symbol] = []
         addresses: set[int] = set()
-        patience = _MAX_DEMANGLED_TO_COUNT
+        may_demangle = _MAX_DEMANGLED_TO_COUNT
         candidates = self._entries(longest, lambda name: all(map(name.__contains__, others)))
         for name, address, size in candidates:
             if address in addresses:
                 continue
             if not pattern.matches_raw(name):
-                patience -= len(addresses) > limit
-                if patience < 0:
+                may_demangle -= len(addresses) > limit
+                if may_demangle < 0:
                     break
                 if not pattern.matches_demangled(name):
                     continue
@@ -136,7 +138,7 @@ class SymbolTable:
             if len(addresses) <= limit:
                 found.append(Symbol(name, address, size))
         if len(addresses) > limit:
-            count = f"at least {len(addresses)}" if patience < 0 else len(addresses)
+            count = f"at least {len(addresses)}" if may_demangle < 0 else len(addresses)
             raise TracerError(
                 f"'{printable(glob)}' matches {count} functions in {printable(self._elf.path)}, "
                 f"and the limit is {limit}.",

@@ -18,7 +18,7 @@ _MAX_NAME_COPIES = 8
 
 
 class Virtual(NamedTuple):
-    """It has no name, but its assertions often spell it."""
+    """A virtual function. It has no name, but its assertions often spell it."""
 
     function: Symbol
     texts: list[str]  # those that its code points to and that contain the class's plain name

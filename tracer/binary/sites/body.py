@@ -90,7 +90,10 @@ class CodeMap:
 
 
 class Body:
-    """Raises Uncertain unless all the code decodes and every jump lands on an instruction."""
+    """All the code of one function, with its jumps and exits.
+
+    Raises Uncertain unless all the code decodes and every jump lands on an instruction.
+    """
 
     def __init__(self, code_map: CodeMap, start: int, size: int) -> None:
         self._map = code_map

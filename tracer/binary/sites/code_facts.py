@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ from tracer.binary.sites.types import Site, SiteKind
 
 if TYPE_CHECKING:
     from tracer.binary.sites.body import Part
+
+_log = logging.getLogger(__name__)
 
 _MAX_CASES = 1024
 _MAX_STRING = 128
@@ -30,7 +33,8 @@ def _per_function(
         for function in functions:
             try:
                 found.append(find(code_map.main_part(function.address, function.size)))
-            except (Uncertain, BadElf):
+            except (Uncertain, BadElf) as error:
+                _log.debug("no %s in %s: %s", what, function.name, error)
                 found.append([])
         return json.dumps(found).encode()
 

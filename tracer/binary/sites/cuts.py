@@ -21,6 +21,8 @@ _MAX_RETURNS = 64
 
 
 class Callee(Enum):
+    """What a called function means for an epilogue."""
+
     WORK = auto()
     FREE = auto()
     DESTRUCTOR = auto()

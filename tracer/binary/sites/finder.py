@@ -1,5 +1,6 @@
 """Chooses the entry and the exits of each function of a file."""
 
+import logging
 import re
 from collections import deque
 
@@ -10,6 +11,8 @@ from tracer.binary.elf.symbols import Symbol, is_cold_part
 from tracer.binary.sites.body import Body, CodeMap, Part, Place
 from tracer.binary.sites.cuts import Callee, cut_exits
 from tracer.binary.sites.types import FunctionSites, Site, SiteKind
+
+_log = logging.getLogger(__name__)
 
 _MAX_TAIL_DEPTH = 4
 _MAX_FOLLOWED_FUNCTIONS = 32
@@ -29,6 +32,8 @@ _NEVER_RETURNS = re.compile(
 
 
 class SiteFinder:
+    """Finds the probe sites of a file's functions and markers."""
+
     def __init__(self, elf: ElfFile, may_cut: bool = True) -> None:
         self._elf = elf
         self._may_cut = may_cut
@@ -41,7 +46,8 @@ class SiteFinder:
         try:
             body = Body(self._map, function.address, function.size)
             return FunctionSites(_entry(body), self._exits(body))
-        except Uncertain:
+        except Uncertain as error:
+            _log.debug("no sites for %s: %s", function.name, error)
             return None
 
     def marker_site(self, address: int) -> Site | None:

@@ -5,6 +5,8 @@ from enum import IntEnum
 
 
 class SiteKind(IntEnum):
+    """What a hit at a site says about the call."""
+
     ENTRY = 0
     """The stack pointer and the arguments are as at the call."""
     CUT = 1
@@ -17,6 +19,8 @@ class SiteKind(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Site:
+    """An instruction that can be probed."""
+
     address: int
     code: bytes
     emulated: bool
@@ -28,6 +32,8 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class FunctionSites:
+    """The sites at which one function's calls begin and end."""
+
     entry: Site
     exits: tuple[Site, ...]
     """Empty for a function that never returns."""

@@ -6,6 +6,8 @@ from typing import Literal
 
 
 class State(StrEnum):
+    """What a thread is doing."""
+
     RUNNING = "running"
     WAITING_FOR_CPU = "waiting for a CPU"
     WAITING_FOR_GIL = "waiting for the GIL"
@@ -15,6 +17,8 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class StackFrame:
+    """A Python or native frame, or a gap where some are missing."""
+
     kind: Literal["python", "native", "gap"]
     function: str | None = None  # None for native code without a symbol
     file: str | None = None  # a source file or a library
@@ -31,6 +35,8 @@ class StackFrame:
 
 @dataclass(frozen=True)
 class ThreadStack:
+    """One thread's state and frames."""
+
     tid: int
     name: str
     state: State
@@ -41,6 +47,8 @@ class ThreadStack:
 
 @dataclass(frozen=True)
 class ProcessStacks:
+    """The stacks of all threads of one process."""
+
     pid: int
     command: list[str]
     python: str | None  # its version

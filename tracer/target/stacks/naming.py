@@ -1,6 +1,6 @@
 """Gives native addresses their files and names, for the length of one snapshot."""
 
-import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterable
@@ -8,10 +8,13 @@ from collections.abc import Iterable
 from tracer.binary.dwarf.debug_info import Source, sources_of
 from tracer.binary.elf.file import BadElf, ElfFile
 from tracer.binary.elf.symbols import Symbol, SymbolTable, short_name
+from tracer.model.log import ignoring
 from tracer.target.libraries import Libraries, Library
 from tracer.target.maps import Mapping
 from tracer.target.process import Process, Unreadable
 from tracer.target.stacks.model import StackFrame
+
+_log = logging.getLogger(__name__)
 
 _VDSO = "[vdso]"
 # The interpreter's functions that only pass a call on.
@@ -23,6 +26,8 @@ _PASSES_CALL_ON = re.compile(
 
 
 class Namer:
+    """Names the code addresses of one process."""
+
     def __init__(
         self,
         process: Process,
@@ -56,7 +61,8 @@ class Namer:
             if elf not in self._symbols:
                 self._symbols[elf] = SymbolTable(elf)
             return self._symbols[elf].containing(address)
-        except BadElf:
+        except BadElf as error:
+            _log.debug("no symbols in %s: %s", elf.path, error)
             return None
 
     def find_sources(self, addresses: Iterable[int]) -> None:
@@ -102,7 +108,7 @@ def _copy_vdso(process: Process, mappings: list[Mapping]) -> tuple[ElfFile, int]
     """The kernel's own library, where clock_gettime runs, has no file to open."""
     for mapping in mappings:
         if mapping.path == _VDSO.encode():
-            with contextlib.suppress(Unreadable, BadElf, OSError):
+            with ignoring(_log, Unreadable, BadElf, OSError):
                 image = process.read(mapping.start, mapping.end - mapping.start)
                 with open(os.memfd_create("vdso"), "wb") as file:
                     file.write(image)

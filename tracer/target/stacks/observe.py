@@ -6,6 +6,7 @@ loop keeps coming back to the same place. A thread that may have moved is tried 
 """
 
 import contextlib
+import logging
 import os
 import select
 import time
@@ -17,11 +18,14 @@ from tracer.arch import machine
 from tracer.binary import unwind
 from tracer.binary.unwind import Registers, StackCopy
 from tracer.linux.perf import PerfSample
+from tracer.model.log import ignoring
 from tracer.target.cpython.frames import PythonStack, is_current, read_stack
 from tracer.target.cpython.interpreter import Interpreter
 from tracer.target.maps import Mapping
 from tracer.target.process import Process, ThreadState, Unreadable
 from tracer.target.stacks.model import State
+
+_log = logging.getLogger(__name__)
 
 _ARGUMENT_REGISTERS = [machine.DWARF_NUMBERS[name] for name in machine.SYSCALL_REGISTERS]
 _MAX_STACK_COPY = 512 << 10
@@ -36,6 +40,8 @@ _TIMEOUT_S = (0.01, 0.01, 0.01, 0.02, 0.05, 0.1)
 
 @dataclass
 class Observation:
+    """What was caught of one thread, before it is unwound."""
+
     tid: int
     state: State
     syscall: int | None
@@ -45,6 +51,8 @@ class Observation:
 
 
 class Observer:
+    """Catches the threads of one process, and retries those that moved."""
+
     def __init__(
         self, process: Process, interpreter: Interpreter | None, mappings: list[Mapping]
     ) -> None:
@@ -56,9 +64,9 @@ class Observer:
         """One for each thread that lives long enough, in no order."""
         pending = self._process.thread_ids()
         doubtful: dict[int, Observation] = {}
-        for patience in _TIMEOUT_S:
+        for timeout_s in _TIMEOUT_S:
             again = []
-            for seen in self._attempt(pending, patience):
+            for seen in self._attempt(pending, timeout_s):
                 if not seen.moved and not isinstance(seen.native, str):
                     doubtful.pop(seen.tid, None)
                     yield seen
@@ -69,7 +77,7 @@ class Observer:
             pending = again
         yield from (doubtful[tid] for tid in pending)
 
-    def _attempt(self, tids: list[int], patience: float) -> Iterator[Observation]:
+    def _attempt(self, tids: list[int], timeout_s: float) -> Iterator[Observation]:
         running = []
         for tid in tids:
             state = self._process.thread_state(tid)
@@ -80,7 +88,7 @@ class Observer:
             else:
                 yield self._blocked(tid, state)
         for start in range(0, len(running), _MAX_OPEN_SAMPLES):
-            yield from self._running(running[start : start + _MAX_OPEN_SAMPLES], patience)
+            yield from self._running(running[start : start + _MAX_OPEN_SAMPLES], timeout_s)
 
     def _blocked(self, tid: int, state: ThreadState) -> Observation:
         native: tuple[Registers, StackCopy] | str = "Linux does not show this thread's registers"
@@ -92,7 +100,7 @@ class Observer:
         moved = self._process.thread_state(tid) != state
         return Observation(tid, self._classify(state), state.syscall, python, native, moved)
 
-    def _running(self, tids: list[int], patience: float) -> list[Observation]:
+    def _running(self, tids: list[int], timeout_s: float) -> list[Observation]:
         seen = []
         waiting: dict[int, tuple[PerfSample, Observation]] = {}
         ready = select.poll()
@@ -127,7 +135,7 @@ class Observer:
                 watched = state is State.RUNNING and self._watch(python, sample)
                 if watched:
                     finish(sample.fd, watched=True)
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + timeout_s
             while waiting and (left := deadline - time.monotonic()) > 0:
                 for fd, _ in ready.poll(1000 * left):
                     finish(fd)
@@ -174,12 +182,13 @@ class Observer:
         try:
             return StackCopy(sp, self._process.read(sp, min(end - sp, _MAX_STACK_COPY)))
         except Unreadable:
+            _log.debug("cannot copy the stack at %#x", sp, exc_info=True)
             return StackCopy(sp, b"")
 
 
 def _move_to(cpus: set[int]) -> None:
     """Confines the calling thread, if there is any CPU to confine it to."""
-    with contextlib.suppress(OSError):
+    with ignoring(_log, OSError):
         os.sched_setaffinity(0, cpus)
 
 
