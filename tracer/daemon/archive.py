@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import fcntl
 import json
+import logging
 import os
 import re
 import shutil
@@ -23,11 +24,14 @@ from tracer.daemon.reasons import INTERRUPTED, Reason
 from tracer.linux.atomic import PARTIAL_SUFFIX
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.store.folder import Folder, Readers
 from tracer.store.guard import refuse_inside_recording
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.segments import list_segments
 from tracer.store.snapshot import link_recent, remove_superseded
+
+_log = logging.getLogger(__name__)
 
 _DESCRIPTION = "target.json"
 _MAX_PAST = 1000  # recordings, and as many windows
@@ -35,6 +39,8 @@ _MAX_PAST = 1000  # recordings, and as many windows
 
 @dataclass
 class Item:
+    """A recording or a snapshot in the state folder."""
+
     entry: TargetEntry
     path: Path
     owner: str | None  # a peer's identity; None for root and for rules
@@ -50,6 +56,8 @@ class Item:
 
 
 class Archive:
+    """Keeps the state folder: numbers its items, takes snapshots, and prunes to the limits."""
+
     def __init__(self, state: Path, reading_group: int) -> None:
         self.reading_group = reading_group
         self.items: dict[int, Item] = {}
@@ -64,13 +72,13 @@ class Archive:
                 "Set `state` in the config to a folder that root owns.",
             ) from None
         self.next_id = max(self.items, default=0) + 1
-        with contextlib.suppress(OSError, ValueError):
+        with ignoring(_log, OSError, ValueError):
             self.next_id = max(self.next_id, int((state / "next-id").read_text()))
 
     def new_item(self, entry: TargetEntry, owner: str | None) -> Item:
         """Gives `entry` its id. The folder is yet to be made, and the item to be saved."""
         entry.id, self.next_id = self.next_id, self.next_id + 1
-        with contextlib.suppress(OSError):  # on a full disk, making the folder says so
+        with ignoring(_log, OSError):  # on a full disk, making the folder says so
             self._publish(self._state, "next-id", b"%d" % self.next_id)
         name = re.sub(r"[^\w.-]", "_", entry.name, flags=re.ASCII)
         shelf = KEPT if entry.state == "kept" else RECORDINGS
@@ -79,7 +87,7 @@ class Archive:
     def save(self, item: Item) -> None:
         self.items[item.entry.id] = item
         description = {"entry": vars(item.entry), "owner": item.owner}
-        with contextlib.suppress(OSError):  # then it is root's alone after a restart
+        with ignoring(_log, OSError):  # then it is root's alone after a restart
             self._publish(item.path, _DESCRIPTION, json.dumps(description).encode())
 
     def remove(self, item: Item) -> None:
@@ -200,12 +208,13 @@ def _recover(number: int, path: Path) -> Item:
     for table in filter(Path.is_dir, path.iterdir()):
         remove_superseded(table)
     written_ns = str(path.stat().st_mtime_ns)
-    with contextlib.suppress(OSError):
+    with ignoring(_log, OSError):
         written_ns = str((path / MANIFEST_NAME).stat().st_mtime_ns)
     try:
         description = json.loads((path / _DESCRIPTION).read_bytes())
         item = Item(TargetEntry(**description["entry"]), path, description["owner"])
     except (OSError, ValueError, TypeError, KeyError):
+        _log.debug("%s has no usable description", path, exc_info=True)
         name = path.name.partition("-")[2]
         item = Item(TargetEntry(number, name, "live", [], written_ns), path, None)
     if item.is_live:

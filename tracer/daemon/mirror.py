@@ -13,6 +13,8 @@ from tracer.store.segments import WRITE_ORDER, Flushes
 
 
 class Mirror:
+    """Copies a target's new segments over the socket, and drops those that the daemon has."""
+
     def __init__(self, client: Client, target: int, path: Path | None, owner: Owner) -> None:
         self.path, self._folder = claim_folder(path, owner)
         self._client = client

@@ -93,7 +93,10 @@ class Process:
         return decode(self.read_entry("comm").removesuffix(b"\n"))
 
     def command(self) -> list[str]:
-        return [decode(word) for word in _split_at_nul(self.read_entry("cmdline"))]
+        raw = self.read_entry("cmdline")
+        if raw.endswith(b"\0\0\0"):  # `setproctitle` has blanked the rest of the arguments
+            raw = raw.rstrip(b"\0") + b"\0"
+        return [decode(word) for word in _split_at_nul(raw)]
 
     def masked_command(self) -> list[str]:
         """The command as it may be shown or stored: without what looks like a credential."""
