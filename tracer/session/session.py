@@ -34,6 +34,7 @@ from tracer.store.folder import Readers
 from tracer.store.manifest import Manifest
 from tracer.store.writer import RecordingWriter
 from tracer.target.process import Process
+from tracer.target.rank import Ranking
 
 _SECOND = 10**9
 _FLUSH_NS = 1_600_000_000  # with the loop's longest wait, segments close within 2 s
@@ -132,6 +133,11 @@ class Session:
 
     def traces_any(self, pids: Sequence[int]) -> bool:
         return not self.tracees.by_pid.keys().isdisjoint(pids)
+
+    def ranking_of(self, process: Process) -> Ranking:
+        """What is known already, so that nobody need keep the rings waiting to find it out."""
+        tracee = self.tracees.by_pid.get(process.pid)
+        return tracee.rank.ranking if tracee else Ranking()
 
     def busy(self) -> contextlib.AbstractContextManager[None]:
         """See `BpfClient.busy`."""

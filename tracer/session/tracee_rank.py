@@ -6,7 +6,7 @@ from tracer.session.native_code import NativeCode
 from tracer.session.rank_finder import RankFinder
 from tracer.store.manifest import ProcessInfo
 from tracer.target.process import Process
-from tracer.target.rank import Membership
+from tracer.target.rank import Membership, Ranking
 
 
 class TraceeRank:
@@ -22,13 +22,17 @@ class TraceeRank:
         self._membership = Membership(info.rank, info.world_size)
         self._has_looked = False
 
+    @property
+    def ranking(self) -> Ranking:
+        return self._finder.ranking
+
     def update(self, parent: "TraceeRank | None", clock_offset_ns: int) -> None:
         view, info = self._view, self._info
         if view.probed_group:
             self._finder.learn(view.probed_group)
             view.probed_group = None
         ranking = self._finder.look(view.libraries, view.interpreter)
-        is_helper = parent is not None and ranking.is_helper_of(parent._finder.ranking)
+        is_helper = parent is not None and ranking.is_helper_of(parent.ranking)
         found = parent._membership if parent and is_helper else ranking.membership
         if found.rank is None and self._has_looked:
             found = self._membership  # its parent has gone, or it has cleared its variables

@@ -107,10 +107,20 @@ def ranks_below(launcher: Process, ranking_of: Callable[[Process], Ranking]) -> 
                 waiting += [(child, inherited) for child in children]
             else:
                 ranks[pid] = own.membership.rank
-                waiting += [(child, own) for child in children]
+                waiting += [
+                    (child, own) for child in children if _has_own_variables(child, process)
+                ]
     if ranks and top.group and top.group.rank is not None:
         ranks[launcher.pid] = top.group.rank
     return sorted(ranks, key=lambda pid: (ranks[pid], pid))
+
+
+def _has_own_variables(pid: int, parent: Process) -> bool:
+    """A quick test that spares most of a rank's many helpers a look at their memory."""
+    with ignoring(_log, TracerError), Process(pid) as child:
+        own, inherited = child.environment(), parent.environment()
+        return any(own.get(name) != inherited.get(name) for name in VARIABLES)
+    return False
 
 
 def _program(command: list[str]) -> str:

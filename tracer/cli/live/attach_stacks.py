@@ -2,18 +2,18 @@
 that there is to see of it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 from tracer.render.process_groups import render_processes
 from tracer.render.thread_stacks import render
-from tracer.session.rank_finder import RankFinder, ranking_of
+from tracer.session.rank_finder import RankFinder
 from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
-from tracer.target.rank import ranks_below
+from tracer.target.rank import Ranking, ranks_below
 from tracer.target.stacks import ProcessStacks, snapshot
 
 _log = logging.getLogger(__name__)
@@ -21,12 +21,13 @@ _log = logging.getLogger(__name__)
 _MAX_NAMED, _MAX_RANKS = 4, 16
 
 
-def stacks_now(pids: Sequence[int], with_ranks: bool) -> list[str]:
-    """Printable blocks. What has exited, or is beyond our rights, is left out."""
+def stacks_now(pids: Sequence[int], ranking_of: Callable[[Process], Ranking] | None) -> list[str]:
+    """Printable blocks. With `ranking_of`, a launcher stands for its ranks. What has exited, or is
+    beyond our rights, is left out."""
     blocks = []
     for pid in pids[:_MAX_NAMED]:
         with ignoring(_log, TracerError), Process(pid) as process:
-            below = ranks_below(process, ranking_of)[:_MAX_RANKS] if with_ranks else []
+            below = ranks_below(process, ranking_of)[:_MAX_RANKS] if ranking_of else []
             if ranks := list(filter(None, map(_stacks_of, below))):
                 blocks.append(f"\nThe ranks of {pid} now:\n{render_processes(ranks, brief=True)}\n")
             elif own := _stacks_of(pid):

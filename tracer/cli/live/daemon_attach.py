@@ -15,8 +15,11 @@ from tracer.daemon.mirror import Mirror, NewRows
 from tracer.daemon.protocol import Client
 from tracer.model.errors import TracerError
 from tracer.model.notes import Note, note_from_json
+from tracer.session.rank_finder import ranking_of
 from tracer.store.manifest import Manifest
 from tracer.store.manifest_file import load_manifest
+from tracer.target.process import Process
+from tracer.target.rank import Ranking
 
 _FIRST_LOOKS_S, _LOOK_S = 0.02, 0.4
 
@@ -74,6 +77,9 @@ class _RemoteTarget:
     @property
     def spans_per_second(self) -> float:
         return float(self._progress["entry"]["spans_per_second"])
+
+    def ranking_of(self, process: Process) -> Ranking:
+        return ranking_of(process)
 
     def busy(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -15,6 +15,8 @@ from tracer.cli.options.verbosity import verbosity_from
 from tracer.session.opening import open_session
 from tracer.session.settings import Settings
 from tracer.store.manifest import Manifest
+from tracer.target.process import Process
+from tracer.target.rank import Ranking
 
 if TYPE_CHECKING:  # it loads Arrow
     from tracer.render.follow import Follower
@@ -34,6 +36,8 @@ class Progress(Protocol):
 
     @property
     def spans_per_second(self) -> float: ...
+
+    def ranking_of(self, process: Process) -> Ranking: ...
 
     def busy(self) -> contextlib.AbstractContextManager[None]: ...
 
@@ -85,7 +89,7 @@ class Recording:
         turns = runner.turns(self._duration_s)
         if not runner.launches:
             with progress.busy():
-                self._show_stacks()
+                self._show_stacks(progress)
         for _ in turns:
             if self._follower:
                 self._follower.tick()
@@ -115,10 +119,11 @@ class Recording:
             line += f", timeline at {self._server.url}"
         self._console.say(line)
 
-    def _show_stacks(self) -> None:
+    def _show_stacks(self, progress: Progress) -> None:
         from tracer.cli.live.attach_stacks import stacks_now  # it loads the unwinder
 
-        for block in stacks_now(self._runner.pids, with_ranks=self.settings.options.children):
+        ranking_of = progress.ranking_of if self.settings.options.children else None
+        for block in stacks_now(self._runner.pids, ranking_of):
             self._console.show(block)
 
     def _show_status(self, progress: Progress) -> None:
