@@ -8,6 +8,8 @@ import pytest
 from click.testing import CliRunner
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tracer.api.routes.targets import create_targets_router
 from tracer.api.routes.targets_model import TargetEntry
@@ -144,3 +146,19 @@ def test_only_the_probe_options_part_two_plans():
 def test_pids_are_joined_but_a_commands_arguments_are_not(words, pids, command):
     given = run(pids_or_command, words, allow_interspersed_args=False)
     assert (given["pids"], given["words"]) == (pids, command)
+
+
+KEYS = st.sampled_from([*TraceOptions().as_json(), "pids", "duration", "attended", "\ud800", ""])
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | KEYS
+
+
+@given(
+    st.dictionaries(KEYS, SCALARS | st.lists(SCALARS) | st.dictionaries(KEYS, SCALARS), max_size=3)
+)
+def test_any_request_is_understood_or_refused_in_words(fields):
+    try:
+        asked = validate(_Attach, fields)
+    except BadValue as error:
+        assert str(error).endswith((".", "?"))
+    else:
+        assert options_of(validate(_Attach, asked.as_json())) == options_of(asked)
