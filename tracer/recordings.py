@@ -17,7 +17,8 @@ from tracer.analysis.common import results
 from tracer.analysis.common.joined import joined_views
 from tracer.analysis.common.places import WantedLine
 from tracer.analysis.common.summary import summarize
-from tracer.analysis.diagnosis import Diagnosis, Finding, examine
+from tracer.analysis.diagnosis.checks import examine
+from tracer.analysis.diagnosis.finding import Diagnosis, Finding
 from tracer.analysis.reports.by_name import REPORTS, make_report
 from tracer.analysis.reports.kernels import report_kernels
 from tracer.analysis.reports.steps import steps_table

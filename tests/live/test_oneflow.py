@@ -117,7 +117,7 @@ def test_kernels_of_a_graph_built_before_the_attach_agree_with_its_own_account(j
 def test_the_levels_are_those_of_graph_debug(graph):
     stages, modules, operators, details = (as_json(graph, "report", "-v", n) for n in range(4))
     assert list(outline(stages["tree"])) == [
-        *("forward", "graph build", "graph passes", "graph plan", "graph run")
+        *("forward", "compile", "graph build", "graph passes", "graph plan", "graph run")
     ]
     built = child(modules, "graph build", "", "model")
     assert list(outline([built])) == [

@@ -19,6 +19,8 @@ _FOR_EVER_NS = 2**63 - 1
 
 
 class Span(NamedTuple):
+    """One selected span, with its links in both directions."""
+
     recording: int
     id: int
     parent: int | None

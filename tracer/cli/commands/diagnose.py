@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tracer.analysis.diagnosis import Finding
+from tracer.analysis.diagnosis.finding import Finding
 from tracer.cli.options.own import own_option
 from tracer.cli.options.time_range import range_options
 from tracer.cli.reading import print_json, reading, recordings_argument, warn

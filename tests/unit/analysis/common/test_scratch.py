@@ -3,7 +3,7 @@
 from tests.support.paths import DATA
 from tracer.analysis.calltree.explain import explain_line
 from tracer.analysis.common.places import WantedLine
-from tracer.analysis.diagnosis import diagnose
+from tracer.analysis.diagnosis.checks import examine
 from tracer.analysis.diff.profile import find_loop, read_profile
 from tracer.analysis.reports.by_name import REPORTS
 from tracer.export.selection import Selection
@@ -17,7 +17,7 @@ def test_every_analysis_runs_after_every_other_and_leaves_no_table():
         for report in REPORTS.values():
             report(reader, None)
         assert explain_line(reader, WantedLine("train.py", 49), None).operator
-        diagnose(reader)
+        examine(reader)
         assert sum(1 for _ in Selection(reader).by_start()) == 1917
         assert read_profile(reader, loop).calls
         assert find_loop(reader) == loop

@@ -7,7 +7,7 @@ import pytest
 from tests.support import recordings
 from tests.support.recordings import HOSTILE, MS, SECOND, US, Builder, run_tracer
 from tracer.analysis.common.summary import summarize
-from tracer.analysis.diagnosis import examine
+from tracer.analysis.diagnosis.checks import examine
 from tracer.analysis.distributed.clocks import Clock, compare_clocks
 from tracer.analysis.distributed.collectives import collectives_by_rank
 from tracer.store.database import Database
