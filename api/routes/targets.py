@@ -43,10 +43,14 @@ class NewTarget(TraceOptions):
 
 
 class NewBudget(_Body):
+    """The budget that a live target is to have from now on."""
+
     budget: Budget
 
 
 class NewWindow(_Body):
+    """A request to keep a snapshot of a target's recent past."""
+
     reason: str | None = Field(None, min_length=1, max_length=200)
 
 

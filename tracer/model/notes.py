@@ -366,6 +366,15 @@ class TimeMissing(Note):
     )
 
 
+class SpansMissing(Note):
+    """How many spans the missing time had, which may be far more than its share."""
+
+    recording: str
+    lost: int
+    total: int
+    template = "{recording} lacks {lost:,} of its {total:,} spans."
+
+
 class RowsMissing(Note):
     """A reader found segments of a table without times missing or damaged."""
 

@@ -32,7 +32,7 @@ class DeviceTotal:
 
 @dataclass
 class RankTotal:
-    """All processes with one rank."""
+    """Totals of all processes with one rank."""
 
     rank: str  # a number, empty for processes without one, or OTHER
     spans: int = 0
@@ -50,7 +50,7 @@ class RankTotal:
 
 @dataclass
 class Usage:
-    """Of the tracer's own process, which may be writing other recordings too."""
+    """CPU and memory of the tracer's own process, which may write other recordings too."""
 
     pid: int
     cpu_ns: int
@@ -64,6 +64,8 @@ class _Process(Protocol):
 
 @dataclass
 class Activity:
+    """Totals by line, kind of device call and rank."""
+
     lines: list[LineTotal] = field(default_factory=list)
     device: list[DeviceTotal] = field(default_factory=list)
     ranks: list[RankTotal] = field(default_factory=list)

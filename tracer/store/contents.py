@@ -172,4 +172,9 @@ def _find_holes(
         if damaged[table] and not present and table not in TIME_COLUMNS:
             found.append(Hole(table))
         found += holes.inferred_holes(recording, table, present, unlisted, last_flush)
-    contents.recording = dataclasses.replace(recording, holes=tuple(holes.joined(found)))
+    recording = dataclasses.replace(recording, holes=tuple(holes.joined(found)))
+    # The rows of a live recording, or of several copies, may run ahead of any one manifest.
+    if len(copies) == 1 and recording.state == "finished" and found:
+        counts = holes.lost_spans(recording, contents.segments["spans"])
+        recording = dataclasses.replace(recording, lost_spans=counts)
+    contents.recording = recording

@@ -1,4 +1,4 @@
-"""Arrow batches to the bytes of a Parquet segment.
+"""Encodes Arrow batches as the bytes of a Parquet segment.
 
 This runs in the capture process, so it avoids every Arrow method that loads `pyarrow.compute`.
 """

@@ -10,6 +10,8 @@ def place(file: str, line: int | None) -> str:
 
 @dataclass(frozen=True)
 class Frame:
+    """One line of Python in one function."""
+
     file: str
     line: int | None
     function: str
@@ -18,12 +20,16 @@ class Frame:
 
 
 class Module(NamedTuple):
+    """One of a model's modules that a stack is inside of."""
+
     path: str | None  # empty for the outermost; None if it could not be read
     class_name: str | None
 
 
 @dataclass(frozen=True)
 class Stack:
+    """A thread's Python frames at one moment."""
+
     frames: list[Frame]  # innermost first
     site: Frame | None  # the user's own line
     doubt: str | None
@@ -47,7 +53,7 @@ def stack_of(
 
 
 class StackTable:
-    """For those who will need most of the stacks."""
+    """Holds all stacks in memory, for an analysis that will need most of them."""
 
     def __init__(self) -> None:
         self._frames: dict[tuple[int, int], Frame] = {}

@@ -100,6 +100,19 @@ def inferred_holes(
     return [Hole(table, each.start_ns, max(each.start_ns, each.end_ns)) for each in certain]
 
 
+def lost_spans(recording: Recording, present: Sequence[SegmentFile]) -> tuple[int, int] | None:
+    """Return how many spans are missing, and how many there were, if the manifest tells."""
+    manifest = recording.manifest
+    rows = sum(segment.footer.rows for segment in present)
+    if manifest.segments is not None:
+        lost = sum(info.rows for info in manifest.segments.get("spans", ())) - rows
+    elif manifest.dropped_before_ns is None:
+        lost = _counted(recording, "spans") - sum(segment.total() for segment in present)
+    else:
+        return None
+    return (lost, rows + lost) if lost > 0 else None
+
+
 def with_outages(recording: Recording, segments: Mapping[str, Sequence[SegmentFile]]) -> Recording:
     """Turn what aged out into holes, where a bucket kept rows from before its uploader's outage."""
     dropped_ns, samples = recording.manifest.dropped_before_ns or 0, segments["samples"]
@@ -154,13 +167,17 @@ def _was_sampled(recording: Recording, pause: _Break) -> bool:
 
 def _falls_short(recording: Recording, table: str, present: Sequence[SegmentFile]) -> bool:
     """Tell whether the rows add up to less than the manifest's totals, which never run ahead."""
-    manifest = recording.manifest
-    if manifest.dropped_before_ns is not None:
-        return False
-    if table == "spans":
-        expected = sum(total.count for total in manifest.totals if total.kind != "gap")
-    elif table == "samples":
-        expected = sum(sum(line.states_ns.values()) for line in manifest.activity.lines)
-    else:
+    if recording.manifest.dropped_before_ns is not None or not (
+        expected := _counted(recording, table)
+    ):
         return False
     return sum(segment.total() for segment in present) < expected
+
+
+def _counted(recording: Recording, table: str) -> int:
+    """Return the manifest's total of what `SegmentFile.total` counts."""
+    manifest = recording.manifest
+    if table == "spans":
+        return sum(total.count for total in manifest.totals if total.kind != "gap")
+    lines = manifest.activity.lines if table == "samples" else []
+    return sum(sum(line.states_ns.values()) for line in lines)

@@ -343,6 +343,8 @@ def hole_notes(recording: Recording) -> list[notes.Note]:
             found.append(notes.TimeMissing(recording.name, table, length, first, last))
         elif holes:
             found.append(notes.RowsMissing(recording.name, table))
+    if recording.lost_spans and recording.within == ALL_TIME:
+        found.append(notes.SpansMissing(recording.name, *recording.lost_spans))
     return found
 
 

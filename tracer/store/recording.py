@@ -35,6 +35,7 @@ class Recording:
     has_manifest: bool = True
     warnings: list[str] = field(default_factory=list)
     holes: tuple[Hole, ...] = ()
+    lost_spans: tuple[int, int] | None = None  # how many of how many, where that is known
     within: tuple[int, int] = ALL_TIME  # the range that a reader was narrowed to
 
     @property

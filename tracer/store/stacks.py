@@ -1,4 +1,4 @@
-"""Stack ids to frames."""
+"""Looks up the frames of stacks by their ids."""
 
 from tracer.store.frames import LOST_STACK, NO_STACK, Frame, Stack, StackTable, stack_of
 from tracer.store.reader import Reader

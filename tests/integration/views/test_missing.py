@@ -86,6 +86,7 @@ def test_lost_spans_are_a_gap_and_counts_are_scaled(path, version, loss, index):
     assert report.summary.spans == report.rows[0].calls == 500
     assert report.rows[0].estimated_calls == pytest.approx(600, abs=2)
     assert "it lacks the spans of 1.0 s" in report.summary.notes[0]
+    assert report.summary.notes[1] == "rec lacks 100 of its 600 spans."
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -1,6 +1,7 @@
 """A prefix in an S3-compatible bucket."""
 
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 
 _URL = re.compile(r"s3://([A-Za-z0-9][\w.-]*(?:/[^/\x00-\x1f]+)*)/?")
 _CHUNK_BYTES = 8 << 20
@@ -23,13 +25,15 @@ _NEXT_STEPS = {
 }
 _OTHER_STEP = "Check the bucket's name, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION."
 
+_log = logging.getLogger(__name__)
+
 
 class StorageError(TracerError):
     """A request failed, and may work later."""
 
 
 class Bucket:
-    """Keys are relative to the prefix. What a listing returns is untrusted text."""
+    """Lists, reads and writes the objects under a prefix. A listing is untrusted text."""
 
     def __init__(self, url: str) -> None:
         match = _URL.fullmatch(url)
@@ -71,7 +75,7 @@ class Bucket:
             found = self._files.get_file_info(selector)
         named = []
         for info in found:
-            with contextlib.suppress(UnicodeDecodeError):
+            with ignoring(_log, UnicodeDecodeError):
                 named.append((info.path.removeprefix(f"{folder}/"), info))
         return named
 
