@@ -8,8 +8,10 @@ from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_table import marked_stacks
 from tracer.analysis.frameworks import lookup
 from tracer.model import kinds
+from tracer.store.reader import Reader
 
 _MAX_DEPTH = 64
+_LONG_NODE_NS = 50_000_000  # a shorter one has too few samples to matter
 _BY_KIND = " ".join(
     f"WHEN kind = '{kind.name}' THEN '{kind.stage}'" for kind in kinds.KINDS.values() if kind.stage
 )
@@ -72,6 +74,26 @@ class StageTimes:
     def compile_by_stack(self) -> str:
         """Selects (recording, stack_id, ns) of the compiles that are inside no other."""
         return f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({_OUTERMOST_COMPILES})"
+
+    def compiling_in_backward_ns(self, reader: Reader) -> int:
+        """The sampled compiling inside backward nodes that has no span, as in format 1."""
+        if not reader.rows(f"SELECT 1 FROM {self.marked} WHERE stage = 'compile' LIMIT 1"):
+            return 0
+        ((time_ns,),) = reader.rows(
+            f"""
+            WITH compiling AS (FROM {self.marked} WHERE stage = 'compile'), nodes AS (
+                SELECT recording, tid, start_ns, end_ns
+                FROM spans ANTI JOIN {self.around_compiles} USING (recording, id)
+                     ANTI JOIN compiling USING (recording, stack_id)
+                WHERE kind = 'backward' AND {HAS_DURATION} AND end_ns - start_ns > {_LONG_NODE_NS}
+            )
+            SELECT coalesce(sum(weight_ns), 0)
+            FROM (FROM samples SEMI JOIN compiling USING (recording, stack_id)) AS s
+            ASOF JOIN nodes n ON s.recording = n.recording AND s.tid = n.tid AND time_ns >= start_ns
+            WHERE time_ns <= end_ns
+            """
+        )
+        return int(time_ns)
 
 
 _OUTERMOST_COMPILES = f"""

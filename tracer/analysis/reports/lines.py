@@ -17,6 +17,7 @@ from tracer.analysis.common.stage_times import StageTimes, find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports import opened_line
 from tracer.model.kinds import LINE_CALL_KINDS, Trait, having
+from tracer.model.units import time_text
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
 from tracer.store.reader import Reader
@@ -65,6 +66,11 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
         compile_ns = _time_by_line(reader, times.compile_by_stack, sites)
         if backward_ns:
             forward_ns = _time_by_line(reader, times.forward_by_stack, sites)
+            if compiling_ns := times.compiling_in_backward_ns(reader):
+                summary.notes.append(
+                    f"By the samples, {time_text(compiling_ns)} of the backward time was "
+                    "compiling, which this recording has no spans for."
+                )
     unlinked_ns = backward_ns.pop(_NO_LINE, 0) + backward_ns.pop(_UNREADABLE, 0)
 
     samples = sum(line.samples for line in sampled.values())

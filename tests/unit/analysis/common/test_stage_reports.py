@@ -85,3 +85,14 @@ def test_spans_tell_the_stage_of_the_users_own_lines(tmp_path, trains, metric):
     with Database() as database, Reader([builder.finish()], database) as reader:
         stages = dict(reader.rows(f"SELECT stack_id, stage FROM {stage_table(Scratch(reader))}"))
     assert [stages[line] for line in lines] == ["forward", metric, "other", "optimizer"]
+
+
+def test_compiling_without_a_span_is_said_to_be_in_the_backward_time(one_line, tmp_path):
+    builder = start(tmp_path)
+    line = builder.line(3, "model(x).backward()")
+    lazily = f"{OWN} > {BACKWARD} > torch/_inductor/compile_fx.py compile_fx_inner"
+    builder.span("Node", 0, 305 * MS, line, kind="backward", link_stack_id=line)
+    builder.samples(40, builder.stack(*stacks.frames(lazily)))
+    (note,) = report(builder.finish())["summary"]["notes"]
+    assert "300 ms of the backward time was compiling" in note
+    assert report(one_line)["summary"]["notes"] == []
