@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from tracer.analysis.frameworks import mindspore, oneflow, torch, training_loops, tvm
-from tracer.analysis.frameworks.interface import FrameCompiler, Loader, Role
+from tracer.analysis.frameworks.interface import Code, FrameCompiler, Loader, Role
 from tracer.model.kinds import Stage
 from tracer.store.frames import Frame, Stack
 
@@ -53,10 +53,9 @@ def outermost(stack: Stack, role: Role) -> int | None:
     return max((at for at, frame in enumerate(stack.frames) if plays(frame, role)), default=None)
 
 
-@functools.lru_cache(maxsize=16_384)
 def stage_of_function(file: str, function: str) -> Stage | None:
     """The stage that this function of a framework belongs to. See `common/stages.py` for stacks."""
-    return next((stage for stage, code in _STAGE_CODE if code.holds(file, function)), None)
+    return next((stage for stage, code in _code_in(file) if code.holds(file, function)), None)
 
 
 def stage_of_name(name: str) -> Stage | None:
@@ -87,6 +86,11 @@ def fuser_of(operator: str) -> str | None:
 
 def compiler_of(span_name: str) -> FrameCompiler | None:
     return next((each for each in COMPILERS if span_name.startswith(each.name)), None)
+
+
+@functools.lru_cache(maxsize=16_384)
+def _code_in(file: str) -> list[tuple[Stage, Code]]:
+    return [pair for pair in _STAGE_CODE if pair[1].path in file]
 
 
 def _by_start(pairs: Iterable[tuple[str, _Value]], name: str) -> _Value | None:
