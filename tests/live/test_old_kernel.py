@@ -65,11 +65,8 @@ def test_core_tests_pass_on_linux_6_1_through_tracefs(tmp_path, cache):
     script = f"""
         export TRACER_TEST_EMULATED=1 TRACER_TEST_SLOWNESS=10 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
         cp -a {shlex.quote(str(cache))} /var/cache/tracer
-        cat /proc/uptime
         {shlex.quote(sys.executable)} -m tracer doctor | cat  # no colours
-        cat /proc/uptime
         {shlex.join(_PYTEST)} {options} {shlex.join(core_tests())}
-        cat /proc/uptime
     """
 
     status = boot(script, log, _TIMEOUT_S)
