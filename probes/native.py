@@ -32,7 +32,8 @@ def probes(context: Context) -> Iterator[Probe]:
             }
             if source := sources.get(function.address):
                 attrs["file"], attrs["line"] = source
-            yield Call(Label("native", short_name(function.name), attrs), [Place(function)])
+            label = Label("native", short_name(function.name), attrs)
+            yield Call(label, [Place(function)], nests=True)
 
 
 def names_file(probe: UserProbe, name: str) -> bool:

@@ -277,7 +277,8 @@ class Call:
     # Its name at run time, or else its `registered_as`, is that of a function in this C++
     # namespace, with dots between the parts. `reach` finds it so where symbols are stripped.
     namespace: str | None = None
-    is_binding: bool = False  # its own file calls it straight from Python
+    # If its own file calls it, that is from inside another traced call, as a rule.
+    nests: bool = False
     step_hint: StepHint | None = None
     stops: bool = False  # the process, for `tracer break`
     # What a call was given, while the process stands at its entry.

@@ -59,7 +59,7 @@ def probes(context: Context) -> Iterator[Probe]:
         yield from _operators(context)
         yield from _calls_through_torch_ops(context)
     elif context.name.startswith("libtorch_python") and (boxed := _boxed_calls(context.elf)).copies:
-        yield replace(boxed, is_binding=True)
+        yield replace(boxed, nests=False)  # here Python calls it
 
 
 def _operator_label(name: str, overload: str) -> Label:
@@ -88,7 +88,7 @@ def _operators(context: Context) -> Iterator[Probe]:
     dispatches = []
     for name, function in functions.items():
         if (operator := operators.get(name)) is None:
-            yield Call(Label("op", f"at::_ops::{name}"), [Place(function)])
+            yield Call(Label("op", f"at::_ops::{name}"), [Place(function)], nests=True)
         elif everything:
             yield (call := _operator(function, operator, layout, everything))
             # A kernel is called as (result, functor, keys, …), or without the first.
@@ -137,7 +137,13 @@ def _operator(
     places = [Place(function, reader)]
     hint = _SCALER_UPDATE if operator.name == "_amp_update_scale_" else None
     return Call(
-        label, places, describe, reads_outermost=not everything, inspect=inspect, step_hint=hint
+        label,
+        places,
+        describe,
+        reads_outermost=not everything,
+        inspect=inspect,
+        nests=True,
+        step_hint=hint,
     )
 
 
@@ -170,7 +176,7 @@ def _boxed_calls(elf: ElfFile) -> Call:
         reader = name.keep() + SAME.load().as_string() + SAME.load(_RANGE_MARK_AT).as_key()
         copies.append(Place(function, reader + KEPT.load(string_size).as_string()))
     label = Label("op", "(unnamed boxed operator)", {"boxed": True})
-    return Call(label, copies, _describe_boxed, silent_key=_RANGE_MARK)
+    return Call(label, copies, _describe_boxed, silent_key=_RANGE_MARK, nests=True)
 
 
 def _describe_boxed(reading: Reading) -> Label | None:

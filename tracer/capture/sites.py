@@ -133,7 +133,7 @@ class SiteTable:
             isinstance(site.probe, Annotation) and site.probe.backtrace
         )
         reads_outermost = bool(call and call.reads_outermost)
-        may_be_nested = call and site.tier == "calls" and not (site.in_caller or call.is_binding)
+        may_be_nested = call and call.nests and not site.in_caller
         return struct.site(
             function=self._numbers[site.probe],
             leaves=self._numbers[site.leaves],

@@ -26,6 +26,7 @@ MIN_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attachin
 _DISCOVERY_ALLOWANCE_NS = 4 * MILLISECOND
 _SITE_COST_NS = 8_000  # to put a site in or take it out
 _MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
+_MID_CALL_NS = SECOND  # a thread that makes no call for this long was not in the middle of one
 _LOOK_NS = 50 * MILLISECOND
 _TURN_NS = 250 * MILLISECOND
 
@@ -50,6 +51,7 @@ class Surroundings:
     sleep: Callable[[int], None]
     switched: Callable[[int, int, str | None], None]  # tier, time, and why it is out
     jitter: random.Random
+    is_running: Callable[[], bool] = lambda: True  # whether any thread of the process is
 
 
 class Governor:
@@ -66,10 +68,12 @@ class Governor:
         self._accounted_ns = around.clock()
         self._sampling = self._sampling_totals()
         self._change_cost = 0
+        self._armed_ns = 0  # when the calls last were
 
     def apply(self, idle: bool) -> None:
         """Bring in the probes of libraries that were added."""
-        self._process.opens_mid_call = not idle
+        if not self._meters[CALLS].expected_armed:
+            self._process.opens_mid_call = not idle and self._around.is_running()
         for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, OFF_CPU, STEPS, CALLS):
             self._put_in(tier, UNLIMITED)
         self._renew_call_counters(UNLIMITED)
@@ -116,6 +120,8 @@ class Governor:
         self._accounted_ns = now
         self._process.overhead_ns += total
         if self._meters[CALLS].expected_armed:
+            if now - self._armed_ns > _MID_CALL_NS and not self._process.window:
+                self._process.opens_mid_call = False
             is_open = not self._meters[CALLS].tripped
             self._process.traced_cost_ns += running_cost if is_open else by_tier[CALLS]
         return total, sampling_cost, by_tier
@@ -173,6 +179,8 @@ class Governor:
         if not self._meters[tier].expected_armed:
             self._around.switched(tier, self._around.clock(), None)
             self._meters[tier].arm(allowance)
+            if tier == CALLS:
+                self._armed_ns = self._around.clock()
 
     def _disarm(self, tier: int, reason: str) -> None:
         if self._meters[tier].expected_armed:

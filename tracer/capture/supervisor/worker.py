@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tracer.capture import messages
 from tracer.capture.abi import const
@@ -151,11 +152,22 @@ class ProcessWorker(threading.Thread):
 
     def _governor_for(self, budget: float | None) -> Governor:
         around = Surroundings(
-            time.monotonic_ns, lambda ns: time.sleep(ns / SECOND), self._switched, random.Random()
+            time.monotonic_ns,
+            lambda ns: time.sleep(ns / SECOND),
+            self._switched,
+            random.Random(),
+            self._is_running,
         )
         shared = self._equipment.maps.processes[self._slot]
         parts = (shared, self._probes, self._equipment.costs, around)
         return Governor(*parts) if budget is None else StepGovernor(*parts, budget)
+
+    def _is_running(self) -> bool:
+        for stat in Path(f"/proc/{self.pid}/task").glob("*/stat"):
+            with contextlib.suppress(OSError):  # the thread has ended
+                if stat.read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+        return False
 
     def _start_sampling(self) -> None:
         if self._has_tried_sampling:
