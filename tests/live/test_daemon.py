@@ -47,8 +47,8 @@ def start_marked(start_target, libdemo):
     return lambda word: start_target(sys.executable, PROGRAMS / "native_job.py", libdemo, word)
 
 
-def trace(daemon, job, **wishes):
-    daemon.ask("attach", pids=[job.pid], **DEMO | wishes)
+def trace(daemon, job, **options):
+    daemon.ask("attach", pids=[job.pid], **DEMO | options)
     return daemon.wait_for(job.pid)
 
 

@@ -51,7 +51,7 @@ def _parse_probe(text: str) -> UserProbe:
     return probe
 
 
-PROBE = Syntax(_parse_probe, "LIB:GLOB")
+PROBE = Syntax(_parse_probe, "LIB:GLOB", examples=("libm.so.6:pow*",))
 STEP = Syntax(parse_step_rule, "auto|off|range:NAME|op:NAME|FILE:LINE")
 
 

@@ -27,6 +27,7 @@ class Syntax(Generic[Value]):
     spell: Callable[[Value], object] = str  # as JSON, which `read` turns back into the value
     takes_numbers: bool = False
     takes_lists: bool = False  # of whole numbers, which `parse` gets with spaces between them
+    examples: tuple[object, ...] = ()  # for the API's schema, which cannot state the syntax
 
     def read(self, given: object) -> Value:
         """Parse a value of TOML or JSON."""
@@ -58,6 +59,10 @@ class Syntax(Generic[Value]):
             serialization=core_schema.plain_serializer_function_ser_schema(self.spell),
         )
 
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        described: dict[str, Any] = handler(schema)
+        return described | {"examples": list(self.examples)} if self.examples else described
+
 
 def _parse_count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**53):
@@ -65,9 +70,24 @@ def _parse_count(text: str) -> int:
     return int(text)
 
 
-BUDGET = Syntax(parsing.parse_budget, "PERCENT|off", lambda percent: percent or "off", True)
-DURATION = Syntax(parsing.parse_duration, "DURATION", float, takes_numbers=True)
-PIDS = Syntax(parsing.parse_pids, "PID,PID", list, takes_numbers=True, takes_lists=True)
+BUDGET = Syntax(
+    parsing.parse_budget,
+    "PERCENT|off",
+    lambda percent: percent or "off",
+    takes_numbers=True,
+    examples=(2, "5%", "off"),
+)
+DURATION = Syntax(
+    parsing.parse_duration, "DURATION", float, takes_numbers=True, examples=(30, "1h30m")
+)
+PIDS = Syntax(
+    parsing.parse_pids,
+    "PID,PID",
+    list,
+    takes_numbers=True,
+    takes_lists=True,
+    examples=(12, "12,13"),
+)
 SIZE = Syntax(parsing.parse_size, "SIZE", int, takes_numbers=True)
 
 Budget = Annotated[float | None, BUDGET]  # in percent; None is `off`
