@@ -187,6 +187,8 @@ struct process {
 	u64 traced_cost_ns;
 	u64 is_complete; /* all the calls are in, not just those that it has used */
 	u64 counter_parity;
+	u64 contention_ns; /* the part of `overhead_ns` that our own CPU time took from it */
+	u64 shares_our_cpu;
 	u64 opens_mid_call; /* a thread may have been inside a call when the calls were last armed */
 	/* Of steps; see steps.bpf.c. The first four are the tracer's. */
 	u64 marker_salt;

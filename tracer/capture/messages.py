@@ -54,6 +54,7 @@ class Watch:
     # If its entries in /proc no longer have this user and group, it has gained privilege since it
     # was admitted, and the answer is `Refused`.
     owner: tuple[int, int] | None = None
+    job: int = 0  # the same for all the processes of a session
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """From numpy to Arrow, with no Python call per row."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,12 @@ Array = NDArray[Any]
 
 def records(raw: bytes, layout: Any) -> Array:
     """A view of ring buffer records, each of which follows an 8-byte header."""
-    return np.frombuffer(raw, [("header", "u8"), ("record", np.dtype(layout))])["record"]
+    return np.frombuffer(raw, _with_header(layout))["record"]
+
+
+@functools.cache
+def _with_header(layout: Any) -> np.dtype[np.void]:
+    return np.dtype([("header", "u8"), ("record", np.dtype(layout))])
 
 
 def distinct(keys: Array) -> tuple[list[int], Array]:

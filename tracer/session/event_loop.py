@@ -19,6 +19,7 @@ from tracer.model.log import ignoring
 from tracer.session import demux
 from tracer.session.catalog import Plans
 from tracer.session.cpu_limit import cpu_limit
+from tracer.session.drain_pace import DrainPace
 from tracer.session.process_table import ProcessTable
 from tracer.session.quotas import Quotas
 from tracer.session.slots import Slots
@@ -29,7 +30,7 @@ from tracer.target.process import Process
 _log = logging.getLogger(__name__)
 
 _SECOND = 10**9
-_BUSY_WAIT_NS, _CALM_WAIT_NS = 80_000_000, 320_000_000
+_HEARTBEAT_NS = _SECOND
 _TIDYING_NS = 1_600_000_000
 
 
@@ -63,6 +64,8 @@ class EventLoop:
         self.delays = Delays()
         self.sessions: list[Served] = []
         self._has_started = False
+        self._pace = DrainPace()
+        self._seen_functions = 0
         self._drain_due_ns = self._tidying_due_ns = time.monotonic_ns()
 
     def table_of(self, pid: int) -> ProcessTable | None:
@@ -88,7 +91,7 @@ class EventLoop:
         due = (self._drain_due_ns, until_ns, *(s.tracees.next_due_ns() for s in self.sessions))
         pidfds = [each.process.pidfd for session in self.sessions for each in session.tracees]
         timeout_ns = min(time_ns for time_ns in due if time_ns is not None) - time.monotonic_ns()
-        ready = self.bpf.wait(timeout_ns / _SECOND, [*wake_fds, *pidfds])
+        ready = self.bpf.wait(min(timeout_ns, _HEARTBEAT_NS) / _SECOND, [*wake_fds, *pidfds])
         self.bpf.heartbeat()
         for reply in self.bpf.replies():
             self.pass_on(reply)
@@ -99,7 +102,9 @@ class EventLoop:
         self._handle_events(self.bpf.events(), now)
         if now >= self._drain_due_ns:
             is_busy = self.scan_and_drain() or self._traces_every_call()
-            self._drain_due_ns = now + (_BUSY_WAIT_NS if is_busy else _CALM_WAIT_NS)
+            self._drain_due_ns = now + self._wait_after_drain(now, is_busy)
+        elif self._pace.is_spaced:
+            return
         for session in self.sessions:
             with self.blaming(session):
                 session.flush_if_due(now)
@@ -109,6 +114,21 @@ class EventLoop:
             demangler.rest()
             if not self._traces_every_call():  # at full rate it would all be wanted again at once
                 release_heap()
+
+    def _wait_after_drain(self, now: int, is_busy: bool) -> int:
+        functions = max((each.functions for s in self.sessions for each in s.tracees), default=0)
+        if functions > self._seen_functions:  # a framework has appeared, and steps may follow
+            self._pace.hurry(now)
+        self._seen_functions = functions
+        percents = [
+            percent
+            for session in self.sessions
+            if (percent := session.manifest.budget_percent)
+            and any(tracee.shared.shares_our_cpu for tracee in session.tracees)
+        ]
+        # Each of several sessions pays only its part.
+        budget = min(percents) / 100 * len(self.sessions) if percents else None
+        return self._pace.wait_ns(now, time.process_time_ns(), is_busy, budget)
 
     def scan_and_drain(self) -> bool:
         """A record may name code in a library that was loaded just now."""
@@ -130,7 +150,7 @@ class EventLoop:
             volume += len(batch.spans) + len(batch.samples) + sum(map(len, batch.definitions))
         if sum(session.forget_if_full() for session in self.sessions):
             self.bpf.redefine_all()
-        return volume > 1 << 19
+        return volume > (1 << 23 if self._pace.is_spaced else 1 << 19)
 
     def pass_on(self, reply: object) -> None:
         if isinstance(reply, messages.Unwatched):

@@ -287,6 +287,7 @@ class ProcessTable:
             as_ratio(self._manifest.budget_percent),
             samples_at_once,
             self._policy.required_owner(process),
+            job=id(self),
         )
         self._bpf.send(watch, [process.pidfd])
         return tracee

@@ -59,6 +59,7 @@ class Tracee:
         self._note = note
         self._before = (info.traced_ns, info.overhead_ns, info.probe_ns, info.lost_events)
         self._always_before = (info.always_traced_ns or 0, info.always_paused_ns)
+        self._contention_before = info.contention_ns
         self._lost = 0
         self._cookies: dict[Library, int] = {}
         self._code_size = -1
@@ -157,6 +158,7 @@ class Tracee:
         )
         info.always_traced_ns = self._always_before[0] + self.always_coverage.traced_ns(now)
         info.always_paused_ns = self._always_before[1] + self.always_coverage.paused_ns(now)
+        info.contention_ns = self._contention_before + shared.contention_ns
         info.until_ns = now + clock_offset_ns
         if shared.sample_period_ns > const.SAMPLE_PERIOD_NS:
             self._note(notes.SamplesThinned())

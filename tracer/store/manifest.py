@@ -30,6 +30,7 @@ class ProcessInfo:
     overhead_ns: int = 0  # estimated cost to the process: probes, attaching and sampling
     probe_ns: int = 0  # the part of `overhead_ns` that fell inside traced time
     lost_events: int = 0
+    contention_ns: int = 0  # the part of `overhead_ns` that was our own CPU time, on a full host
     # For the probes that stay in between windows: how long they were in (null in format 1), and
     # how long the budget had them out.
     always_traced_ns: int | None = None

@@ -9,8 +9,10 @@ from tracer.capture.abi import const, struct
 from tracer.capture.messages import ProbeGroup
 from tracer.capture.supervisor.budget import UNLIMITED, Bucket, Meter
 from tracer.capture.supervisor.calibration import Costs
+from tracer.capture.supervisor.contention import Contention
 from tracer.capture.supervisor.pace import Pace
 from tracer.capture.supervisor.schedule import JobSchedule
+from tracer.capture.supervisor.start_credit import StartCredit
 
 SECOND = 10**9
 MILLISECOND = 10**6
@@ -27,6 +29,7 @@ _DISCOVERY_ALLOWANCE_NS = 4 * MILLISECOND
 _SITE_COST_NS = 8_000  # to put a site in or take it out
 _MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
 _MID_CALL_NS = SECOND  # a thread that makes no call for this long was not in the middle of one
+_MAX_CONTENTION = 0.4  # of the credit, that our own CPU time may take
 _LOOK_NS = 50 * MILLISECOND
 _TURN_NS = 250 * MILLISECOND
 
@@ -52,6 +55,8 @@ class Surroundings:
     switched: Callable[[int, int, str | None], None]  # tier, time, and why it is out
     jitter: random.Random
     is_running: Callable[[], bool] = lambda: True  # whether any thread of the process is
+    contention: Callable[[], Contention] = Contention
+    start_credit: StartCredit | None = None  # of the job, if the process joined it later
 
 
 class Governor:
@@ -68,6 +73,8 @@ class Governor:
         self._accounted_ns = around.clock()
         self._sampling = self._sampling_totals()
         self._change_cost = 0
+        self._stretch = 1.0
+        self._contention_cost = 0  # not yet taken from any credit
         self._armed_ns = 0  # when the calls last were
 
     def apply(self, idle: bool) -> None:
@@ -113,12 +120,16 @@ class Governor:
     def account(self) -> tuple[int, int, list[int]]:
         """Add up the cost since the last time: in all, of sampling, and of each tier's hits."""
         now = self._around.clock()
-        by_tier = [meter.new_cost() for meter in self._meters]
+        contention = self._around.contention()
+        self._stretch, self._process.shares_our_cpu = contention.stretch, contention.is_ours
+        self._process.contention_ns += contention.lost_ns
+        self._contention_cost += contention.lost_ns
+        by_tier = [int(meter.new_cost() * contention.stretch) for meter in self._meters]
         sampling_cost = self._sampling_cost(now - self._accounted_ns)
         running_cost = sum(by_tier) + sampling_cost
         total, self._change_cost = running_cost + self._change_cost, 0
         self._accounted_ns = now
-        self._process.overhead_ns += total
+        self._process.overhead_ns += total + contention.lost_ns
         if self._meters[CALLS].expected_armed:
             if now - self._armed_ns > _MID_CALL_NS and not self._process.window:
                 self._process.opens_mid_call = False
@@ -211,6 +222,9 @@ class BudgetGovernor(Governor):
             for tier, share in _SIDE_SHARES.items()
         }
         self._pace = Pace(budget, now)
+        self._charged_ns = 0
+        self._began_ns = self._settled_ns = now
+        self._advance: float | None = None  # what the job has lent it for its start
         self._savings = 0.0  # credit that the process had no use for
         self._is_withdrawn = False
         self._window_cost = 0  # of putting the last window in
@@ -224,6 +238,11 @@ class BudgetGovernor(Governor):
                 self._put_in(tier, bucket.credit)
         self._renew_call_counters(self._main.capacity)
         had_calls = any(self._process.used[group.function] for group in self._discoverable())
+        if not had_calls and self._discoverable() and not self._may_start():
+            self._close_window("budget")
+            self._around.switched(CALLS, self._around.clock(), "budget")
+            self._main.credit, self._threshold = 0, self._main.capacity
+            return
         if not idle and not had_calls and self._discoverable():
             self._put_in_discovery()
             self._look()
@@ -254,12 +273,35 @@ class BudgetGovernor(Governor):
         self._govern_call_counters()
         return min(self._govern_calls(), _TURN_NS)
 
+    def stop(self) -> None:
+        super().stop()
+        if (credit := self._around.start_credit) and self._advance is not None:
+            now, process = self._around.clock(), self._process
+            earned = self._main.rate * (now - self._began_ns)
+            debt = max(process.overhead_ns - process.contention_ns - earned, 0)
+            credit.settle(now, debt - self._advance)
+
+    def _may_start(self) -> bool:
+        """Whether its first probes may go in on credit. Else it must save up for them."""
+        if (credit := self._around.start_credit) is None:
+            return True
+        if self._advance is None:
+            self._advance = credit.lend(self._around.clock())
+        return self._advance > 0
+
     def _settle(self) -> None:
         total, sampling_cost, by_tier = self.account()
         now = self._around.clock()
         self._pace.charge(sampling_cost)
+        # The start and a slow tracer are no reason to have no windows at all.
+        most = _MAX_CONTENTION * self._main.rate * (now - self._settled_ns)
+        charged = int(min(self._contention_cost, most))
+        self._contention_cost = min(self._contention_cost - charged, int(self._main.capacity / 4))
+        total, self._settled_ns = total + charged, now
         # Half of the markers' cost is from the margin, or short steps would leave no windows.
-        self._savings += self._main.settle(now, total - by_tier[STEPS] // 2)
+        total -= by_tier[STEPS] // 2
+        self._charged_ns += total
+        self._savings += self._main.settle(now, total)
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])
 
@@ -305,8 +347,8 @@ class BudgetGovernor(Governor):
             self._take_out(DISCOVERY, "budget")
         self._settle()
         if calls.expected_armed:
-            calls.allow(self._main.credit - self._window_cost)
-            if not self._process.is_complete and self._savings >= self._cost_of_completing():
+            calls.allow((self._main.credit - self._window_cost) / self._stretch)
+            if not self._process.is_complete and 0 < self._savings >= self._cost_of_completing():
                 self._complete_calls()
         elif self._main.credit >= self._threshold:
             self._open_window()
@@ -344,7 +386,8 @@ class BudgetGovernor(Governor):
     def _open_window(self) -> None:
         used = self._put_in_used()
         self._settle()
-        self._arm(CALLS, max(self._main.credit - self._window_cost, MIN_WINDOW_NS / 2))
+        allowance = max(self._main.credit - self._window_cost, MIN_WINDOW_NS / 2)
+        self._arm(CALLS, allowance / self._stretch)
         if bytes(self._process.used) != used:
             self._close_window("budget")
 

@@ -25,6 +25,7 @@ from tracer.capture.supervisor.calibration import calibrate
 from tracer.capture.supervisor.probe_set import UprobePrograms, has_exited
 from tracer.capture.supervisor.sampler import SamplingPrograms
 from tracer.capture.supervisor.schedule import Schedules
+from tracer.capture.supervisor.start_credit import StartCredit
 from tracer.capture.supervisor.uprobes import Descriptors, choose_backend, close_all
 from tracer.capture.supervisor.worker import Equipment, ProcessWorker
 from tracer.linux import perf, syscalls
@@ -106,7 +107,11 @@ class Supervisor:
         match message:
             case messages.Watch(slot=slot):
                 kernel_pid = self._admit(message, fds[0])
-                self._workers[slot] = ProcessWorker(self._equipment, message, fds[0], kernel_pid)
+                credit = self._start_credit(message)
+                self._workers[slot] = ProcessWorker(
+                    self._equipment, message, fds[0], kernel_pid, credit
+                )
+                self._equipment.own_cpu.jobs = len({each.job for each in self._workers.values()})
                 self._workers[slot].start()
             case messages.ParentNext(enabled=enabled):
                 parent = self._enrol(messages.Watch(const.NO_SLOT, os.getppid(), True, 0))
@@ -117,6 +122,7 @@ class Supervisor:
                 self._equipment.tell(message)
             case messages.Unwatch(slot=slot):
                 worker = self._workers.pop(slot)
+                self._equipment.own_cpu.jobs = len({each.job for each in self._workers.values()})
                 if message.disown and worker.kernel_pid is not None:
                     family.disown(self._maps, worker.kernel_pid, slot)
                 worker.order(message, fds)
@@ -132,6 +138,12 @@ class Supervisor:
                 | messages.Sweep(slot=slot)
             ):
                 self._workers[slot].order(message, fds)
+
+    def _start_credit(self, watch: messages.Watch) -> StartCredit | None:
+        if watch.budget is None:
+            return None
+        own = (each.start_credit for each in self._workers.values() if each.job == watch.job)
+        return next(filter(None, own), None) or StartCredit(watch.budget, time.monotonic_ns())
 
     def _admit(self, watch: messages.Watch, pidfd: int) -> int | None:
         """Once a process is enrolled, the kernel ends its tracing at any exec. So a check that

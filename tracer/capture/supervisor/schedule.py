@@ -50,7 +50,7 @@ class JobSchedule:
     def __init__(self, state: struct.job, clock_offset_ns: int, has_ranks: bool) -> None:
         self._state = state
         self._clock_offset_ns = clock_offset_ns
-        self._has_ranks = has_ranks
+        self.has_ranks = has_ranks
         self._lock = threading.Lock()
         self._needs: dict[object, Needs] = {}
         self._busy: set[object] = set()
@@ -73,7 +73,7 @@ class JobSchedule:
         with self._lock:
             self._state.skew_ns = int(_MAX_SKEW * step_ns)
             if member not in self._needs:
-                not_before_ns = max(needs.not_before_ns, now + _JOINING_NS * self._has_ranks)
+                not_before_ns = max(needs.not_before_ns, now + _JOINING_NS * self.has_ranks)
                 self._needs[member] = Needs(needs.interval_ns, not_before_ns, needs.steps)
                 if not self._busy:
                     self._due_ns = None
@@ -118,7 +118,7 @@ class JobSchedule:
         interval_ns = max(each.interval_ns for each in needs)
         due_ns = max(now, *(each.not_before_ns for each in needs))
         if interval_ns:
-            if self._has_ranks:  # so that hosts with nearly the same costs agree exactly
+            if self.has_ranks:  # so that hosts with nearly the same costs agree exactly
                 interval_ns = 2 ** (round(2 * math.log2(interval_ns)) / 2)
             offset_ns = self._clock_offset_ns
             due_ns = next_instant(due_ns + offset_ns, interval_ns) - offset_ns

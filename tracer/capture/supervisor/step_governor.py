@@ -38,7 +38,7 @@ _MIN_AVAILABLE = 0.25  # of the credit, however much sampling and the markers ta
 class _Window:
     """A step window, from when its probes go in until they are out."""
 
-    overhead_ns: int  # of the process, when it began
+    charged_ns: int  # to the process, when it began
     spent_ns: int  # by the calls, when it began
     has_all_calls: bool
 
@@ -63,7 +63,7 @@ class StepGovernor(BudgetGovernor):
         self._putting_in_ns = 20 * MILLISECOND
         self._was_spoiled = False
         self._free_attempts = 3  # at the first whole step, which is part of the start
-        self._calm_since: tuple[int, int] | None = None  # time and overhead at the last window
+        self._calm_since: tuple[int, int] | None = None  # time and charges at the last window
         self._available = self._main.rate * 0.8
 
     def follow(self, schedule: JobSchedule | None) -> None:
@@ -115,7 +115,9 @@ class StepGovernor(BudgetGovernor):
             return _POLL_NS
         wait_ns = 0 if schedule.has_begun else self._time_to_put_in(due_ns) - now
         if wait_ns > MILLISECOND:
-            return min(wait_ns, 5 * _POLL_NS)  # another rank may begin sooner
+            # Another rank may begin sooner, by about a step.
+            soon_ns = max(wait_ns - self._process.step_ns - 2 * self._putting_in_ns, 2 * _POLL_NS)
+            return min(wait_ns, soon_ns) if schedule.has_ranks else wait_ns
         self._prepare(schedule)
         return 0
 
@@ -145,12 +147,12 @@ class StepGovernor(BudgetGovernor):
         self._settle()
         process, now = self._process, self._around.clock()
         if self._calm_since and (calm_ns := now - self._calm_since[0]) > SECOND:
-            steady = (process.overhead_ns - self._calm_since[1]) / calm_ns
+            steady = (self._charged_ns - self._calm_since[1]) / calm_ns
             self._available = max(self._main.rate - steady, self._main.rate * _MIN_AVAILABLE)
         is_watched = self._meters[DISCOVERY].expected_armed
         # Until a step has been seen whole, discovery probes would end one attempt after another.
         has_all_calls = self._was_spoiled or (self._step_cost is None and not is_watched)
-        self._window = _Window(process.overhead_ns, self._spent_ns, has_all_calls)
+        self._window = _Window(self._charged_ns, self._spent_ns, has_all_calls)
         used = None
         if has_all_calls:
             self._change_cost += self._probes.put_in(CALLS)
@@ -204,20 +206,20 @@ class StepGovernor(BudgetGovernor):
         self._was_spoiled = state == const.WINDOW_SPOILED
         is_first = self._step_cost is None
         if state == const.WINDOW_WHOLE:
-            self._step_cost = hits_ns / self._schedule.steps
+            self._step_cost = hits_ns * self._stretch / self._schedule.steps
             if is_first and not self._meters[DISCOVERY].expected_armed:
                 self._put_in_discovery()
                 self._settle()
         elif is_over_limit:
             self._free_attempts = 0
         self._needs = self._needs_after(window, is_first)
-        self._calm_since = self._around.clock(), process.overhead_ns
+        self._calm_since = self._around.clock(), self._charged_ns
         self._schedule.finish(self, self._needs)
 
     def _needs_after(self, window: _Window, is_first: bool) -> Needs:
         process, now = self._process, self._around.clock()
-        hits_ns = self._spent_ns - window.spent_ns
-        changes_ns = process.overhead_ns - window.overhead_ns - hits_ns
+        hits_ns = int((self._spent_ns - window.spent_ns) * self._stretch)
+        changes_ns = max(self._charged_ns - window.charged_ns - hits_ns, 0)
         if is_first and self._free_attempts:
             self._free_attempts -= 1
             # Finding the step and its functions is the start, which delays no window.

@@ -13,10 +13,12 @@ from tracer.capture import messages
 from tracer.capture.abi import const
 from tracer.capture.maps import Maps
 from tracer.capture.supervisor.calibration import Costs
+from tracer.capture.supervisor.contention import ContentionMeter, OwnCpu
 from tracer.capture.supervisor.governor import SECOND, Governor, Surroundings
 from tracer.capture.supervisor.probe_set import ProbeSet, UprobePrograms
 from tracer.capture.supervisor.sampler import Sampler, SamplingPrograms
 from tracer.capture.supervisor.schedule import JobSchedule, Schedules
+from tracer.capture.supervisor.start_credit import StartCredit
 from tracer.capture.supervisor.step_governor import StepGovernor
 from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, close_all
 from tracer.model import notes
@@ -34,6 +36,7 @@ class Equipment:
     sampling: SamplingPrograms
     costs: Costs
     schedules: Schedules
+    own_cpu: OwnCpu = field(default_factory=OwnCpu)
 
     _outbox: "queue.SimpleQueue[object]" = field(default_factory=queue.SimpleQueue)
 
@@ -53,7 +56,12 @@ class Equipment:
 
 class ProcessWorker(threading.Thread):
     def __init__(
-        self, equipment: Equipment, watch: messages.Watch, pidfd: int, kernel_pid: int | None
+        self,
+        equipment: Equipment,
+        watch: messages.Watch,
+        pidfd: int,
+        kernel_pid: int | None,
+        start_credit: StartCredit | None,
     ) -> None:
         """Without `kernel_pid` the process was not enrolled, and gets no probes."""
         super().__init__()
@@ -61,6 +69,9 @@ class ProcessWorker(threading.Thread):
         self.kernel_pid = kernel_pid
         self._equipment = equipment
         self._watch = watch
+        self.job = watch.job
+        self.start_credit = start_credit
+        self._contention = ContentionMeter(watch.pid, equipment.own_cpu.share_ns)
         self._slot = watch.slot
         self._pidfd = pidfd
         self._orders: queue.SimpleQueue[tuple[object, list[int]]] = queue.SimpleQueue()
@@ -157,6 +168,8 @@ class ProcessWorker(threading.Thread):
             self._switched,
             random.Random(),
             self._is_running,
+            self._contention.look,
+            self.start_credit if self._watch.samples_at_once else None,  # not those attached to
         )
         shared = self._equipment.maps.processes[self._slot]
         parts = (shared, self._probes, self._equipment.costs, around)

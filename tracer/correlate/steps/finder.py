@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracer.correlate.columns import Array
+from tracer.correlate.columns import Array, distinct
 from tracer.correlate.steps import choice
 from tracer.correlate.steps.markers import Markers, Pace
 from tracer.correlate.steps.nominees import Nominees
@@ -125,6 +125,8 @@ class StepFinder:
     def _choose_freely(self, now: int) -> Candidate | None:
         kept, marker = self._kept, self.marker
         hinted = kept[self._among(kept, lambda candidate: candidate.priority > 0)]
+        if marker and marker.priority and not len(hinted):
+            return marker
         found = choice.by_hint(hinted, self.candidates)
         if found and (marker is None or found.priority > marker.priority):
             return found
@@ -149,17 +151,21 @@ class StepFinder:
         return waited_ns < (_MIN_CUED_NS if has_many else _MAX_CUED_NS)
 
     def _among(self, sightings: Array, wanted: Callable[[Candidate], bool]) -> Array:
-        numbers = np.unique(sightings["candidate"]).tolist()
-        return np.isin(sightings["candidate"], [n for n in numbers if wanted(self.candidates[n])])
+        if not len(sightings):
+            return np.zeros(0, bool)
+        numbers, picks = distinct(sightings["candidate"])
+        among: Array = np.array([wanted(self.candidates[number]) for number in numbers])[picks]
+        return among
 
     def _steps(self) -> Iterator[Step]:
         assert self.marker
         is_own = self._among(self._kept, self.is_marker)
         own, others = self._kept[is_own], self._kept[~is_own]
+        wants_cue, has_cues = self._wants_cue, bool(own["cues"].any())
         for time_ns, tid, _, cues, stretch in own.tolist():
             thread = 0 if self.rule.kind == "range" else tid
             last = self._last.get(thread)
-            if last and self._wants_cue and cues == last.cues and (cues or own["cues"].any()):
+            if last and wants_cue and cues == last.cues and has_cues:
                 continue
             self._last[thread] = _Boundary(time_ns, cues, stretch)
             self._latest_ns = time_ns

@@ -1,0 +1,48 @@
+"""What a process is charged where it shares its CPU, and what a job's workers may borrow."""
+
+import pytest
+
+from tracer.capture.supervisor.contention import contention_of
+from tracer.capture.supervisor.start_credit import StartCredit
+from tracer.session.drain_pace import DrainPace
+
+MS, SECOND = 10**6, 10**9
+
+
+@pytest.mark.parametrize(
+    ("ran_ms", "waited_ms", "lost_ms", "stretch"),
+    [
+        (1000, 0, 0, 1),  # a core of its own
+        (980, 20, 20, 1),  # it shares one with us
+        (245, 755, 20, 4),  # and with three other ranks
+        (10, 10, 0.4, 1.02),  # it mostly sleeps
+    ],
+)
+def test_our_cpu_time_is_a_loss_only_to_a_thread_that_waited(ran_ms, waited_ms, lost_ms, stretch):
+    found = contention_of(SECOND, 20 * MS, ran_ms * MS, waited_ms * MS)
+    assert (found.lost_ns / MS, found.stretch) == pytest.approx((lost_ms, stretch), abs=0.01)
+
+
+def test_short_lived_workers_run_out_of_credit_and_long_lived_ones_do_not():
+    def started(debt_ns):
+        credit, count = StartCredit(0.02, 0), 0
+        for now in range(0, 100 * SECOND, SECOND // 2):
+            if advance := credit.lend(now):
+                count += 1
+                credit.settle(now, debt_ns - advance)
+        return count
+
+    assert started(0) == 200
+    assert started(50 * MS) * 50 * MS < 0.012 * 100 * SECOND
+
+
+def test_drains_are_spaced_out_only_where_they_cost_the_job():
+    def share(budget, is_busy=False):
+        pace, now, cpu_ns = DrainPace(), 0, 0
+        pace.hurry(0)
+        while now < 200 * SECOND:
+            cpu_ns += 8 * MS
+            now += pace.wait_ns(now, cpu_ns, is_busy, budget)
+        return cpu_ns / now
+
+    assert share(0.02) < 0.005 and share(None) > 0.02 and share(0.02, is_busy=True) > 0.02
