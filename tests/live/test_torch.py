@@ -136,10 +136,20 @@ def test_ranges_hold_their_operators(by_default):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.heavy
-def test_data_loader_workers_are_followed_each_epoch(method, start_target, attach):
+def test_data_loader_workers_are_followed_each_epoch(method, start_target, attach, tmp_path):
     job = start_target(sys.executable, PROGRAMS / JOB)
     tracer = attach(job, probe=())
-    assert job.epochs(2, method) == 16
+    job.tell("epochs", 2, method, tmp_path)
+
+    def release_the_traced():
+        pids = {s["pid"] for s in tracer.recording.spans("op") if s["name"] == "aten::square"}
+        for pid in pids:
+            (tmp_path / str(pid)).touch()
+        return len(pids)
+
+    for workers in (2, 4):
+        wait_until(lambda n=workers: release_the_traced() >= n, "they are traced", pause_s=0.5)
+    assert job.result() == 16
     squares = [span for span in tracer.stop().spans("op") if span["name"] == "aten::square"]
     assert len({span["pid"] for span in squares} - {job.pid}) == 4
     assert set(lines(squares)) == {line_named(JOB, "dataset")}

@@ -1,6 +1,7 @@
 """Calls PyTorch. A comment that begins with @ names its line for the tests."""
 
 import collections
+import os
 import threading
 import time
 
@@ -177,16 +178,26 @@ def run_compiled():
 
 
 class Squares(torch.utils.data.Dataset):
+    """A worker repeats its operator until `folder` has a file named after its pid."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
     def __len__(self):
         return 8
 
     def __getitem__(self, index):
-        time.sleep(0.25)
-        return torch.square(x)  # @dataset
+        while True:
+            square = torch.square(x)  # @dataset
+            if os.path.exists(f"{self.folder}/{os.getpid()}"):
+                return square
+            time.sleep(0.05)
 
 
-def epochs(count, method):
-    loader = torch.utils.data.DataLoader(Squares(), num_workers=2, multiprocessing_context=method)
+def epochs(count, method, folder):
+    loader = torch.utils.data.DataLoader(
+        Squares(folder), num_workers=2, multiprocessing_context=method
+    )
     return sum(len(batch) for _ in range(count) for batch in loader)
 
 
