@@ -111,6 +111,14 @@ const withStates = (row) => ({
 });
 
 /**
+ * The range that is shown in place of an unsure estimate.
+ * @param {Row} row
+ * @param {string} name
+ * @returns {number[] | undefined}
+ */
+const boundsOf = (row, name) => row[`${name}_range`] ?? undefined;
+
+/**
  * Whatever the report has, so that a new one needs no change here.
  * @param {Row[]} rows
  */
@@ -124,7 +132,7 @@ function columnsOf(rows) {
   /** @param {string} name */
   const isShown = (name) => !UNSHOWN.has(name) && !(name === "file" && "place" in rows[0]);
   const fields = Object.keys(rows[0] ?? {}).filter(
-    (name) => isShown(name) && rows.some((row) => says(name, row[name])),
+    (name) => isShown(name) && rows.some((row) => says(name, row[name]) || boundsOf(row, name)),
   );
   return [...new Set([...FIRST.filter((name) => fields.includes(name)), ...fields])];
 }
@@ -139,7 +147,8 @@ function fillGrid(grid, by, rows, state) {
   const columns = columnsOf(rows);
   const [sortedBy, direction] = orders.get(by) ?? ["", 1];
   /** @param {string} name */
-  const isNumber = (name) => rows.some((row) => typeof row[name] === "number");
+  const isNumber = (name) =>
+    rows.some((row) => typeof row[name] === "number" || boundsOf(row, name));
   const numbers = new Set(columns.filter(isNumber));
   /**
    * @param {Row} a
@@ -168,7 +177,8 @@ function fillGrid(grid, by, rows, state) {
    */
   const cell = (row, name) => {
     if (!numbers.has(name)) return titled(element("td", words(row, name, by, state)), row[name]);
-    const node = element("td.number", fieldValue(name, row[name]));
+    const bounds = boundsOf(row, name)?.map(count).join(" to ");
+    const node = element("td.number", bounds ?? fieldValue(name, row[name]));
     if (name === barred) node.style.setProperty("--share", String((row[name] ?? 0) / highest));
     return node;
   };

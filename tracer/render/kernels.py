@@ -47,7 +47,7 @@ def _kernels(report: KernelReport, width: int | None, most: int | None) -> list[
         return ["No kernel was seen."]
     columns = filled(
         Column("Calls", [count(row.calls) for row in rows]),
-        Column("Est. calls", [estimate(row.estimated_calls) for row in rows]),
+        Column("Est. calls", [estimate(r.estimated_calls, r.estimated_calls_range) for r in rows]),
         Column("Host time", [duration(row.total_ns) for row in rows]),
         Column("p50", [duration(row.p50_ns) for row in rows]),
     )

@@ -1,10 +1,11 @@
 """Numbers and tables as text. Every cell passes through `printable` here."""
 
+import math
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import click
@@ -15,7 +16,7 @@ from tracer.model.text import printable
 MISSING = "-"
 ESTIMATES_NOTE = (
     "Calls and their times are as observed while probes were in. "
-    "Est. calls is an estimate for the whole time."
+    "Est. calls is an estimate for the whole time, or a range where that is unsure."
 )
 _GUTTER = "  "
 _PROSE_WIDTH = 100
@@ -41,15 +42,21 @@ def count(number: int | None) -> str:
     return MISSING if number is None else f"{number:,}"
 
 
-def estimate(number: int | None) -> str:
-    """Two digits, so that it does not pass for a count."""
-    if number is None:
-        return MISSING
-    rounded = float(f"{number:.2g}")
+def estimate(number: int | None, bounds: Sequence[int] | None = None) -> str:
+    """Two digits, so that it does not pass for a count. Bounds are shown in its place."""
+    if bounds:
+        low, high = _rounded(bounds[0], math.floor), _rounded(bounds[1], math.ceil)
+        return f"{low}-{high}"
+    return MISSING if number is None else f"~{_rounded(number, round)}"
+
+
+def _rounded(number: int, to_whole: Callable[[float], int]) -> str:
+    place: int = 10 ** max(len(str(number)) - 2, 0)
+    rounded = to_whole(number / place) * place
     for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if rounded >= size:
-            return f"~{rounded / size:g}{unit}"
-    return f"~{rounded:g}"
+            return f"{rounded / size:g}{unit}"
+    return str(rounded)
 
 
 def size(number: int | None) -> str:

@@ -170,7 +170,7 @@ def _render_modules(report: ModuleReport, width: int | None) -> list[str]:
         Column("Share", [percent(row.share) for row in rows]),
         Column("Modules", [count(row.modules) for row in rows]),
         Column("Op calls", [count(row.calls or None) for row in rows]),
-        Column("Est. calls", [estimate(row.estimated_calls) for row in rows]),
+        Column("Est. calls", [estimate(r.estimated_calls, r.estimated_calls_range) for r in rows]),
         Column("Forward", [duration(row.forward_ns) for row in rows]),
         Column("Self", [duration(row.self_ns) for row in rows]),
         Column("Backward", [duration(row.backward_ns) for row in rows]),
@@ -296,7 +296,7 @@ def _render_threads(report: ThreadReport, width: int | None) -> list[str]:
 
 
 def explain_estimates(rows: Sequence[Calls | ModuleRow], width: int | None) -> list[str]:
-    if all(row.estimated_calls is None for row in rows):
+    if not any(row.estimated_calls or row.estimated_calls_range for row in rows):
         return []
     return ["", *map(dim, paragraph(ESTIMATES_NOTE, width))]
 
@@ -315,7 +315,7 @@ def _call_columns(rows: Sequence[Calls]) -> list[Column]:
     calls = [mark + count(row.calls or None) for row, mark in zip(rows, marks, strict=True)]
     return [
         Column("Calls", calls),
-        Column("Est. calls", [estimate(row.estimated_calls) for row in rows]),
+        Column("Est. calls", [estimate(r.estimated_calls, r.estimated_calls_range) for r in rows]),
         Column("Total", [duration(row.total_ns) for row in rows]),
         Column("Self", [duration(row.self_ns) for row in rows]),
         Column("p50", [duration(row.p50_ns) for row in rows]),

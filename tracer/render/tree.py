@@ -200,7 +200,8 @@ def _figures(node: Node | None) -> list[str]:
     if node is None:
         return ["", "", ""]
     calls = ("*" if node.untimed else "") + count(node.calls)
-    figures = [calls, estimate(node.estimated_calls), duration(node.total_ns)]
+    estimated = estimate(node.estimated_calls, node.estimated_calls_range)
+    figures = [calls, estimated, duration(node.total_ns)]
     return ["" if figure == MISSING else figure for figure in figures]
 
 
@@ -214,7 +215,7 @@ def explain_tree(nodes: Sequence[Node], spans_left_out: int, width: int | None) 
     """What the reader needs to know of a tree's figures."""
     every = [inner for node in nodes for inner in node.walk()]
     notes = []
-    if any(node.estimated_calls for node in every):
+    if any(node.estimated_calls or node.estimated_calls_range for node in every):
         notes.append(ESTIMATES_NOTE)
     if any(node.on_other_thread for node in every):
         notes.append(

@@ -111,7 +111,7 @@ def _add(above: Branch, folded: Folded, shown: tuple[str, int | None] | None) ->
         above = line_branch(above, folded.origin.frames[0]).enclose(folded)
         shown = _innermost(folded)
     binding = text_of(folded.attrs, "caller")
-    if binding and above.kind == "line":
+    if binding and above.kind == "line" and not folded.lacks_caller:
         library = text_of(folded.attrs, "caller_library")
         above = above.child("binding", binding, library).enclose(folded)
     branch = span_branch(above, folded).count(folded).describe(folded)

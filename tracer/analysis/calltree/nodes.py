@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tracer.analysis.common.attributes import Arguments, Attrs, Route, arguments_of, route_of
+from tracer.analysis.common.estimate import Estimate, figures_of
 from tracer.analysis.common.span_facts import facts_of
+from tracer.model.kinds import LINE_CALL_KINDS
 from tracer.store.frames import Frame, Stack
 
 _MAX_VARIANTS = 8
@@ -23,7 +25,6 @@ class Folded:
     rank: int | None
     first_ns: int
     calls: int = 0
-    scaled_calls: float | None = 0  # None if too little was traced to tell
     total_ns: int = 0
     self_ns: int = 0
     raised: int = 0
@@ -32,6 +33,9 @@ class Folded:
     shared_ns: int = 0  # of handed-over time, the part in which the line's own call still ran
     variants: list[tuple[Attrs, int]] = field(default_factory=list)  # the commonest, and how often
     children: list["Folded"] = field(default_factory=list)
+    estimate: Estimate | None = None  # None if too little was traced to tell
+    is_inner: bool = False  # native code called it, and not its Python line
+    lacks_caller: bool = False  # and that call has no span
 
     @property
     def attrs(self) -> Attrs:
@@ -54,6 +58,15 @@ class Folded:
         return self.kind == kind or any(child.holds(kind) for child in self.children)
 
 
+def mark_unseen_callers(calls: list[Folded], around: tuple[Stack, ...] = ()) -> None:
+    """Mark the inner calls that no span of their line's stack encloses."""
+    for folded in calls:
+        is_enclosed = any(stack is folded.stack for stack in around)
+        is_call = folded.kind in LINE_CALL_KINDS and bool(folded.stack.frames)
+        folded.lacks_caller = is_call and folded.is_inner and not is_enclosed
+        mark_unseen_callers(folded.children, around if is_enclosed else (*around, folded.stack))
+
+
 @dataclass
 class ArgumentCount:
     """How many calls had these arguments."""
@@ -66,7 +79,7 @@ class ArgumentCount:
 class Node:
     """What `--json` prints. Only nodes that stand for spans have calls."""
 
-    kind: str  # rank, stage, module, line, binding, or a span's kind
+    kind: str  # rank, stage, module, line, binding, unseen, or a span's kind
     name: str
     detail: str | None = None  # a module's class, a line's text, an error's message, a short name
     calls: int | None = None
@@ -82,6 +95,7 @@ class Node:
     routes: list[Route] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)  # in the order in which they first ran
     children_left_out: int = 0
+    estimated_calls_range: list[int] | None = None  # unless `estimated_calls` is right within 2%
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -96,7 +110,7 @@ class Branch:
         self._node = Node(kind, name, detail)
         self._children: dict[Hashable, Branch] = {}
         self._first_ns: int | None = None
-        self._scaled_calls: float | None = 0
+        self._estimate: Estimate | None = Estimate()
         self._arguments: Counter[Arguments] = Counter()
         self._routes: Counter[Route] = Counter()
         self._facts: Counter[str] = Counter()
@@ -141,10 +155,10 @@ class Branch:
         node.untimed += folded.untimed
         if node.total_ns is not None:
             node.self_ns = (node.self_ns or 0) + folded.self_ns
-        if self._scaled_calls is None or folded.scaled_calls is None:
-            self._scaled_calls = None
+        if self._estimate is None or folded.estimate is None:
+            self._estimate = None
         else:
-            self._scaled_calls += folded.scaled_calls
+            self._estimate = self._estimate.plus(folded.estimate)
         return self
 
     def describe(self, folded: Folded) -> "Branch":
@@ -159,8 +173,8 @@ class Branch:
     def finish(self, limit: int | None, places: Callable[[list[Frame]], list[str]]) -> Node:
         """Keeps the `limit` children that took longest, and before them those with errors."""
         node = self._node
-        if self._scaled_calls and round(self._scaled_calls) > (node.calls or 0):
-            node.estimated_calls = round(self._scaled_calls)
+        best, node.estimated_calls_range = figures_of(self._estimate, node.calls or 0)
+        node.estimated_calls = None if best == node.calls else best
         node.stack = places(self._frames or [])
         node.arguments = [ArgumentCount(*n) for n in self._arguments.most_common(_MAX_VARIANTS)]
         node.facts = [facts for facts, _ in self._facts.most_common(_MAX_VARIANTS)]

@@ -4,9 +4,11 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.analysis.calltree.nodes import Folded
+from tracer.analysis.calltree.nodes import Folded, mark_unseen_callers
 from tracer.analysis.common.async_links import IS_HANDED_OVER, find_async_links
-from tracer.analysis.common.calls import HAS_DURATION, SCALE, SCALED_BY, SCALES, scales_of
+from tracer.analysis.common.calls import HAS_DURATION
+from tracer.analysis.common.estimate import Estimate
+from tracer.analysis.common.estimator import SCALED_BY, SUMMED, Estimator
 from tracer.analysis.common.results import Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.model import kinds
@@ -35,20 +37,27 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
     """
     with Scratch(reader) as scratch:
         links = find_async_links(scratch)
-        flat = _flatten(scratch, links.table, wanted, attrs)
+        estimator = Estimator(scratch, summary)
+        flat = _flatten(scratch, estimator, links.table, wanted, attrs)
         if links.has_any:
             flat = _count_depths_across_threads(scratch, flat)
         variants = _group_by_path(scratch, flat)
-        rows = _longest_paths(reader, summary, variants)
+        rows = _longest_paths(reader, variants)
+        estimates = _estimate_paths(reader, estimator, variants, {row[0] for row in rows})
         ((spans,),) = reader.rows(f"SELECT coalesce(sum(calls), 0) FROM {variants}")
     find = functools.cache(read_stacks(reader).find)
     by_path: dict[int, tuple[int | None, Folded]] = {}
     parse = functools.cache(parse_attrs)
     for row in rows:
-        path, above, recording, stack_id, link_stack_id, text, calls, kind, name, *figures = row
+        path, above, recording, stack_id, link_stack_id, text, calls, is_inner = row[:8]
+        kind, name, *figures = row[8:]
         if path not in by_path:
             stacks = find(recording, stack_id), find(recording, link_stack_id)
-            by_path[path] = above, Folded(kind, name or "", *stacks, *figures)
+            folded = Folded(kind, name or "", *stacks, *figures)
+            folded.estimate = estimates.get(path)
+            # Format 1 keeps the trees that it was released with.
+            folded.is_inner = is_inner and reader.recordings[recording].manifest.format_version > 1
+            by_path[path] = above, folded
         by_path[path][1].variants.append((parse(text), calls))
     roots, kept = [], 0
     for above, folded in by_path.values():
@@ -60,28 +69,28 @@ def fold_paths(reader: Reader, summary: Summary, wanted: str = "true", *, attrs:
         else:
             continue
         kept += folded.calls
+    mark_unseen_callers(roots)
     return Forest(roots, spans - kept)
 
 
-def _flatten(scratch: Scratch, links: str, wanted: str, attrs: bool) -> str:
+def _flatten(scratch: Scratch, estimator: Estimator, links: str, wanted: str, attrs: bool) -> str:
     """Integers only, since each level of nesting reads this again."""
     details = {kind.name: kind.detail for kind in kinds.KINDS.values() if kind.detail}
-    return scratch.table(
-        f"""
-        SELECT recording, pid, id, if({IS_HANDED_OVER}, link, parent) AS parent, depth, start_ns,
-               end_ns - start_ns AS ns, self_ns, coalesce(shared_ns, 0) AS shared_ns,
+    flat = f"""
+        SELECT recording, pid, tid, id, if({IS_HANDED_OVER}, link, parent) AS parent, depth,
+               start_ns, end_ns - start_ns AS ns, self_ns, coalesce(shared_ns, 0) AS shared_ns,
                {IS_HANDED_OVER} AS handed, {SCALED_BY} AS scaled_by,
                {HAS_DURATION} AS timed, status = 'raised' AS raised, kind = 'error' AS is_error,
                kind IN {TRANSPARENT_KINDS} AS transparent, coalesce({wanted}, false) AS wanted,
-               hash(recording, rank, kind, name, stack_id, link_stack_id, handed,
+               hash(recording, rank, kind, name, stack_id, link_stack_id, handed, first_on_stack,
                     CASE WHEN kind = 'error' THEN attrs
                          WHEN kind IN {tuple(details)} AND json_valid(attrs)
                          THEN (attrs ->> {["library", *details.values()]})::VARCHAR END) AS label,
                {"hash(attrs)" if attrs else "0::UBIGINT"} AS variant
         FROM spans LEFT JOIN {links} USING (recording, id)
         WHERE kind <> 'gap' AND depth BETWEEN 0 AND {_DEEPEST}
-        """
-    )
+    """
+    return scratch.table(f"SELECT * EXCLUDE (tid) FROM ({estimator.placed(flat)})")
 
 
 def _count_depths_across_threads(scratch: Scratch, flat: str) -> str:
@@ -112,7 +121,7 @@ def _group_by_path(scratch: Scratch, flat: str) -> str:
         WHERE depth = {depth:d} AND (wanted OR outside.path NOT NULL)
     """
     variants = """
-        SELECT path, above, depth, is_error, variant, recording, pid, scaled_by,
+        SELECT path, above, depth, is_error, variant, recording, pid, scaled_by, unit,
                min(id) AS example, min(start_ns) AS first_ns, count(*) AS calls,
                sum(ns) AS extent_ns, coalesce(sum(ns) FILTER (timed), 0) AS total_ns,
                coalesce(sum(self_ns) FILTER (timed), 0) AS self_ns,
@@ -134,16 +143,28 @@ def _group_by_path(scratch: Scratch, flat: str) -> str:
     return grouped
 
 
-def _longest_paths(reader: Reader, summary: Summary, variants: str) -> list[Any]:
+def _estimate_paths(
+    reader: Reader, estimator: Estimator, variants: str, paths: set[int]
+) -> dict[int, Estimate]:
+    # DuckDB takes one long string a hundred times faster than a list.
+    counted = f"""SELECT *, path AS key FROM {variants}
+                  WHERE path IN (SELECT try_cast(unnest(string_split($paths, ',')) AS UBIGINT))"""
+    rows = reader.rows(
+        f"SELECT key, {SUMMED} FROM ({estimator.estimates(counted)}) GROUP BY key",
+        paths=",".join(map(str, paths)),
+    )
+    return {path: Estimate(*summed) for path, summed in rows if summed}
+
+
+def _longest_paths(reader: Reader, variants: str) -> list[Any]:
     """A row per variant. No path is longer than the one above it, so few lose their parent."""
     return reader.rows(
         f"""
         WITH paths AS (
             SELECT path, any_value(above) AS above, min(first_ns) AS first_ns, sum(calls) AS calls,
-                   if(bool_and({SCALE} NOT NULL), sum(calls * {SCALE}), NULL) AS scaled,
                    sum(total_ns) AS total_ns, sum(self_ns) AS self_ns, sum(raised) AS raised,
                    sum(untimed) AS untimed, bool_or(handed) AS handed, sum(shared_ns) AS shared_ns
-            FROM {variants} LEFT JOIN ({SCALES}) USING (recording, pid) GROUP BY path
+            FROM {variants} GROUP BY path
             ORDER BY bool_or(is_error) DESC, sum(extent_ns) DESC, min(depth) LIMIT {_MAX_PATHS}
         ), commonest AS (
             SELECT path, recording, min(example) AS id, sum(calls) AS alike
@@ -151,10 +172,10 @@ def _longest_paths(reader: Reader, summary: Summary, variants: str) -> list[Any]
             QUALIFY row_number() OVER (PARTITION BY path ORDER BY alike DESC, id)
                     <= {_MAX_VARIANTS}
         )
-        SELECT path, above, recording, stack_id, link_stack_id, attrs, alike, kind, name, rank,
-               first_ns, calls, scaled, total_ns, paths.self_ns, raised, untimed, handed, shared_ns
+        SELECT path, above, recording, stack_id, link_stack_id, attrs, alike,
+               first_on_stack IS false, kind, name, rank, first_ns, calls, total_ns, paths.self_ns,
+               raised, untimed, handed, shared_ns
         FROM spans JOIN commonest USING (recording, id) JOIN paths USING (path)
         ORDER BY first_ns, alike DESC
-        """,
-        **scales_of(summary),
+        """
     )

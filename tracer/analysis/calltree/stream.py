@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tracer.analysis.calltree.nodes import Folded
+from tracer.analysis.calltree.nodes import Folded, mark_unseen_callers
 from tracer.analysis.common.span_facts import detail_of
 from tracer.model import kinds
 from tracer.model.kinds import TRANSPARENT_KINDS
@@ -125,6 +125,7 @@ class SpanStream:
 
     def take(self) -> list[Folded]:
         roots, self._roots, self._folded, self._placed = self._roots, [], {}, {}
+        mark_unseen_callers(roots)
         return roots
 
     def _fold(self, spans: list[_Ended], place: _Placed | None) -> None:
@@ -136,11 +137,13 @@ class SpanStream:
                 detail = span.attrs
             elif kinds.of(span.kind).detail:
                 detail = detail_of(span.kind, self._attrs(span.attrs))
-            key = id(above), span.kind, span.name, span.stack_id, span.link_stack_id, detail
+            origin = span.stack_id, span.link_stack_id, span.first_on_stack
+            key = id(above), span.kind, span.name, origin, detail
             if (folded := self._folded.get(key)) is None:
                 stacks = self._stack(span.stack_id), self._stack(span.link_stack_id)
                 folded = Folded(span.kind, span.name, *stacks, span.rank, span.start_ns)
                 folded.is_handed_over = span.is_handed_over and above is not None
+                folded.is_inner = not span.first_on_stack
                 self._folded[key] = folded
                 (above.children if above else self._roots).append(folded)
             self._count(folded, span)

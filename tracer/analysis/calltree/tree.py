@@ -47,6 +47,8 @@ def line_branch(above: Branch, frame: Frame, key: tuple[Frame, ...] = ()) -> Bra
 
 
 def span_branch(above: Branch, folded: Folded, key: tuple[Frame, ...] = ()) -> Branch:
+    if folded.lacks_caller:
+        above = above.child("unseen", "(inside a call that was not traced)").enclose(folded)
     detail = detail_of(folded.kind, folded.attrs)
     return above.child(folded.kind, folded.name, detail, (key, folded.is_handed_over))
 

@@ -25,7 +25,7 @@ class ProcessSummary:
     coverage: float | None  # the share of the duration with every probe in
     overhead_ratio: float | None  # an estimate
     lost_events: int
-    # Observed calls times this estimates all calls. Null if too little was traced to tell.
+    # Observed calls times this is a rough estimate of all calls. Null if too little was traced.
     call_scale: float | None
     # The same two for the probes that stay in between windows. Format 1 lacks their coverage.
     always_coverage: float | None = None
@@ -64,6 +64,8 @@ class Calls:
     raised: int | None = None
     inferred: int | None = None
     open: int | None = None
+    # The lowest and highest likely number, unless `estimated_calls` is right within 2%.
+    estimated_calls_range: list[int] | None = None
 
 
 @dataclass(kw_only=True)
@@ -197,6 +199,7 @@ class ModuleRow:
     sampled_ns: int
     share: float | None = None  # of what the report is ranked by, among all modules
     modules: int | None = None  # by class, where a row has no path or model: how many it sums
+    estimated_calls_range: list[int] | None = None  # as in `Calls`
 
 
 @dataclass

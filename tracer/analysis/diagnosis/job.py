@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tracer.analysis.common.calls import estimate_calls
+from tracer.analysis.common.estimator import IS_WINDOWED
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stages import mark_of, stage_of_stack
-from tracer.analysis.common.summary import call_scale
+from tracer.analysis.common.summary import call_scale, summarize
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.distributed.arrivals import match_arrivals
 from tracer.analysis.distributed.collectives import compare_arrivals, sum_by_rank
@@ -67,10 +69,6 @@ class Process:
             return f"{lookup.LOADER.name} worker {self.pid}"
         return f"process {self.pid}" if self.rank is None else f"rank {self.rank}"
 
-    @property
-    def call_scale(self) -> float | None:
-        return call_scale(self.info)
-
     @functools.cached_property
     def is_loader_worker(self) -> bool:
         return any(lookup.passes_through(each.stack, Role.LOADER_WORKER) for each in self.samples)
@@ -123,6 +121,25 @@ class Job:
 
     def process(self, recording: int, pid: int | None) -> Process | None:
         return self._processes.get((recording, pid or 0))
+
+    def call_scale(self, process: Process) -> float | None:
+        """How many calls one that was traced in a window stands for. None if that is unknown."""
+        return self._scales_by_steps.get(process) or call_scale(process.info)
+
+    @functools.cached_property
+    def _scales_by_steps(self) -> dict[Process, float]:
+        if not self.reader.segments["steps"]:
+            return {}
+        spans = f"""SELECT *, (recording::BIGINT << 32) + pid AS key FROM spans
+                    WHERE kind <> 'gap' AND {IS_WINDOWED}"""
+        estimates = estimate_calls(self.reader, summarize(self.reader), spans)
+        return {
+            process: estimates[key].best / seen
+            for key, seen in self.reader.rows(f"SELECT key, count(*) FROM ({spans}) GROUP BY key")
+            if key in estimates
+            and estimates[key].best > seen
+            and (process := self.process(*divmod(key, 1 << 32)))
+        }
 
     def children(self, parent: Process) -> list[Process]:
         own = (parent.recording, parent.pid)

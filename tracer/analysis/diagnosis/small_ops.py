@@ -60,14 +60,14 @@ def find(job: Job) -> Iterator[Finding]:
     # A host that has time to wait for its device is not what holds the job up.
     waited_ns: dict[Process, float] = defaultdict(float)
     for group in device_waits(job):
-        waited_ns[group.process] += group.ns * (group.process.call_scale or 1)
+        waited_ns[group.process] += group.ns * (job.call_scale(group.process) or 1)
     for process, own in lines.items():
         if waited_ns[process] < _MIN_SHARE * process.duration_ns and not process.is_loader_worker:
             yield from _judge(job, process, own)
 
 
 def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[Finding]:
-    if (scale := process.call_scale) is None:
+    if (scale := job.call_scale(process)) is None:
         return
     for each in process.samples:
         if each.state == "running" and (line := lines.get(line_of(each.stack.site))):

@@ -36,7 +36,7 @@ def device_waits(job: Job) -> list[SpanGroup]:
 
 def find(job: Job) -> Iterator[Finding]:
     for group in device_waits(job):
-        process, scale = group.process, group.process.call_scale or 1
+        process, scale = group.process, job.call_scale(group.process) or 1
         # A wait that outlasts its window is cut short, which the line's samples are not.
         sampled_ns = sum(each.ns for each in process.samples if each.stack_id in group.stack_ids)
         waited_ns = max(group.ns, min(group.ns * scale, sampled_ns))

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tracer.analysis.common.calls import HAS_DURATION, IS_WINDOWED
+from tracer.analysis.common.calls import HAS_DURATION
+from tracer.analysis.common.estimator import IS_WINDOWED
 from tracer.analysis.common.idle import judged_samples
 from tracer.analysis.common.results import Summary
 from tracer.analysis.common.scratch import Scratch

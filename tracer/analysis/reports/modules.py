@@ -1,6 +1,8 @@
 """Time by module, or by class of module. Their figures include those of the modules inside."""
 
-from tracer.analysis.common.calls import HAS_DURATION, SCALE, SCALED_BY, SCALES, scales_of
+from tracer.analysis.common.calls import HAS_DURATION
+from tracer.analysis.common.estimate import Estimate, figures_of
+from tracer.analysis.common.estimator import SCALED_BY, SUMMED, Estimator
 from tracer.analysis.common.results import ModuleReport, ModuleRow, Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_times import find_stage_times
@@ -39,23 +41,21 @@ def report_classes(reader: Reader, limit: int | None) -> ModuleReport:
 def _report(reader: Reader, by: str, limit: int | None) -> ModuleReport:
     summary = summarize(reader)
     with Scratch(reader) as scratch:
-        return _rank(reader, summary, _sum_by_stack(scratch, scales_of(summary)), by, limit)
+        return _rank(reader, summary, _sum_by_stack(scratch, summary), by, limit)
 
 
 def _rank(
     reader: Reader, summary: Summary, by_stack: str, by: str, limit: int | None
 ) -> ModuleReport:
     rows = [
-        ModuleRow(*row)
+        _row(*row)
         for row in reader.rows(
             f"""
             WITH inside AS (
                 SELECT recording, stack_id, {_KEYS[by]}, bool_or(innermost) AS innermost
                 FROM ({_INSIDE}) GROUP BY ALL
             )
-            SELECT path, class, model, coalesce(sum(calls), 0),
-                   CASE WHEN bool_and(calls IS NULL OR scaled NOT NULL) AND sum(scaled) > sum(calls)
-                        THEN round(sum(scaled))::HUGEINT END,
+            SELECT path, class, model, coalesce(sum(calls), 0), {SUMMED},
                    sum(forward_ns), sum(forward_ns) FILTER (innermost), sum(backward_ns),
                    coalesce(sum(sampled_ns), 0)
             FROM inside JOIN {by_stack} USING (recording, stack_id) GROUP BY path, class, model
@@ -82,17 +82,34 @@ def _rank(
     return ModuleReport(summary, shown, len(rows) - len(shown), ranked_by, unlinked_ns or 0, by=by)
 
 
-def _sum_by_stack(scratch: Scratch, scales: dict[str, list[object]]) -> str:
+def _row(
+    path: str | None, name: str, model: str | None, calls: int, summed: list[float], *times: int
+) -> ModuleRow:
+    best, bounds = figures_of(Estimate(*summed) if summed else None, calls)
+    forward_ns, self_ns, backward_ns, sampled_ns = times
+    row = ModuleRow(path, name, model, calls, best, forward_ns, self_ns, backward_ns, sampled_ns)
+    row.estimated_calls_range = bounds
+    return row
+
+
+def _sum_by_stack(scratch: Scratch, summary: Summary) -> str:
     times = find_stage_times(scratch)
+    estimator = Estimator(scratch, summary)
+    forward = f"""
+        SELECT recording, pid, tid, start_ns, stack_id, {SCALED_BY} AS scaled_by, is_handed_over,
+               if({HAS_DURATION}, end_ns - start_ns, NULL) AS ns
+        FROM ({times.charged_spans})
+        WHERE kind IN {LINE_CALL_KINDS} AND first_on_stack AND stage NOT IN {_NOT_FORWARD}"""
+    counted = scratch.table(
+        f"""SELECT stack_id AS key, recording, pid, scaled_by, unit,
+                   count(*) FILTER (NOT is_handed_over) AS calls, sum(ns) AS forward_ns
+            FROM ({estimator.placed(forward)}) GROUP BY ALL"""
+    )
     return scratch.table(
         f"""
-        SELECT recording, stack_id, calls, calls * {SCALE} AS scaled, forward_ns
-        FROM (SELECT recording, pid, stack_id, {SCALED_BY} AS scaled_by,
-                     count(*) FILTER (NOT is_handed_over) AS calls,
-                     sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS forward_ns
-              FROM ({times.charged_spans})
-              WHERE kind IN {LINE_CALL_KINDS} AND first_on_stack AND stage NOT IN {_NOT_FORWARD}
-              GROUP BY ALL) LEFT JOIN ({SCALES}) USING (recording, pid)
+        SELECT recording, key AS stack_id, calls, forward_ns FROM {counted}
+        UNION ALL BY NAME
+        SELECT * RENAME (key AS stack_id) FROM ({estimator.estimates(f"FROM {counted}")})
         UNION ALL BY NAME
         SELECT recording, stack_id, ns AS backward_ns FROM ({times.backward_by_forward_stack})
         UNION ALL BY NAME
@@ -100,6 +117,5 @@ def _sum_by_stack(scratch: Scratch, scales: dict[str, list[object]]) -> str:
         FROM samples ANTI JOIN (FROM {times.marked} WHERE stage IN {_NOT_FORWARD})
              USING (recording, stack_id)
         WHERE weight_ns > 0 GROUP BY ALL
-        """,
-        **scales,
+        """
     )

@@ -1,6 +1,7 @@
 """The `steps` table as analyses want it."""
 
 from tracer.store.reader import Reader
+from tracer.store.schema import STEP_IS_RANGE
 
 _MIN_UNSLOWED, _MIN_UNSLOWED_SHARE = 3, 0.2
 
@@ -11,16 +12,20 @@ _WITHOUT_LOST_SPANS = """
 """
 
 
-def job_steps(reader: Reader) -> str:
-    """Return a subquery of all steps, with three more columns.
+def job_steps(reader: Reader, *, check_gaps: bool = False) -> str:
+    """Return a subquery of all steps, with four more columns.
 
     - `ns`: the duration.
     - `is_main`: its marker is the one that has most of the time. A loop that sets a model up has
       another.
     - `counts`: it is a main step, and belongs in statistics. Those that our probes slowed do not,
       unless nearly all were.
+    - `by_thread`: the steps of its process belong to single threads, as requests do. Otherwise all
+      threads of the process work on the same step.
+
+    With `check_gaps`, which reads the spans, a step that has a gap in it is not `traced`.
     """
-    is_whole = all(recording.is_whole for recording in reader.stored)
+    is_whole = not check_gaps and all(recording.is_whole for recording in reader.stored)
     return f"""(
         WITH timed AS (
             SELECT *, end_ns - start_ns AS ns, if(marker_place IS NULL, '', marker) AS series
@@ -32,21 +37,28 @@ def job_steps(reader: Reader) -> str:
             FROM timed GROUP BY series ORDER BY sum(ns) DESC, series LIMIT 1
         )
         SELECT timed.* EXCLUDE (series), enough NOT NULL AS is_main,
-               coalesce(NOT (enough AND slowed), false) AND is_main AS counts
+               coalesce(NOT (enough AND slowed), false) AND is_main AS counts,
+               bool_or({STEP_IS_RANGE}) OVER own IS true OR min(tid) OVER own <> max(tid) OVER own
+                   AS by_thread
         FROM timed LEFT JOIN main USING (series)
+        WINDOW own AS (PARTITION BY recording, pid, series)
     )"""
 
 
-def in_steps(rows: str, steps: str, time: str) -> str:
-    """Select `rows` that lie in a step of their own thread, with its `index` and `step_ns`.
+def in_steps(rows: str, steps: str, time: str, *, keep_others: bool = False) -> str:
+    """Select `rows` that lie in a step of their own thread, with its `index`, `step_ns` and
+    `step_counts`. With `keep_others` the rest are selected too, and have nulls there.
 
     `time` is the column by which a row is placed. Where a thread's steps overlap, as those of
     coroutines do, a row goes to the latest that has begun.
     """
+    inside = f"rows.{time} < steps.end_ns"
     return f"""
-        SELECT rows.*, steps.index, steps.ns AS step_ns FROM ({rows}) AS rows
-        ASOF JOIN ({steps}) AS steps
+        SELECT rows.*, if({inside}, steps.index, NULL) AS index,
+               if({inside}, steps.ns, NULL) AS step_ns,
+               if({inside}, steps.counts, NULL) AS step_counts
+        FROM ({rows}) AS rows ASOF {"LEFT" if keep_others else ""} JOIN ({steps}) AS steps
         ON rows.recording = steps.recording AND rows.tid = steps.tid
            AND rows.{time} >= steps.start_ns
-        WHERE rows.{time} < steps.end_ns
+        WHERE {keep_others} OR {inside}
     """
