@@ -232,3 +232,20 @@ def test_a_daemons_recordings_come_and_go(browser, steps):
         assert "train.py:31" in timeline.click(named(timeline, "aten::linear")[0])
         visible.clear()
         timeline.page.wait_for_selector("#empty")
+
+
+def test_the_table_of_lines_opens_the_hottest_and_lists_idle_threads_apart(show, tmp_path):
+    builder = start(tmp_path)
+    fit = ("/venv/site-packages/loop/core.py", 1, "Trainer.fit", None)
+    builder.samples(100, builder.stack(fit, ("/job/train.py", 9, "<module>", "trainer.fit()")))
+    pool = ("/lib/python3.12/concurrent/futures/thread.py", 81, "_worker", "work_queue.get()")
+    builder.samples(100, builder.stack(pool), "blocked", tid=PID + 1)
+    timeline = show(builder.finish())
+    timeline.pane("table")
+    timeline.page.click("#table .choices >> text=Line")
+    timeline.wait_for_text("#table", "Idle threads")
+    lines, below, idle = timeline.page.locator("#table table").all_inner_texts()
+    assert "100%" in lines and "work_queue" not in lines
+    assert "Trainer.fit" in below and "work_queue.get()" in idle
+    timeline.page.click("#table .choices >> text=Function")
+    timeline.wait_for_text("#table tr:has-text('<module>')", "train.py")

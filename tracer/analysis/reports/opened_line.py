@@ -1,8 +1,9 @@
 """Opens up a line that has most of the time: the library functions and callbacks below it."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tracer.analysis.common.idle import frames_of
 from tracer.analysis.common.results import Callback, Callee, LineRow, OpenedLine
@@ -18,21 +19,40 @@ _MIN_CALLEE_SHARE = 0.02  # of the time below the line
 # A function that has this much of its caller's time adds nothing to the caller's row.
 _SAME_SHARE = 0.95
 
-_Function = tuple[str, str]  # its name and file
+
+class _Function(NamedTuple):
+    name: str
+    file: str
+    is_user: bool
 
 
-@dataclass(eq=False)
 class _Node:
-    time_ns: int = 0
-    is_user: bool = False
-    children: "defaultdict[_Function, _Node]" = field(default_factory=lambda: defaultdict(_Node))
+    """A function in the tree of calls, whose children are only worked out when it is shown."""
+
+    def __init__(self, depth: int = 0) -> None:
+        self.time_ns = 0
+        self._depth = depth
+        self._paths: list[tuple[Sequence[_Function], int]] = []
+
+    def add(self, path: Sequence[_Function], time_ns: int) -> None:
+        self._paths.append((path, time_ns))
+        self.time_ns += time_ns
+
+    @functools.cached_property
+    def children(self) -> "dict[_Function, _Node]":
+        children: defaultdict[_Function, _Node] = defaultdict(lambda: _Node(self._depth + 1))
+        while self._paths:
+            path, time_ns = self._paths.pop()
+            if len(path) > self._depth:
+                children[path[self._depth]].add(path, time_ns)
+        return children
 
     def branches(self, min_ns: float) -> "list[tuple[_Function, _Node]]":
         """The functions among which the time first divides, or the user's, the heaviest first."""
         node = self
         while node.children:
-            heaviest = max(node.children.values(), key=lambda child: child.time_ns)
-            if heaviest.is_user or heaviest.time_ns < _SAME_SHARE * self.time_ns:
+            function, heaviest = max(node.children.items(), key=lambda item: item[1].time_ns)
+            if function.is_user or heaviest.time_ns < _SAME_SHARE * self.time_ns:
                 break
             node = heaviest
         return node.heavy_children(min_ns)
@@ -55,17 +75,11 @@ def open_line(scratch: Scratch, samples: str, row: LineRow, whole_ns: int) -> Op
         line=row.line,
     )
     stacks = frames_of(scratch.reader, f"SELECT recording, stack_id FROM {times}")
-    root = _Node()
-    callbacks: defaultdict[_Function, Counter[Frame]] = defaultdict(Counter)
+    root, shown = _Node(), functools.cache(_shown_function)
+    callbacks: defaultdict[tuple[str, str], Counter[Frame]] = defaultdict(Counter)
     for recording, stack_id, time_ns in scratch.reader.rows(f"FROM {times} ORDER BY ALL"):
         below = _below(stacks[recording, stack_id], row)
-        node = root
-        node.time_ns += time_ns
-        for frame in below:
-            if frame.user or not (is_wrapper(frame.function) or is_generated(frame.file)):
-                node = node.children[frame.function, frame.file]
-                node.time_ns += time_ns
-                node.is_user = frame.user
+        root.add(list(filter(None, map(shown, below))), time_ns)
         own = [frame for frame in below if frame.user]
         if own and own[0] is not below[0]:
             callbacks[own[0].function, own[0].file][own[-1]] += time_ns
@@ -75,6 +89,11 @@ def open_line(scratch: Scratch, samples: str, row: LineRow, whole_ns: int) -> Op
     heaviest = sorted(callbacks.items(), key=lambda item: -item[1].total())[:_MAX_CALLBACKS]
     listed = [_callback(*function, lines, whole_ns) for function, lines in heaviest]
     return OpenedLine(row.place, row.source, callees, listed)
+
+
+def _shown_function(frame: Frame) -> _Function | None:
+    is_shown = frame.user or not (is_wrapper(frame.function) or is_generated(frame.file))
+    return _Function(frame.function, frame.file, frame.user) if is_shown else None
 
 
 def _below(frames: Sequence[Frame], row: LineRow) -> Sequence[Frame]:
@@ -88,7 +107,7 @@ def _callees(root: _Node, whole_ns: int) -> list[Callee]:
     min_ns = _MIN_CALLEE_SHARE * root.time_ns
 
     def walk(branches: list[tuple[_Function, _Node]], depth: int) -> Iterator[Callee]:
-        for (function, file), node in branches:
+        for (function, file, _), node in branches:
             yield Callee(function, file, depth, node.time_ns / whole_ns, node.time_ns)
             yield from walk(node.branches(min_ns), depth + 1)
 
