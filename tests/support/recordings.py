@@ -131,6 +131,23 @@ class Builder:
             "steps", pid=pid, index=index, start_ns=start_ns, end_ns=start_ns + duration, **row
         )
 
+    def memory(self, time, pid=PID, device="cpu", **figures):
+        self._add("memory", time_ns=START_NS + time, pid=pid, device=device, **figures)
+
+    def allocation(self, time, size, stack=None, *, freed=None, pid=PID, **fields):
+        """Add an allocation, and its free at the time `freed`."""
+        row = {"pid": pid, "tid": pid, "device": "cpu", "stretch": 0, "stack_id": stack, **fields}
+        time_ns = START_NS + time
+        self._add("allocations", time_ns=time_ns, bytes=size, **row)
+        if freed is not None:
+            self._add(
+                "allocations", time_ns=START_NS + freed, bytes=-size, allocated_ns=time_ns, **row
+            )
+
+    def page_fault(self, time, address, stack, pid=PID):
+        row = {"pid": pid, "tid": pid, "address": address, "bytes": 1 << 18, "stack_id": stack}
+        self._add("page_faults", time_ns=START_NS + time, **row)
+
     def take(self, table):
         """The rows so far, which are then not written."""
         rows, self._rows[table] = self._rows[table], []

@@ -14,7 +14,7 @@ from tracer.model.notes import CopyMerged, RowsDropped
 from tracer.model.text import valid
 from tracer.store.activity import Activity
 from tracer.store.recording import Hole, Recording
-from tracer.store.schema import TIME_COLUMNS
+from tracer.store.schema import TIMELINE_TABLES
 from tracer.store.segment_file import SegmentFile
 
 # In every table, those of these columns that it has tell its rows apart.
@@ -43,7 +43,7 @@ def join_recordings(copies: Sequence[Recording]) -> Recording:
     holes, reached_ns = [], earliest.until_ns
     for copy in later:  # two snapshots may lie apart
         if copy.kept_from_ns > reached_ns:
-            holes += [Hole(table, reached_ns, copy.kept_from_ns) for table in TIME_COLUMNS]
+            holes += [Hole(table, reached_ns, copy.kept_from_ns) for table in TIMELINE_TABLES]
         reached_ns = max(reached_ns, copy.until_ns)
     manifest = dataclasses.replace(latest, dropped_before_ns=dropped_ns, notes=notes)
     return dataclasses.replace(first, manifest=manifest, holes=tuple(holes))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tracer.store.manifest import SegmentInfo
 from tracer.store.recording import Hole, Recording
-from tracer.store.schema import TIME_COLUMNS
+from tracer.store.schema import TIME_COLUMNS, TIMELINE_TABLES
 from tracer.store.segment_file import SegmentFile
 from tracer.store.segments import Flushes
 
@@ -127,7 +127,7 @@ def with_outages(recording: Recording, segments: Mapping[str, Sequence[SegmentFi
         Hole(table, each.start_ns, min(each.end_ns, dropped_ns))
         for each in _breaks(recording, samples, 0)
         if each.is_inner and each.start_ns < dropped_ns
-        for table in TIME_COLUMNS
+        for table in TIMELINE_TABLES
     ]
     return dataclasses.replace(recording, holes=(*recording.holes, *outages))
 

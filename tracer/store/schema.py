@@ -67,6 +67,54 @@ STEPS = _schema(
 # SQL. Such a step, a request for one, may overlap others and leave time between them.
 STEP_IS_RANGE = "(marker_kind = 'range' AND marker_place IS NULL)"
 
+# Readings of how much memory a process holds. A column is null where a reading does not have it.
+MEMORY = _schema(
+    time_ns=pa.int64(),
+    host=_TEXT,
+    pid=pa.int32(),
+    rank=pa.int32(),
+    device=_TEXT,  # `cpu`, or such as `cuda:0`
+    at_step=pa.bool_(),  # taken as a step began
+    resident_bytes=pa.int64(),
+    anonymous_bytes=pa.int64(),  # the resident bytes that are of no file and of no shared memory
+    cgroup_bytes=pa.int64(),  # what its cgroup uses, less the file cache
+    limit_bytes=pa.int64(),  # of that cgroup
+    available_bytes=pa.int64(),  # until that limit or the end of the host's memory, if sooner
+    allocated_bytes=pa.int64(),  # these two are the totals of a device's caching allocator
+    reserved_bytes=pa.int64(),
+)
+
+# Allocations and frees of tensors. A free repeats the operator and stacks of its allocation, so the
+# bytes that are live are a sum. tracer/store/frees.py pairs them.
+ALLOCATIONS = _schema(
+    time_ns=pa.int64(),
+    host=_TEXT,
+    pid=pa.int32(),
+    tid=pa.int32(),
+    rank=pa.int32(),
+    device=_TEXT,
+    bytes=pa.int64(),  # negative for a free; null for one whose size is unknown
+    allocated_ns=pa.int64(),  # of a free: when it was allocated; null if that was not seen
+    operator=_TEXT,  # the outermost one of the call from Python or from a backward node
+    stack_id=pa.int64(),
+    link_stack_id=pa.int64(),  # as for spans: in backward, the stack of the forward call
+    # No event was missed between two rows of a process that have the same. 0 is the stretch that
+    # began with the tracing, and is meant to last to its end.
+    stretch=pa.int64(),
+)
+
+# The first touches of a fixed sample of pages, each of which stands for `bytes`.
+PAGE_FAULTS = _schema(
+    time_ns=pa.int64(),
+    host=_TEXT,
+    pid=pa.int32(),
+    tid=pa.int32(),
+    rank=pa.int32(),
+    address=pa.int64(),
+    bytes=pa.int64(),
+    stack_id=pa.int64(),
+)
+
 STACKS = _schema(
     stack_id=pa.int64(),
     frame_ids=pa.list_(pa.int64()),  # innermost first
@@ -111,6 +159,9 @@ TABLES = {
     "spans": SPANS,
     "samples": SAMPLES,
     "steps": STEPS,
+    "memory": MEMORY,
+    "allocations": ALLOCATIONS,
+    "page_faults": PAGE_FAULTS,
     "stacks": STACKS,
     "frames": FRAMES,
     "threads": THREADS,
@@ -123,6 +174,9 @@ TIME_COLUMNS = {
     "steps": ("start_ns", "end_ns"),
     "spans": ("start_ns", "end_ns"),
     "samples": ("time_ns", "time_ns"),
+    "memory": ("time_ns", "time_ns"),
+    "allocations": ("time_ns", "time_ns"),
+    "page_faults": ("time_ns", "time_ns"),
 }
 
 # What a recording may lack: a column reads as null then, and a table as empty.
@@ -130,4 +184,7 @@ ADDED_IN_FORMAT_2: dict[str, set[str]] = {  # columns, by table
     "sources": {"first_line", "file_lines"},
     "spans": {"tier"},
 }
-OPTIONAL_TABLES = {"sources", "steps"}
+MEMORY_TABLES = ("memory", "allocations", "page_faults")
+# Those to name when a stretch of time is missing from all tables.
+TIMELINE_TABLES = tuple(table for table in TIME_COLUMNS if table not in MEMORY_TABLES)
+OPTIONAL_TABLES = {"sources", "steps", *MEMORY_TABLES}

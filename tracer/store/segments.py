@@ -11,7 +11,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 # What is named comes before what names it. Whoever lists a live recording goes in reverse.
-WRITE_ORDER = ("sources", "frames", "stacks", "threads", "steps", "samples", "spans")
+WRITE_ORDER = (
+    "sources",
+    "frames",
+    "stacks",
+    "threads",
+    "memory",
+    "allocations",
+    "page_faults",
+    "steps",
+    "samples",
+    "spans",
+)
 
 _NAME = re.compile(r"([0-9]{10})-([0-9]{10})\.parquet")
 

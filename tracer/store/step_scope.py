@@ -48,7 +48,7 @@ class StepScope:
         time = TIME_COLUMNS[table][0]
         cases = " ".join(
             f"WHEN {process:d} THEN {time} >= {start_ns:d} AND {time} < {end_ns:d}"
-            + (f" AND tid IN {list(threads)}" if threads else "")
+            + (f" AND tid IN {list(threads)}" if threads and table != "memory" else "")
             for process, start_ns, end_ns, threads in self.stretches
         )
         is_gap = "kind = 'gap' OR " if table == "spans" else ""
