@@ -1,14 +1,12 @@
-"""What a span costs, how many the tracer can take, and how quickly it starts and stops."""
+"""What a span costs, how many the tracer can take, and what it uses over a long run."""
 
-import os
 import re
-import signal
 import statistics
 import subprocess
 import time
 
-from benchmarks.support import attached, native_job, scratch, table, usage, workload
-from tests.support.harness import DEMO_PROBE, TRACER, wait_until
+from benchmarks.support import attached, native_job, table, usage, workload
+from tests.support.harness import DEMO_PROBE, TRACER
 
 
 def _seconds(action):
@@ -79,43 +77,6 @@ def throughput(options):
 
 def _has_operators(recording):
     return any(total["kind"] == "op" for total in recording.manifest["totals"])
-
-
-def _start_and_stop(target, cache):
-    began = time.perf_counter()
-    with attached(target, env={**os.environ, "TRACER_CACHE_DIR": str(cache)}) as tracer:
-        start_s, began_ns = time.perf_counter() - began, time.time_ns()
-        time.sleep(2)
-        wait_until(lambda: _has_operators(tracer.recording), "a window has spans")
-        tracer.process.send_signal(signal.SIGINT)
-        stop_s = _seconds(tracer.finish)
-        ((first_ns,),) = tracer.recording.query("select min(start_ns) from spans where kind = 'op'")
-    return start_s, start_s + (first_ns - began_ns) / 1e9, stop_s
-
-
-def latency(_options):
-    cold, warm = [], []
-    with workload("mlp") as target:
-        for _ in range(3):
-            with scratch() as cache:
-                for runs in (cold, warm):
-                    (flag := cache / "busy").touch()
-                    target.tell("run_until", flag)
-                    runs.append(_start_and_stop(target, cache))
-                    flag.unlink()
-                    target.result()
-        with attached(target, "--budget", "off") as tracer:
-            time.sleep(1.5)
-            workers = [target.start_worker() for _ in range(5)]
-            gaps = [gap for gap in tracer.stop().spans("gap") if gap["pid"] in workers]
-    rows = [
-        [name, *(f"{max(column):.1f} s" for column in zip(*runs, strict=True))]
-        for name, runs in (("Cold cache", cold), ("Warm cache", warm))
-    ]
-    heads = ["Worst of 3", "To the `tracing` line", "To the first span", "Ctrl-C to exit"]
-    table("Start and stop", heads, rows)
-    follow_s = max(gap["end_ns"] - gap["start_ns"] for gap in gaps) / 1e9
-    print(f"\nFrom a fork until the child is traced, worst of 5: {follow_s:.2f} s")
 
 
 def footprint(options):

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.harness import PROGRAMS, Target, Tracer, children_of, wait_until
+from tests.support.harness import PROGRAMS, Target, Tracer, children_of
 
 # Student's t for a 95% interval, by degrees of freedom; between entries the wider one holds.
 _T = {1: 12.71, 2: 4.3, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 9: 2.26, 14: 2.14, 19: 2.09, 29: 2.05}
@@ -31,8 +31,8 @@ def progress(text):
     print(text, file=sys.stderr, flush=True)
 
 
-def workload(name, threads=1):
-    command = [sys.executable, "-m", "benchmarks.workloads", name, threads]
+def workload(name):
+    command = [sys.executable, "-m", "benchmarks.workloads", name]
     return contextlib.closing(Target(command, stderr=subprocess.DEVNULL))
 
 
@@ -53,18 +53,12 @@ def native_job():
 
 
 @contextlib.contextmanager
-def attached(target, *arguments, when_started=None, **options):
-    """A tracer whose probes are live. It serves HTTP, as it would for a user.
-
-    `when_started` is called as the recording appears, which is just before the first probe.
-    """
+def attached(target, *arguments, **options):
+    """A tracer whose probes are live. It serves HTTP, as it would for a user."""
     with scratch() as folder:
         arguments = ("--pid", target.pid, "--listen", "127.0.0.1:0", *arguments)
         tracer = Tracer(folder / "recording", "attach", *arguments, **options)
         with contextlib.closing(tracer):
-            if when_started:
-                wait_until(tracer.recording.path.exists, "it starts", pause_s=0.002)
-                when_started()
             tracer.announcement = tracer.wait_for_line("tracing ")
             yield tracer
 

@@ -1,14 +1,20 @@
 """The process that the benchmarks trace. It obeys them as the tests' programs do."""
 
+import ctypes
 import os
-import statistics
+import signal
+import socket
 import sys
+import threading
 import time
 
 import torch
 import torch.nn.functional as F
 
+from benchmarks.step_log import StepLog
 from tests.programs.puppet import serve
+
+_PR_SET_PDEATHSIG = 1
 
 
 def tiny():
@@ -72,29 +78,39 @@ def run_profiled(seconds):
         return run(seconds)
 
 
-def _pace():
-    """How slow this core is just now. The median leaves out the interrupts that we cause."""
-    times = []
-    for _ in range(7):
-        began = time.perf_counter()
-        sum(range(1500))
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+def ranks():
+    """One of four gloo ranks, each with a wider perceptron."""
+    torch.distributed.init_process_group("gloo")
+    nn = torch.nn
+    model = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 10))
+    inputs, labels = torch.randn(256, 256), torch.randint(10, (256,))
+    return training(nn.parallel.DistributedDataParallel(model), inputs, labels)
 
 
-def run_until(path):
-    """From when the file appears until it goes: seconds a step, and a step in units of `_pace`."""
-    while not os.path.exists(path):
-        step()
-    steps, seconds, paced, pace = 0, 0, 0, _pace()
-    while os.path.exists(path):
-        began = time.perf_counter()
-        while (elapsed := time.perf_counter() - began) < 0.01:
-            step()
-            steps += 1
-        before, pace = pace, _pace()
-        seconds, paced = seconds + elapsed, paced + 2 * elapsed / (before + pace)
-    return seconds / steps, paced / steps
+def launch_ranks():
+    """Fork the other three, which end with this one."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME="lo")
+    rank = next((rank for rank in (1, 2, 3) if not _fork_bound()), 0)
+    os.environ.update(RANK=str(rank), WORLD_SIZE="4")
+    return rank
+
+
+def _fork_bound():
+    if not (child := os.fork()):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    return child
+
+
+def fork_idle(count, children=[]):  # noqa: B006 (they are kept between calls)
+    """Have this many children that sleep, and keep stepping on a thread."""
+    while len(children) < count:
+        if not (child := _fork_bound()):
+            signal.pause()
+        children.append(child)
+    if threading.active_count() == 1:
+        threading.Thread(target=run, args=(3600,), daemon=True).start()
 
 
 def start_worker():
@@ -109,8 +125,14 @@ def start_worker():
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(int(sys.argv[2]))
+    torch.set_num_threads(1)
     torch.manual_seed(0)
+    rank = launch_ranks() if sys.argv[1] == "ranks" else 0
     step = globals()[sys.argv[1]]()
-    run(1)
-    serve(globals())
+    while rank:
+        step()
+    if sys.argv[2:]:
+        StepLog(sys.argv[2]).run(step)
+    else:
+        run(1)
+        serve(globals())
