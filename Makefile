@@ -21,14 +21,14 @@ demo: ## Train a small model, attach to it, print the hottest lines and serve th
 	@scripts/demo.sh
 
 test: setup ## Run all tests but the heavy ones
-	$(PYTEST) $(SIDE_BY_SIDE) -m 'not heavy and not gpu'
+	$(PYTEST) $(SIDE_BY_SIDE) -m 'not heavy and not exhaustive and not gpu'
 
 test-heavy: setup ## Run only the heavy tests, among them those on Linux 6.1 in QEMU
 	@scripts/setup.sh heavy
-	$(PYTEST) $(SIDE_BY_SIDE) -m heavy
+	$(PYTEST) $(SIDE_BY_SIDE) -m 'heavy and not exhaustive'
 
-test-all: setup ## Run every test
-	@scripts/setup.sh heavy
+test-all: setup ## Run every test, also on the other kernels and builds of torch
+	@scripts/setup.sh all
 	$(PYTEST) $(SIDE_BY_SIDE) -m 'not gpu'
 
 test-gpu: ## Compare with torch.profiler on a real GPU; skips without one

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what is missing for one purpose: demo, lint, bench, test, heavy or gpu.
+# Install what is missing for one purpose: demo, lint, bench, test, heavy, all or gpu.
 source "$(dirname "$0")/common.sh"
 trap return_files_to_owner EXIT
 
@@ -29,10 +29,13 @@ heavy)
     # Unpacking their wheels keeps one core busy for minutes.
     printf 'scripts/setup-%s.sh\n' newer-torch oneflow mindspore | xargs -n 1 -P 3 bash
     ;;
+all)
+    scripts/setup.sh heavy
+    ;;
 gpu)
     scripts/setup-system.sh trace
     scripts/setup-venv.sh test
     if has nvidia-smi; then scripts/setup-newer-torch.sh; fi
     ;;
-*) fail "Unknown purpose '${1:-}'." "Give one of: demo, lint, bench, test, heavy, gpu." ;;
+*) fail "Unknown purpose '${1:-}'." "Give one of: demo, lint, bench, test, heavy, all, gpu." ;;
 esac
