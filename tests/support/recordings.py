@@ -148,6 +148,23 @@ class Builder:
         row = {"pid": pid, "tid": pid, "address": address, "bytes": 1 << 18, "stack_id": stack}
         self._add("page_faults", time_ns=START_NS + time, **row)
 
+    def on_device(self, name, start, duration, launch=None, *, attrs=None, **fields):
+        """Add what a GPU ran, a kernel by default. `launch` is the span that asked for it."""
+        row = {"kind": "kernel", "pid": PID, "device": 0, "stream": 7}
+        if launch:
+            row |= {"pid": launch["pid"], "tid": launch["tid"], "rank": launch.get("rank")}
+            row |= {"launch_ns": (launch["start_ns"] + launch["end_ns"]) // 2}
+            row |= {"correlation": launch["id"]}
+        return self._add(
+            "device_activity",
+            host=self.manifest.host,
+            name=name,
+            start_ns=START_NS + start,
+            end_ns=START_NS + start + duration,
+            attrs=json.dumps(attrs or {}),
+            **row | fields,
+        )
+
     def take(self, table):
         """The rows so far, which are then not written."""
         rows, self._rows[table] = self._rows[table], []

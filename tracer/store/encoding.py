@@ -13,7 +13,7 @@ ROW_GROUP_ROWS = 65_536
 
 # Against plain encoding, a third smaller and a quarter faster. The rest use dictionaries.
 _DELTA = {"id", "parent", "link", "start_ns", "end_ns", "self_ns", "time_ns", "frame_id"}
-_DELTA |= {"allocated_ns"}
+_DELTA |= {"allocated_ns", "launch_ns", "correlation"}
 _WITH_STATISTICS = _DELTA - {"parent", "self_ns", "allocated_ns"} | {"pid", "tid", "stack_id"}
 _SMALL_DICTIONARY = 32
 

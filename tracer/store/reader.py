@@ -306,7 +306,8 @@ class Reader:
 
     def _condition(self, table: str) -> str:
         condition = self._of_ranks() if "pid" in TABLES[table].names else "true"
-        if self.within and table in TIME_COLUMNS:
+        may_outlast = table == "device_activity" and self._scope.steps
+        if self.within and table in TIME_COLUMNS and not may_outlast:
             (start, end), (first_ns, last_ns) = TIME_COLUMNS[table], self.within
             condition += f" AND {start} >= {first_ns:d} AND {end} <= {last_ns:d}"
         if self._scope.steps:

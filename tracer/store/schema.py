@@ -115,6 +115,29 @@ PAGE_FAULTS = _schema(
     stack_id=pa.int64(),
 )
 
+# What the GPUs ran, in their own time on the recording's clock. Rows come in any order.
+#
+# A row names its launch by thread and time, since it is known long after that call, which may have
+# no span. The launch is the span of a CUDA call of thread `tid` that contains `launch_ns`.
+DEVICE_ACTIVITY = _schema(
+    host=_TEXT,
+    pid=pa.int32(),
+    rank=pa.int32(),
+    device=pa.int32(),  # as the process numbers its GPUs
+    stream=pa.int64(),  # the driver's id of it, not the handle that spans have
+    # `kernel`, `memcpy` or `memset`. Or `lost`: any device of the process may have run more between
+    # these times than is recorded. Such a row has only its process, its times and `attrs`.
+    kind=_TEXT,
+    name=_TEXT,  # a kernel's, demangled; else such as `Memcpy HtoD` or `Memset`
+    start_ns=pa.int64(),
+    end_ns=pa.int64(),
+    tid=pa.int32(),  # these two are null without a record of the launch
+    launch_ns=pa.int64(),  # the middle of that call
+    correlation=pa.int64(),  # CUPTI's id of that call, which all rows of a graph replay share
+    bytes=pa.int64(),  # of a copy or a memset
+    attrs=_TEXT,  # a JSON object: `grid`, `block`, `graph`; `direction`; the count `lost`
+)
+
 STACKS = _schema(
     stack_id=pa.int64(),
     frame_ids=pa.list_(pa.int64()),  # innermost first
@@ -162,6 +185,7 @@ TABLES = {
     "memory": MEMORY,
     "allocations": ALLOCATIONS,
     "page_faults": PAGE_FAULTS,
+    "device_activity": DEVICE_ACTIVITY,
     "stacks": STACKS,
     "frames": FRAMES,
     "threads": THREADS,
@@ -177,6 +201,7 @@ TIME_COLUMNS = {
     "memory": ("time_ns", "time_ns"),
     "allocations": ("time_ns", "time_ns"),
     "page_faults": ("time_ns", "time_ns"),
+    "device_activity": ("start_ns", "end_ns"),
 }
 
 # What a recording may lack: a column reads as null then, and a table as empty.
@@ -186,5 +211,5 @@ ADDED_IN_FORMAT_2: dict[str, set[str]] = {  # columns, by table
 }
 MEMORY_TABLES = ("memory", "allocations", "page_faults")
 # Those to name when a stretch of time is missing from all tables.
-TIMELINE_TABLES = tuple(table for table in TIME_COLUMNS if table not in MEMORY_TABLES)
-OPTIONAL_TABLES = {"sources", "steps", *MEMORY_TABLES}
+TIMELINE_TABLES = ("steps", "spans", "samples")
+OPTIONAL_TABLES = {"sources", "steps", "device_activity", *MEMORY_TABLES}

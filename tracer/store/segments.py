@@ -19,6 +19,7 @@ WRITE_ORDER = (
     "memory",
     "allocations",
     "page_faults",
+    "device_activity",
     "steps",
     "samples",
     "spans",

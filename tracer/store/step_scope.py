@@ -45,13 +45,17 @@ class StepScope:
             return f"index BETWEEN {self.indices[0]:d} AND {self.indices[-1]:d}"
         if table not in TIME_COLUMNS:
             return "true"
-        time = TIME_COLUMNS[table][0]
+        # The device runs behind the host, so its work belongs to the step that launched it.
+        is_launched = table == "device_activity"
+        time = "coalesce(launch_ns, start_ns)" if is_launched else TIME_COLUMNS[table][0]
         cases = " ".join(
             f"WHEN {process:d} THEN {time} >= {start_ns:d} AND {time} < {end_ns:d}"
             + (f" AND tid IN {list(threads)}" if threads and table != "memory" else "")
             for process, start_ns, end_ns, threads in self.stretches
         )
-        is_gap = "kind = 'gap' OR " if table == "spans" else ""
+        is_gap = {"spans": "kind = 'gap' OR ", "device_activity": "kind = 'lost' OR "}.get(
+            table, ""
+        )
         return f"({is_gap}CASE (recording::BIGINT << 32) + pid {cases} ELSE true END)"
 
 
