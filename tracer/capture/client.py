@@ -24,6 +24,8 @@ from tracer.model.log import ignoring
 _log = logging.getLogger(__name__)
 
 _MAX_PER_BATCH = 1 << 16
+# Python runs for each definition, and the watchdog must hear from us between batches.
+_MAX_DEFINITIONS_PER_BATCH = 1024
 _WAIT_FOR_WRITER_S, _MAX_WAITS_FOR_WRITER = 0.001, 250
 _SUPERVISOR_SILENCE_NS = 10 * 10**9
 
@@ -149,6 +151,9 @@ class BpfClient:
         spans_end, samples_end = self._spans.head(), self._samples.head()
         definitions_end = self._definitions.head()
         definitions = list(self._definitions.records(definitions_end))
+        while len(definitions) > _MAX_DEFINITIONS_PER_BATCH:
+            yield Batch(definitions[:_MAX_DEFINITIONS_PER_BATCH], b"", b"")
+            del definitions[:_MAX_DEFINITIONS_PER_BATCH]
         if not self._definitions.is_read_to(definitions_end):
             yield Batch(definitions, b"", b"")  # its writer was preempted; the rest can wait
             return

@@ -1,5 +1,6 @@
 """Give a file's plan to the kernel: number its functions and readers, and fill the site table."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Sequence
@@ -45,6 +46,7 @@ class InstalledFile:
         )
 
 
+@functools.cache
 def _named(prefix: str, name: str) -> int:
     value: int = getattr(const, f"{prefix}_{name.upper()}")
     return value

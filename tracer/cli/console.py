@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 
 from tracer.model.notes import Note
 from tracer.model.text import printable
@@ -33,13 +34,13 @@ class Console:
         self.clear_status()
         self._write(f"{block}\n")
 
-    def status(self, line: str) -> None:
+    def status(self, line: str, *, at_once: bool = False) -> None:
         if sys.stderr.isatty():
             if line != self._status:
                 width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
                 self._write(f"\r{line[: width - 1]}\x1b[K")
                 self._status = line
-        elif time.monotonic() - self._logged_s >= _PLAIN_STATUS_S:
+        elif at_once or time.monotonic() - self._logged_s >= _PLAIN_STATUS_S:
             self._logged_s = time.monotonic()
             self._write(f"{line}\n")
 
@@ -66,10 +67,12 @@ class Signals:
     def __init__(self) -> None:
         self.fd, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        signal.signal(signal.SIGINT, lambda *_: None)
+        # Runs in the main thread, wherever that is in its work.
+        self.on_signal: Callable[[], None] = lambda: None
+        signal.signal(signal.SIGINT, lambda *_: self.on_signal())
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, lambda *_: None)
+                signal.signal(number, lambda *_: self.on_signal())
 
     def take(self) -> list[int]:
         try:

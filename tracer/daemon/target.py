@@ -11,6 +11,7 @@ from tracer.daemon.reasons import Reason
 from tracer.daemon.triggers import Triggers
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.losses import lost_beside_spans
 from tracer.model.masking.text import mask_text
 from tracer.model.options import TraceOptions
 from tracer.session.event_loop import EventLoop
@@ -96,6 +97,7 @@ class Target:
         entry.processes = list(session.tracees.by_pid)
         entry.budget_percent = session.manifest.budget_percent
         entry.lost_events = sum(info.lost_events for info in session.manifest.processes)
+        entry.lost_events += lost_beside_spans(session.manifest.counters)
         entry.disk_bytes = session.writer.disk_bytes if session.writer else 0
         entry.spans_per_second = session.rates.spans_per_second
         entry.overhead_ratio = session.rates.overhead_ratio

@@ -1,6 +1,7 @@
 """Opens a session with an event loop of its own, as every command but the daemon has."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -15,12 +16,28 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
+def _without_blas_threads() -> Iterator[None]:
+    """numpy would start one for each CPU, and each spins for a while. A command that we start must
+    not inherit the setting."""
+    name = "OPENBLAS_NUM_THREADS"
+    before, os.environ[name] = os.environ.get(name), "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
+
+
+@contextlib.contextmanager
 def open_session(settings: Settings, tell: Callable[[Note], None]) -> Iterator["Session"]:
     bpf = BpfClient(as_ratio(settings.options.budget_percent))
     skip_optional_imports()
     # Only now, so that numpy and Arrow load while the supervisor has the other core.
-    from tracer.session.event_loop import EventLoop
-    from tracer.session.session import Session
+    with _without_blas_threads():
+        from tracer.session.event_loop import EventLoop
+        from tracer.session.session import Session
 
     with (
         contextlib.closing(EventLoop(bpf, Quotas())) as loop,

@@ -105,6 +105,8 @@ class Session:
         self._listed: set[int] = set()  # the ids of the entries in `manifest.processes`
         self._flush_due_ns = now
         self._saw_python = False
+        self.has_begun = False  # until then no probe is in, and nothing is written
+        self._stopped_ns: int | None = None
         self._unowned_before = self._unowned()
         self.rates = Rates()
         self.failure: Exception | None = None  # whoever opened the session then closes it
@@ -199,6 +201,15 @@ class Session:
         if self.failure:
             raise self.failure
 
+    def stop_recording(self) -> None:
+        """Make this the end, for a session that has the loop to itself. `close` does the rest.
+
+        Any thread or signal handler may call it.
+        """
+        if self._stopped_ns is None:
+            self.bpf.stop_recording()
+            self._stopped_ns = time.monotonic_ns()
+
     def set_budget(self, percent: float | None) -> None:
         if percent == (before := self.manifest.budget_percent):
             return
@@ -223,7 +234,7 @@ class Session:
         return is_full
 
     def flush_if_due(self, now: int) -> None:
-        if now >= self._flush_due_ns:
+        if now >= self._flush_due_ns and self._stopped_ns is None:
             self._flush()
 
     def settle(self) -> None:
@@ -251,7 +262,7 @@ class Session:
 
     def close(self) -> None:
         """Have the probes taken out, and save all that they recorded."""
-        end_ns, known_failure = time.monotonic_ns(), self.failure
+        end_ns, known_failure = self._stopped_ns or time.monotonic_ns(), self.failure
         with self._loop.blaming(self):
             self._end_tracing(end_ns)
         for tracee in self.tracees:
@@ -284,6 +295,7 @@ class Session:
 
     def _begin(self) -> int:
         settings, now = self._settings, time.monotonic_ns()
+        self.has_begun = True
         self.manifest.started_ns = now + self.manifest.clock_offset_ns
         self._catalog.strict = False
         group = settings.reading_group

@@ -1,4 +1,4 @@
-"""How long threads have waited for a CPU and for block I/O, from the kernel's taskstats."""
+"""How long threads have waited for a CPU and for block I/O, as the kernel counts it."""
 
 import errno
 import logging
@@ -15,7 +15,8 @@ class Delays:
 
     Use it from one thread, and one that runs no asyncio loop.
 
-    pyroute2 costs 0.3 s and 22 MB to import, so that waits for the first call. A call costs 0.4 ms.
+    pyroute2 costs 0.3 s and 22 MB to import, and a call 0.4 ms. Only the waits for I/O need it, so
+    it is left alone while the kernel does not account for those.
     """
 
     def __init__(self) -> None:
@@ -24,13 +25,9 @@ class Delays:
 
     def of_thread(self, tid: int) -> tuple[int | None, int | None]:
         """Nanoseconds in all since the thread started: (waiting for a CPU, waiting for I/O)."""
-        stats = self._ask(tid)
-        if stats is None:
-            return None, None
-        # The scheduler keeps the first even while delay accounting is off.
-        cpu = stats["cpu_delay_total"] if stats["cpu_count"] else None
-        io = stats["blkio_delay_total"] if stats["cpu_count"] and _accounts_for_io() else None
-        return cpu, io
+        stats = self._ask(tid) if _accounts_for_io() else None
+        io = stats["blkio_delay_total"] if stats is not None and stats["cpu_count"] else None
+        return _cpu_delay_ns(tid), io
 
     def close(self) -> None:
         self._closed = True
@@ -59,6 +56,16 @@ class Delays:
             self.close()
             return None
         return reply.get_nested("TASKSTATS_TYPE_AGGR_PID", "TASKSTATS_TYPE_STATS")
+
+
+def _cpu_delay_ns(tid: int) -> int | None:
+    statistics = Path(f"/proc/{tid}/task/{tid}/schedstat")
+    try:
+        _, delay_ns, turns = map(int, statistics.read_bytes().split())
+    except (OSError, ValueError):
+        _log.debug("thread %d has no scheduler statistics", tid, exc_info=True)
+        return None
+    return delay_ns if turns else None
 
 
 def _accounts_for_io() -> bool:

@@ -5,8 +5,11 @@ The target chooses the paths, so root must not open them on its behalf.
 
 import logging
 import os
+import queue
 import stat
 import threading
+import weakref
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from tracer.linux import capabilities
@@ -41,6 +44,43 @@ class _Rights:
     capabilities: int
 
 
+_Request = tuple[Future[File | None], int, bytes, int]
+
+
+class _Reader:
+    """A thread that reads files with some rights, and ends when this object is dropped.
+
+    Rights belong to a thread and end with it. It also takes the hang of a dead NFS server.
+    """
+
+    def __init__(self, rights: _Rights) -> None:
+        self.rights = rights
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        arguments = (rights, self._requests)
+        threading.Thread(target=_serve, args=arguments, name="read-source", daemon=True).start()
+        weakref.finalize(self, self._requests.put, None)
+
+    def read(self, root: int, path: bytes, limit: int) -> Future[File | None]:
+        """It takes over `root`."""
+        answer: Future[File | None] = Future()
+        self._requests.put((answer, root, path, limit))
+        return answer
+
+
+def _serve(rights: _Rights, requests: queue.SimpleQueue[_Request | None]) -> None:
+    has_rights = False
+    with ignoring(_log, OSError):
+        _assume(rights)
+        has_rights = True
+    for answer, root, path, limit in iter(requests.get, None):
+        file = None
+        with ignoring(_log, OSError):
+            file = _read_regular_file(root, path, limit) if has_rights else None
+        os.close(root)
+        answer.set_result(file)
+        del answer, file  # or the content would be kept until the next request
+
+
 class FileView:
     """Keeps the process's root, working directory and rights, so it outlives the process."""
 
@@ -49,11 +89,12 @@ class FileView:
         self._root = self._mounts = -1
         self._rights: _Rights | None = None
         self._directory = b"/"
-        self._stuck: threading.Thread | None = None
+        self._reader: _Reader | None = None
+        self._stuck: Future[File | None] | None = None  # a read that timed out
         self._follow_process()
 
     def close(self) -> None:
-        self._rights = None
+        self._rights = self._reader = None
         self._hold(-1, -1)
 
     def absolute(self, path: bytes) -> bytes:
@@ -65,24 +106,16 @@ class FileView:
 
     def read(self, path: bytes, limit: int) -> File | None:
         """None unless it is a regular file of at most `limit` bytes that the process may read."""
-        if self._rights is None or b"\0" in path or (self._stuck and self._stuck.is_alive()):
+        if self._rights is None or b"\0" in path or (self._stuck and not self._stuck.done()):
             return None
         self._follow_process()
-        path, rights, root = self.absolute(path), self._rights, os.dup(self._root)
-        result: list[File | None] = []
-
-        def read_as_target() -> None:
-            with ignoring(_log, OSError):
-                _assume(rights)
-                result.append(_read_regular_file(root, path, limit))
-            os.close(root)
-
-        # Rights belong to a thread and end with it. It also takes the hang of a dead NFS server.
-        thread = threading.Thread(target=read_as_target, name="read-source", daemon=True)
-        thread.start()
-        thread.join(_TIMEOUT_S)
-        self._stuck = thread if thread.is_alive() else None
-        return result[0] if result else None
+        if self._reader is None or self._reader.rights != self._rights:
+            self._reader = _Reader(self._rights)
+        self._stuck = self._reader.read(os.dup(self._root), self.absolute(path), limit)
+        with ignoring(_log, TimeoutError):
+            file, self._stuck = self._stuck.result(_TIMEOUT_S), None
+            return file
+        return None
 
     def _follow_process(self) -> None:
         """A launcher may change its root or user after we first looked."""

@@ -5,6 +5,7 @@ from collections import Counter
 from tracer.analysis.common.results import ProcessSummary, Summary
 from tracer.analysis.distributed.clocks import clock_notes
 from tracer.analysis.steps.summary import summarize_steps
+from tracer.model.losses import lost_beside_spans
 from tracer.model.text import valid
 from tracer.store.manifest import ProcessInfo
 from tracer.store.reader import Reader
@@ -48,6 +49,7 @@ def summarize(reader: Reader) -> Summary:
         counters.update(recording.manifest.counters)
     notes = [note for recording in recordings for note in _notes(recording)]
     known = any(recording.has_manifest for recording in recordings)
+    lost = sum(process.lost_events for process in processes) + lost_beside_spans(counters)
     return Summary(
         recordings=[valid(str(recording.path)) for recording in recordings],
         live=any(recording.state == "live" for recording in recordings),
@@ -56,7 +58,7 @@ def summarize(reader: Reader) -> Summary:
         samples=reader.count("samples"),
         coverage=_ratio(traced_ns, followed_ns),
         overhead_ratio=max(overheads, default=None),
-        lost_events=sum(process.lost_events for process in processes) if known else None,
+        lost_events=lost if known else None,
         processes=processes,
         counters=dict(sorted((+counters).items())),
         notes=list(dict.fromkeys([*notes, *clock_notes(reader)])),

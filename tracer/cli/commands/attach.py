@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 from typing import Any
 
 import click
@@ -18,8 +17,6 @@ from tracer.model.log import ignoring
 from tracer.model.options import TraceOptions
 
 _log = logging.getLogger(__name__)
-
-_NICENESS = 10
 
 
 @click.command("attach", cls=TakesPids)
@@ -38,8 +35,6 @@ def command(pids: tuple[int, ...], **given: Any) -> None:
             attach_through(client, runner, Recording(runner, given))
         return
     runner.prepare()
-    if given["budget_percent"] is not None:
-        os.nice(_NICENESS)  # where there is no idle CPU, our own work must not be the job's loss
     Recording(runner, given).make()
 
 

@@ -2,7 +2,10 @@
 the followed statements and at last the summary."""
 
 import contextlib
+import gc
+import logging
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -10,8 +13,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from tracer.api.server.launch import BackgroundServer, open_listener
 from tracer.cli.console import discard_stdout
 from tracer.cli.live.runner import Runner
+from tracer.cli.live.start_progress import StartProgress
 from tracer.cli.options.tracing import trace_options_from
 from tracer.cli.options.verbosity import verbosity_from
+from tracer.model.log import ignoring
+from tracer.model.losses import lost_beside_spans
 from tracer.session.opening import open_session
 from tracer.session.settings import Settings
 from tracer.store.manifest import Manifest
@@ -20,6 +26,11 @@ from tracer.target.rank import Ranking
 
 if TYPE_CHECKING:  # it loads Arrow
     from tracer.render.follow import Follower
+    from tracer.session.session import Session
+
+_log = logging.getLogger(__name__)
+
+_HURRIED_NICENESS = -10
 
 
 class Progress(Protocol):
@@ -56,15 +67,52 @@ class Recording:
         self._listener = None if given["listen"] == "off" else open_listener(given["listen"])
         self._server: BackgroundServer | None = None
         self._follower: Follower | None = None
+        self._session: Session | None = None
+        self._starting: StartProgress | None = None
+        self._deadline: threading.Timer | None = None
 
     def make(self) -> None:
         """Record with a session of our own."""
-        with open_session(self.settings, self._console.tell) as session, self.showing() as follower:
-            if follower:
-                session.listeners.append(follower)
-            self._runner.start(session)
-            self.watch(session)
+        if not self._runner.launches:
+            self._runner.signals.on_signal = self._end_now
+            self._starting = StartProgress(self._console, "starting")
+        gc.disable()  # what the start makes is nearly all kept, so collecting would only cost
+        try:
+            with (
+                open_session(self.settings, self._console.tell) as session,
+                self.showing() as follower,
+            ):
+                self._session = session
+                if follower:
+                    session.listeners.append(follower)
+                self._enter_stage("reading the libraries")
+                self._runner.start(session)
+                gc.freeze()
+                gc.enable()
+                self._enter_stage("putting the probes in")
+                self.watch(session)
+        finally:
+            self._end_progress()
         self.conclude(session.path)
+
+    def _enter_stage(self, stage: str) -> None:
+        if self._starting:
+            self._starting.stage = stage
+
+    def _end_progress(self) -> None:
+        if starting := self._starting:
+            self._starting = None
+            starting.close()
+
+    def _end_now(self) -> None:
+        """End the recording at this moment, however long the event loop takes to come round."""
+        if self._session is None or not self._session.has_begun:
+            self._console.clear_status()
+            os._exit(0)  # no probe is in and no file is written; the supervisor ends with us
+        self._session.stop_recording()
+        # What is left is a fixed amount of work, and the user waits for it.
+        with ignoring(_log, PermissionError):
+            os.setpriority(os.PRIO_PROCESS, os.getpid(), _HURRIED_NICENESS)
 
     @contextlib.contextmanager
     def showing(self) -> Iterator["Follower | None"]:
@@ -76,6 +124,9 @@ class Recording:
         try:
             yield self._follower
         finally:
+            if self._deadline:
+                self._deadline.cancel()
+                self._deadline.join()
             self._console.clear_status()
             if self._server:
                 self._server.stop()
@@ -83,10 +134,16 @@ class Recording:
     def watch(self, progress: Progress) -> None:
         """Until the runner is done. A started command has the terminal, so it gets no status."""
         runner = self._runner
-        if not runner.await_probes():
+        are_probes_in = runner.await_probes()
+        self._end_progress()
+        if not are_probes_in:
             return
         self._announce(progress)
         turns = runner.turns(self._duration_s)
+        if self._session and self._duration_s is not None:
+            wait_s = min(self._duration_s, threading.TIMEOUT_MAX)
+            self._deadline = threading.Timer(wait_s, self._end_now)
+            self._deadline.start()
         if not runner.launches:
             with progress.busy():
                 self._show_stacks(progress)
@@ -129,6 +186,7 @@ class Recording:
     def _show_status(self, progress: Progress) -> None:
         manifest = progress.manifest
         lost = sum(info.lost_events for info in manifest.processes)
+        lost += lost_beside_spans(manifest.counters)
         self._console.status(
             f"{progress.spans_per_second:,.0f} spans/s · {lost:,} lost · "
             f"overhead {manifest.recent_overhead_ratio:.1%} (estimated) · "
