@@ -1,6 +1,7 @@
 """Children by fork, spawn and exec, and several targets at once."""
 
 import json
+import signal
 from collections import Counter
 
 import pytest
@@ -38,6 +39,47 @@ def test_children_from_before_attach_and_several_pids(start_job, attach, libdemo
     first.close()
     second.call("branch", 1, 2)
     assert branches_by_pid(tracer.stop()) == {first.pid: 1, worker: 1, second.pid: 2}
+
+
+def test_idle_forks_have_no_probes_until_they_work(job, attach, libdemo):
+    """Even without a budget, once there are more than a few."""
+    early = [job.start_worker("fork", libdemo) for _ in range(10)]
+    tracer = attach(job)
+    assert changed_code_bytes(job.pid, "libdemo")
+    assert not any(changed_code_bytes(pid, "libdemo") for pid in early)
+    late = job.start_worker("fork", libdemo)
+    wait_until(lambda: not changed_code_bytes(late, "libdemo"), "what it inherited is cleared")
+    wait_until(
+        lambda: job.use_worker() or changed_code_bytes(late, "libdemo"), "it works", pause_s=0
+    )
+    wait_until(lambda: job.use_worker() or tracer.recording.count("demo::branch"), "it is traced")
+    job.call("branch")
+    recording = tracer.stop()
+    for _ in (*early, late):
+        job.end_worker()
+    assert branches_by_pid(recording).keys() == {job.pid, late}
+    assert branches_by_pid(recording)[job.pid] == 1
+    idle = [gap for gap in recording.spans("gap") if gap["name"] == "idle"]
+    assert {gap["pid"] for gap in idle} == {*early, late}
+    for info in map(recording.process, early):
+        assert info["idle_ns"] == info["until_ns"] - info["started_ns"]
+    sampled = recording.query(
+        """select distinct pid from samples join stacks using (stack_id)
+           join frames on frame_id = site_id where file like '%native_job.py'"""
+    )
+    assert set(early) <= {pid for (pid,) in sampled}
+
+
+def test_a_fork_that_ends_unseen_is_a_gap(job, attach, libdemo):
+    tracer = attach(job)
+    tracer.process.send_signal(signal.SIGSTOP)
+    worker = job.start_worker("fork", libdemo)
+    job.use_worker()
+    job.end_worker()
+    tracer.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: tracer.recording.process(worker), "it is listed")
+    recording = tracer.stop()
+    assert [span["kind"] for span in recording.spans() if span["pid"] == worker] == ["gap"]
 
 
 def test_ranks_come_from_the_environment(start_job, attach, monkeypatch):

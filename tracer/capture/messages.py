@@ -119,10 +119,17 @@ class Applied:
 
 @dataclass(frozen=True)
 class Sweep:
-    """Clear the breakpoints that an untraced child inherited. Comes with its pidfd."""
+    """Clear the breakpoints that children inherited from this process, and have no link for."""
 
     slot: int
-    pid: int
+    forked_ns: int  # the newest of them
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The process is idle: sample it sparsely, and give it no probes until the first `Apply`."""
+
+    slot: int
 
 
 @dataclass(frozen=True)

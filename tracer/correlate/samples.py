@@ -15,7 +15,7 @@ from tracer.spec import NativeFrame
 
 _STATES = abi.names("STATE_")
 _NOWHERE = NativeFrame(None, None, None)
-_MAX_READS_PER_BATCH = 32
+_MAX_READS_PER_BATCH = 128
 
 
 class Samples:

@@ -8,17 +8,20 @@ import logging
 import os
 import re
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
 
 from tracer.capture import messages
 from tracer.capture.abi import const, struct
 from tracer.capture.client import BpfClient
+from tracer.correlate.coverage import Gap
 from tracer.model import notes
 from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 from tracer.model.masking.text import mask_text
 from tracer.session.access_policy import AccessPolicy, Refused
 from tracer.session.catalog import Catalog
+from tracer.session.idle_forks import IdleForks
 from tracer.session.settings import as_ratio
 from tracer.session.slots import Slots
 from tracer.session.tracee import Tracee
@@ -31,6 +34,15 @@ _log = logging.getLogger(__name__)
 _FORK_GRACE_NS = 15 * 10**6
 _REMEMBERED_NS = 5 * 10**9
 _MAX_SCANS = 3
+_FEW_IDLE = 8  # without a budget, so many idle forks are probed all the same
+_SWEEP_DELAY_NS = 200 * 10**6  # forks come in bursts, and one sweep serves them all
+_LATE_NS = 10**9  # a program that ends sooner has loaded no framework
+
+
+def _is_alive(pid: int) -> bool:
+    with ignoring(_log, OSError):
+        return bool(os.readlink(f"/proc/{pid}/exe"))
+    return False
 
 
 def _overlooks(process: Process) -> int:
@@ -55,9 +67,12 @@ class ProcessTable:
         manifest: Manifest,
         follow_children: bool,
         wind_up: Callable[[Tracee, int], None],
+        record_missed: Callable[[ProcessInfo, Gap], None],
+        spares_idle: bool,
     ) -> None:
         """`table_of` finds a process among all sessions. `wind_up` gets a process and its end,
-        while its records can still be decoded."""
+        while its records can still be decoded. `record_missed` gets a child that ended unseen.
+        With `spares_idle`, a fork has no probes until it works."""
         self._bpf = bpf
         self._slots = slots
         self._table_of = table_of
@@ -67,6 +82,10 @@ class ProcessTable:
         self._follow_children = follow_children
         self._note = catalog.note
         self._wind_up = wind_up
+        self._record_missed = record_missed
+        self._spares_idle = spares_idle
+        self._idle = IdleForks()
+        self._sweeps_ns: dict[int, int] = {}  # when each is due, by the parent's pid
         self._forks: dict[int, struct.event] = {}  # events whose grace has not run out, by pid
         self._left_ns: dict[int, int] = {}  # by pid: the forks of these may yet be announced
         self.has_launched = False  # the tracer's own child is then one of these
@@ -90,26 +109,65 @@ class ProcessTable:
 
     def add_with_children(self, process: Process) -> None:
         """They are watched and planned, but neither probed nor sampled before `apply`."""
-        waiting = [process]
+        family = self._add_family(process)
+        forks: dict[Tracee, Tracee] = {}  # and their parents, which come before them
+        for tracee in family:
+            parent = self.by_pid.get(tracee.info.parent or 0)
+            if tracee is not family[0] and parent and tracee.process.is_fork_of(parent.process):
+                forks[tracee] = parent
+                self._idle.watch(tracee.process.pid, tracee.process.cpu_ns, time.monotonic_ns())
+        for tracee in family:
+            if tracee not in forks:
+                tracee.scan()
+        # That has taken long enough to tell which of the forks are at work.
+        for tracee in forks:
+            if self._idle.meters[tracee.process.pid].has_run:
+                self._idle.forget(tracee.process.pid)
+        for tracee, parent in forks.items():
+            tracee.inherit(parent)
+            if self._should_rest(tracee):
+                tracee.rest(parent)
+            else:
+                tracee.scan()
+        self._update_ranks()
+
+    def _add_family(self, process: Process) -> list[Tracee]:
+        """Parents come before their children."""
+        family, waiting = [], deque([process])
         try:
             while waiting:
-                process = waiting.pop()
+                process = waiting.popleft()
                 if tracee := self._add(process, time.monotonic_ns(), samples_at_once=False):
-                    tracee.scan()
-                    self._update_rank(tracee)
+                    family.append(tracee)
                     pids = process.children() if self._follow_children else []
                     waiting += filter(None, map(self._open, pids))
         finally:
             for process in waiting:
                 process.close()
+        return family
+
+    def _should_rest(self, fork: Tracee) -> bool:
+        if not self._spares_idle or fork.process.pid not in self._idle.meters:
+            return False
+        return not self._wants_every_call or len(self._idle.meters) > _FEW_IDLE
+
+    @property
+    def _wants_every_call(self) -> bool:
+        return self._manifest.budget_percent is None
 
     def scan(self) -> None:
         for tracee in self:
             for _ in range(_MAX_SCANS):  # planning takes time, in which more may be loaded
-                if not tracee.scan():
+                if tracee.is_idle or not tracee.scan():
                     break
                 tracee.apply(idle=False)
-            self._update_rank(tracee)
+        self._update_ranks()
+
+    def _update_ranks(self) -> None:
+        """Looking for a rank is costly, and many idle forks are a pool of helpers."""
+        idle = Counter(tracee.info.parent for tracee in self if tracee.is_idle)
+        for tracee in self:
+            self._update_rank(tracee, not tracee.is_idle or idle[tracee.info.parent] <= _FEW_IDLE)
 
     def forget_departed(self, handled_ns: int) -> None:
         """Call it when the events up to `handled_ns` have been handled."""
@@ -125,7 +183,9 @@ class ProcessTable:
             self._on_load(event)
 
     def next_due_ns(self) -> int | None:
-        return min((event.time_ns + _FORK_GRACE_NS for event in self._forks.values()), default=None)
+        forks_ns = (event.time_ns + _FORK_GRACE_NS for event in self._forks.values())
+        due = (*forks_ns, *self._sweeps_ns.values(), self._idle.due_ns(self._wants_every_call))
+        return min(filter(None, due), default=None)
 
     def follow_due_forks(self) -> None:
         for event in list(self._forks.values()):
@@ -133,6 +193,13 @@ class ProcessTable:
                 del self._forks[event.pid]
                 self._left_ns[event.pid] = now
                 self._on_fork(event)
+        now = time.monotonic_ns()
+        for pid in [pid for pid, due_ns in self._sweeps_ns.items() if due_ns <= now]:
+            del self._sweeps_ns[pid]
+            self._bpf.send(messages.Sweep(self.by_pid[pid].slot, now))
+        for pid in self._idle.take_workers(now):
+            if self.by_pid[pid].is_idle:
+                self.by_pid[pid].wake(now)
 
     def handle_reply(self, reply: messages.AboutProcess) -> None:
         if (tracee := next((each for each in self if each.slot == reply.slot), None)) is None:
@@ -161,9 +228,13 @@ class ProcessTable:
         pid, tracee.info.exited = tracee.process.pid, not tracee.process.alive()
         if disown:
             tracee.shared.kernel_pid = tracee.shared.task = 0  # its probes record no more
+        elif self._wants_every_call and tracee.info.exited:
+            tracee.doubt_last_moments(end_ns)
         try:
             self._wind_up(tracee, end_ns)
         finally:
+            self._idle.forget(pid)
+            self._sweeps_ns.pop(pid, None)  # closing its links clears its children too
             self._bpf.send(messages.Unwatch(tracee.slot, disown))
             self.shortfalls += tracee.shortfalls
             del self.by_pid[pid]
@@ -177,9 +248,9 @@ class ProcessTable:
             if self._policy.objection(tracee.process):
                 self._expel(tracee)
 
-    def _update_rank(self, tracee: Tracee) -> None:
+    def _update_rank(self, tracee: Tracee, looks: bool = True) -> None:
         parent = self.by_pid.get(tracee.info.parent or 0)
-        tracee.rank.update(parent.rank if parent else None, self._manifest.clock_offset_ns)
+        tracee.rank.update(parent.rank if parent else None, self._manifest.clock_offset_ns, looks)
 
     def _expel(self, tracee: Tracee) -> None:
         if objection := self._policy.objection(tracee.process):  # or else it is just exiting
@@ -191,11 +262,23 @@ class ProcessTable:
             return
         parent = self.by_pid.get(event.parent)
         if self._follow_children and (tracee := self._follow(event)):
+            self._start_fork(tracee, parent)
+        elif self._follow_children and not _is_alive(event.pid):
+            self._record_unseen(event, parent, parent.info.name if parent else "")
+        elif parent:  # the child would go on trapping on the breakpoints that it inherited
+            self._bpf.send(messages.Sweep(parent.slot, event.time_ns + _FORK_GRACE_NS))
+
+    def _start_fork(self, tracee: Tracee, parent: Tracee | None) -> None:
+        if parent and tracee.process.is_fork_of(parent.process):
+            tracee.inherit(parent)
+            self._idle.watch(tracee.process.pid, tracee.process.cpu_ns, now := time.monotonic_ns())
+            if self._should_rest(tracee):
+                tracee.rest(parent)
+                self._sweeps_ns.setdefault(parent.process.pid, now + _SWEEP_DELAY_NS)
+        if not tracee.is_idle:
             tracee.scan()
-            # It has the parent's breakpoints already. Only links of its own can take them out.
-            tracee.apply(idle=bool(parent and parent.shared.is_complete))
-        elif parent:
-            self._sweep(event.pid, parent)
+        # It has the parent's breakpoints already. Only a sweep or links of its own take them out.
+        tracee.apply(idle=bool(parent and parent.shared.is_complete))
 
     def _on_exec(self, event: struct.event) -> None:
         fork = self._forks.pop(event.pid, None)
@@ -213,6 +296,8 @@ class ProcessTable:
                 tracee.always_coverage.report("supervisor", None, event.time_ns)
             tracee.scan()
             tracee.apply(idle=is_held)
+        elif fork and time.monotonic_ns() - event.time_ns > _LATE_NS and not _is_alive(event.pid):
+            self._record_unseen(event, self.by_pid.get(fork.parent), "")
 
     def _on_load(self, event: struct.event) -> None:
         if (tracee := self.by_pid.get(event.pid)) is None:
@@ -240,12 +325,13 @@ class ProcessTable:
             self._bpf.disown(event.kernel_pid)
         return tracee
 
-    def _sweep(self, pid: int, parent: Tracee) -> None:
-        """A child that is not followed would go on trapping on the breakpoints it inherited."""
-        if self._table_of(pid) is None and (child := self._open(pid)):
-            with child:
-                if child.parent_pid() == parent.process.pid:
-                    self._bpf.send(messages.Sweep(parent.slot, pid), [child.pidfd])
+    def _record_unseen(self, event: struct.event, parent: Tracee | None, name: str) -> None:
+        """A child that ended before we came to it may have made calls, so its life is a gap."""
+        if parent and parent.functions:
+            now, offset_ns = time.monotonic_ns(), self._manifest.clock_offset_ns
+            life = (event.time_ns + offset_ns, now + offset_ns)
+            info = ProcessInfo(event.pid, name, [], *life, parent.process.pid, exited=True)
+            self._record_missed(info, Gap(event.time_ns, now, "attaching"))
 
     def _open(self, pid: int) -> Process | None:
         try:

@@ -34,7 +34,7 @@ class RateMeter:
         for info in processes:
             current[info.pid] = (info.until_ns, info.overhead_ns, info.traced_ns)
             from_ns, overhead_ns, traced_ns = earlier.get(info.pid, (info.started_ns, 0, 0))
-            if (elapsed_ns := info.until_ns - from_ns) > 0:
+            if (elapsed_ns := info.until_ns - max(from_ns, info.started_ns + info.idle_ns)) > 0:
                 overheads.append((info.overhead_ns - overhead_ns) / elapsed_ns)
                 shares.append(min(max((info.traced_ns - traced_ns) / elapsed_ns, 0), 1))
         self._marks.append((now, spans, current))

@@ -15,6 +15,7 @@ from tracer.capture import messages
 from tracer.capture.abi import struct
 from tracer.correlate import columns
 from tracer.correlate.correlator import Correlator
+from tracer.correlate.coverage import Gap
 from tracer.correlate.steps.tracker import StepTracker
 from tracer.linux.clock import clock_error_ns
 from tracer.model import notes
@@ -31,7 +32,7 @@ from tracer.session.threads import ThreadWatch
 from tracer.session.tracee import Tracee
 from tracer.session.view import LiveView
 from tracer.store.folder import Readers
-from tracer.store.manifest import Manifest
+from tracer.store.manifest import Manifest, ProcessInfo
 from tracer.store.writer import RecordingWriter
 from tracer.target.process import Process
 from tracer.target.rank import Ranking
@@ -88,6 +89,8 @@ class Session:
             self.manifest,
             children,
             self._wind_up,
+            self._record_missed,
+            spares_idle=settings.choose is None,  # `reach` and `break` must miss no call
         )
         self.correlator = Correlator(
             self.manifest,
@@ -179,7 +182,7 @@ class Session:
         for tracee in self.tracees:
             tracee.begin(now, self.manifest.clock_offset_ns)
             tracee.apply(idle=False)
-            self._list(tracee)
+            self._list(tracee.info)
         self._note_if_no_python()
 
     def launch(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
@@ -345,10 +348,14 @@ class Session:
         totals = self.bpf.losses()
         return Counter({name: totals[name] for name in _UNOWNED_COUNTERS})
 
-    def _list(self, tracee: Tracee) -> None:
-        if id(tracee.info) not in self._listed:
-            self._listed.add(id(tracee.info))
-            self.manifest.processes.append(tracee.info)
+    def _record_missed(self, info: ProcessInfo, gap: Gap) -> None:
+        self._list(info)
+        self.correlator.add_gaps(info.pid, [gap])
+
+    def _list(self, info: ProcessInfo) -> None:
+        if id(info) not in self._listed:
+            self._listed.add(id(info))
+            self.manifest.processes.append(info)
         if len(self.manifest.processes) > _MAX_LISTED:
             self._unlist_oldest()
 
@@ -363,7 +370,7 @@ class Session:
         tracee.update_info(now, self.manifest.clock_offset_ns)
         self._saw_python |= tracee.is_python
         if tracee.matters or tracee.info.parent == os.getpid():
-            self._list(tracee)
+            self._list(tracee.info)
         if id(tracee.info) in self._listed:
             self.correlator.add_gaps(tracee.process.pid, tracee.coverage.take_gaps())
         self.correlator.add_steps(tracee.process.pid, now, is_last)

@@ -14,12 +14,13 @@ from tracer.session.catalog import Catalog
 from tracer.session.tracee_rank import TraceeRank
 from tracer.session.view import LiveView
 from tracer.store.manifest import ProcessInfo
-from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
+from tracer.target.cpython.interpreter import Interpreter, UnsupportedPython, find_interpreter
 from tracer.target.libraries import Library
 from tracer.target.process import Process
 
 # A library may replace another of just its size, which the quick look would not show.
 _THOROUGH_SCAN_NS = 10 * 10**9
+_STALE_SCAN_NS = 300 * 10**6
 _SIDE_TIERS = {
     const.TIER_RARE: ("rare_probe_pauses", notes.RareProbesPaused()),
     const.TIER_OFF_CPU: ("wait_sampling_pauses", notes.OffCpuProbesPaused()),
@@ -53,6 +54,9 @@ class Tracee:
         self.undisturbed = Coverage(since_ns, "start", "attaching")
         self.functions = 0  # that give spans
         self.unapplied = 0
+        self.is_idle = False  # it has no probes yet, since it has done no work
+        self._since_ns = self._changed_ns = since_ns
+        self._unprobed: list[Library] = []
         self.held_as: int | None = None  # its kernel-wide pid, while it waits for us
         self._bpf = bpf
         self._catalog = catalog
@@ -84,6 +88,7 @@ class Tracee:
             return False
         self._code_size, self._thoroughly_ns = code_size, now
         added, removed = self.view.libraries.refresh()
+        self._unprobed = [each for each in self._unprobed if each not in removed] + added
         for library in removed:
             if library in self._cookies:
                 self._bpf.send(messages.RemoveLibrary(self.slot, self._cookies.pop(library)))
@@ -91,9 +96,11 @@ class Tracee:
             self.view.interpreter = None  # its file was touched, and counts as new
         for path, why in self.view.libraries.unreadable.items():
             self._note(notes.LibraryUnreadable(path, why))
-        if not added:
+        if self.is_idle and not self.is_python:
+            self._find_python()
+        if self.is_idle or not self._unprobed:
             return False
-        functions = self.functions
+        added, self._unprobed, functions = self._unprobed, [], self.functions
         with self._bpf.busy():
             if not self.is_python:
                 self._find_python()
@@ -101,22 +108,57 @@ class Tracee:
         is_held = self._bpf.is_held(self.held_as or self.shared.kernel_pid)
         if self.functions > functions and not is_held:
             self.coverage.report("library", "library", missed_from_ns)
+        self._changed_ns = missed_from_ns
         return has_new
+
+    def inherit(self, parent: "Tracee") -> None:
+        """Start from what is known of the process that this one was forked from."""
+        self.view.libraries.inherit(parent.view.libraries)
+        self._unprobed = list(self.view.libraries)
+        if parent.view.interpreter:
+            self._use_python(parent.view.interpreter)
+
+    def rest(self, parent: "Tracee") -> None:
+        """Leave an idle fork without probes until `wake`."""
+        self.is_idle = True
+        self.coverage = Coverage(self._since_ns, "supervisor", "idle")
+        if self.process.code_size() != parent._code_size:
+            self.scan()
+
+    def wake(self, now: int) -> None:
+        self.is_idle, self._scanned_ns = False, now
+        self.info.idle_ns = now - self._since_ns
+        self.coverage.report("supervisor", "attaching", now)
+        self.scan(thoroughly=True)
+        self.apply(idle=False)
+
+    def doubt_last_moments(self, end_ns: int) -> None:
+        """While we were kept from looking, it may have loaded a framework, used it and exited."""
+        if self.is_python and not self.functions and end_ns - self._scanned_ns > _STALE_SCAN_NS:
+            self.coverage.report("library", "library", self._scanned_ns)
 
     def begin(self, now: int, clock_offset_ns: int) -> None:
         """The time that we took to get ready is no part of the recording."""
-        self.coverage = Coverage(now, "supervisor", "attaching")
+        self._since_ns = now
+        self.coverage = Coverage(now, "supervisor", "idle" if self.is_idle else "attaching")
         self.always_coverage = Coverage(now, "supervisor", "attaching")
         self.info.started_ns = self.info.until_ns = now + clock_offset_ns
         self.info.early_rank = self.info.early_until_ns = None  # there is no row yet
 
     def apply(self, *, idle: bool) -> None:
+        """With `idle`, it is known to be making no calls just now."""
+        if self.is_idle:
+            self._bpf.send(messages.Rest(self.slot))
+            return
         self.unapplied += 1
         self._bpf.send(messages.Apply(self.slot, idle))
 
     def applied(self, time_ns: int) -> None:
         self.unapplied -= 1
         if not self.unapplied:
+            if self.held_as is not None and not self._bpf.is_held(self.held_as):
+                # The watchdog let it go on before its probes were in.
+                self.coverage.report("library", "library", self._changed_ns)
             self.coverage.report("library", None, time_ns)
             self.undisturbed.report("start", None, time_ns)
         self.release_if_ready()
@@ -160,20 +202,26 @@ class Tracee:
         info.always_paused_ns = self._always_before[1] + self.always_coverage.paused_ns(now)
         info.contention_ns = self._contention_before + shared.contention_ns
         info.until_ns = now + clock_offset_ns
-        if shared.sample_period_ns > const.SAMPLE_PERIOD_NS:
+        if self.is_idle:
+            info.idle_ns = now - self._since_ns
+        elif shared.sample_period_ns > const.SAMPLE_PERIOD_NS and not self.unapplied:
             self._note(notes.SamplesThinned())
 
     def _find_python(self) -> None:
         try:
-            python = self.view.interpreter = find_interpreter(self.process, self.view.libraries)
+            python = find_interpreter(self.process, self.view.libraries)
         except UnsupportedPython as error:
             self._python_is_unsupported = True
             self._note(notes.PythonUnsupported(str(error)))
             return
         if python:
-            self.info.python = python.version_text
-            self.view.program.use(python)
-            describe_python(self.shared.python, python)
+            self._use_python(python)
+
+    def _use_python(self, python: Interpreter) -> None:
+        self.view.interpreter = python
+        self.info.python = python.version_text
+        self.view.program.use(python)
+        describe_python(self.shared.python, python)
 
     @property
     def is_python(self) -> bool:

@@ -26,13 +26,14 @@ class TraceeRank:
     def ranking(self) -> Ranking:
         return self._finder.ranking
 
-    def update(self, parent: "TraceeRank | None", clock_offset_ns: int) -> None:
+    def update(self, parent: "TraceeRank | None", clock_offset_ns: int, looks: bool = True) -> None:
+        """Unless it `looks`, the process is taken for a helper of its parent."""
         view, info = self._view, self._info
         if view.probed_group:
             self._finder.learn(view.probed_group)
             view.probed_group = None
-        ranking = self._finder.look(view.libraries, view.interpreter)
-        is_helper = parent is not None and ranking.is_helper_of(parent.ranking)
+        ranking = self._finder.look(view.libraries, view.interpreter) if looks else self.ranking
+        is_helper = parent is not None and (not looks or ranking.is_helper_of(parent.ranking))
         found = parent._membership if parent and is_helper else ranking.membership
         if found.rank is None and self._has_looked:
             found = self._membership  # its parent has gone, or it has cleared its variables

@@ -203,6 +203,7 @@ def _narrowed(
         until_ns=life[0] + duration_ns,
         exited=process.exited and life[1] == process.until_ns,
         traced_ns=traced_ns,
+        idle_ns=min(max(process.started_ns + process.idle_ns - life[0], 0), duration_ns),
         probe_ns=round(process.probe_ns * probe_share),
         overhead_ns=round(other_ns * time_share + process.probe_ns * paid_share),
         lost_events=measured.lost_events if is_cut else process.lost_events,

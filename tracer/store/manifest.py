@@ -35,6 +35,7 @@ class ProcessInfo:
     # how long the budget had them out.
     always_traced_ns: int | None = None
     always_paused_ns: int = 0
+    idle_ns: int = 0  # from its start, the time for which it did no work and so had no probes
     unsampled_ns: int = 0  # the part of `traced_ns` whose samples a reader found missing
 
 

@@ -101,6 +101,11 @@ class Libraries:
         self._sorted = sorted(loaded.values(), key=lambda library: library.start)
         return sorted(added, key=lambda library: library.start), removed
 
+    def inherit(self, parent: "Libraries") -> None:
+        """Start from those of the process that this one was forked from."""
+        self._files, self._loaded = dict(parent._files), dict(parent._loaded)
+        self._sorted = list(parent._sorted)
+
     def close(self) -> None:
         self._files, self._loaded, self._sorted = {}, {}, []
 

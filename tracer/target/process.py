@@ -17,10 +17,10 @@ from tracer.model.masking.command import mask_command
 from tracer.model.text import decode
 
 _MAX_FILE = 8 << 20
-_PF_KTHREAD = 0x00200000
+_PF_FORKNOEXEC, _PF_KTHREAD = 0x40, 0x00200000
 _CAP_SYS_PTRACE = 19
 # Positions in /proc/PID/stat, counted from the field after the name.
-_STAT_STATE, _STAT_PARENT, _STAT_FLAGS, _STAT_START, _STAT_CPU = 0, 1, 6, 19, 36
+_STAT_STATE, _STAT_PARENT, _STAT_FLAGS, _STAT_START, _STAT_STACK, _STAT_CPU = 0, 1, 6, 19, 25, 36
 
 _STATE = re.compile(rb"\nState:\t(.)")
 _SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\t(\d+)\nnonvoluntary_ctxt_switches:\t(\d+)")
@@ -115,6 +115,19 @@ class Process:
     def parent_pid(self) -> int | None:
         stat = self._stat()
         return int(stat[_STAT_PARENT]) if stat else None
+
+    def is_fork_of(self, parent: "Process") -> bool:
+        """Whether it is a copy of its parent, and neither has called exec since."""
+        own, theirs = self._stat(), parent._stat()
+        is_fork = own and theirs and int(own[_STAT_FLAGS]) & _PF_FORKNOEXEC
+        return bool(is_fork and own[_STAT_STACK] == theirs[_STAT_STACK])
+
+    def cpu_ns(self) -> int | None:
+        """The CPU time of all its threads so far."""
+        try:
+            return time.clock_gettime_ns(~self.pid << 3 | 2)  # as clock_getcpuclockid makes it
+        except OSError:
+            return None
 
     def started_ns(self) -> int | None:
         """Unix time by which the process had started; at most one clock tick late."""

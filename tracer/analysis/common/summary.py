@@ -17,13 +17,18 @@ _MIN_TRACED_NS = 1_000_000
 
 def call_scale(process: ProcessInfo) -> float | None:
     """Time without our overhead, over the part of it that was traced."""
-    duration_ns = process.until_ns - process.started_ns
+    duration_ns = _working_ns(process)
     if process.traced_ns >= _COMPLETE_COVERAGE * duration_ns:
         return 1.0
     observed_ns = process.traced_ns - process.probe_ns
     if observed_ns < _MIN_TRACED_NS:
         return None
     return max(1.0, (duration_ns - process.overhead_ns) / observed_ns)
+
+
+def _working_ns(process: ProcessInfo) -> int:
+    """A process that is idle makes no calls, so that time says nothing about what was missed."""
+    return max(process.until_ns - process.started_ns - process.idle_ns, 0)
 
 
 def always_scale(process: ProcessInfo) -> float | None:
@@ -41,7 +46,7 @@ def summarize(reader: Reader) -> Summary:
         for index, recording in enumerate(recordings)
         for process in recording.manifest.processes
     ]
-    followed_ns = sum(process.duration_ns for process in processes)
+    followed_ns = sum(_working_ns(p) for each in recordings for p in each.manifest.processes)
     traced_ns = sum(process.duration_ns * (process.coverage or 0) for process in processes)
     overheads = [p.overhead_ratio for p in processes if p.overhead_ratio is not None]
     counters: Counter[str] = Counter()

@@ -188,8 +188,9 @@ class Governor:
 
     def _arm(self, tier: int, allowance: float) -> None:
         if not self._meters[tier].expected_armed:
-            self._around.switched(tier, self._around.clock(), None)
-            self._meters[tier].arm(allowance)
+            now = self._around.clock()
+            self._meters[tier].arm(allowance)  # before telling, which can lose us the CPU
+            self._around.switched(tier, now, None)
             if tier == CALLS:
                 self._armed_ns = self._around.clock()
 

@@ -136,6 +136,7 @@ class Supervisor:
                 | messages.SetBudget(slot=slot)
                 | messages.SetMarkers(slot=slot)
                 | messages.Sweep(slot=slot)
+                | messages.Rest(slot=slot)
             ):
                 self._workers[slot].order(message, fds)
 

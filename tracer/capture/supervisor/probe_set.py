@@ -194,17 +194,16 @@ class ProbeSet:
     def _unlink(self, tier: int) -> list[Link]:
         return [link for each in self._libraries.values() for link in _unlink_from(each, tier)]
 
-    def sweep(self, pid: int, pidfd: int) -> None:
+    def sweep(self) -> None:
         """A forked child inherits the breakpoints, and traps on them until some link of theirs
-        closes. Closing one makes the kernel remove them wherever no link wants them."""
-        links = []
+        closes. Closing one makes the kernel remove them wherever no link wants them, so one sweep
+        serves all the children."""
+        links, program = [], self._programs.on_nothing
         for library in self._libraries.values():
             sites = sorted(set(library.markers).union(*library.linked.values()))
-            if sites and not has_exited(pidfd):
+            if sites and not has_exited(self._pidfd):
                 with contextlib.suppress(OSError):
-                    links.append(
-                        self._backend.attach(self._programs.on_nothing, library.fd, sites, 0, pid)
-                    )
+                    links.append(self._backend.attach(program, library.fd, sites, 0, self._pid))
         close_all(links)
 
     def links(self) -> list[Link]:

@@ -24,6 +24,9 @@ from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, close_
 from tracer.model import notes
 from tracer.model.errors import TracerError
 
+_IDLE_PERIOD_NS = 16 * const.SAMPLE_PERIOD_NS
+_SETTLING_S = 1.0  # a new fork is sampled in full for this long, since most begin to work
+
 
 @dataclass(frozen=True)
 class Equipment:
@@ -77,6 +80,8 @@ class ProcessWorker(threading.Thread):
         self._orders: queue.SimpleQueue[tuple[object, list[int]]] = queue.SimpleQueue()
         self._is_dismissed = False
         self._has_tried_sampling = False
+        self._is_resting = False
+        self._swept_ns = 0
         self._schedule: JobSchedule | None = None
         self._probes = ProbeSet(
             equipment.backend, equipment.uprobes, self.pid, pidfd, self._refused, self._disturbed
@@ -131,9 +136,15 @@ class ProcessWorker(threading.Thread):
                     probes.remove(cookie)
                     self._governor.check_code_guard()
                     continue
-                case messages.Sweep(pid=pid):
-                    probes.sweep(pid, fds[0])
-                    os.close(fds[0])
+                case messages.Sweep(forked_ns=forked_ns) if forked_ns >= self._swept_ns:
+                    self._swept_ns = time.monotonic_ns()
+                    probes.sweep()
+                case messages.Rest():
+                    self._is_resting, wait_s = True, _SETTLING_S
+                    self._start_sampling(_IDLE_PERIOD_NS)
+                    continue
+                case messages.SetBudget(budget=budget) if self._is_resting:
+                    self._governor = self._governor_for(budget)
                 case messages.SetBudget(budget=budget):
                     self._governor.hand_over()
                     self._governor = self._governor_for(budget)
@@ -143,7 +154,14 @@ class ProcessWorker(threading.Thread):
                     self._set_markers(message)
                 case messages.Apply(idle=idle):
                     self._start_sampling()
+                    if self._is_resting:
+                        self._is_resting = False
+                        self._sample_every(const.SAMPLE_PERIOD_NS)
                     self._governor.apply(idle)
+            if self._is_resting:
+                self._sample_every(_IDLE_PERIOD_NS)
+                wait_s = None
+                continue
             applied_ns = time.monotonic_ns()
             wait_s = self._governor.turn(self._equipment.tracer_is_alive()) / SECOND
             if isinstance(message, messages.Apply):
@@ -182,11 +200,18 @@ class ProcessWorker(threading.Thread):
                     return True
         return False
 
-    def _start_sampling(self) -> None:
+    def _sample_every(self, period_ns: int) -> None:
+        shared = self._equipment.maps.processes[self._slot]
+        if period_ns != shared.sample_period_ns:
+            self._governor.account()
+            if self._probes.sample_every(period_ns) is not None:
+                shared.sample_period_ns = period_ns
+
+    def _start_sampling(self, period_ns: int = const.SAMPLE_PERIOD_NS) -> None:
         if self._has_tried_sampling:
             return
         self._has_tried_sampling = True
-        programs, period_ns = self._equipment.sampling, const.SAMPLE_PERIOD_NS
+        programs = self._equipment.sampling
         self._equipment.maps.processes[self._slot].sample_period_ns = period_ns
         try:
             self._probes.sampler = Sampler(programs, self.pid, self._slot, period_ns)
