@@ -21,6 +21,11 @@ def times_text(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
+def ordinal(number: int) -> str:
+    ending = "th" if 10 < number % 100 < 14 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{ending}"
+
+
 def ranks_text(ranks: Iterable[int]) -> str:
     """`rank 1`, or `ranks 0, 2-7`."""
     ordered = sorted(set(ranks))

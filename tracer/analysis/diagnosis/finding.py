@@ -9,6 +9,8 @@ from tracer.model.units import ranks_text
 KINDS = (
     "hang",
     "straggler",
+    "slow-step",
+    "lock",
     "sync",
     "dataloader",
     "gc",
@@ -50,7 +52,9 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Ranked. Ranks run the same code, so the worst stands for all that have the same finding."""
     alike: dict[object, list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: -finding.lost_ns):
-        key = (finding.kind, finding.file, finding.line, finding.evidence.get("message"))
+        evidence = finding.evidence
+        detail = evidence.get("cause" if finding.kind == "slow-step" else "message")
+        key = (finding.kind, finding.file, finding.line, detail)
         alike.setdefault(id(finding) if finding.kind == "straggler" else key, []).append(finding)
     kept: list[Finding] = []
     for worst, *others in alike.values():

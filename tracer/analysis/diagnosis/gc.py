@@ -25,6 +25,8 @@ _COLLECTOR = (
     "^(collect|gc_collect_(main|region)|_PyGC_Collect|visit_(decref|reachable)|update_refs"
     "|(deduce|move)_unreachable|subtract_refs|untrack_(tuples|dicts)|[a-z_]+traverse)($|[. ])"
 )
+IN_COLLECTOR = f"""(state = 'running' AND library LIKE '%python%'
+                    AND regexp_matches(function, '{_COLLECTOR}'))"""
 
 
 def find(job: Job) -> Iterator[Finding]:
@@ -42,10 +44,8 @@ def find(job: Job) -> Iterator[Finding]:
 def _sampled_collections(job: Job) -> dict[Process, list[Sampled]]:
     samples: dict[Process, list[Sampled]] = defaultdict(list)
     for recording, pid, tid, stack_id, ns in job.reader.rows(
-        """SELECT recording, pid, tid, stack_id, sum(weight_ns) FROM samples
-           WHERE state = 'running' AND library LIKE '%python%' AND regexp_matches(function, $names)
-           GROUP BY ALL ORDER BY ALL""",
-        names=_COLLECTOR,
+        f"""SELECT recording, pid, tid, stack_id, sum(weight_ns) FROM samples
+            WHERE {IN_COLLECTOR} GROUP BY ALL ORDER BY ALL"""
     ):
         stack = job.stack(recording, stack_id)
         if (process := job.process(recording, pid)) and stack.frames and not is_start_up(stack):

@@ -31,6 +31,9 @@ class Role(Enum):
     AWAITS_BACKWARD = auto()  # hands the backward pass to the native engine
     IMPORTS_FRAMEWORK = auto()  # no collective can come before this has ended
     ENTERS_COMPILED = auto()  # the way into a function that is compiled on demand
+    SAVES_CHECKPOINT = auto()
+    EVALUATES = auto()
+    RESTARTS_LOADER = auto()  # ends or begins an epoch
 
 
 @dataclass(frozen=True)

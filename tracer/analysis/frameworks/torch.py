@@ -106,6 +106,14 @@ TORCH = Framework(
         Role.SPAWNED_RANK: [_code("multiprocessing/spawn.py", "_wrap")],
         Role.AWAITS_BACKWARD: [_code("autograd/graph.py", "_engine_run_backward")],
         Role.IMPORTS_FRAMEWORK: [_code("__init__.py", "<module>")],
+        Role.SAVES_CHECKPOINT: [
+            _code("serialization.py", "save"),
+            _code("distributed/checkpoint/state_dict_saver.py"),
+            Code("/safetensors/torch.py", "save_file"),
+        ],
+        Role.RESTARTS_LOADER: [
+            _code("utils/data/dataloader.py", "__iter__ _get_iterator _reset _shutdown_workers")
+        ],
         Role.ENTERS_COMPILED: [_code("_dynamo/eval_frame.py")],
     },
     span_stages={

@@ -3,7 +3,7 @@
 All of a loop is the stage `other`, but for the functions that are named here.
 """
 
-from tracer.analysis.frameworks.interface import Code, Framework
+from tracer.analysis.frameworks.interface import Code, Framework, Role
 
 
 def _lightning(path: str, functions: str = "") -> list[Code]:
@@ -30,7 +30,8 @@ HUGGING_FACE = Framework(
             Code("/transformers/trainer"),
             Code("/transformers/modeling_utils.py", "from_pretrained save_pretrained"),
         ],
-    }
+    },
+    roles={Role.EVALUATES: [Code("/transformers/trainer.py", "evaluate _evaluate")]},
 )
 
 LIGHTNING = Framework(
@@ -49,7 +50,8 @@ LIGHTNING = Framework(
             *_lightning("plugins/precision/", "_clip_gradients"),
         ],
         "other": [*_lightning("trainer/"), *_lightning("loops/")],
-    }
+    },
+    roles={Role.EVALUATES: _lightning("loops/evaluation_loop.py", "run")},
 )
 
 DEEPSPEED = Framework(
