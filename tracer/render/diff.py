@@ -10,6 +10,7 @@ from tracer.render.layout import (
     MISSING,
     Column,
     bold,
+    count,
     dim,
     duration,
     estimate,
@@ -28,7 +29,7 @@ _MIN_ROOM = 24
 
 
 def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
-    text = _render_sides(diff, width)
+    text = _render_step_time(diff, width) + _render_sides(diff, width)
     if diff.rest_ratio is not None:
         text += paragraph(
             f"The lines with no clear change of their own, together: {_ratio(diff.rest_ratio)}. "
@@ -59,6 +60,19 @@ def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
     return text
 
 
+def _render_step_time(diff: Diff, width: int | None) -> list[str]:
+    def change(old: int | None, new: int | None) -> str:
+        return f"{duration(old)} → {duration(new)} ({_ratio(new / old)})" if old and new else ""
+
+    before, after = diff.before, diff.after
+    if not (times := change(before.step_ns, after.step_ns)):
+        return []
+    if diff.steps_are_marked:
+        times = f"p50 {times}, mean {change(before.mean_step_ns, after.mean_step_ns)}"
+    label = "Step time: " if diff.steps_are_marked else "Step time, estimated: "
+    return [*map(bold, paragraph(times, width, label)), ""]
+
+
 def _render_sides(diff: Diff, width: int | None) -> list[str]:
     sides: list[Side] = [diff.before, diff.after]
     columns = filled(
@@ -69,13 +83,23 @@ def _render_sides(diff: Diff, width: int | None) -> list[str]:
         Column(
             "Lost", [f"{n:,}" if (n := side.summary.lost_events) else MISSING for side in sides]
         ),
-        Column("Est. steps", [estimate(round(s.steps) if s.steps else None) for s in sides]),
-        Column("Est. step", [duration(side.step_ns) for side in sides]),
+        *_step_columns(sides, diff.steps_are_marked),
     )
     room = _room(columns, width)
     paths = [fit_path(side.summary.recordings[0], room) for side in sides]
     heading, rows = table([*columns, Column("Recording", paths, left=True)])
     return [heading, *rows]
+
+
+def _step_columns(sides: Sequence[Side], are_marked: bool) -> list[Column]:
+    steps = [round(side.steps) if side.steps else None for side in sides]
+    if are_marked:
+        traced = [count(side.traced_steps) for side in sides]
+        return [Column("Steps", list(map(count, steps))), Column("Traced", traced)]
+    return [
+        Column("Est. steps", list(map(estimate, steps))),
+        Column("Est. step", [duration(side.step_ns) for side in sides]),
+    ]
 
 
 def _render_rows(rows: Sequence[Change], width: int | None) -> list[str]:
@@ -136,6 +160,11 @@ def _calls(row: Change) -> str:
 
 
 def _explain(diff: Diff) -> str:
+    if diff.steps_are_marked:
+        return (
+            f"A step is one {diff.step}. Calls are from the steps traced whole, and samples from "
+            "those that tracing did not slow."
+        )
     if diff.per == "step":
         return f"All figures are estimates, for the main loop only. A step is one {diff.step}."
     if diff.per == "second":

@@ -11,9 +11,11 @@ class Side:
 
     summary: Summary
     compared_ns: int
-    steps: float | None  # estimated, and summed over processes
-    step_ns: int | None
+    steps: float | None  # summed over processes; an estimate unless `Diff.steps_are_marked`
+    step_ns: int | None  # likewise; of marked steps, the median of those that tracing did not slow
     no_cpu_share: float
+    mean_step_ns: int | None = None  # of the same marked steps
+    traced_steps: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -61,3 +63,4 @@ class Diff:
     lines: list[LineChange]
     operators: list[OperatorChange]
     notes: list[str]
+    steps_are_marked: bool = False  # both recordings list their steps
