@@ -1,6 +1,6 @@
 """Threads that wait for a lock, and the line that its holder is at meanwhile."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -173,7 +173,7 @@ def _find_holder(
         if name and any(blocks.holds(process.recording, f, name) for f in each.stack.frames)
     ]
     is_in_block = time_in(inside) >= _MIN_HELD * meanwhile.contended
-    scores: dict[object, float] = Counter()
+    scores: defaultdict[object, float] = defaultdict(float)
     for each, outside in others:
         if not is_in_block and meanwhile.free:
             scores[line_of(each.stack.site)] += (

@@ -149,7 +149,8 @@ def _find_rhythm(reader: Reader, stall: Stall) -> None:
     weighty = next(ns for at, ns in enumerate(ranked) if sum(ranked[: at + 1]) >= stall.lost_ns / 2)
     stall.extra_ns = {step: ns for step, ns in extra_ns.items() if ns >= weighty / 5}
     slow = [step.number for step in stall.extra_ns]
-    runs, typical = [], set()
+    runs = []
+    typical: set[int] = set()
     for first, last, indices in reader.rows(
         f"""SELECT min(index), max(index), list(index) FILTER (counts AND NOT is_long)
             {stall.history.own_rows} GROUP BY run"""
