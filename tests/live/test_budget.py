@@ -69,7 +69,8 @@ def test_the_budget_holds_when_the_rate_jumps(job, attach):
     job.start_calling("many", 1000)
     wait_for_seconds(tracer, job.pid, 12)
     info = tracer.stop().process(job.pid)
-    assert 0.005 < info["overhead_ns"] / (info["until_ns"] - info["started_ns"]) < 0.025
+    probes_ns = info["overhead_ns"] - info["contention_ns"]  # the rest depends on the host's load
+    assert 0.005 < probes_ns / (info["until_ns"] - info["started_ns"]) < 0.025
 
 
 def test_a_function_that_is_first_used_later_is_found(job, attach):
