@@ -15,7 +15,7 @@ from tracer.api.metrics.targets import Target
 from tracer.api.metrics.text import Family, Sample, render
 from tracer.model.kinds import KINDS
 from tracer.store.activity import OTHER
-from tracer.store.manifest import Manifest
+from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest
 from tracer.store.recording import Recording
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -28,7 +28,9 @@ _MAX_REASONS = 64
 _MAX_NAMES_OF_KIND = {kind.name: kind.max_series for kind in KINDS.values() if kind.max_series}
 
 _SPANS = Family("spans_total", "Spans observed while probes were in.", ("kind", "name"))
-_DURATIONS = Family("span_duration_seconds", "Host time of observed spans.", ("kind", "name"), True)
+_DURATIONS = Family(
+    "span_duration_seconds", "Host time of observed spans.", ("kind", "name"), DURATION_BOUNDS_NS
+)
 _COVERAGE = (
     Family("lost_events_total", "Events that the tracer missed."),
     Family("followed_seconds_total", "Time for which processes were followed, summed."),

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracer.model.errors import TracerError
-from tracer.store.activity import Activity, DeviceTotal
+from tracer.store.activity import STEP_BOUNDS_NS, Activity, DeviceTotal
 from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest
 from tracer.store.manifest_file import MANIFEST_NAME
 from tracer.store.recording import Recording, open_recording
 
 LABEL_LENGTH = 200
 BUCKETS = len(DURATION_BOUNDS_NS) + 1
+STEP_BUCKETS = len(STEP_BOUNDS_NS) + 1
 
 Numbers = Sequence[int]
 
@@ -29,7 +30,9 @@ class Growth:
     # By kind and name: count, duration, then the buckets. Only those that grew.
     spans: list[tuple[tuple[str, str], Numbers]] = field(default_factory=list)
     lines: list[tuple[tuple[str, str], Numbers]] = field(default_factory=list)  # place, state
-    ranks: list[tuple[str, Numbers]] = field(default_factory=list)  # spans, waiting for peers
+    ranks: list[tuple[str, Numbers]] = field(default_factory=list)  # spans, peer waits, steps
+    steps: Numbers | None = None  # duration, then the buckets
+    stages: list[tuple[str, Numbers]] = field(default_factory=list)
     # By kind, variety and backend: count, bytes, duration.
     device: list[tuple[tuple[str, ...], Numbers]] = field(default_factory=list)
     shortfalls: list[tuple[str, Numbers]] = field(default_factory=list)
@@ -100,8 +103,13 @@ class Source:
                 grown = _advance(marks, ("line", line.place, state), [time_ns])
                 growth.lines.append(((_cut(line.place), _cut(state)), grown))
         for rank in activity.ranks:
-            grown = _advance(marks, ("rank", rank.rank), [rank.spans, rank.peer_wait_ns])
-            growth.ranks.append((_cut(rank.rank), grown))
+            numbers = [rank.spans, rank.peer_wait_ns, rank.steps]
+            growth.ranks.append((_cut(rank.rank), _advance(marks, ("rank", rank.rank), numbers)))
+        if steps := activity.steps:
+            buckets = [*steps.buckets, *[0] * STEP_BUCKETS][:STEP_BUCKETS]
+            growth.steps = _advance(marks, "steps", [steps.duration_ns, *buckets])
+            for stage, time_ns in steps.stages_ns.items():
+                growth.stages.append((stage, _advance(marks, ("stage", stage), [time_ns])))
         for calls in activity.device:
             key = _device_key(calls)
             grown = _advance(marks, ("device", key), [calls.count, calls.bytes, calls.duration_ns])

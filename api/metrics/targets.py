@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from tracer.api.metrics.public import is_stock_name
 from tracer.api.metrics.source import LABEL_LENGTH, Growth, Numbers, add
 from tracer.api.metrics.text import Family, Labels, Sample
 from tracer.model import kinds
-from tracer.model.kinds import Trait
-from tracer.store.activity import OTHER
+from tracer.model.kinds import Stage, Trait
+from tracer.store.activity import OTHER, STEP_BOUNDS_NS
 from tracer.store.busiest import Busiest
 from tracer.store.recording import Recording
 
@@ -18,6 +19,7 @@ MAX_RANKS = 64
 _MAX_DEVICE_SERIES = 64
 _OPERATOR_KINDS = frozenset(kinds.having(Trait.OPERATOR))
 _STATES = frozenset({"running", "gil", "blocked", "runnable"})
+_STAGES = frozenset(get_args(Stage))
 _PLACE_SHOWN_AFTER_NS = 10 * 10**9  # sooner, a healthy job would make a series of every line
 
 
@@ -39,7 +41,12 @@ _LINES = (_family("line_seconds_total", "Sampled time, for the busiest lines.", 
 _RANKS = (
     _family("rank_spans_total", "Spans observed.", "rank"),
     _family("rank_peer_wait_seconds_total", "Time blocked until a collective was done.", "rank"),
+    _family("rank_steps_total", "Steps that have ended, also those that tracing slowed.", "rank"),
 )
+_STEPS = Family(
+    "step_duration_seconds", "Steps that tracing did not slow.", ("target",), STEP_BOUNDS_NS
+)
+_STEP_STAGES = (_family("step_stage_seconds_total", "Sampled time in those steps.", "stage"),)
 _COLLECTIVE = ("operation", "backend")
 # By kind of span: its count, bytes and duration.
 _DEVICE = {
@@ -93,6 +100,8 @@ class Target:
         self._lines: dict[Labels, list[int]] = {}
         self._ranks: dict[Labels, list[int]] = {}
         self._device: dict[Labels, list[int]] = {}
+        self._steps: dict[Labels, list[int]] = {}
+        self._stages: dict[Labels, list[int]] = {}
         self._busiest_operators: Busiest[Labels] = Busiest(MAX_OPERATORS)
         self._busiest_lines: Busiest[str] = Busiest(MAX_LINES)
 
@@ -105,6 +114,10 @@ class Target:
             for rank, numbers in growth.ranks:
                 fits = (rank,) in self._ranks or len(self._ranks) < MAX_RANKS
                 _add_to(self._ranks, (rank if fits else OTHER,), numbers)
+            if growth.steps:
+                _add_to(self._steps, (), growth.steps)
+            for stage, numbers in growth.stages:
+                _add_to(self._stages, (stage if stage in _STAGES else "other",), numbers)
             for key, numbers in growth.device:
                 fits = key in self._device or len(self._device) < _MAX_DEVICE_SERIES
                 if key[0] in _DEVICE:
@@ -150,6 +163,10 @@ class Target:
                 yield from _samples(_LINES, key, numbers)
         for key, numbers in self._ranks.items():
             yield from _samples(_RANKS, key, numbers)
+        for key, numbers in self._steps.items():
+            yield _STEPS, key, numbers
+        for key, numbers in self._stages.items():
+            yield from _samples(_STEP_STAGES, key, numbers)
         for key, numbers in self._device.items():
             yield from _samples(_DEVICE[key[0]], key[1:], numbers)
 

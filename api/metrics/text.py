@@ -9,11 +9,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tracer.store.manifest import DURATION_BOUNDS_NS
-
 Labels = tuple[str, ...]
 
-_BOUNDS = [*(repr(bound / 1e9) for bound in DURATION_BOUNDS_NS), "+Inf"]
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
@@ -24,7 +21,7 @@ class Family:
     name: str  # after `tracer_`. A counter's ends in `_total`
     meaning: str
     labels: Labels = ()
-    is_histogram: bool = False
+    bounds_ns: tuple[int, ...] = ()  # of a histogram's buckets
 
 
 # A histogram's value is its sum followed by its buckets, not cumulative. Times are in
@@ -41,17 +38,23 @@ def render(samples: Iterable[Sample]) -> bytes:
             number = value / 1e9 if "_seconds" in name else value
             lines.append(f"{name}{{{labels}}} {number}\n" if labels else f"{name} {number}\n")
             continue
-        for bound, count in zip(_BOUNDS, itertools.accumulate(value[1:]), strict=True):
+        bounds = _bounds(family.bounds_ns)
+        for bound, count in zip(bounds, itertools.accumulate(value[1:]), strict=True):
             lines.append(f'{name}_bucket{{{labels},le="{bound}"}} {count}\n')
         lines.append(f"{name}_count{{{labels}}} {count}\n{name}_sum{{{labels}}} {value[0] / 1e9}\n")
     return "".join(itertools.chain.from_iterable(families.values())).encode()
+
+
+@functools.cache
+def _bounds(bounds_ns: tuple[int, ...]) -> list[str]:
+    return [*(repr(bound / 1e9) for bound in bounds_ns), "+Inf"]
 
 
 def _heading(family: Family) -> list[str]:
     kind = "counter" if family.name.endswith("_total") else "gauge"
     return [
         f"# HELP tracer_{family.name} {family.meaning}\n",
-        f"# TYPE tracer_{family.name} {'histogram' if family.is_histogram else kind}\n",
+        f"# TYPE tracer_{family.name} {'histogram' if family.bounds_ns else kind}\n",
     ]
 
 

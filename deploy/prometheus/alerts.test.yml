@@ -31,6 +31,35 @@ tests:
               description: Run `tracer stacks --pid P` on b.
       - { alertname: TracerJobStalled, eval_time: 11m }
 
+  - name: steps that stay slower fire, and a steady job, a short pause or a stopped job do not
+    interval: 1m
+    input_series:
+      - series: tracer_step_duration_seconds_sum{instance="a", target="gpt"}
+        values: 0+60x200
+      - series: tracer_step_duration_seconds_count{instance="a", target="gpt"}
+        values: 0+600x150 90300+300x49
+      - series: tracer_step_duration_seconds_sum{instance="a", target="steady"}
+        values: 0+60x200
+      - series: tracer_step_duration_seconds_count{instance="a", target="steady"}
+        values: 0+600x200
+      - series: tracer_step_duration_seconds_sum{instance="a", target="evaluates"}
+        values: 0+60x200
+      - series: tracer_step_duration_seconds_count{instance="a", target="evaluates"}
+        values: 0+600x160 96000x3 96600+600x35
+      - series: tracer_step_duration_seconds_sum{instance="a", target="stopped"}
+        values: 0+60x150 9000x49
+      - series: tracer_step_duration_seconds_count{instance="a", target="stopped"}
+        values: 0+600x150 90000x49
+    alert_rule_test:
+      - { alertname: TracerStepsSlower, eval_time: 170m }
+      - alertname: TracerStepsSlower
+        eval_time: 180m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, target: gpt }
+            exp_annotations:
+              summary: Steps of gpt take 100% longer than they did.
+              description: Run `tracer diagnose` on its recording on a.
+
   - name: the straggler is the running rank that waits least, on any host
     interval: 1m
     input_series:

@@ -14,6 +14,24 @@ groups:
             for {{ $value | humanizeDuration }}{{ with $labels.line }}, at {{ . }}{{ end }}.
           description: Run `tracer stacks --pid P` on {{ $labels.instance }}.
 
+      # Means, since a quantile moves only from bucket to bucket, and misses rare long steps.
+      - alert: TracerStepsSlower
+        expr: |
+          (
+            rate(tracer_step_duration_seconds_sum[15m])
+            / (rate(tracer_step_duration_seconds_count[15m]) > 0)
+          ) / (
+            rate(tracer_step_duration_seconds_sum[2h] offset 30m)
+            / (rate(tracer_step_duration_seconds_count[2h] offset 30m) > 0)
+          ) - 1 > 0.5
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Steps of {{ $labels.target }} take {{ $value | humanizePercentage }} longer than they did.
+          description: Run `tracer diagnose` on its recording on {{ $labels.instance }}.
+
       # The others wait for a straggler, so it is the rank that waits least. Jobs that share a name
       # each have a rank 0, and cannot be compared.
       - alert: TracerStraggler

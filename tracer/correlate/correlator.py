@@ -124,7 +124,10 @@ class Correlator:
                 row["host"] = self._manifest.host
                 row["start_ns"] += self._manifest.clock_offset_ns
                 row["end_ns"] += self._manifest.clock_offset_ns
+            self.totals.steps.add_steps(pid, rows)
             self._append("steps", columns.rows("steps", rows))
+        if is_last:
+            self.totals.steps.forget(pid)
 
     def label(self, key: int) -> Label | None:
         return self._labels.described(key)

@@ -15,6 +15,7 @@ from tracer.capture.abi import const
 from tracer.correlate.columns import Array, distinct
 from tracer.correlate.labels import Columns
 from tracer.correlate.totals_sampled import Ranks, SampledTotals, shorten
+from tracer.correlate.totals_steps import StepTotals
 from tracer.correlate.views import Views
 from tracer.model import kinds
 from tracer.model.kinds import Trait
@@ -46,6 +47,7 @@ class Totals:
         self._device: dict[tuple[str, str, str], DeviceTotal] = {}
         self._ranks = Ranks(manifest.activity.ranks, views)
         self._sampled = SampledTotals(manifest, self._ranks)
+        self.steps = StepTotals(manifest, self._ranks)
         self.place_of = self._sampled.place_of
         self._usage_due_ns = 0
         self.count = 0
@@ -55,9 +57,11 @@ class Totals:
     ) -> None:
         """New rows of those tables, before the samples that name them."""
         self._sampled.define(frames, stacks)
+        self.steps.define(frames, stacks)
 
     def add_samples(self, samples: Mapping[str, Any]) -> None:
         self._sampled.add(samples)
+        self.steps.add_samples(samples)
         if (now := time.monotonic_ns()) >= self._usage_due_ns:
             self._usage_due_ns = now + 10**9
             self._manifest.activity.capture = _own_usage()

@@ -8,6 +8,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 OTHER = "(other)"
+# From 1 ms to 700 s, close enough together that a quantile shows a change of a third.
+STEP_BOUNDS_NS = tuple(
+    tenths * 10**power for power in range(5, 11) for tenths in (10, 15, 20, 30, 50, 70)
+)
+MIN_SLOW_FACTOR = 2
 
 
 @dataclass
@@ -40,12 +45,38 @@ class RankTotal:
     progress_ns: int | None = None  # when it last made progress, or else was first watched
     watched_ns: int | None = None  # the latest moment at which progress would have shown
     place: str | None = None  # where the main thread spent most of the last second
+    steps: int = 0  # also those that tracing slowed
 
     @property
     def stalled_ns(self) -> int | None:
         if self.progress_ns is None or self.watched_ns is None:
             return None
         return max(self.watched_ns - self.progress_ns, 0)
+
+
+@dataclass(frozen=True)
+class SlowStep:
+    """A step that took at least MIN_SLOW_FACTOR times as long as is typical."""
+
+    index: int
+    rank: int | None
+    start_ns: int
+    end_ns: int
+    typical_ns: int  # the median of the steps of its process just before it
+
+    @property
+    def factor(self) -> float:
+        return (self.end_ns - self.start_ns) / self.typical_ns
+
+
+@dataclass
+class StepTotal:
+    """The steps of all processes, without those that tracing slowed unless nearly all were."""
+
+    buckets: list[int]  # counts per bucket of STEP_BOUNDS_NS, then the rest; not cumulative
+    duration_ns: int = 0
+    stages_ns: dict[str, int] = field(default_factory=dict)  # sampled time in them
+    slow: list[SlowStep] = field(default_factory=list)  # the latest few
 
 
 @dataclass
@@ -64,12 +95,13 @@ class _Process(Protocol):
 
 @dataclass
 class Activity:
-    """Totals by line, kind of device call and rank."""
+    """Totals by line, kind of device call and rank, and of steps."""
 
     lines: list[LineTotal] = field(default_factory=list)
     device: list[DeviceTotal] = field(default_factory=list)
     ranks: list[RankTotal] = field(default_factory=list)
     capture: Usage | None = None
+    steps: StepTotal | None = None
 
     def judged(self, processes: Sequence[_Process]) -> list[RankTotal]:
         """The ranks that can stall: not those that have exited, nor a launcher, which has no rank

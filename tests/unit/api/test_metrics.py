@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.recordings import HOSTILE, MS, SECOND, US, hostile, start
 from tracer.api.metrics.exporter import EXPIRY_NS, MAX_NAMES, MAX_TARGETS, OTHER, Metrics
 from tracer.api.metrics.targets import MAX_LINES, MAX_OPERATORS
-from tracer.store.activity import DeviceTotal, LineTotal, RankTotal
+from tracer.store.activity import DeviceTotal, LineTotal, RankTotal, StepTotal
 from tracer.store.manifest import Manifest, ProcessInfo, Total
 from tracer.store.manifest_file import dump_manifest
 
@@ -241,3 +241,23 @@ def test_a_restarted_server_counts_only_what_comes_after(tmp_path):
     values = scrape(metrics)
     assert list(series(values, "spans_total").values()) == [7]
     assert list(series(values, "operator_calls_total").values()) == [7]
+
+
+def test_steps_have_a_histogram_and_a_split(tmp_path):
+    job = Job(tmp_path / "job", ranks=(0,))
+    metrics = Metrics([job.flush()])
+    assert not series(scrape(metrics), "step_duration_seconds_count")
+    job.activity.ranks.append(RankTotal("0", steps=5))
+    job.activity.steps = StepTotal([0, 3, 0, 1], 7 * MS, {"forward": 4 * MS, HOSTILE: MS})
+    job.flush()
+    values = scrape(metrics)
+    buckets = series(values, "step_duration_seconds_bucket")
+    bounds = ("0.001", "0.0015", "0.002", "0.003", "700.0", "+Inf")
+    assert [buckets[bound, "train"] for bound in bounds] == [0, 3, 3, 4, 4, 4]
+    assert values["tracer_step_duration_seconds_sum", "train"] == 0.007
+    assert series(values, "step_stage_seconds_total") == {
+        ("forward", "train"): 0.004,
+        ("other", "train"): 0.001,
+    }
+    assert values["tracer_rank_steps_total", "0", "train"] == 5
+    assert b'stage="forward"' in metrics.render(is_public=True)

@@ -10,7 +10,7 @@ from tests.support.served import client_for
 from tracer.api.metrics.targets import MAX_LINES
 from tracer.api.server.access import Access
 from tracer.model.kinds import KINDS
-from tracer.store.activity import LineTotal, RankTotal
+from tracer.store.activity import LineTotal, RankTotal, StepTotal
 from tracer.store.manifest import Manifest, ProcessInfo, Total
 from tracer.store.manifest_file import dump_manifest
 
@@ -27,6 +27,7 @@ def job(path, **fields):
     manifest.totals = [Total(kind, name, 2, SECOND, [2] + [0] * 8) for kind, name in names]
     manifest.activity.lines = [LineTotal(f"/quokka.py:{n}", {"running": SECOND}) for n in (1, 2)]
     manifest.activity.ranks = [RankTotal("", 1, 1, 0, 60 * SECOND, "/quokka.py:2")]
+    manifest.activity.steps = StepTotal([1], SECOND, {"forward": SECOND, "quokka": SECOND})
     (path / "spans").mkdir(parents=True)
     flush(path, manifest)
     return manifest
