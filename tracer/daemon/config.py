@@ -18,6 +18,7 @@ from tracer.model.errors import TracerError
 from tracer.model.options import TraceOptions
 from tracer.model.parsing import is_off, parse_duration
 from tracer.model.syntax import Budget, Count, Duration, Size, Syntax, Text
+from tracer.store.activity import MIN_SLOW_FACTOR
 
 DEFAULT_PATH = Path("/etc/tracer/config.toml")
 _MAX_BYTES = 1 << 18
@@ -71,8 +72,20 @@ def _duration_or_off(text: str) -> float | None:
     return None if is_off(text) else parse_duration(text)
 
 
+def _factor_or_off(text: str) -> float | None:
+    if is_off(text):
+        return None
+    number = re.fullmatch(r"(\d{1,9}(?:\.\d*)?) *[x×]?", text.strip(), re.ASCII)
+    if not number or float(number[1]) < MIN_SLOW_FACTOR:
+        raise ValueError(
+            f'give how many times as long as a typical step, from {MIN_SLOW_FACTOR} up, or "off".'
+        )
+    return float(number[1])
+
+
 _Path = Annotated[Path, Syntax(_path)]
 _DurationOrOff = Annotated[float | None, Syntax(_duration_or_off, takes_numbers=True)]
+_FactorOrOff = Annotated[float | None, Syntax(_factor_or_off, takes_numbers=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +145,7 @@ class Recorder(Table):
     keep_for_s: Duration = field(default=7 * 86400.0, metadata={"alias": "keep_for"})
     keep_errors: bool = True
     stall_s: _DurationOrOff = field(default=60.0, metadata={"alias": "stall"})
+    slow_step: _FactorOrOff = None
 
 
 def _require_array(given: object) -> object:

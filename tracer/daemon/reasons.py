@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tracer.model.errors import TracerError
+from tracer.store.activity import SlowStep
 
 
 class Reason(NamedTuple):
@@ -32,6 +33,15 @@ def stalled(rank: str, seconds: float, place: str | None) -> Reason:
     who = f"Rank {rank}" if rank else "The job"
     where = f", at {place}" if place else ""
     return Reason("stalled", f"{who} made no progress for {seconds:,.0f} s{where}.")
+
+
+def slow_step(step: SlowStep) -> Reason:
+    whose = "" if step.rank is None else f" of rank {step.rank}"
+    return Reason(
+        "slow-step",
+        f"Step {step.index}{whose} took {(step.end_ns - step.start_ns) / 1e9:,.3f} s, "
+        f"{step.factor:,.1f} times as long as a typical one.",
+    )
 
 
 def supervisor_died(error: TracerError) -> Reason:

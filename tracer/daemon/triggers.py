@@ -5,6 +5,7 @@ import math
 from tracer.daemon import reasons
 from tracer.daemon.config import Recorder
 from tracer.daemon.reasons import Reason
+from tracer.store.activity import SlowStep
 from tracer.store.manifest import Manifest
 
 # A job that raises and catches an error in each step would otherwise keep nothing but those.
@@ -12,11 +13,12 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 60, 3600
 
 
 class Triggers:
-    """Watches one target for errors and stalls."""
+    """Watches one target for errors, stalls and slow steps."""
 
     def __init__(self) -> None:
         self._errors = 0
         self._was_stalled = False
+        self._slow_steps: set[SlowStep] = set()  # those that have been judged
         self._pauses: dict[str, tuple[float, float]] = {}  # by kind: its end, and its length
 
     def look(
@@ -35,6 +37,17 @@ class Triggers:
         elif not self._was_stalled and self._may_keep("stall", now_s):
             self._was_stalled = True
             return reasons.stalled(worst.rank, stalled_s, worst.place), stalled_s
+        return self._look_at_steps(manifest, limits, now_s)
+
+    def _look_at_steps(
+        self, manifest: Manifest, limits: Recorder, now_s: float
+    ) -> tuple[Reason, float] | None:
+        listed = set(manifest.activity.steps.slow if manifest.activity.steps else ())
+        new, self._slow_steps = listed - self._slow_steps, listed
+        worst = max(new, key=lambda step: step.factor, default=None)
+        is_slow = worst and worst.factor >= (limits.slow_step or math.inf)
+        if worst and is_slow and self._may_keep("slow-step", now_s):
+            return reasons.slow_step(worst), max(manifest.updated_ns - worst.start_ns, 0) / 1e9
         return None
 
     def _may_keep(self, kind: str, now_s: float) -> bool:

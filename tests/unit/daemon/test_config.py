@@ -113,3 +113,15 @@ def test_the_reference_shows_the_defaults():
     first, defaults = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[:2]
     assert parse_config(first.encode(), "daemon.md").rules
     assert parse_config(defaults.encode(), "daemon.md") == Config()
+
+
+@pytest.mark.parametrize(("given", "factor"), [("5", 5), ('"2.5x"', 2.5), ('"off"', None)])
+def test_a_slow_step_is_a_multiple_of_a_typical_one(given, factor):
+    config = parse_config(f"[recorder]\nslow_step = {given}".encode(), "c.toml")
+    assert config.recorder.slow_step == factor
+
+
+@pytest.mark.parametrize("given", ["1.5", '"5s"'])
+def test_a_slow_step_is_no_duration_and_at_least_twice_as_long(given):
+    with pytest.raises(TracerError, match="from 2 up"):
+        parse_config(f"[recorder]\nslow_step = {given}".encode(), "c.toml")

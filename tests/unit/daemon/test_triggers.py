@@ -2,6 +2,7 @@
 
 from tracer.daemon.config import Recorder
 from tracer.daemon.triggers import Triggers
+from tracer.store.activity import SlowStep, StepTotal
 from tracer.store.manifest import Manifest, Total
 
 
@@ -15,3 +16,16 @@ def test_a_job_that_keeps_raising_errors_keeps_ever_fewer_snapshots():
         if triggers.look(manifest, Recorder(), second):
             kept_at.append(second)
     assert kept_at == [1, 61, 181, 421, 901]
+
+
+def test_a_slow_step_is_kept_once_from_its_start_and_only_if_asked_for():
+    second = 10**9
+    triggers, manifest, limits = Triggers(), Manifest("host", 0, 0, ""), Recorder(slow_step=5)
+    manifest.activity.steps = StepTotal([], slow=[SlowStep(3, 1, 0, 4 * second, second)])
+    assert triggers.look(manifest, limits, 0) is None
+    manifest.activity.steps.slow.append(SlowStep(9, 1, 10 * second, 100 * second, second))
+    manifest.updated_ns = 101 * second
+    assert Triggers().look(manifest, Recorder(), 1) is None
+    text = "Step 9 of rank 1 took 90.000 s, 90.0 times as long as a typical one."
+    assert triggers.look(manifest, limits, 1) == (("slow-step", text), 91)
+    assert triggers.look(manifest, limits, 1000) is None
