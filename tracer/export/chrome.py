@@ -1,6 +1,7 @@
 """The Trace Event format, for Perfetto and chrome://tracing."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 from tracer.export.selection import Selection
@@ -14,7 +15,9 @@ from tracer.store.stacks import read_stacks
 def export_chrome(selection: Selection) -> Iterator[bytes]:
     reader = selection.reader
     # Viewers hold microseconds as doubles, which at Unix time are 250 ns apart.
-    starts = [segment.footer.start_ns for segment in reader.segments["spans"]]
+    starts = [
+        each.footer.start_ns for table in ("spans", "steps") for each in reader.segments[table]
+    ]
     origin_ns = min([reader.started_ns, *starts])
     other = to_json({"origin_unix_ns": str(origin_ns), **about(reader)})
     yield f'{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":['.encode()
@@ -49,7 +52,7 @@ def _events(selection: Selection, origin_ns: int) -> Iterator[str]:
 
     for pid, name, _ in tracks.processes():
         yield _name_event("process_name", pid, pid, name)
-    for span in selection.by_start():
+    for span in itertools.chain(selection.steps(), selection.by_start()):
         what = described(*span.description)
         start, duration = (span.start_ns - origin_ns) / 1000, (span.end_ns - span.start_ns) / 1000
         for copy, (track, _) in enumerate(tracks.place(span)):

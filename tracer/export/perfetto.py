@@ -1,6 +1,7 @@
 """Perfetto's own format: track events on one sequence, with interned names and stacks."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -54,7 +55,7 @@ class _Writer:
 
     def packets(self) -> Iterator[bytes]:
         yield from self._preamble()
-        for span in self._selection.by_start():
+        for span in itertools.chain(self._selection.steps(), self._selection.by_start()):
             yield from self._span(span)
         for track in self._tracks.all:
             for end_ns, _ in reversed(track.open):

@@ -1,6 +1,7 @@
 """The part of some recordings that an export covers, a batch at a time."""
 
 import itertools
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.steps.table import job_steps
 from tracer.store.reader import Reader
 
 Spelling = Callable[[Any], Any]
 
+STEP = "step"  # the kind of a step that is given as a span
 _PAGE_SPANS = 50_000
 _PAGE_GRAIN_BITS = 22  # pages begin at multiples of 4 ms
 _TIME_COLUMNS = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
@@ -103,6 +106,26 @@ class Selection:
         with Scratch(self.reader) as scratch:
             yield from self._pages(scratch)
 
+    def steps(self) -> Iterator[Span]:
+        """The steps that overlap the range, as spans, in the order in which they began."""
+        if not self.reader.segments["steps"]:
+            return
+        with Scratch(self.reader) as scratch:
+            steps = scratch.table(
+                f"""SELECT recording, pid, tid, index, start_ns, end_ns, marker, traced, slowed,
+                           row_number() OVER (ORDER BY start_ns, end_ns DESC) AS number
+                    FROM {job_steps(self.reader)} WHERE pid NOT NULL
+                    AND start_ns < {self.to_ns:d} AND end_ns > {self.from_ns:d}"""
+            )
+            for before in itertools.count(0, _PAGE_SPANS):
+                page = self.reader.rows(
+                    f"""FROM {steps} WHERE number BETWEEN {before + 1} AND {before + _PAGE_SPANS}
+                        ORDER BY number"""
+                )
+                if not page:
+                    return
+                yield from itertools.starmap(_step_as_span, page)
+
     def _pages(self, scratch: Scratch) -> Iterator[Span]:
         spans = self._selected("spans")
         links = scratch.table(
@@ -139,6 +162,32 @@ class Selection:
     def _selected(self, table: str) -> str:
         start, end = _TIME_COLUMNS[table]
         return f"(FROM {table} WHERE {start} < {self.to_ns:d} AND {end} >= {self.from_ns:d})"
+
+
+def _step_as_span(
+    recording: int, pid: int, tid: int, index: int, start_ns: int, end_ns: int, *facts: Any
+) -> Span:
+    marker, traced, slowed, _ = facts
+    attrs = {"index": index, "marker": marker, "traced": bool(traced), "slowed": bool(slowed)}
+    return Span(
+        recording=recording,
+        id=0,
+        parent=None,
+        link=None,
+        pid=pid,
+        tid=tid,
+        kind=STEP,
+        name=f"step {index} (traced)" if traced else f"step {index}",
+        start_ns=start_ns,
+        end_ns=end_ns,
+        self_ns=end_ns - start_ns,
+        status="ok",
+        stack_id=None,
+        link_stack_id=None,
+        attrs=json.dumps(attrs),
+        effects=None,
+        has_cause=False,
+    )
 
 
 def _values(column: "pa.Array[Any]", spell: Spelling | None) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tracer.analysis.reports.threads import known_threads
-from tracer.export.selection import Span
+from tracer.export.selection import STEP, Span
 from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.manifest import ProcessInfo
@@ -57,6 +57,8 @@ class Tracks:
         if span.kind == "gap":
             reason = parse_attrs(span.attrs).get("reason", "unknown")
             return [self._fit(self._named(pid, f"not traced: {reason}"), span)]
+        if span.kind == STEP:
+            return [self._fit(self._named(pid, "steps"), span, nests=False)]
         tid = span.tid + self.shifts[span.recording]
         if not (lanes := self._lanes.get((pid, tid))):
             name = self._thread_names.get((span.recording, span.pid, span.tid))
@@ -79,13 +81,13 @@ class Tracks:
         self.all.append(Track(len(self.all), pid, tid, name))
         return self.all[-1]
 
-    def _fit(self, lanes: list[Track], span: Span) -> tuple[Track, list[int]]:
+    def _fit(self, lanes: list[Track], span: Span, nests: bool = True) -> tuple[Track, list[int]]:
         """A span that would straddle the end of another goes to a further lane."""
         for track in lanes:
             kept = len(track.open)
             while kept and _is_over(*track.open[kept - 1], span):
                 kept -= 1
-            if not kept or span.end_ns <= track.open[kept - 1][0]:
+            if not kept or (nests and span.end_ns <= track.open[kept - 1][0]):
                 break
         else:
             first = lanes[0]

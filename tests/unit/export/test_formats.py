@@ -25,6 +25,7 @@ from tests.support.recordings import (
     start,
     training,
 )
+from tests.support.stepping import STEPS, TRACED, start_of, stepping
 from tracer.cli import group
 from tracer.export import otlp, perfetto, pprof, selection
 from tracer.export.output import write_output
@@ -332,3 +333,30 @@ def test_sigterm_leaves_the_old_file_and_no_other(steps, tmp_path, monkeypatch):
     arguments = ["export", str(steps), "--format", "pprof", "-o", str(tmp_path / "out")]
     assert CliRunner().invoke(group, arguments).exit_code == 128 + signal.SIGTERM
     assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
+
+
+def test_steps_have_a_track_of_their_own_in_each_process(tmp_path):
+    path = stepping(tmp_path, ranks=(0, 1))
+    slices = [item for item in read_perfetto(exported("perfetto", path)) if item.kind == "step"]
+    own = [item for item in slices if item.process.pid == PID + 1]
+    assert len(slices) == 2 * STEPS and {item.track.name for item in slices} == {"steps"}
+    assert [(item.start - START_NS, item.end - START_NS) for item in own] == [
+        (start_of(index), start_of(index + 1)) for index in range(STEPS)
+    ]
+    assert [item.name for item in own if item.args["traced"]] == [
+        f"step {index} (traced)" for index in TRACED
+    ]
+    events = json.loads(exported("chrome", path, "--steps", "2-3"))["traceEvents"]
+    tracks = {event["tid"] for event in events if event.get("args") == {"name": "steps"}}
+    assert sorted(e["name"] for e in events if e["ph"] == "X" and e["tid"] in tracks) == [
+        *("step 2", "step 2", "step 3", "step 3")
+    ]
+
+
+def test_steps_that_overlap_do_not_nest(tmp_path):
+    builder = start(tmp_path)
+    for index, (begin, length) in enumerate([(0, 50), (10, 10), (50, 10)]):
+        builder.step(index, begin * MS, length * MS, marker_place=None)
+    slices = read_perfetto(exported("perfetto", builder.finish()))
+    tracks = [item.track.name for item in slices if item.kind == "step"]
+    assert tracks == ["steps", "steps, overlapping", "steps"]
