@@ -20,6 +20,7 @@ from tracer.analysis.timeline.overview import overview
 from tracer.analysis.timeline.source_times import source_files, source_text
 from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording
+from tracer.analysis.timeline.steps import Whose, step_details, step_strip
 from tracer.analysis.timeline.types import Basis, Frames
 from tracer.analysis.timeline.view import Indexes, timeline
 from tracer.linux.heap import release_heap
@@ -71,6 +72,20 @@ class Engine:
 
     def flame(self, paths: list[Path], range_: Range, basis: Basis, frames: Frames) -> types.Flame:
         return self._indexed(paths, lambda recordings: flame(recordings, basis, frames), range_)
+
+    def steps(
+        self,
+        paths: list[Path],
+        whose: tuple[int, int | None],
+        indices: tuple[int | None, int | None],
+        buckets: int,
+    ) -> types.StepStrip:
+        return self._read(paths, lambda r: step_strip(r, Whose(*whose), *indices, buckets))
+
+    def step(
+        self, paths: list[Path], whose: tuple[int, int | None], index: int
+    ) -> types.StepDetails | None:
+        return self._read(paths, lambda reader: step_details(reader, Whose(*whose), index))
 
     def report(self, paths: list[Path], range_: Range, by: str, limit: int) -> Report:
         if by not in REPORTS:

@@ -27,6 +27,7 @@ _MAX_RECORDINGS = 1024
 _UNIX_TIME = Query(ge=0, lt=2**62, description="Unix time in nanoseconds")
 _Time = Annotated[int, _UNIX_TIME]
 _Id = Annotated[int, InPath(ge=-(2**63), lt=2**63)]
+_STEP_INDEX = Query(ge=0, le=2**53)
 _Limit = Annotated[int, Query(ge=1, le=1000)]
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The token is missing or wrong"},
@@ -83,6 +84,19 @@ async def _filter(
     return SpanFilter(match, frozenset(filter(None, hide.split(","))), shortest_ns)
 
 
+async def _whose(
+    of_recording: Annotated[
+        int, Query(ge=0, le=_MAX_RECORDINGS, description="Its position among the chosen")
+    ] = 0,
+    of_pid: Annotated[
+        int | None,
+        Query(ge=0, lt=2**31, description="Default: its ranks, or the process with most steps"),
+    ] = None,
+) -> tuple[int, int | None]:
+    return of_recording, of_pid
+
+
+_Whose = Annotated[tuple[int, int | None], Depends(_whose)]
 _Range = Annotated[tuple[int, int] | None, Depends(_range)]
 _Filter = Annotated[SpanFilter, Depends(_filter)]
 
@@ -162,6 +176,24 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
         """How many spans match, and the next in the order of start, recording and id."""
         beyond = from_ns, from_recording, from_id
         return await queries.answer(lambda e: e.search(selection, wanted, beyond, backwards))
+
+    @router.get("/steps", response_model=types.StepStrip)
+    async def steps(
+        selection: Chosen,
+        whose: _Whose,
+        first: Annotated[int | None, _STEP_INDEX] = None,
+        last: Annotated[int | None, _STEP_INDEX] = None,
+        buckets: Annotated[int, Query(ge=1, le=4096)] = 500,
+    ) -> Response:
+        """The durations of the steps with these indices, merged into at most `buckets` bars."""
+        return await queries.answer(lambda e: e.steps(selection, whose, (first, last), buckets))
+
+    @router.get("/step", response_model=types.StepDetails)
+    async def step(
+        selection: Chosen, whose: _Whose, index: Annotated[int, _STEP_INDEX]
+    ) -> Response:
+        """One step's stages and lines, beside those of a typical step."""
+        return await queries.answer(lambda e: e.step(selection, whose, index), is_slow=True)
 
     @router.get("/reports", response_model=list[str])
     async def reports() -> Response:

@@ -2,10 +2,13 @@
 
 import { getSpan } from "./client.js";
 import { NO_FILTERS, keysOf } from "./state.js";
+import { spellWhose } from "./steps.js";
 
 const SETTLE_MS = 250; // browsers limit how often the address may change
 const WORDS = { query: "", tab: "details", tableBy: "op", basis: null }; // and their defaults
 const KEPT = /** @type {const} */ (["shown", "view", "following", "range", "selected", "filters"]);
+
+/** @typedef {(index: number, whose: Whose | null) => Promise<Api["StepPlace"] | null>} FindStep */
 
 /** @param {string | null} text */
 const numbers = (text) => (text ? text.split("_").map(Number).filter(Number.isSafeInteger) : []);
@@ -21,8 +24,9 @@ function rangeIn(text) {
 /**
  * Returns the recordings that the address names. The rest applies once they are loaded.
  * @param {State} state
+ * @param {FindStep} findStep
  */
-export function connectAddress(state) {
+export function connectAddress(state, findStep) {
   /** @type {URLSearchParams | null} */
   let waiting = null;
   /** @type {number | null} */
@@ -31,9 +35,9 @@ export function connectAddress(state) {
     if (!waiting) return;
     const fields = waiting;
     waiting = null;
-    queueMicrotask(() => restore(state, fields)); // after the first view has been chosen
+    queueMicrotask(() => restore(state, fields, findStep)); // after the first view has been chosen
   });
-  state.on([...keysOf(WORDS), ...KEPT, "folded", "place"], () => {
+  state.on([...keysOf(WORDS), ...KEPT, "folded", "place", "step"], () => {
     timer ??= setTimeout(() => {
       timer = null;
       if (state.overview && !waiting) history.replaceState(null, "", `#${describe(state)}`);
@@ -47,12 +51,14 @@ export function connectAddress(state) {
 
 /** @param {State} state */
 function describe(state) {
-  const { selected, range, place, filters } = state;
+  const { selected, range, place, filters, step } = state;
   const isSpan = selected?.type === "span";
   /** @type {Record<string, unknown>} */
   const fields = {
     recordings: state.shown?.join("_"),
     view: !state.following && spellRange(state.view),
+    step: !state.following && step && String(step.index),
+    of: !state.following && step && spellWhose(step),
     range: range && spellRange(range),
     span: isSpan && `${selected.recording}_${selected.id}`,
     file: place?.file,
@@ -72,8 +78,9 @@ function describe(state) {
 /**
  * @param {State} state
  * @param {URLSearchParams} fields
+ * @param {FindStep} findStep
  */
-async function restore(state, fields) {
+async function restore(state, fields, findStep) {
   const view = rangeIn(fields.get("view"));
   if (view) state.show(view.start, view.end);
   /** @param {"onlyMatches" | "arrows" | "idle"} name */
@@ -93,6 +100,7 @@ async function restore(state, fields) {
       idle: flag("idle"),
     },
   });
+  await restoreStep(state, fields, findStep);
   const [recording, id] = numbers(fields.get("span"));
   const { shown } = state;
   if (!id || !shown || !(recording in shown)) return;
@@ -101,4 +109,22 @@ async function restore(state, fields) {
   /** @type {SpanRef} */
   const selected = { ...state.located(span), recording, type: "span", count: 1 };
   state.set({ selected, revealed: selected });
+}
+
+/**
+ * Without a view, as when `#step=12` is typed, the step is fitted and its tab opened.
+ * @param {State} state
+ * @param {URLSearchParams} fields
+ * @param {FindStep} findStep
+ */
+async function restoreStep(state, fields, findStep) {
+  const [index] = numbers(fields.get("step"));
+  if (index === undefined) return;
+  const [recording, pid = null] = numbers(fields.get("of"));
+  const step = await findStep(index, recording === undefined ? null : { recording, pid }).catch(
+    () => null,
+  );
+  if (!step) return;
+  if (fields.has("view")) state.markStep(step);
+  else state.showStep(step);
 }

@@ -36,9 +36,20 @@ export function drawTimeline(canvas, scene, state) {
     if (isSame(box.item, state.selected)) outline(context, box, colours().text, 2);
     else if (isSame(box.item, state.hovered)) outline(context, box, colours().faint, 1);
   }
+  if (state.step) paintStepEdges(context, scene, state.located(state.step));
   paintGutter(context, scene, state.overview);
   paintAxis(context, scene, ticks);
   if (state.range) paintRange(context, scene, state.range);
+}
+
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ * @param {Interval} step
+ */
+function paintStepEdges(context, scene, { start, end }) {
+  context.fillStyle = colours().accent;
+  for (const time of [start, end]) context.fillRect(Math.round(scene.x(time)), 0, 1, scene.height);
 }
 
 /**

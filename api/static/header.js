@@ -78,11 +78,31 @@ function showRecordings({ recordings, hasTargets }, shown) {
   document.title = name ? `${printable(name)} · tracer` : "tracer";
 }
 
+/**
+ * @param {Api["Summary"]["steps"]} steps
+ * @returns {[name: string, value: string, title: string][]}
+ */
+function stepFigures(steps) {
+  if (!steps) return [];
+  const { marker, marker_place: place, per_second: rate } = steps;
+  const which = steps.includes_tracing
+    ? "including the cost of tracing"
+    : `without the ${count(steps.slowed)} that tracing slowed`;
+  const marked = `${plural(steps.steps, "step")} marked by ${marker}${place ? ` at ${place}` : ""}`;
+  const title = printable(`${marked}, ${which}`);
+  return [
+    ["steps/s", rate ? count(Number(rate.toPrecision(3))) : "unknown", title],
+    ["p50", duration(steps.p50_ns), title],
+    ["p99", duration(steps.p99_ns), title],
+  ];
+}
+
 /** @param {Api["Summary"]} summary */
 function showFigures(summary) {
   const lost = summary.lost_events;
   /** @type {[name: string, value: string, title: string, alarming?: boolean][]} */
   const figures = [
+    ...stepFigures(summary.steps),
     ["spans", count(summary.spans), "Spans in the recording"],
     ["coverage", percent(summary.coverage), "The share of time in which every call was traced"],
     ["est. overhead", percent(summary.overhead_ratio), "Estimated slowdown of the worst process"],

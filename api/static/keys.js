@@ -34,6 +34,8 @@ export function listenToKeys(state, scroller, anchor) {
     ArrowDown: () => scroller.scrollBy(0, 60),
     KeyN: press("next"),
     KeyP: press("previous"),
+    Period: press("next-step"),
+    Comma: press("previous-step"),
     KeyL: press("follow"),
     KeyT: press("theme"),
     Digit0: press("fit"),
@@ -57,8 +59,11 @@ export function listenToKeys(state, scroller, anchor) {
     "/": () => byId("search").select(),
     "?": press("open-help"),
   };
-  for (let number = 1; number <= 6; number++) {
-    actions[`Digit${number}`] = () => byId("tabs").querySelectorAll("button")[number - 1]?.click();
+  for (let number = 1; number <= 7; number++) {
+    actions[`Digit${number}`] = () =>
+      [...byId("tabs").querySelectorAll("button")]
+        .filter((tab) => !tab.hidden)
+        [number - 1]?.click();
   }
 
   /**

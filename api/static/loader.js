@@ -7,6 +7,7 @@ const POLL_MS = 1500;
 const LIST_EVERY_MS = 4000;
 const HOTTEST_EVERY_MS = 5000;
 const [FIRST_TIMEOUT_MS, TIMEOUT_MS] = [60, 400];
+const BAR_WIDTH = 2; // at least, in the strip of steps
 const MARGIN = 0.25; // of the view, fetched on each side so that a pan has something to show
 
 export class Loader {
@@ -15,7 +16,10 @@ export class Loader {
   /** @type {Record<string, number>} */
   #timers = {};
   #hottestAt = -Infinity;
+  /** @type {number | undefined} */
+  #steps; // how many the strip was last loaded for
   loadPicture = oneAtATime(() => this.#reporting(() => this.#fetchPicture()));
+  loadStrip = oneAtATime(() => this.#reporting(() => this.#fetchStrip()));
   #loadOverview = oneAtATime(() => this.#reporting(() => this.#fetchOverview()));
 
   /**
@@ -28,6 +32,46 @@ export class Loader {
     this.#width = width;
     state.on(["view", "filters", "query"], this.loadPicture);
     state.on(["shown"], this.#loadOverview);
+    state.on(["stripOf", "stripRange"], this.loadStrip);
+    state.on(["overview"], () => {
+      const steps = state.overview?.summary.steps?.steps;
+      if (steps && steps !== this.#steps) this.loadStrip();
+      this.#steps = steps;
+    });
+  }
+
+  /**
+   * The step with this index. Of several ranks, the slowest is taken.
+   * @param {number} index
+   * @param {Whose | null} whose
+   */
+  async findStep(index, whose) {
+    const { shown } = this.#state;
+    const { bars } = await get("steps", { ...this.#aboutSteps(whose), first: index, last: index });
+    return (shown === this.#state.shown && (bars[0]?.longest ?? bars[0]?.left_out)) || null;
+  }
+
+  /** @param {number} index */
+  goToStep(index) {
+    return this.#reporting(async () => {
+      if (!this.#state.overview?.summary.steps) return;
+      const step = await this.findStep(Math.max(index, 0), this.#state.stripOf);
+      if (step) this.#state.showStep(step);
+      else this.#state.set({ problem: `There is no step ${index}.` });
+    });
+  }
+
+  /** @param {Whose | null} whose */
+  #aboutSteps(whose) {
+    return { recording: this.#state.shown, of_recording: whose?.recording, of_pid: whose?.pid };
+  }
+
+  async #fetchStrip() {
+    const { overview, shown, stripOf, stripRange } = this.#state;
+    if (!overview?.summary.steps) return;
+    const buckets = Math.min(4096, Math.max(100, Math.round(this.#width() / BAR_WIDTH)));
+    const strip = await get("steps", { ...this.#aboutSteps(stripOf), ...stripRange, buckets });
+    if (shown === this.#state.shown) this.#state.set({ strip });
   }
 
   /**

@@ -14,6 +14,7 @@ import { connectPanel } from "./panel.js";
 import { AXIS, LANE, buildScene, heightOf } from "./scene.js";
 import { connectSearch } from "./search.js";
 import { State } from "./state.js";
+import { connectSteps, drawSteps } from "./steps.js";
 import { startTheme } from "./theme.js";
 
 const canvas = byId("timeline");
@@ -25,7 +26,7 @@ export const state = new State();
 /** @type {Scene} */
 export let scene = layOut();
 const loader = new Loader(state, () => scroller.clientWidth);
-const readAddress = connectAddress(state);
+const readAddress = connectAddress(state, (index, whose) => loader.findStep(index, whose));
 /** @type {number | null} */
 let frame = null;
 let hasDrawn = false;
@@ -36,10 +37,11 @@ function redraw() {
     frame = null;
     scene = layOut();
     byId("spacer").style.height = `${Math.max(0, scene.fullHeight - scene.height)}px`;
-    const isSettled = state.picture && !loader.loadPicture.busy;
+    const isSettled = state.picture && !loader.loadPicture.busy && !loader.loadStrip.busy;
     if (isSettled && state.revealed) reveal(state.revealed);
     drawTimeline(canvas, scene, state);
     drawOverview(byId("overview"), state, scene.width);
+    drawSteps(byId("steps"), state, scene.width);
     canvas.ariaBusy = String(!isSettled);
     if (state.picture && !hasDrawn) hasDrawn = Boolean(performance.mark("first picture"));
   });
@@ -63,6 +65,7 @@ function start() {
 
 connectHeader(state, startTheme(redraw));
 connectSearch(state);
+connectSteps(state, (index) => loader.goToStep(index));
 connectFilters(state);
 connectPanel(state, (id) => loader.open(id));
 const anchor = listenToPointer(canvas, scroller, state, () => scene);
@@ -70,6 +73,7 @@ listenToKeys(state, scroller, anchor);
 listenToOverview(byId("overview"), state);
 state.on(["overview", "picture", "view", "hovered", "selected", "links", "range"], redraw);
 state.on(["matches", "query", "filters", "folded", "revealed"], redraw);
+state.on(["step", "strip", "stripRange"], redraw);
 scroller.addEventListener("scroll", redraw);
 let loadedWidth = 0;
 new ResizeObserver(() => {

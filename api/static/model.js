@@ -4,8 +4,8 @@
 import { baseName, printable } from "./format.js";
 import { firstEndingAfter, nest } from "./nest.js";
 
-/** @typedef {Api["StreamPicture"] | Api["TrackPicture"]} AnyPicture */
-/** @typedef {AnyPicture & TrackId & Partial<Api["TrackPicture"]>} TrackRows */
+/** @typedef {Api["StreamTimeline"] | Api["TrackTimeline"]} AnyPicture */
+/** @typedef {AnyPicture & TrackId & Partial<Api["TrackTimeline"]>} TrackRows */
 
 /** @type {[number, Span["status"]][]} */
 const STATUS_FLAGS = [
@@ -57,6 +57,7 @@ export function readOverview(answer) {
     windows: answer.windows.map(asRange),
     mostlyGaps: coverage !== null && coverage < 0.5 && answer.windows.length > 0,
     typical: answer.typical && asRange(answer.typical),
+    step: answer.step,
     kinds: answer.kinds,
     density: answer.density,
     readShare: answer.read_share,
@@ -65,8 +66,8 @@ export function readOverview(answer) {
 
 /**
  * `found` is the same view with only what the search finds, or null.
- * @param {Api["Picture"]} answer
- * @param {Api["Picture"] | null} found
+ * @param {Api["Timeline"]} answer
+ * @param {Api["Timeline"] | null} found
  * @param {bigint} origin
  */
 export function readPicture(answer, found, origin) {

@@ -7,11 +7,12 @@ import { findings } from "./findings.js";
 import { flame } from "./flame.js";
 import { duration } from "./format.js";
 import { source } from "./source.js";
+import { step } from "./step.js";
 import { table } from "./table.js";
 
 const MIN_HEIGHT = 34; // the tabs alone
 
-const TABS = [details, table, flame, source, findings];
+const TABS = [details, table, flame, source, findings, step];
 
 /**
  * @param {State} state
@@ -37,8 +38,11 @@ export function connectPanel(state, openRecording) {
     return pane;
   }
   function showTab() {
-    const chosen = panes.has(state.tab) ? state.tab : "details";
+    /** @param {string} name */
+    const has = (name) => panes.has(name) && (name !== "step" || state.overview?.summary.steps);
+    const chosen = has(state.tab) ? state.tab : "details";
     for (const [name, [tab, pane]] of panes) {
+      tab.hidden = !has(name);
       tab.ariaSelected = String(name === chosen);
       pane.hidden = name !== chosen;
     }

@@ -7,6 +7,7 @@ const SHORTEST_VIEW = 200;
 const OVERHANG = 0.1; // of a view, by which it may pass either end of the recording
 const LIVE_VIEW = 5e9;
 const LONGEST_WINDOW_VIEW = 2e9;
+const STEP_MARGIN = 0.03;
 const MIN_VISIBLE = 0.02; // of a view, below which a stretch of spans is easily missed
 const MIN_SHOWN = 0.01; // of a view, below which a span that we go to gets a closer one
 
@@ -52,6 +53,14 @@ export class State extends EventTarget {
   links = null; // of the selected span
   /** @type {Interval & { isGrowing?: boolean } | null} */
   range = null;
+  /** @type {Api["StepPlace"] | null} */
+  step = null; // the one that is shown
+  /** @type {Api["StepStrip"] | null} */
+  strip = null;
+  /** @type {Whose | null} */
+  stripOf = null; // null leaves it to the server
+  /** @type {{ first: number, last: number } | null} */
+  stripRange = null; // of indices; null for all
   query = "";
   /** @type {Api["Matches"] | null} */
   matches = null;
@@ -150,6 +159,7 @@ export class State extends EventTarget {
   /** @param {number[]} shown */
   choose(shown) {
     const forgotten = ["overview", "picture", "hottest", "selected", "hovered", "range", "matches"];
+    forgotten.push("step", "strip", "stripOf", "stripRange");
     this.set({ ...Object.fromEntries(forgotten.map((name) => [name, null])), place: null, shown });
   }
 
@@ -193,6 +203,13 @@ export class State extends EventTarget {
       this.show(middle - this.length / 2, middle + this.length / 2);
     }
     this.set({ selected, following: false, revealed: selected });
+  }
+
+  /** @param {Api["StepPlace"]} step */
+  showStep(step) {
+    const { recording, pid, tid } = step;
+    this.set({ following: false, selected: null, tab: "step", revealed: { recording, pid, tid } });
+    this.#frameStep(step);
   }
 
   /**
@@ -278,8 +295,10 @@ export class State extends EventTarget {
   }
 
   #showFirstView() {
-    const { windows, duration, mostlyGaps, summary, typical } = this.loaded;
-    if (typical) {
+    const { windows, duration, mostlyGaps, summary, typical, step } = this.loaded;
+    if (step) {
+      this.#frameStep(step);
+    } else if (typical) {
       const parts = (mostlyGaps ? windows : [typical]).map(({ start, end }) => ({
         start: Math.max(start, typical.start),
         end: Math.min(end, typical.end),
@@ -312,7 +331,8 @@ export class State extends EventTarget {
   }
 
   #showNewest() {
-    const { windows, duration, mostlyGaps } = this.loaded;
+    const { windows, duration, mostlyGaps, step } = this.loaded;
+    if (step && !this.#hasMoved) return this.#frameStep(step);
     const newest = { start: Math.max(0, duration - this.#followedLength), end: duration };
     const missed = !this.#hasMoved && this.#spansMissedBy(newest);
     // From close by, the newest moment is nearly always a gap.
@@ -320,6 +340,28 @@ export class State extends EventTarget {
       this.#frame(windows[windows.length - 1], 0.1);
     else if (missed) this.#frame(missed, 0.1);
     else this.#move(newest.start, newest.end);
+  }
+
+  /** @param {Api["StepPlace"]} step */
+  #frameStep(step) {
+    this.markStep(step);
+    this.#frame(this.located(step), STEP_MARGIN);
+  }
+
+  /**
+   * Chooses a step, and leaves the view where it is.
+   * @param {Api["StepPlace"]} step
+   */
+  markStep(step) {
+    const [whose, before] = [this.stripOf ?? this.strip, this.step];
+    const { recording, pid, rank, index } = step;
+    // The strip must be the one that has it.
+    const isInStrip = whose?.recording === recording && (whose.pid ?? pid) === pid;
+    if (!isInStrip) this.set({ stripOf: { recording, pid: rank === null ? pid : null } });
+    if (before?.start_ns !== step.start_ns || before.pid !== pid) this.set({ step });
+    const { first = index, last = index } = this.stripRange ?? {};
+    const by = index < first || index > last ? index - Math.round((first + last) / 2) : 0;
+    if (by) this.set({ stripRange: { first: Math.max(first + by, 0), last: last + by } });
   }
 
   /**

@@ -36,6 +36,12 @@ interface ProcessId {
   pid: number;
 }
 
+/** The steps of one process or, without a `pid`, of all ranks of a recording. */
+interface Whose {
+  recording: number;
+  pid: number | null;
+}
+
 /** A thread has a `tid`, and a CUDA stream has a `stream`. */
 interface TrackId extends ProcessId {
   tid?: number;
@@ -228,6 +234,9 @@ type ElementOf<Selector extends string> = Selector extends `${infer Tag}.${strin
 interface ElementsById {
   timeline: HTMLCanvasElement;
   overview: HTMLCanvasElement;
+  steps: HTMLCanvasElement;
+  "step-number": HTMLInputElement;
+  "steps-of": HTMLSelectElement;
   search: HTMLInputElement;
   token: HTMLInputElement;
   recordings: HTMLSelectElement;

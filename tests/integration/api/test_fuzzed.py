@@ -5,12 +5,15 @@ import pytest
 
 from tests.support.fuzzing import fuzz
 from tests.support.recordings import SECOND, START_NS, detailed, hostile, hostile_details
+from tests.support.stepping import stepping
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 
 
 def test_no_generated_request_is_a_server_error(tmp_path):
-    recordings = [make(tmp_path / make.__name__) for make in (detailed, hostile, hostile_details)]
+    recordings = [
+        make(tmp_path / make.__name__) for make in (detailed, hostile, hostile_details, stepping)
+    ]
     command = [sys.executable, "-m", "tracer", "serve", *recordings, "--listen=127.0.0.1:0"]
     log = tmp_path / "log"
     with (
@@ -27,6 +30,7 @@ def test_no_generated_request_is_a_server_error(tmp_path):
                 end_ns=START_NS + SECOND,
                 file="/job/train.py",
                 by="op",
+                index=3,
             )
         finally:
             serve.kill()

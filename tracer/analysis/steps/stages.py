@@ -8,7 +8,7 @@ from tracer.analysis.steps.table import in_steps, job_steps
 from tracer.store.reader import Reader
 
 _MIN_SAMPLES = 20  # for a typical step
-_TYPICAL = 0.25  # how far from the median a typical step may be
+TYPICAL = 0.25  # how far from the median a typical step may be
 
 
 def staged_samples(scratch: Scratch) -> str:
@@ -29,7 +29,7 @@ def add_typical_stages(reader: Reader, steps: StepSummary | None) -> None:
     if steps is None:
         return
     typical = f"""FROM {job_steps(reader)}
-                  WHERE counts AND abs(ns - {steps.p50_ns:d}) <= {_TYPICAL} * {steps.p50_ns:d}"""
+                  WHERE counts AND abs(ns - {steps.p50_ns:d}) <= {TYPICAL} * {steps.p50_ns:d}"""
     with Scratch(reader) as scratch:
         rows = reader.rows(
             f"""SELECT stage, count(*), sum(weight_ns)

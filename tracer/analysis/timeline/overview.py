@@ -21,6 +21,7 @@ from tracer.analysis.timeline.bins import (
 from tracer.analysis.timeline.implied_gaps import traced_windows
 from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording, Located
+from tracer.analysis.timeline.steps import opening_step
 from tracer.analysis.timeline.types import DEEPEST_LANE, Overview, Stream, Track
 from tracer.store.reader import Reader
 
@@ -68,6 +69,7 @@ def overview(recordings: list[IndexedRecording], timeout_s: float | None) -> Ove
         kinds=sorted({kind for r in recordings for kind, _ in r.names.labels.keys} - _NO_KINDS),
         density=density(recordings, EVERYTHING, only_read=True).tolist(),
         typical=typical and (typical[0] - origin_ns, typical[1] - origin_ns),
+        step=opening_step(reader, summary.live),
         read_share=read_share,
     )
 

@@ -44,6 +44,88 @@ class Stream:
 
 
 @dataclass
+class StepPlace:
+    """One step of one process."""
+
+    recording: int
+    pid: int
+    tid: int
+    rank: int | None
+    index: int
+    start_ns: str
+    end_ns: str
+    traced: bool
+    slowed: bool
+
+
+@dataclass
+class StepProcess:
+    """A process that has steps."""
+
+    recording: int
+    pid: int
+    rank: int | None
+
+
+@dataclass
+class StepBar:
+    """The steps of some consecutive indices, on all chosen processes."""
+
+    first: int
+    longest: StepPlace | None  # of those that count in statistics
+    left_out: StepPlace | None  # the longest of the others, which tracing slowed
+    traced: StepPlace | None
+    shortest_ns: int | None  # of those that count
+
+
+@dataclass
+class StepStrip:
+    """The durations of many steps, in a bounded number of bars."""
+
+    processes: list[StepProcess]  # all, whichever were chosen
+    recording: int  # of the chosen
+    pid: int | None  # null for all its ranks
+    first: int | None  # the lowest and highest index of the chosen; null if they have no steps
+    last: int | None
+    median_ns: int | None
+    steps_per_bar: int
+    bars: list[StepBar]
+
+
+@dataclass
+class StepTimes:
+    """A step's duration, and its split by samples."""
+
+    ns: int
+    samples: int
+    stages_ns: dict[str, int] | None  # null without a sample
+
+
+@dataclass
+class StepLine:
+    """A line's time, with what it calls, in one step and a typical one. Null without a sample."""
+
+    file: str | None  # null for the time without a Python frame
+    line: int | None
+    function: str | None
+    source: str | None
+    ns: int | None
+    typical_ns: int | None
+
+
+@dataclass
+class StepDetails:
+    """One step beside a typical one of the same process."""
+
+    step: StepPlace
+    ranks: list[StepPlace]  # the same step on each rank of its recording
+    times: StepTimes
+    typical: StepTimes | None  # the median, split as the steps within 25% of it are
+    typical_step: StepPlace | None  # one of those, nearby
+    lines: list[StepLine]
+
+
+@dataclass
 class Overview:
     """What the page needs to know of whole recordings."""
 
@@ -56,6 +138,7 @@ class Overview:
     kinds: list[str]
     density: list[int]  # the spans that start in each of equal parts of the duration
     typical: tuple[int, int] | None  # a legible stretch late in the recording, if the whole is not
+    step: StepPlace | None  # a traced step to open on: a usual one, or the latest if live
     read_share: float  # below 1, all but the summary tells only of a part
 
 
