@@ -9,7 +9,7 @@ SIDE_BY_SIDE := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 # The heavy environments are installed uncompiled, since tests import a small part of them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-heavy test-all test-gpu lint bench setup
+.PHONY: bpf gpu-kit help demo test test-heavy test-all test-gpu lint bench setup
 .NOTPARALLEL:
 
 help: ## Show this list
@@ -46,6 +46,10 @@ lint: ## Check style, types and the layers, in Python and in the page
 bench: ## Measure the overhead, beside torch.profiler and py-spy
 	@scripts/setup.sh bench
 	scripts/as-root.sh $(BIN)/python -m benchmarks $(ARGS)
+
+bpf: ## Compile probes/bpf into the programs that ship with the package
+	@scripts/setup.sh bench
+	$(BIN)/python scripts/compile_bpf.py
 
 setup: ## Only install what the tests need
 	@scripts/setup.sh test

@@ -1,6 +1,5 @@
 """What works on this host and in a target, and what fixes the rest. No probe goes into a target."""
 
-import logging
 import os
 import platform
 import time
@@ -14,7 +13,7 @@ from tracer.binary.dwarf import libdw
 from tracer.binary.elf.file import BadElf
 from tracer.capture import host, messages
 from tracer.capture.client import BpfClient
-from tracer.capture.loader import btf, compiler
+from tracer.capture.loader import btf, compiled
 from tracer.model.errors import TracerError
 from tracer.model.notes import LibraryUnreadable, MarkersMissing, Note, RequestRefused
 from tracer.plan import plan_file
@@ -23,8 +22,6 @@ from tracer.target.cpython.interpreter import Interpreter, UnsupportedPython, fi
 from tracer.target.delays import Delays
 from tracer.target.libraries import Libraries, Library
 from tracer.target.process import Process
-
-_log = logging.getLogger(__name__)
 
 # limited: tracing works, but something is missing from it. failed: it does not work.
 Status = Literal["ok", "limited", "failed", "unchecked"]
@@ -88,7 +85,7 @@ def _from_error(name: str, status: Status, error: TracerError) -> Check:
     return Check(name, status, error.cause, error.next_step)
 
 
-def _attempt(name: str, detail: str, check: Callable[[], None]) -> Check:
+def _attempt(name: str, detail: str, check: Callable[[], object]) -> Check:
     try:
         check()
     except TracerError as error:
@@ -97,16 +94,9 @@ def _attempt(name: str, detail: str, check: Callable[[], None]) -> Check:
 
 
 def _check_bcc() -> Check:
-    check = _attempt("bcc", f"installed for {compiler.SYSTEM_PYTHON}", compiler.require_bcc)
-    if check.status == "ok":
-        return check
-    try:
-        compiler.compiled_programs()
-    except TracerError:
-        _log.debug("no compiled programs are cached", exc_info=True)
-        return check
-    detail = f"{check.detail} The cached ones will do until the kernel or tracer changes."
-    return Check("bcc", "limited", detail, check.remedy)
+    if compiled.shipped_are_current():
+        return Check("bcc", "ok", "not needed, since the compiled programs come with tracer")
+    return _attempt("bcc", "has compiled the changed C source", compiled.compiled_programs)
 
 
 def _check_capture() -> Check:
@@ -172,7 +162,7 @@ def _check_delays() -> Check:
 def _check_cache() -> Check:
     first, second = (cached("doctor", lambda: os.urandom(8)) for _ in range(2))
     if first == second:
-        return Check("cache", "ok", "keeps compiled programs and the analysis of libraries")
+        return Check("cache", "ok", "keeps the analysis of libraries")
     return Check(
         "cache",
         "limited",

@@ -1,6 +1,6 @@
 /* Helpers and maps. Helpers go by number, because older bcc releases lack some of them. Maps go
- * by `enum map`, which the loader replaces with descriptors, so compiled code can be cached.
- * Names such as TASK_STRUCT_TGID are offsets, which the compiler is given from the kernel's BTF. */
+ * by `enum map`, which the loader replaces with descriptors. Names such as TASK_STRUCT_TGID are
+ * offsets, which it fills in from the kernel's BTF. So the compiled code fits every kernel. */
 #pragma once
 
 #define INLINE static inline __attribute__((always_inline))

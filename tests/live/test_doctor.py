@@ -14,6 +14,8 @@ import pytest
 from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, changed_code_bytes, children_of
 from tests.support.pythons import SYSTEM_PYTHON
+from tracer.capture import abi, host
+from tracer.model.errors import TracerError
 
 IDLE = "print(flush=True); input()"
 NO_SUCH_PID = int(Path("/proc/sys/kernel/pid_max").read_text())
@@ -153,7 +155,6 @@ def test_another_program_in_its_own_pid_namespace(doctor, start):
 LACKS = {
     "not root": (lambda: AS_NOBODY, "privilege", "needs root", "Run: sudo "),
     "no capabilities": (lambda: WITHOUT_CAPABILITIES, "privilege", "CAP_SYS_ADMIN", "--privileged"),
-    "no bcc": (without_bcc, "bcc", "bcc, which compiles", "apt install python3-bpfcc"),
     "no BTF": (without_btf, "BTF", "type information is missing", "CONFIG_DEBUG_INFO_BTF"),
     "lockdown": (locked_down, "lockdown", "locked down", "lockdown=integrity"),
 }
@@ -213,13 +214,31 @@ def test_without_root_a_process_of_ones_own_is_still_checked(doctor, start, empt
     assert [check["name"] for check in having(checks, status="unchecked")] == ["capture", "delays"]
 
 
-def test_cached_programs_do_without_bcc(doctor, empty_cache):
-    assert having(doctor(), name="bcc", status="ok")
-
+def test_the_shipped_programs_do_without_bcc(doctor, empty_cache):
     checks = doctor(prefix=without_bcc())
 
-    assert having(checks, name="bcc", status="limited")
+    assert "not needed" in only(checks, name="bcc", status="ok")["detail"]
     assert having(checks, name="capture", status="ok")
+
+
+def test_changed_c_source_needs_bcc(doctor, empty_cache, tmp_path):
+    header = abi.SOURCES / "kernel.h"
+    (changed := tmp_path / "kernel.h").write_text(header.read_text() + "\n")
+    change = after_mounting(shlex.join(["mount", "--bind", str(changed), str(header)]))
+
+    checks = doctor(prefix=(*without_bcc(), *change))
+
+    assert "apt install python3-bpfcc" in only(checks, name="bcc", status="failed")["remedy"]
+
+
+def test_the_kernel_is_asked_for_features_and_not_for_its_version(doctor, monkeypatch):
+    checks = doctor(prefix=("setarch", "--uname-2.6"))
+    assert only(checks, name="kernel", status="ok")["detail"].startswith("Linux 2.6.")
+
+    unknown_helper = host._CALL_NEWEST_HELPER.replace(b"\xaf\0", b"\xaf\x7f")
+    monkeypatch.setattr(host, "_CALL_NEWEST_HELPER", unknown_helper)
+    with pytest.raises(TracerError, match="lacks BPF features"):
+        host.check_kernel()
 
 
 def test_what_only_limits_tracing_does_not_fail(doctor, empty_cache):

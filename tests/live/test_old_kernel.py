@@ -14,10 +14,9 @@ import pytest
 
 from tests.support import processes
 from tests.support.compiled import demo_library
-from tests.support.old_kernel import boot, kernel_types
+from tests.support.old_kernel import boot
 from tests.support.paths import REPOSITORY
-from tracer.capture.loader import btf
-from tracer.capture.loader.compiler import compiled_programs
+from tracer.capture.loader.compiled import compiled_programs
 
 _TIMEOUT_S = 2400
 _PYTEST = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
@@ -46,10 +45,9 @@ def core_tests():
 
 @pytest.fixture
 def cache(tmp_path):
-    """The tracer's cache, with the BPF programs as the guest would compile them."""
+    """The tracer's cache, with the BPF programs in case their source has changed."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
-        patch.setattr(btf, "VMLINUX", kernel_types(tmp_path))
         compiled_programs()
     return tmp_path / "cache"
 
@@ -69,7 +67,7 @@ def test_core_tests_pass_on_linux_6_1_through_tracefs(tmp_path, cache):
         {shlex.join(_PYTEST)} {options} {shlex.join(core_tests())}
     """
 
-    status = boot(script, log, _TIMEOUT_S)
+    status = boot("6.1", script, log, _TIMEOUT_S)
 
     console = log.read_text(errors="replace")
     print(console)

@@ -1,21 +1,32 @@
 """What tracing needs of the host, each with the command that fixes it."""
 
+import errno
 import logging
 import os
 import platform
 import re
 import shlex
+import site
+import struct
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from tracer import arch
 from tracer.capture.loader import btf
+from tracer.linux import syscalls
 from tracer.model.errors import TracerError
 
 _log = logging.getLogger(__name__)
 
-_OLDEST_KERNEL = (5, 15)
+# A program that calls bpf_get_current_task_btf and bpf_task_pt_regs, and returns 0.
+_CALL_NEWEST_HELPER = b"".join(
+    struct.pack("BBhi", code, registers, 0, number)
+    for code, registers, number in (
+        *((0x85, 0, 158), (0xBF, 0x01, 0), (0x85, 0, 175)),
+        *((0xB7, 0, 0), (0x95, 0, 0)),
+    )
+)
 _CAPABILITIES = {"SYS_ADMIN": 21, "SYS_PTRACE": 19}
 _CONTAINER_FLAGS = "Start the container with --privileged, and with --pid=host to see the host."
 
@@ -25,21 +36,38 @@ def check_privilege() -> None:
     effective = int(re.findall(r"CapEff:\s*(\w+)", status)[0], 16)
     missing = [f"CAP_{name}" for name, bit in _CAPABILITIES.items() if not effective >> bit & 1]
     if missing and os.geteuid():
-        # sudo has a PATH of its own, which lacks a virtual environment.
-        is_module = sys.argv[0].endswith("__main__.py")
-        program = [sys.executable, "-m", "tracer"] if is_module else [os.path.abspath(sys.argv[0])]
-        raise TracerError("Tracing needs root.", f"Run: sudo {shlex.join(program + sys.argv[1:])}")
+        raise TracerError("Tracing needs root.", f"Run: sudo {shlex.join(_command_for_root())}")
     if missing:
         raise TracerError(f"This is root without {' and '.join(missing)}.", _CONTAINER_FLAGS)
 
 
-def check_kernel_version() -> None:
-    release = platform.release()
-    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+def _command_for_root() -> list[str]:
+    """Our command line. Root has another PATH, and does not see what `pip install --user` put."""
+    is_module = sys.argv[0].endswith("__main__.py")
+    program = [sys.executable, "-m", "tracer"] if is_module else [os.path.abspath(sys.argv[0])]
+    settings = [f"PYTHONPATH={path}"] if (path := os.environ.get("PYTHONPATH")) else []
+    if site.getusersitepackages() in sys.path:
+        settings.append(f"PYTHONUSERBASE={site.getuserbase()}")
+    return [*(["env", *settings] if settings else []), *program, *sys.argv[1:]]
+
+
+def check_kernel() -> None:
+    """Asks the kernel, since distributions add BPF's features to old version numbers."""
+    try:
+        os.close(syscalls.load_program("features", syscalls.UPROBE_PROGRAM, _CALL_NEWEST_HELPER))
+    except PermissionError:  # other checks name the cause
+        _log.debug("the kernel's features cannot be tried", exc_info=True)
+    except OSError as error:
+        if error.errno == errno.ENOSYS:
+            raise TracerError(
+                "This kernel has no BPF.",
+                "A sandbox such as gVisor offers none. Run the job on a real Linux kernel.",
+            ) from None
         raise TracerError(
-            f"Linux {release} is too old: tracer needs 5.15 or later.",
-            "Upgrade the kernel. On Ubuntu 20.04: sudo apt install linux-generic-hwe-20.04",
-        )
+            f"Linux {platform.release()} lacks BPF features that tracer needs: {error.strerror}",
+            "They came with Linux 5.15, and need CONFIG_BPF_EVENTS=y. "
+            "On Ubuntu 20.04: sudo apt install linux-generic-hwe-20.04",
+        ) from None
 
 
 def check_lockdown() -> None:
@@ -62,7 +90,7 @@ def check_btf() -> None:
 
 REQUIREMENTS: dict[str, Callable[[], None]] = {
     "processor": arch.require_supported,
-    "kernel": check_kernel_version,
+    "kernel": check_kernel,
     "privilege": check_privilege,
     "lockdown": check_lockdown,
     "BTF": check_btf,
@@ -70,7 +98,6 @@ REQUIREMENTS: dict[str, Callable[[], None]] = {
 
 
 def require_ready() -> None:
-    """bcc is not among these: it is only looked for when the cache has no programs."""
     for check in REQUIREMENTS.values():
         check()
 

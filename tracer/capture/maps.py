@@ -1,19 +1,21 @@
 """The BPF maps, each with the type of its values. Nothing else handles a map's descriptor.
 
-A new map has a member in `enum map`, an entry in `_shapes` and, if Python uses it, one in `Maps`.
+A new map has a member in `enum map`, an entry in `shapes` and, if Python uses it, one in `Maps`.
 """
 
 import ctypes
 import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, NamedTuple, TypeVar
+
+from typing_extensions import Self
 
 from tracer.capture import abi
 from tracer.capture.abi import Record, const, struct
 from tracer.capture.ring import Ring
 from tracer.linux import syscalls
-from tracer.linux.syscalls import ARRAY, HASH, LRU_HASH, MMAPABLE, NO_PREALLOC, RING
+from tracer.linux.syscalls import ARRAY, HASH, LRU_HASH, MMAPABLE, RING
 
 Value = TypeVar("Value", bound=Record | ctypes.c_uint8)
 
@@ -36,7 +38,8 @@ class _Shape(NamedTuple):
     flags: int = 0
 
 
-def _shapes(span_ring_size: int) -> dict[int, _Shape]:
+def shapes(span_ring_size: int) -> dict[int, _Shape]:
+    """All are preallocated: before Linux 6.1, a probe that uses another kind causes a WARN."""
     size = ctypes.sizeof
     rings = {**_RING_SIZES, const.MAP_SPANS: span_ring_size}
     return {
@@ -51,7 +54,7 @@ def _shapes(span_ring_size: int) -> dict[int, _Shape]:
         const.MAP_CODES: _Shape(LRU_HASH, 8, 8, 1 << 15),
         const.MAP_ORIGINS: _Shape(LRU_HASH, 8, size(struct.origin), 1 << 16),
         const.MAP_RANGES: _Shape(HASH, 8, size(struct.range), MAX_OPEN_RANGES),
-        const.MAP_CALL_COUNTERS: _Shape(HASH, 8, size(struct.call_count), 1 << 16, NO_PREALLOC),
+        const.MAP_CALL_COUNTERS: _Shape(HASH, 8, size(struct.call_count), 1 << 16),
         const.MAP_SCRATCH: _Shape(ARRAY, 4, const.SCRATCH_SIZE, const.SCRATCH_BUFFERS),
         **{number: _Shape(RING, 0, 0, ring_size) for number, ring_size in rings.items()},
     }
@@ -107,8 +110,8 @@ class Maps:
 
     @classmethod
     def create(cls, span_ring_size: int) -> Self:
-        shapes, names = _shapes(span_ring_size), abi.names("MAP_")
-        return cls([syscalls.create_map(name, *shapes[at]) for at, name in enumerate(names)])
+        wanted, names = shapes(span_ring_size), abi.names("MAP_")
+        return cls([syscalls.create_map(name, *wanted[at]) for at, name in enumerate(names)])
 
     def open_ring(self, number: int, size: int | None = None) -> Ring:
         """Become a ring's one consumer. Only that of the spans needs its `size`."""

@@ -8,11 +8,12 @@ import sys
 
 
 def main() -> None:
-    from bcc import BPF
+    from bcc import BPF, __version__
 
     request = json.load(sys.stdin)
     module = BPF(text=request["source"], cflags=request["flags"])
-    json.dump({name: module.dump_func(name).hex() for name in request["programs"]}, sys.stdout)
+    programs = {name: module.dump_func(name).hex() for name in request["programs"]}
+    json.dump({"compiler": f"bcc {__version__}", "programs": programs}, sys.stdout)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """Offsets in the running kernel's structs, from its own type information."""
 
+import hashlib
+import json
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tracer.binary.cache import cached
 from tracer.model.errors import TracerError
 
 VMLINUX = Path("/sys/kernel/btf/vmlinux")
@@ -20,12 +23,14 @@ def read_btf() -> bytes:
     except OSError as error:
         raise TracerError(
             f"The kernel's type information is missing ({VMLINUX}: {error.strerror}).",
-            "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, as Debian's and Ubuntu's are. "
+            "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, as most distributions' are. "
             "In a container, add: -v /sys/kernel/btf:/sys/kernel/btf:ro",
         ) from None
 
 
 class _Types:
+    """The structs in a BTF file."""
+
     def __init__(self, btf: bytes) -> None:
         header, types_at, types_size, strings_at, strings_size = struct.unpack_from("5I", btf, 4)
         self._words = memoryview(btf)[header + types_at :][:types_size].cast("I")
@@ -61,18 +66,27 @@ class _Types:
                 )
 
 
-def offset_macros(btf: bytes, wanted: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """`STRUCT_FIELD` for each wanted field, and `SIZEOF_STRUCT` for each struct."""
+def offsets(btf: bytes, wanted: Sequence[tuple[str, str | None]]) -> list[int]:
+    """The offset of each (struct, member), or the struct's size where no member is named."""
     types = _Types(btf)
-    macros = {}
-    for name, fields in wanted.items():
-        members = dict(types.members(types.structs[name])) if name in types.structs else {}
-        for field in fields:
-            if field not in members:
-                raise TracerError(
-                    f"This kernel has no {name}.{field}, which tracer reads.",
-                    "Use Linux 5.15 or later, built with SMP and perf events.",
-                )
-            macros[f"{name}_{field}".upper()] = members[field]
-        macros[f"SIZEOF_{name}".upper()] = types.size(types.structs[name])
-    return macros
+    found = []
+    for name, member in wanted:
+        members: dict[str | None, int] = {}
+        if type_id := types.structs.get(name):
+            members = {None: types.size(type_id)}
+            members.update(types.members(type_id))
+        if member not in members:
+            missing = f"{name}.{member}" if member else f"struct {name}"
+            raise TracerError(
+                f"This kernel has no {missing}, which tracer reads.",
+                "Use a kernel with the BPF of Linux 5.15 or later, built with SMP and perf events.",
+            )
+        found.append(members[member])
+    return found
+
+
+def running_kernel_offsets(wanted: Sequence[tuple[str, str | None]]) -> list[int]:
+    btf = read_btf()
+    key = f"btf {hashlib.sha256(btf + Path(__file__).read_bytes()).hexdigest()} {wanted}"
+    found: list[int] = json.loads(cached(key, lambda: json.dumps(offsets(btf, wanted)).encode()))
+    return found

@@ -1,4 +1,4 @@
-"""Compile the BPF programs with the distribution's bcc, without kernel headers, and cache them."""
+"""Compile the BPF programs with the distribution's bcc, for any kernel and without its headers."""
 
 import hashlib
 import json
@@ -6,14 +6,11 @@ import logging
 import re
 import subprocess
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 from tracer import arch
 from tracer.arch import machine
-from tracer.binary.cache import cached
 from tracer.capture import abi
-from tracer.capture.loader import btf
 from tracer.model.errors import TracerError
 
 _log = logging.getLogger(__name__)
@@ -21,7 +18,8 @@ _log = logging.getLogger(__name__)
 SYSTEM_PYTHON = "/usr/bin/python3"
 INSTALL_BCC = "Install it: sudo apt install python3-bpfcc (on Fedora: sudo dnf install python3-bcc)"
 
-_MACHINE_HEADER = Path(arch.__file__).with_name(machine.UNAME).resolve() / "machine.h"
+MACHINE_HEADER = Path(arch.__file__).with_name(machine.UNAME).resolve() / "machine.h"
+KERNEL_OFFSET = 15  # the source register of a load that stands for one; the kernel has no such kind
 _KERNEL_FIELDS = {
     "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
     "real_parent",
@@ -35,6 +33,15 @@ _KERNEL_FIELDS = {
     "perf_event": "hw",
     "hw_perf_event": "target",
 }
+# Each is a macro: `TASK_STRUCT_TGID` for a member's offset, and `SIZEOF_UPID` for a size.
+KERNEL_OFFSETS: list[tuple[str, str | None]] = [
+    ("upid", None),
+    *(
+        (name, member)
+        for name, members in (*_KERNEL_FIELDS.items(), *machine.KERNEL_FIELDS.items())
+        for member in members.split()
+    ),
+]
 
 _INTEGERS = "".join(
     f"typedef unsigned {name} u{bits}, __u{bits}, __be{bits};\n"
@@ -74,35 +81,33 @@ def has_bcc() -> bool:
         return False
 
 
-def require_bcc() -> None:
-    if not has_bcc():
-        raise TracerError("bcc, which compiles the probes, is not installed.", INSTALL_BCC)
-
-
-def compiled_programs() -> dict[str, bytes]:
-    """Each program's instructions for the running kernel, with maps as `enum map` numbers."""
-    types = btf.read_btf()
-    digest = hashlib.sha256(types)
-    for source in [*sorted(abi.SOURCES.iterdir()), _MACHINE_HEADER, Path(__file__)]:
+def source_digest() -> str:
+    """A hash of all that goes into the compiler."""
+    digest = hashlib.sha256(json.dumps([_macros(), _HEADERS]).encode())
+    for source in [*sorted(abi.SOURCES.glob("*.[ch]")), MACHINE_HEADER]:
         digest.update(source.read_bytes())
-    programs = json.loads(cached(f"bpf {digest.hexdigest()}", lambda: _compile(types)))
-    return {name: bytes.fromhex(code) for name, code in programs.items()}
+    return digest.hexdigest()
 
 
-def _compile(types: bytes) -> bytes:
-    require_bcc()
-    fields = defaultdict[str, list[str]](list)
-    for name, members in (*_KERNEL_FIELDS.items(), *machine.KERNEL_FIELDS.items()):
-        fields[name] += members.split()
-    macros = btf.offset_macros(types, fields)
+def _macros() -> list[str]:
+    names = (f"{name}_{member}" if member else f"SIZEOF_{name}" for name, member in KERNEL_OFFSETS)
+    return [
+        f"-D{name.upper()}=bpf_pseudo_fd({KERNEL_OFFSET},{at})" for at, name in enumerate(names)
+    ]
+
+
+def compile_programs() -> bytes:
+    """JSON with the `programs` in hex, the digest of their `source`, and the `compiler`."""
+    if not has_bcc():
+        raise TracerError(
+            "The probes' C source has changed, and bcc, which compiles it, is not installed.",
+            INSTALL_BCC,
+        )
+    digest = source_digest()
     source = "".join(path.read_text() for path in sorted(abi.SOURCES.glob("*.bpf.c")))
     request = {
         "source": source,
-        "flags": [
-            f"-I{abi.SOURCES.resolve()}",
-            f"-I{_MACHINE_HEADER.parent}",
-            *(f"-D{k}={v}" for k, v in macros.items()),
-        ],
+        "flags": [f"-I{abi.SOURCES.resolve()}", f"-I{MACHINE_HEADER.parent}", *_macros()],
         "programs": re.findall(r"^int (\w+)\(", source, re.MULTILINE),
     }
     with tempfile.TemporaryDirectory(prefix="tracer-headers-") as tree:
@@ -124,4 +129,4 @@ def _compile(types: bytes) -> bytes:
             f"bcc could not compile the probes: {'; '.join(errors[:5]) or output[-500:]}",
             "Please report this with the output of `tracer doctor`.",
         )
-    return child.stdout
+    return json.dumps({"source": digest, **json.loads(child.stdout)}, indent=1).encode() + b"\n"
