@@ -18,9 +18,10 @@ PREAMBLE = """\
 # Generated from probes/bpf/records.h by scripts/mypy_records.py.
 from _ctypes import _CData
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Final, Generic, Self, TypeVar, dataclass_transform, overload
+from typing import Any, ClassVar, Final, Generic, TypeVar, overload
 
 from _typeshed import ReadableBuffer, WriteableBuffer
+from typing_extensions import Self, dataclass_transform
 
 _Item = TypeVar("_Item")
 

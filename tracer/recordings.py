@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 import duckdb
 import pyarrow as pa
+from typing_extensions import Self
 
 from tracer.analysis.calltree.explain import explain_line
 from tracer.analysis.calltree.report import report_tree

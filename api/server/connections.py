@@ -38,7 +38,8 @@ class Acceptor:
         """Until cancelled."""
         loop = asyncio.get_running_loop()
         self._listener.setblocking(False)
-        async with asyncio.TaskGroup() as tasks:
+        tasks: set[asyncio.Task[None]] = set()
+        try:
             while True:
                 try:
                     connection, address = await loop.sock_accept(self._listener)
@@ -52,10 +53,15 @@ class Acceptor:
                     and self._clients[client] < self._limits.connections_per_client
                 ):
                     self._clients[client] += 1
-                    tasks.create_task(self._serve(connection, client))
+                    tasks.add(task := asyncio.create_task(self._serve(connection, client)))
+                    task.add_done_callback(tasks.discard)
                 else:
                     self._refuse(connection)
                 await asyncio.sleep(0)  # accepting does not yield while clients queue
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _serve(self, connection: socket.socket, client: str) -> None:
         ended = asyncio.Event()

@@ -6,11 +6,11 @@ import logging
 import os
 import socket
 import subprocess
-import sys
 from pathlib import Path
 from urllib.parse import quote
 
 from tracer.api.server.access import TOKEN_VARIABLE, Access
+from tracer.linux.own_modules import module_command
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 
@@ -78,7 +78,7 @@ class BackgroundServer:
         arguments = [str(listener.fileno()), str(recording.resolve())]
         with listener:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tracer.api.server.child", *arguments],
+                module_command("tracer.api.server.child", *arguments),
                 stdin=subprocess.PIPE,  # its end tells the child that we are gone
                 stdout=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],

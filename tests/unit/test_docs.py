@@ -1,9 +1,9 @@
 """Keeps the links, paths and examples in the docs true."""
 
 import re
-import tomllib
 
 import pytest
+import tomli
 
 from tests.support.paths import REPOSITORY as ROOT
 from tests.support.recordings import MS, start
@@ -50,7 +50,7 @@ def test_every_path_and_module_that_is_named_exists(page):
 
 
 def test_the_layers_are_those_that_are_enforced():
-    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    contracts = tomli.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
     (layers,) = (each["layers"] for each in contracts["contracts"] if each["type"] == "layers")
     section = prose(CONTRIBUTING).partition("## Import layers")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| (`.*`) \| ", section, re.MULTILINE)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import pyarrow as pa
 import pytest
@@ -102,7 +102,7 @@ def test_findings_explanations_and_trees(model):
         (1, 2),
         ("1000ms", "-1s"),
         (timedelta(seconds=1), -1.0),
-        tuple(datetime.fromtimestamp(START_NS / SECOND + at, UTC) for at in (1, 2)),
+        tuple(datetime.fromtimestamp(START_NS / SECOND + at, timezone.utc) for at in (1, 2)),
     ],
 )
 def test_ways_to_name_a_range(loop, times):

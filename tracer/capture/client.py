@@ -7,7 +7,6 @@ import os
 import select
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -18,6 +17,7 @@ from tracer.capture import abi, family, host, messages
 from tracer.capture.abi import const, struct
 from tracer.capture.maps import Maps
 from tracer.capture.supervisor.uprobes import sweep_tracefs
+from tracer.linux.own_modules import module_command
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 
@@ -64,13 +64,7 @@ class BpfClient:
         ours, theirs = socket.socketpair()
         with theirs:
             self._supervisor = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "tracer.capture.supervisor.main",
-                    str(theirs.fileno()),
-                ],
+                module_command("tracer.capture.supervisor.main", str(theirs.fileno())),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -121,7 +115,7 @@ class BpfClient:
         """Clear an entry of the table of processes for a new occupant."""
         shared = self.maps.processes[slot]
         ctypes.memset(ctypes.addressof(shared), 0, ctypes.sizeof(shared))
-        shared.pid, shared.salt = pid, int.from_bytes(os.urandom(8))
+        shared.pid, shared.salt = pid, int.from_bytes(os.urandom(8), "little")
         return shared
 
     def losses(self) -> Counter[str]:

@@ -5,15 +5,18 @@ The code may be of any version of Python, so only brackets, strings and indentat
 
 import bisect
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import regex  # `re` has no possessive repeats before Python 3.11
+
 from tracer.model.masking.code import STRING, mask_code
 
-_STRING_OR_COMMENT = re.compile(f"#.*+|{STRING}")
-_DEFINITION = re.compile(r"[ \t\f]*+(?:(?:async[ \t]++)?def|(class))[ \t]++(\w++)")
-_ONLY_STRINGS = re.compile(r'(?:[bfruBFRU]{0,2}"|[\s\\])++')  # a docstring, or a comment in effect
+_STRING_OR_COMMENT = regex.compile(f"#.*+|{STRING}")
+_DEFINITION = regex.compile(r"[ \t\f]*+(?:(?:async[ \t]++)?def|(class))[ \t]++(\w++)")
+_ONLY_STRINGS = regex.compile(
+    r'(?:[bfruBFRU]{0,2}"|[\s\\])++'
+)  # a docstring, or a comment in effect
 _MAX_DEPTH = 100  # as in Python
 _MAX_DECORATORS = 32
 
@@ -164,6 +167,6 @@ def _statements(text: str) -> list[_Statement]:
     return statements
 
 
-def _hollow(match: re.Match[str]) -> str:
+def _hollow(match: regex.Match[str]) -> str:
     """Nothing for a comment, and one quote a line for a string."""
     return "" if match[0][0] == "#" else '"' + '\\\n"' * match[0].count("\n")

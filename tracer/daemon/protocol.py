@@ -10,7 +10,9 @@ import os
 import socket
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from tracer.api.routes.targets_model import Declined
 from tracer.model.errors import TracerError

@@ -19,6 +19,7 @@ from tracer.api.server.access import (
 )
 from tracer.api.server.launch import login_url, open_listener
 from tracer.daemon.config import Http
+from tracer.linux.own_modules import module_command
 from tracer.model.log import ignoring
 
 _log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ class Web:
             fds = [self._listener.fileno(), theirs.fileno()]
             orders = json.dumps({**self._orders, "fds": fds, "is_restart": bool(self._child)})
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tracer.daemon.web_child", orders],
+                module_command("tracer.daemon.web_child", orders),
                 stdin=subprocess.PIPE,  # its end tells the child that we are gone
                 stdout=subprocess.DEVNULL,
                 pass_fds=fds,

@@ -1,14 +1,24 @@
 """Points in a recording's time, as `--from` and `--to` name them."""
 
 import math
+import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Literal
 
 from tracer.model.errors import TracerError
 from tracer.model.parsing import parse_nanoseconds
 
 _MICROSECOND = timedelta(microseconds=1)
+
+
+def _read_iso_time(text: str) -> datetime:
+    """Python 3.10 reads only the forms that it writes, so `Z`, `+0100` and `.5` are spelled out."""
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)(?!\d)", r"\1-\2-\3", text)
+    text = re.sub(r"(?<=T)(\d\d)(\d\d)(\d\d)?", lambda m: f"{m[1]}:{m[2]}:{m[3] or '00'}", text)
+    text = re.sub(r"[.,](\d+)", lambda m: f".{m[1][:6]:0<6}", text)
+    text = re.sub(r"(:[\d.]+ ?[+-]\d\d)(\d\d)?$", lambda m: f"{m[1]}:{m[2] or '00'}", text)
+    return datetime.fromisoformat(re.sub("Z$", "+00:00", text))
 
 
 class EmptyRange(TracerError):
@@ -33,7 +43,7 @@ class Moment:
         if isinstance(time, str):
             return cls._parse(time.strip())
         if isinstance(time, datetime):
-            since = time.astimezone() - datetime.fromtimestamp(0, UTC)
+            since = time.astimezone() - datetime.fromtimestamp(0, timezone.utc)
             return cls(since // _MICROSECOND * 1000, "epoch")
         seconds = time.total_seconds() if isinstance(time, timedelta) else time
         if not math.isfinite(seconds):
@@ -46,7 +56,7 @@ class Moment:
             ns = parse_nanoseconds(text.removeprefix("-"))
         except ValueError as problem:
             try:
-                return cls.of(datetime.fromisoformat(text))
+                return cls.of(_read_iso_time(text))
             except (ValueError, OverflowError):
                 raise ValueError(
                     f"{problem} Otherwise give a time such as 1.5, -10s or 2026-03-01T14:30."

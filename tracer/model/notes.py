@@ -6,7 +6,9 @@ A recording stores the code and the fields, so neither may be renamed. Fields ar
 
 import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar, dataclass_transform
+from typing import ClassVar
+
+from typing_extensions import dataclass_transform
 
 from tracer.model.masking.text import mask_text
 from tracer.model.text import kebab_case

@@ -45,7 +45,7 @@ class LiveMarkers:
 
     def watch(self, functions: Mapping[int, bool], is_chosen: bool) -> None:
         shared = self._tracee.shared
-        shared.marker_salt, shared.step_ns = int.from_bytes(os.urandom(8)), 0
+        shared.marker_salt, shared.step_ns = int.from_bytes(os.urandom(8), "little"), 0
         for function, needs_reading in functions.items():
             if not needs_reading:
                 self._judge(function, const.VERDICT_UNREAD)

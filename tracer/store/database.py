@@ -6,9 +6,9 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from typing import Self
 
 import duckdb
+from typing_extensions import Self
 
 from tracer.model.log import ignoring
 

@@ -6,10 +6,11 @@ import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import duckdb
 import pyarrow as pa
+from typing_extensions import Self
 
 from tracer.model import notes
 from tracer.model.errors import TracerError

@@ -2,9 +2,9 @@
 
 import itertools
 import logging
-from typing import Self
 
 import duckdb
+from typing_extensions import Self
 
 from tracer.model.log import ignoring
 from tracer.store.reader import Reader

@@ -3,12 +3,13 @@
 import functools
 import re
 from collections.abc import Sequence
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 
+from tracer.model.text_enum import TextEnum
 from tracer.store.frames import Frame
 
 
-class Wait(StrEnum):
+class Wait(TextEnum):
     """What a blocked thread waits for. All but the first are a cost to the job."""
 
     WORK = "work"  # it is idle: a pool's thread, an event loop, an accept loop

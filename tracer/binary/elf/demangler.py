@@ -101,7 +101,7 @@ class _Child:
         if self._process is None:
             packages = os.path.dirname(os.path.dirname(pycxxfilt.__file__))
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-P", "-B", __file__],
+                [sys.executable, "-S", "-B", __file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

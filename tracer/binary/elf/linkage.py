@@ -85,7 +85,8 @@ class Linkage:
 
     def relocated(self, section: Section) -> NDArray[np.uint64]:
         """Its words as if the file were loaded at 0. Imports are 0."""
-        words = np.frombuffer(self._elf.read(section.address, section.size & -8), "<u8").copy()
+        content = self._elf.read(section.address, section.size & -8)
+        words: NDArray[np.uint64] = np.frombuffer(content, "<u8").copy()
         symbols = self._elf.symbols.dynamic
         addresses = symbols.rows(0, symbols.count)["address"] if symbols else np.zeros(1, "<u8")
         for rows in self._relocations(machine.POINTER_RELOCATIONS):

@@ -3,8 +3,9 @@
 The code may be of any version of Python, cut short or not Python at all, so no parser is used.
 """
 
-import re
 from dataclasses import dataclass
+
+import regex  # `re` has no possessive repeats before Python 3.11
 
 from tracer.model.masking.names import Secrecy, is_credential, mask_for, secrecy_of
 from tracer.model.masking.text import mask_text, secrecy_after_flag
@@ -16,19 +17,19 @@ STRING = "|".join(
         *(rf"{q}(?:[^{q}\\\n]++|\\[\s\S]?)*+{q}?" for q in "\"'"),
     ]
 )
-_TOKEN = re.compile(
+_TOKEN = regex.compile(
     r"(?P<magic>^[ \t]*+[%!]{1,2}[a-z].*+)|(?P<comment>(?<![ \t])[ \t]*+#.*+)"
     rf"|[bfrutBFRUT]{{0,2}}(?P<string>{STRING})|(?P<number>\d\w*+)|(?P<name>\w++)"
     r"|(?P<sign>[=!:]=|\\\n|[=:,;()\[\]{}\n])",
-    re.MULTILINE,
+    regex.MULTILINE,
 )
-_NAME = re.compile(r"[\w.-]{1,100}")
-_IS_KEY = re.compile(r"[ \t]{0,9}:")
+_NAME = regex.compile(r"[\w.-]{1,100}")
+_IS_KEY = regex.compile(r"[ \t]{0,9}:")
 _KEYWORDS = frozenset({"in", "or", "and", "not", "if", "else", "return", "yield", "await"})
-_SIGNS_IN = re.compile(r"(?i)(login|authenticate|auth|credentials?)$")
-_TAKES_NAME_AND_VALUE = re.compile(r"(?i)^(get|set|put|pop|add_header)|env$|^DEFINE_")
+_SIGNS_IN = regex.compile(r"(?i)(login|authenticate|auth|credentials?)$")
+_TAKES_NAME_AND_VALUE = regex.compile(r"(?i)^(get|set|put|pop|add_header)|env$|^DEFINE_")
 # Their first argument says where a value is, or how to treat it.
-_LOOKS_UP = re.compile(
+_LOOKS_UP = regex.compile(
     r"(?i)^(get|pop|open|read|load|input|path|join|[lr]?strip|split|encode|decode|startswith)"
 )
 _MAX_NESTING = 200
@@ -54,12 +55,12 @@ class _Scanner:
         self._name = ""  # what an `=` or `:` would now assign to
         self._after_operand = False
 
-    def replace(self, token: re.Match[str]) -> str:
+    def replace(self, token: regex.Match[str]) -> str:
         kind, text = token.lastgroup, token[0]
         if kind == "comment":
             return ""
         if kind == "magic":  # a notebook's shell command
-            return mask_text(re.split(r"\s#", text, maxsplit=1)[0])
+            return mask_text(regex.split(r"\s#", text, maxsplit=1)[0])
         if kind == "string":
             return text[: token.start("string") - token.start()] + self._string(token)
         if kind == "sign":
@@ -70,7 +71,7 @@ class _Scanner:
             return mask_for(text)
         return text if mask_text(text) == text else mask_for(text)
 
-    def _string(self, token: re.Match[str]) -> str:
+    def _string(self, token: regex.Match[str]) -> str:
         literal, bracket = token["string"], self._brackets[-1]
         quote = literal[:3] if literal[:3] in ('"""', "'''") else literal[0]
         content = literal[len(quote) :].removesuffix(quote)
@@ -91,7 +92,7 @@ class _Scanner:
         masked = mask_for(content) if is_credential(secrecy, content) else mask_text(content)
         # Only a string in three quotes can go on in the next line by itself.
         if len(quote) == 1 and masked != content:
-            masked = re.sub(r"(?<!\\)\n", "\\\\\n", masked)
+            masked = regex.sub(r"(?<!\\)\n", "\\\\\n", masked)
         return quote + masked + literal[len(quote) + len(content) :]
 
     def _word(self, word: str) -> None:
@@ -158,4 +159,4 @@ def mask_line(line: str, keeps_comment: bool = False) -> str:
         last = [*_TOKEN.finditer(line)][-1:]
         cut = last[0].start() if last and last[0]["comment"] else len(line)
         return mask_code(line[:cut]) + mask_text(line[cut:])
-    return mask_code(line) if re.search("[\"'#%!]|= ?\\d{4}", line) else line
+    return mask_code(line) if regex.search("[\"'#%!]|= ?\\d{4}", line) else line

@@ -1,16 +1,19 @@
 """Masks credentials in the arguments of a process."""
 
-import re
 from collections.abc import Sequence
+
+import regex  # `re` has no possessive repeats before Python 3.11
 
 from tracer.model.masking.code import mask_code
 from tracer.model.masking.names import MASK, Secrecy, is_credential, secrecy_of
 from tracer.model.masking.text import NEXT_PAIR, mask_text, secrecy_after_flag
 
-_PAIR = re.compile(rf"([-+~]{{0,2}}[\w./@-]{{1,100}}=)((?:(?!{NEXT_PAIR}).)*+)(.*)", re.DOTALL)
-_NAME = re.compile(r"[\w.-]{1,100}")
-_INLINE_CODE = re.compile(r"-[A-Za-z]{0,9}c")
-_PYTHON = re.compile(r"(?:^|/)i?(?:python|pypy)[\w.]{0,9}$")
+_PAIR = regex.compile(
+    rf"([-+~]{{0,2}}[\w./@-]{{1,100}}=)((?:(?!{NEXT_PAIR}).)*+)(.*)", regex.DOTALL
+)
+_NAME = regex.compile(r"[\w.-]{1,100}")
+_INLINE_CODE = regex.compile(r"-[A-Za-z]{0,9}c")
+_PYTHON = regex.compile(r"(?:^|/)i?(?:python|pypy)[\w.]{0,9}$")
 # Programs whose short flag takes a password.
 _SHORT_FLAGS = {"sshpass": "-p", "mysql": "-p", "login": "-p", "redis-cli": "-a"}
 

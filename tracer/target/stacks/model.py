@@ -1,11 +1,12 @@
 """What a snapshot holds. It refers to nothing of the live process."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Literal
 
+from tracer.model.text_enum import TextEnum
 
-class State(StrEnum):
+
+class State(TextEnum):
     """What a thread is doing."""
 
     RUNNING = "running"
