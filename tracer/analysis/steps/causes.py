@@ -1,16 +1,16 @@
 """Tells what kind of work a sample of a step is. Importing it loads no engine."""
 
 import re
-from enum import StrEnum
 
 from tracer.analysis.common.stages import stage_of_stack
 from tracer.analysis.frameworks import lookup
 from tracer.analysis.frameworks.interface import Role
 from tracer.analysis.frameworks.waits import Wait, wait_of
+from tracer.model.text_enum import TextEnum
 from tracer.store.frames import Frame, Stack
 
 
-class Cause(StrEnum):
+class Cause(TextEnum):
     """What time in a step went to."""
 
     CHECKPOINT = "checkpoint"
