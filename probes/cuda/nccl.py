@@ -34,6 +34,10 @@ def probes(context: Context) -> Iterator[Probe]:
         for function in context.elf.symbols.functions(rb"^p?nccl[A-Za-z]+$"):
             if (name := function.name.removeprefix("p")) in _COLLECTIVES:
                 yield _collective(function, name)
+            elif name == "ncclGroupEnd":
+                # The calls of a group start here, and here they wait to connect to their peers.
+                label = Label("collective", name, {"backend": "nccl", "phase": "group_end"})
+                yield Call(label, [Place(function)])
 
 
 def _collective(function: Symbol, name: str) -> Call:

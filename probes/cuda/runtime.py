@@ -83,7 +83,8 @@ def _is_wrapper(elf: ElfFile, function: Symbol) -> bool:
 
 def _is_wanted(name: str) -> bool:
     tables = (api.LAUNCHES, api.REPLAYS, api.COPIES, api.ALLOCATIONS, api.FREES, api.WAITS)
-    return any(name in table for table in (*tables, _LOOK_UPS, ["cuModuleUnload"])) or any(
+    others = (api.MAPPINGS, _LOOK_UPS, ["cuModuleUnload"])
+    return any(name in table for table in (*tables, *others)) or any(
         pattern.fullmatch(name) for pattern in (_CAPTURE, _UNLOADS_ALL)
     )
 
@@ -97,12 +98,17 @@ def _spans(functions: list[Symbol], copies: Mapping[str, str]) -> Iterator[Call]
             label = Label("launch", "graph replay", {"api": function.name, "graph": "replay"})
             yield replace(_call(function, label, api.REPLAYS[name]), step_hint=StepHint(0))
         elif name in copies:
-            attrs = {"direction": _direction_by_name(name), "blocking": "Async" not in name}
+            attrs: Attrs = {"direction": _direction_by_name(name), "blocking": "Async" not in name}
             yield _call(function, Label("memcpy", function.name, attrs), copies[name], _copy_attrs)
         elif name in api.ALLOCATIONS or name in api.FREES:
             flags = {"frees": name in api.FREES, "pinned": "Host" in name}
-            label = Label("alloc", function.name, {flag: True for flag in flags if flags[flag]})
+            attrs = {flag: True for flag in flags if flags[flag]}
+            attrs |= {"waits_for": "device"} if name in api.FREES_THAT_WAIT else {}
+            label = Label("alloc", function.name, attrs)
             yield _call(function, label, (api.ALLOCATIONS | api.FREES)[name], _size_attrs)
+        elif mapping := api.MAPPINGS.get(name):
+            label = Label("alloc", function.name, {"mapping": mapping})
+            yield _call(function, label, "_ mapped_bytes", dict)
         elif what := api.WAITS.get(name):
             label = Label("sync", function.name, {"waits_for": what})
             yield _call(function, label, "stream" if what == "stream" else "")

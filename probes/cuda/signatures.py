@@ -98,6 +98,10 @@ FREES = {
     **dict.fromkeys(("cuArrayDestroy", "cuMipmappedArrayDestroy"), ""),
     **dict.fromkeys(("cudaFreeAsync", "cuMemFreeAsync"), "_ stream"),
 }
+# These wait until the device has done all its work, since that may still use the memory.
+FREES_THAT_WAIT = {"cudaFree", "cudaFreeHost", "cuMemFree_v2", "cuMemFreeHost"}
+# Expandable segments grow by `cuMemCreate` and the first two, and shrink by the third.
+MAPPINGS = {"cuMemMap": "map", "cuMemSetAccess": "access", "cuMemUnmap": "unmap"}
 WAITS = {
     **dict.fromkeys(("cudaStreamSynchronize", "cuStreamSynchronize"), "stream"),
     **dict.fromkeys(("cudaEventSynchronize", "cuEventSynchronize"), "event"),

@@ -7,7 +7,7 @@ _WAYS = {"H": "host", "D": "device", "P": "device"}
 _SHARED = {
     "launch": ("grid", "block", "shared_bytes", "stream", "graph"),
     "memcpy": ("bytes", "direction", "blocking", "stream"),
-    "alloc": ("bytes", "frees"),
+    "alloc": ("bytes", "frees", "mapping", "mapped_bytes"),
     "sync": ("waits_for",),
     "collective": ("operation", "communicator", "stream"),
 }
@@ -45,6 +45,7 @@ def rows_of_spans(spans, program):
             span["kind"], span["name"], span["tid"], line_in(program, span["stack"]), span["attrs"]
         )
         for span in spans
+        if span["name"] != "ncclGroupEnd"  # the log has only what reaches the driver
     ]
 
 

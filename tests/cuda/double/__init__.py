@@ -1,7 +1,8 @@
 """A TEST DOUBLE of CUDA, on which the real CUDA build of torch runs with no GPU.
 
 It stands for the driver, the runtime, cuBLAS and NCCL. No kernel runs, so results are zeros, and
-cuDNN must be turned off. Its driver logs each launch, copy, allocation, wait and collective.
+cuDNN must be turned off. Its driver logs each launch, copy, allocation, wait and collective. Like
+the real one it waits by spinning, and a launch blocks when its queue is full: see queue.h.
 
     from tests.cuda.double import cuda_double  # a fixture
 
@@ -61,8 +62,9 @@ class CudaDouble:
         subprocess.run(["c++", *options, _SOURCES / source, rest, *flags], check=True)
         return library
 
-    def command(self, *arguments, log=None, handles="opaque", python=TORCH_PYTHON):
-        """`handles` is `opaque`, as in driver 535, or `named`, as in 575 and 595."""
+    def command(self, *arguments, log=None, handles="opaque", python=TORCH_PYTHON, **variables):
+        """`handles` is `opaque`, as in driver 535, or `named`, as in 575 and 595. `variables` go
+        into the environment."""
         environment = {
             "LD_PRELOAD": ":".join(map(str, self._preloaded)),
             "LD_LIBRARY_PATH": self.folder / handles,
@@ -71,6 +73,7 @@ class CudaDouble:
             "TORCHINDUCTOR_CACHE_DIR": self.folder / "inductor",
             "TORCHINDUCTOR_COMPILE_THREADS": 1,
             **({"CUDA_DOUBLE_LOG": log} if log else {}),
+            **variables,
         }
         settings = (f"{name}={value}" for name, value in environment.items())
         return ["env", *settings, str(python), *map(str, arguments)]

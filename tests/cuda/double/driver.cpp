@@ -4,10 +4,10 @@
 // slot, and handles tell nothing. With NAMED_HANDLES it is shaped like drivers 575 and 595, whose
 // handles begin with a type and a name, as their cuFuncGetName shows.
 #include "double.h"
+#include "queue.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <cstdarg>
@@ -37,7 +37,6 @@ __attribute__((visibility("hidden"))) int shut_down;
 
 namespace {
 enum { FUNCTION = 1, KERNEL = 2 };
-const long KERNEL_NS = 40000;
 
 struct Handle {
     int type;
@@ -52,7 +51,7 @@ struct State {
     std::map<const char *, size_t> device_memory;
     std::map<void *, unsigned long long> capture_of;  // a stream or an event
     unsigned long long captures = 0;
-    long busy_until_ns = 0;
+    std::map<unsigned long long, std::vector<Work>> graphs;  // by capture
     int (*current_line)() = nullptr;
     int log = getenv("CUDA_DOUBLE_LOG") ? open(getenv("CUDA_DOUBLE_LOG"), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
 };
@@ -74,24 +73,6 @@ __attribute__((format(printf, 2, 3))) void log(const char *kind, const char *for
     if (size < 0 || write(state().log, line, size) != size) abort();
     free(rest);
     free(line);
-}
-
-long now_ns() {
-    timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000L + now.tv_nsec;
-}
-
-// Each launch keeps the device busy for a moment, so that there is something to wait for.
-void occupy_device() {
-    LOCKED;
-    state().busy_until_ns = std::max(state().busy_until_ns, now_ns()) + KERNEL_NS;
-}
-
-void wait_for_device() {
-    long until = state().busy_until_ns;
-    timespec time = {until / 1000000000L, until % 1000000000L};
-    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, nullptr);
 }
 
 template <class Pointer> CUresult make(Pointer *handle) {
@@ -130,17 +111,27 @@ std::string name_of(void *handle) {
 }
 
 CUresult launch(CUfunction function, const CUlaunchConfig &c) {
-    bool captured = double_capture_of(c.hStream, nullptr, nullptr);
+    Call call("cuLaunchKernel");
+    unsigned long long capture = 0;
+    bool captured = double_capture_of(c.hStream, &capture, nullptr);
     log("launch", "\"name\": \"%s\", \"grid\": [%u, %u, %u], \"block\": [%u, %u, %u], \"shared_bytes\": %u, \"stream\": %lu%s",
         name_of(function).c_str(), c.gridDimX, c.gridDimY, c.gridDimZ, c.blockDimX, c.blockDimY, c.blockDimZ,
         c.sharedMemBytes, (size_t)c.hStream, captured ? ", \"graph\": \"captured\"" : "");
-    if (!captured) occupy_device();
+    Work work = {name_of(function), {c.gridDimX, c.gridDimY, c.gridDimZ}, {c.blockDimX, c.blockDimY, c.blockDimZ}};
+    if (captured) {
+        LOCKED;
+        state().graphs[capture].push_back(work);
+    } else {
+        call.enqueue({work}, c.hStream);
+    }
     OK;
 }
 
 CUresult copy(const char *direction, void *to, const void *from, size_t bytes, CUstream stream, bool blocking) {
     log("memcpy", "\"direction\": \"%s\", \"bytes\": %zu, \"stream\": %lu, \"blocking\": %s", direction, bytes,
         (size_t)stream, blocking ? "true" : "false");
+    Call call("cuMemcpyAsync");
+    if (!double_capture_of(stream, nullptr, nullptr)) call.enqueue({{.direction = direction, .bytes = bytes}}, stream);
     if (blocking) wait_for_device();
     memmove(to, from, bytes);
     OK;
@@ -156,6 +147,8 @@ CUresult synchronize(const char *what) {
 extern "C" {
 // The function is called for each entry of the log, on the thread that makes it.
 void double_ask_for_lines(int (*current_line)()) { state().current_line = current_line; }
+
+void double_watch(const DoubleWatcher *watcher) { queue().watcher = watcher; }
 
 CUfunction double_new_kernel(const char *name) { return (CUfunction)new_handle(nullptr, KERNEL, name); }
 
@@ -185,9 +178,14 @@ API(cuLaunchKernel, CUfunction function, unsigned gx, unsigned gy, unsigned gz, 
     return launch(function, {gx, gy, gz, bx, by, bz, shared, stream});
 }
 API(cuLaunchKernelEx, const CUlaunchConfig *config, CUfunction function, void **, void **) { return launch(function, *config); }
-API(cuGraphLaunch, CUgraphExec, CUstream stream) {
+API(cuGraphLaunch, CUgraphExec graph, CUstream stream) {
     log("launch", "\"name\": \"graph replay\", \"stream\": %lu, \"graph\": \"replay\"", (size_t)stream);
-    occupy_device();
+    std::vector<Work> nodes;
+    {
+        LOCKED;
+        nodes = state().graphs[(size_t)graph >> 12];
+    }
+    Call("cuGraphLaunch").enqueue(nodes, stream, (size_t)graph >> 12);
     OK;
 }
 
@@ -246,6 +244,7 @@ API(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned) {
 }
 
 API(cuMemAlloc_v2, CUdeviceptr *address, size_t bytes) {
+    start_driver();
     log("alloc", "\"bytes\": %zu", bytes);
     LOCKED;
     void *memory = mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -256,6 +255,7 @@ API(cuMemAlloc_v2, CUdeviceptr *address, size_t bytes) {
 }
 API(cuMemFree_v2, CUdeviceptr address) {
     log("alloc", "\"frees\": true");
+    wait_for_device();
     LOCKED;
     if (auto found = state().device_memory.extract((char *)address)) munmap((void *)address, found.mapped());
     OK;
@@ -267,6 +267,43 @@ API(cuMemHostAlloc, void **address, size_t bytes, unsigned) {
 API(cuMemFreeHost, void *address) {
     log("alloc", "\"frees\": true");
     free(address);
+    OK;
+}
+
+// Expandable segments: addresses are reserved once, and memory is made and mapped piece by piece.
+API(cuMemAddressReserve, CUdeviceptr *address, size_t bytes, size_t, CUdeviceptr, unsigned long long) {
+    void *memory = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    *address = (CUdeviceptr)memory;
+    return memory == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+API(cuMemCreate, CUmemGenericAllocationHandle *handle, size_t bytes, const CUmemAllocationProp *, unsigned long long) {
+    log("alloc", "\"bytes\": %zu", bytes);
+    return make(handle);
+}
+API(cuMemMap, CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHandle, unsigned long long) {
+    log("alloc", "\"mapping\": \"map\", \"mapped_bytes\": %zu", bytes);
+    LOCKED;
+    state().device_memory[(char *)address] = bytes;
+    OK;
+}
+API(cuMemSetAccess, CUdeviceptr address, size_t bytes, const CUmemAccessDesc *, size_t) {
+    log("alloc", "\"mapping\": \"access\", \"mapped_bytes\": %zu", bytes);
+    return mprotect((void *)address, bytes, PROT_READ | PROT_WRITE) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+API(cuMemUnmap, CUdeviceptr address, size_t bytes) {
+    log("alloc", "\"mapping\": \"unmap\", \"mapped_bytes\": %zu", bytes);
+    LOCKED;
+    state().device_memory.erase((char *)address);
+    madvise((void *)address, bytes, MADV_DONTNEED);
+    OK;
+}
+API(cuMemRelease, CUmemGenericAllocationHandle handle) {
+    log("alloc", "\"frees\": true");
+    free((void *)handle);
+    OK;
+}
+API(cuMemGetAllocationGranularity, size_t *bytes, const CUmemAllocationProp *, CUmemAllocationGranularity_flags) {
+    *bytes = 2 << 20;
     OK;
 }
 
@@ -309,6 +346,7 @@ API(cuPointerGetAttribute, void *value, CUpointer_attribute, CUdeviceptr address
     *(CUdeviceptr *)value = address;
     OK;
 }
+API(cuInit, unsigned) { start_driver(); OK; }
 API(cuCtxGetCurrent, CUcontext *context) { *context = (CUcontext)&state(); OK; }
 API(cuCtxGetDevice, CUdevice *device) { *device = 0; OK; }
 API(cuDeviceGet, CUdevice *device, int) { *device = 0; OK; }

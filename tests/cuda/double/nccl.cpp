@@ -1,25 +1,43 @@
-// A TEST DOUBLE of libnccl.so.2, for a world of one. Each collective launches one kernel.
+// A TEST DOUBLE of libnccl.so.2, for a world of one. Each collective launches one kernel,
+// at once or at the end of its group.
 #include "double.h"
 
 #include <cstdlib>
 #include <cstring>
+#include <vector>
 
 #define API(name, ...) extern "C" __attribute__((noipa)) int name(__VA_ARGS__)
 
 namespace {
-int enqueue(const char *operation, size_t count, int type, void *communicator, CUstream stream) {
+thread_local int depth;
+thread_local std::vector<CUstream> grouped;
+
+int launch(CUstream stream) {
     static CUfunction kernel = [] {
         CUfunction function;
-        cuModuleGetFunction(&function, (CUmodule)&enqueue, "double_nccl_kernel");
+        cuModuleGetFunction(&function, (CUmodule)&launch, "double_nccl_kernel");
         return function;
     }();
-    double_log_collective(operation, count, type, communicator, stream);
     CUlaunchConfig config = {2, 1, 1, 640, 1, 1, 0, stream};
     volatile int result = cuLaunchKernelEx(&config, kernel, nullptr, nullptr);
     return result;
 }
+
+int enqueue(const char *operation, size_t count, int type, void *communicator, CUstream stream) {
+    double_log_collective(operation, count, type, communicator, stream);
+    if (!depth) return launch(stream);
+    grouped.push_back(stream);
+    return 0;
+}
 }  // namespace
 
+API(ncclGroupStart) { depth++; return 0; }
+API(ncclGroupEnd) {
+    if (--depth) return 0;
+    for (CUstream stream : grouped) launch(stream);
+    grouped.clear();
+    return 0;
+}
 API(ncclGetVersion, int *version) { *version = 23007; return 0; }
 API(ncclGetUniqueId, void *id) { memset(id, 1, 128); return 0; }
 API(ncclCommInitRank, void **communicator) { *communicator = calloc(1, 64); return 0; }

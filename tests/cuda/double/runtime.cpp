@@ -138,10 +138,13 @@ API(cudaStreamGetCaptureInfo, cudaStream_t stream, cudaStreamCaptureStatus *stat
     OK;
 }
 API(cudaGraphGetNodes, cudaGraph_t, cudaGraphNode_t *, size_t *count) { *count = 1; OK; }
-API(cudaGraphInstantiateWithFlags, cudaGraphExec_t *executable, cudaGraph_t, unsigned long long) { return make(executable); }
+API(cudaGraphInstantiateWithFlags, cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long) {
+    *executable = (cudaGraphExec_t)graph;
+    OK;
+}
 API(cudaGraphLaunch, cudaGraphExec_t executable, cudaStream_t stream) { return checked(cuGraphLaunch(executable, stream)); }
 
-API(cudaGetDeviceCount, int *count) { *count = 1; OK; }
+API(cudaGetDeviceCount, int *count) { *count = 1; return checked(cuInit(0)); }
 API(cudaGetDevice, int *device) { *device = 0; OK; }
 API(cudaDriverGetVersion, int *version) { *version = CUDA_VERSION; OK; }
 API(cudaRuntimeGetVersion, int *version) { *version = CUDART_VERSION; OK; }

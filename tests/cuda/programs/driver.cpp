@@ -104,9 +104,12 @@ extern "C" const char *calls() {
     ALLOC(ATTRS("bytes": 35, ON_STREAM), cuMemAllocFromPoolAsync, &address, 35, nullptr, stream);
     ALLOC(SIZED(36), cuMemCreate, &handle, 36, nullptr, 0);
     ALLOC("", cuMemAllocPitch, &address, &pitch, 5, 7, 4);
-    ALLOC(FREES, cuMemFree, 1);
+    ALLOC(ATTRS("frees": true, "waits_for": "device"), cuMemFree, 1);
+    ALLOC(ATTRS("mapping": "map", "mapped_bytes": 4096), cuMemMap, 1, 4096, 0, 1, 0);
+    ALLOC(ATTRS("mapping": "access", "mapped_bytes": 4096), cuMemSetAccess, 1, 4096, nullptr, 0);
+    ALLOC(ATTRS("mapping": "unmap", "mapped_bytes": 4096), cuMemUnmap, 1, 4096);
     ALLOC(FREES, cuMemRelease, 1);
-    ALLOC(ATTRS("frees": true, "pinned": true), cuMemFreeHost, nullptr);
+    ALLOC(ATTRS("frees": true, "pinned": true, "waits_for": "device"), cuMemFreeHost, nullptr);
     ALLOC(ATTRS("frees": true, ON_STREAM), cuMemFreeAsync, 1, stream);
     CALL("sync", ATTRS("waits_for": "stream", ON_STREAM), cuStreamSynchronize, stream);
     CALL("sync", ATTRS("waits_for": "event"), cuEventSynchronize, nullptr);

@@ -25,5 +25,8 @@ extern "C" const char *calls() {
     CALL(ncclSend, send, ATTRS("peer": 3), zeros, 10, ncclNumTypes, 3);
     expect("collective", "ncclBroadcast", common + ATTRS("operation": "broadcast", OF(uint32, 40), "root": 3));
     ncclBcast(zeros, 10, ncclUint32, 3, communicator, (cudaStream_t)STREAM);
+    ncclGroupStart();
+    expect("collective", "ncclGroupEnd", ATTRS("backend": "nccl", "phase": "group_end"));
+    ncclGroupEnd();
     return take_expected();
 }

@@ -122,8 +122,8 @@ extern "C" const char *other_calls() {
     ALLOC(ATTRS("bytes": 35, ON_STREAM), cudaMallocFromPoolAsync, &p, 35, (cudaMemPool_t)8, stream);
     ALLOC("", cudaMallocPitch, &p, &pitch, 5, 7);
     ALLOC("", cudaMallocArray, &array, nullptr, 5, 7);
-    ALLOC(FREES, cudaFree, p);
-    ALLOC(ATTRS("frees": true, "pinned": true), cudaFreeHost, p);
+    ALLOC(ATTRS("frees": true, "waits_for": "device"), cudaFree, p);
+    ALLOC(ATTRS("frees": true, "pinned": true, "waits_for": "device"), cudaFreeHost, p);
     ALLOC(ATTRS("frees": true, ON_STREAM), cudaFreeAsync, p, stream);
     CALL("sync", ATTRS("waits_for": "stream", ON_STREAM), cudaStreamSynchronize, stream);
     CALL("sync", ATTRS("waits_for": "stream", "stream": DEFAULT_STREAM), cudaStreamSynchronize, nullptr);
