@@ -117,7 +117,12 @@ def display_names(symbol: str) -> tuple[str, str]:
     # With separate compilation, a static kernel has its source file's id in front.
     if prefix := re.match(r"__nv_static_(\d{1,3})_", symbol):
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :] or symbol
-    qualified, _, arguments = short_name(symbol).partition("<")
+    return demangle(symbol), short_kernel_name(short_name(symbol))
+
+
+def short_kernel_name(name: str) -> str:
+    """Shorten a demangled name that has no parameters or return type."""
+    qualified, _, arguments = name.partition("<")
     short = qualified.rpartition("::")[2]
     telling = (word for word in _ARGUMENT.findall(arguments) if not _SAYS_NOTHING.fullmatch(word))
     if word := next(telling, None):
@@ -127,4 +132,4 @@ def display_names(symbol: str) -> tuple[str, str]:
         short += f"<{word}>"
     if len(short) > _MAX_SHORT_NAME:
         short = short[:_MAX_SHORT_NAME] + "…"
-    return demangle(symbol), short
+    return short

@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 _COMMANDS = (
     "attach",
     "run",
+    "import",
     "report",
     "explain",
     "reach",

@@ -436,6 +436,63 @@ class NotUploaded(Note):
     template = "{segment} could not be uploaded."
 
 
+# `tracer import`
+
+
+class Imported(Note):
+    """The recording was made from traces of torch.profiler."""
+
+    template = "Imported from torch.profiler. Host times include its overhead, which is unknown."
+
+
+class TraceHasFunctions(Note):
+    """A trace has Python calls, which tell less than a live stack."""
+
+    template = (
+        "A trace names functions, so a line is mostly the first of its function. Samples are read "
+        "off its Python calls, and have no thread state."
+    )
+
+
+class TraceLacksStacks(Note):
+    """A trace has no Python calls."""
+
+    template = "A trace has no Python lines or modules: profile with with_stack=True for those."
+
+
+class TraceCutShort(Note):
+    """A file ends in the middle."""
+
+    file: str
+    template = (
+        "{file} is cut short. A trace is in no order of time, so any part of it may lack calls, "
+        "Python frames or kernels."
+    )
+
+
+class TraceEventsUnreadable(Note):
+    """Some events are not valid JSON, or have no valid time."""
+
+    file: str
+    events: int
+    template = "{file} has events that could not be read: {events:,} left out."
+
+
+class TraceRepeated(Note):
+    """The same trace was given twice."""
+
+    file: str
+    template = "{file} repeats another of the traces, and is left out."
+
+
+class ProcessesRenumbered(Note):
+    """Processes of different hosts or containers had the same pid."""
+
+    template = (
+        "Some traces have the same pid. A multiple of 10,000,000 was added to tell them apart."
+    )
+
+
 # `tracer break`
 
 

@@ -6,6 +6,7 @@ from tracer.analysis.common.results import ProcessSummary, Summary
 from tracer.analysis.distributed.clocks import clock_notes
 from tracer.analysis.steps.summary import summarize_steps
 from tracer.model.losses import lost_beside_spans
+from tracer.model.notes import Imported
 from tracer.model.text import valid
 from tracer.store.manifest import ProcessInfo
 from tracer.store.reader import Reader
@@ -37,6 +38,10 @@ def always_scale(process: ProcessInfo) -> float | None:
     if traced_ns >= _COMPLETE_COVERAGE * (traced_ns + paused_ns):
         return 1.0
     return 1 + paused_ns / traced_ns if traced_ns >= _MIN_TRACED_NS else None
+
+
+def is_imported(recording: Recording) -> bool:
+    return Imported() in recording.manifest.notes
 
 
 def summarize(reader: Reader) -> Summary:
@@ -86,7 +91,7 @@ def _summarize_process(index: int, recording: Recording, process: ProcessInfo) -
         exited=process.exited,
         duration_ns=duration_ns,
         coverage=_ratio(process.traced_ns - process.unsampled_ns, duration_ns),
-        overhead_ratio=_ratio(process.overhead_ns, duration_ns),
+        overhead_ratio=None if is_imported(recording) else _ratio(process.overhead_ns, duration_ns),
         lost_events=process.lost_events,
         call_scale=call_scale(process),
         always_coverage=None if always_ns is None else _ratio(always_ns, duration_ns),

@@ -45,7 +45,7 @@ def sum_by_rank(reader: Reader, matched: Matched, lateness: str) -> list[RankCol
                    count(*) FILTER (coalesce(phase, 'enqueue') = 'enqueue'
                                     OR operation IN ('send', 'recv')),
                    sum(bytes),
-                   CASE WHEN bool_or(backend = 'gloo')
+                   CASE WHEN bool_or(backend = 'gloo' AND phase NOT NULL)
                         THEN coalesce(sum(self_ns) FILTER (phase = 'wait'), 0) END
             FROM {matched.calls} GROUP BY ALL
         ), compared AS (

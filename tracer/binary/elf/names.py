@@ -42,6 +42,12 @@ def spellings(name: str) -> tuple[str, ...]:
     return full, plain[start:], plain[:end], plain[start:end]
 
 
+def without_signature(demangled: str) -> str:
+    """A name that is demangled already, with no parameters or return type."""
+    end = _parameters_start(demangled)
+    return demangled[_name_start(demangled[:end]) : end]
+
+
 def _demangle(name: str) -> str:
     if len(name) > _MAX_MANGLED or not _MANGLED.fullmatch(name):
         return name

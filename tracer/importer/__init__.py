@@ -1,0 +1,1 @@
+"""Makes a recording from the JSON traces of `torch.profiler`."""
