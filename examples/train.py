@@ -65,12 +65,24 @@ def train(steps):
             optimizer.zero_grad()
             loss.backward()
         optimizer.step()
-        if step % 100 == 0:
-            accuracy = (scores.argmax(1) == labels).float().mean()
+        if step % 50 == 0:
+            accuracy = evaluate(model)
             print(
                 f"pid {os.getpid()}  step {step:5}  loss {loss:.3f}  accuracy {accuracy:.0%}",
                 flush=True,
             )
+
+
+@torch.no_grad()
+def evaluate(model, batches=20):
+    """The share of new pictures that the model gets right."""
+    model.eval()
+    right = 0.0
+    for _ in range(batches):
+        pictures, labels = make_batch(64)
+        right += (model(pictures).argmax(1) == labels).float().mean()
+    model.train()
+    return right / batches
 
 
 if __name__ == "__main__":

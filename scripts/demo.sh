@@ -35,8 +35,7 @@ until [[ -s $work/log ]]; do
 done
 cat "$work/log"
 
-# With the default budget of 2%, most of the timeline would be gaps between short windows.
-attach=(attach --pid "$trainer" --duration 8 --budget off)
+attach=(attach --pid "$trainer" --duration 15)
 step "Attaching: sudo tracer ${attach[*]}"
 # Cached bytecode written by root would not be the user's to remove.
 "${sudo[@]}" env PYTHONDONTWRITEBYTECODE=1 .venv/bin/tracer "${attach[@]}" --listen off -o "$work/recording"
@@ -44,6 +43,9 @@ step "Attaching: sudo tracer ${attach[*]}"
 step "The training went on meanwhile"
 tail -n 5 "$work/log"
 kill "$trainer"
+
+step "What slowed it: tracer diagnose"
+.venv/bin/tracer diagnose "$work/recording"
 
 step "Open this link to see the timeline. Ctrl-C ends the demo."
 .venv/bin/tracer serve "$work/recording" &
