@@ -25,6 +25,16 @@ from tests.support.paths import DOCS
 from tracer.daemon.privilege import CAPABILITIES
 
 DEMO = {"probes": ["libdemo.so:demo::*"], "budget": "off"}
+PAUSING_JOB = """
+import itertools, os, time, torch
+weight = torch.ones(4, requires_grad=True)
+sgd = torch.optim.SGD([weight])
+print(os.getpid(), flush=True)
+for step in itertools.count(1):
+    weight.sum().backward()
+    sgd.step()
+    time.sleep(0.02 if step % 60 else 2)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -249,6 +259,21 @@ def test_windows_around_a_stall_and_a_fatal_error_are_kept(daemon, start_target)
     (window,) = (e for e in daemon.entries(job.pid, "kept") if "error" in e["reason"])
     (error,) = daemon.recording(window).spans("error")
     assert "cannot be multiplied" in error["attrs"]["message"]
+
+
+@pytest.mark.heavy
+def test_a_slow_step_is_kept_whole(daemon, start_target):
+    daemon.reload("[recorder]\nslow_step = 10\nkeep_before = 0.1\nkeep_after = 0.1")
+    job = start_target(sys.executable, "-c", PAUSING_JOB)
+    trace(daemon, job, probes=[], budget=2)
+    snapshot = daemon.wait_for(job.pid, "kept")
+    assert snapshot["reason_code"] == "slow-step"
+    index, seconds = re.match(r"Step (\d+) took ([\d.]+) s", snapshot["reason"]).groups()
+    kept = daemon.recording(snapshot)
+    wait_until(lambda: kept.manifest["ended_ns"], "the snapshot is complete")
+    ((duration_ns,),) = kept.query(f"SELECT end_ns - start_ns FROM steps WHERE index = {index}")
+    assert duration_ns / 1e9 == pytest.approx(float(seconds), abs=0.001)
+    assert duration_ns > 10 * 0.02e9  # a loaded host may hold up a step before the job does
 
 
 def test_the_api_attaches_changes_and_detaches(daemon, job):

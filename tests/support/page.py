@@ -14,7 +14,9 @@ def browser():
 
 
 @pytest.fixture
-def show(browser):
+def show(browser, monkeypatch):
+    # A test flushes only when it has news, and on a loaded host the page takes long to open.
+    monkeypatch.setattr("tracer.store.recording._LIVE_WITHIN_NS", 3600 * 10**9)
     with contextlib.ExitStack() as stack:
 
         def show(*paths, **context):

@@ -19,6 +19,7 @@ from tracer.store.manifest import Manifest
 
 _REMEMBERED = 40_000
 _RECENT_STEPS, _MIN_RECENT_STEPS = 100, 10
+_MIN_TRACED_STEPS = 3
 _MIN_UNSLOWED_SHARE = 0.2  # as in reports
 _MAX_SLOW_STEPS = 10
 _MAX_WAITING_SAMPLES = 200_000
@@ -33,6 +34,17 @@ class _History:
     series: str
     slowed: deque[bool] = field(default_factory=lambda: deque(maxlen=_RECENT_STEPS))
     durations_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_RECENT_STEPS))
+    traced_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_RECENT_STEPS))
+
+    def typical_ns(self, is_counted: bool) -> int | None:
+        """The median step, if it is known. One that tracing slowed is judged by traced ones."""
+        if len(self.durations_ns) < _MIN_RECENT_STEPS:
+            return None
+        if is_counted:
+            return median_low(self.durations_ns)
+        if len(self.traced_ns) < _MIN_TRACED_STEPS:
+            return None
+        return max(median_low(self.durations_ns), median_low(self.traced_ns))
 
     @property
     def is_mostly_slowed(self) -> bool:
@@ -100,14 +112,16 @@ class StepTotals:
         history.slowed.extend(row["slowed"] for row in rows)
         counts_slowed = self._manifest.budget_percent is None or history.is_mostly_slowed
         counted = [row for row in rows if counts_slowed or not row["slowed"]]
-        durations_ns = [row["end_ns"] - row["start_ns"] for row in counted]
+        durations_ns = [_duration_ns(row) for row in counted]
         for duration_ns in durations_ns:
             total.buckets[bisect.bisect_left(STEP_BOUNDS_NS, duration_ns)] += 1
         total.duration_ns += sum(durations_ns)
-        if counted and len(history.durations_ns) >= _MIN_RECENT_STEPS:
-            longest = counted[durations_ns.index(max(durations_ns))]
-            _note_if_slow(total.slow, longest, median_low(history.durations_ns))
+        left_out = [row for row in rows if row["slowed"] and not counts_slowed]
+        for group, is_counted in ((counted, True), (left_out, False)):
+            if group and (typical_ns := history.typical_ns(is_counted)) is not None:
+                _note_if_slow(total.slow, max(group, key=_duration_ns), typical_ns)
         history.durations_ns.extend(durations_ns)
+        history.traced_ns.extend(_duration_ns(row) for row in rows if row["traced"])
         self._add_stages(total, rows, counted)
         if len(threads := self._threads.setdefault(pid, set())) < _RECENT_STEPS:
             threads.update(row["tid"] for row in rows)
@@ -148,6 +162,10 @@ class StepTotals:
         is_stepping = np.isin(waiting["tid"], [t for own in self._threads.values() for t in own])
         waiting = waiting[is_stepping | (waiting["time_ns"] >= rows[0]["start_ns"])]
         self._waiting, self._waiting_count = deque([waiting]), len(waiting)
+
+
+def _duration_ns(row: Mapping[str, Any]) -> int:
+    return int(row["end_ns"] - row["start_ns"])
 
 
 def _note_if_slow(slow: list[SlowStep], row: Mapping[str, Any], typical_ns: int) -> None:

@@ -47,6 +47,7 @@ class Loop:
             )
         row = {"tid": PID, "rank": None, "index": self.index, "slowed": slowed, "marker": marker}
         row |= {"marker_place": "train.py:1", "start_ns": start, "end_ns": self.now}
+        row["traced"] = slowed
         self.index += 1
         self.totals.add_steps(PID, [row])
         return self.manifest.activity.steps
@@ -84,3 +85,11 @@ def test_slow_steps_are_judged_by_those_before_and_only_the_latest_stay():
     ]
     loop.step(*[OWN] * 500, marker="another loop")
     assert total.slow[-1].factor == 100
+
+
+def test_a_step_that_tracing_slowed_is_judged_by_other_traced_ones():
+    loop = Loop()
+    for index in range(40):
+        loop.step(*[OWN] * 10, slowed=True) if index % 5 == 0 else loop.step(OWN)
+    total = loop.step(*[OWN] * 60, slowed=True)
+    assert [(step.index, step.factor) for step in total.slow] == [(40, 6)]
