@@ -153,6 +153,7 @@ class SeaweedFS:
             "s3": "true",
             "s3.config": self._folder / "s3.json",
             "s3.localSocket": self._folder / "s3.sock",
+            "s3.domainName": "localhost",  # curl takes every name below it for loopback
             "s3.port.iceberg": 0,
         }
         with open(self._folder / "log", "a") as log:

@@ -190,3 +190,12 @@ def test_an_outage_and_a_killed_uploader_lose_nothing(weed, tmp_path):
     assert clickhouse([f"SELECT count(), uniqExact(id) FROM {source}"]) == [[[count, count]]]
     report = as_json("report", url, "--by=op")
     assert (report["rows"][0]["calls"], report["summary"]["notes"]) == (count, [])
+
+
+def test_a_round_trip_with_the_bucket_in_the_host_name(weed, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", weed.endpoint.replace("127.0.0.1", "localhost"))
+    monkeypatch.setenv("AWS_S3_ADDRESSING_STYLE", "virtual")
+    path = training(tmp_path / "job", seconds=3)
+    run_tracer("upload", path, "s3://traces/virtual")
+    assert globbed(weed.files, "traces/virtual", "spans", "id")
+    assert as_json("report", "s3://traces/virtual")["rows"] == as_json("report", path)["rows"] != []

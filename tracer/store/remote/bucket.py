@@ -13,6 +13,7 @@ from pyarrow import fs
 
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
+from tracer.store.remote import addressing
 
 _URL = re.compile(r"s3://([A-Za-z0-9][\w.-]*(?:/[^/\x00-\x1f]+)*)/?")
 _CHUNK_BYTES = 8 << 20
@@ -23,7 +24,10 @@ _NEXT_STEPS = {
     "NETWORK_CONNECTION": "Check that the storage is up, and that AWS_ENDPOINT_URL names it.",
     "NO_SUCH_BUCKET": "Check the bucket's name, or create it.",
 }
-_OTHER_STEP = "Check the bucket's name, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION."
+_OTHER_STEP = (
+    "Check the bucket's name, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION. "
+    f"If the storage wants the bucket in the host name, set {addressing.VARIABLE}=virtual."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -114,6 +118,7 @@ def connect() -> tuple[str, Any]:
     options: dict[str, Any] = {
         "scheme": parts.scheme,
         "endpoint_override": parts.netloc,
+        "force_virtual_addressing": addressing.is_virtual(parts.hostname),
         "region": environment.get("AWS_REGION")
         or environment.get("AWS_DEFAULT_REGION", "us-east-1"),
         "tls_ca_file_path": environment.get("AWS_CA_BUNDLE") or None,
