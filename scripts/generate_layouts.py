@@ -2,7 +2,8 @@
 
     python scripts/generate_layouts.py PYTHON3.9 PYTHON3.10 ...
 
-Needs a C compiler. Name one interpreter of every version that is to be supported.
+Needs a C compiler. Name one interpreter of every version that is to be supported, and one of
+each free-threaded build.
 """
 
 import os
@@ -58,6 +59,7 @@ FIELDS: dict[str, dict[int, str]] = {
         9: "offsetof(PyFrameObject, f_localsplus)",
         11: "offsetof(_PyInterpreterFrame, localsplus)",
     },
+    "frame_copy": {14: "IF_FREE_THREADED(offsetof(_PyInterpreterFrame, tlbc_index))"},
     "frame_is_entry": {11: "offsetof(_PyInterpreterFrame, is_entry)", 12: "-1"},
     "frame_owner": {12: "offsetof(_PyInterpreterFrame, owner)"},
     "shim_owner": {12: "FRAME_OWNED_BY_CSTACK", 14: "FRAME_OWNED_BY_INTERPRETER"},
@@ -70,6 +72,8 @@ FIELDS: dict[str, dict[int, str]] = {
         10: "offsetof(PyCodeObject, co_linetable)",
     },
     "code_instructions": {11: "offsetof(PyCodeObject, co_code_adaptive)"},
+    "code_copies": {14: "IF_FREE_THREADED(offsetof(PyCodeObject, co_tlbc))"},
+    "copies_entries": {14: "IF_FREE_THREADED(offsetof(_PyCodeArray, entries))"},
     "bytes_size": {9: "offsetof(PyVarObject, ob_size)"},
     "bytes_data": {9: "offsetof(PyBytesObject, ob_sval)"},
     "tuple_items": {9: "offsetof(PyTupleObject, ob_item)"},
@@ -81,9 +85,16 @@ FIELDS: dict[str, dict[int, str]] = {
     "method_self": {9: "offsetof(PyMethodObject, im_self)"},
     "unicode_length": {9: "offsetof(PyASCIIObject, length)"},
     "unicode_state": {9: "offsetof(PyASCIIObject, state)"},
+    "unicode_shift": {
+        9: "({ PyASCIIObject s = {}; s.state.kind = 1; __builtin_ctz(*(int *)&s.state) - 2; })"
+    },
     "ascii_data": {9: "sizeof(PyASCIIObject)"},
     "compact_data": {9: "sizeof(PyCompactUnicodeObject)"},
     "object_type": {9: "offsetof(PyObject, ob_type)"},
+    "object_gc_bits": {13: "IF_FREE_THREADED(offsetof(PyObject, ob_gc_bits))"},
+    "object_local_count": {13: "IF_FREE_THREADED(offsetof(PyObject, ob_ref_local))"},
+    "object_shared_count": {13: "IF_FREE_THREADED(offsetof(PyObject, ob_ref_shared))"},
+    "object_dict": {9: "sizeof(PyObject)", 11: "-24", 13: "MANAGED_DICT_OFFSET"},
     "type_basic_size": {9: "offsetof(PyTypeObject, tp_basicsize)"},
     "type_dealloc": {9: "offsetof(PyTypeObject, tp_dealloc)"},
     "type_name": {9: "offsetof(PyTypeObject, tp_name)"},
@@ -135,6 +146,12 @@ PUBLISHED = {
     "dict_values": "dict_object.ma_values",
 }
 
+# And those that only a free-threaded build has, from 3.14 on.
+PUBLISHED_COPIES = {
+    "frame_copy": "interpreter_frame.tlbc_index",
+    "code_copies": "code_object.co_tlbc",
+}
+
 HEADERS = """
 #define Py_BUILD_CORE 1
 #include <Python.h>
@@ -149,14 +166,25 @@ HEADERS = """
 #if PY_MINOR_VERSION >= 14
 #include <internal/pycore_interpframe_structs.h>
 #endif
+#if PY_MINOR_VERSION >= 13
+#include <internal/pycore_object.h>
+#endif
+#ifdef Py_GIL_DISABLED
+#define IF_FREE_THREADED(value) value
+#else
+#define IF_FREE_THREADED(value) -1
+#endif
 """
 
 
-def measure(python: str) -> tuple[int, dict[str, int], dict[str, int]]:
-    """An interpreter's minor version, its fields, and where it publishes them."""
-    describe = "import sys, sysconfig; print(sys.version_info[1], sysconfig.get_path('include'))"
+def measure(python: str) -> tuple[tuple[int, int, str], dict[str, int], dict[str, int]]:
+    """An interpreter's build, its fields, and where it publishes them."""
+    describe = (
+        "import sys, sysconfig\n"
+        "print(sys.version_info[1], 't' * ('t' in sys.abiflags), sysconfig.get_path('include'))"
+    )
     answer = subprocess.check_output([python, "-Ic", describe], text=True)
-    minor_text, include = answer.strip().split(" ", 1)
+    minor_text, flag, include = answer.strip().split(" ", 2)
     minor = int(minor_text)
     fields = {
         name: next((by_minor[m] for m in sorted(by_minor, reverse=True) if m <= minor), "-1")
@@ -164,10 +192,10 @@ def measure(python: str) -> tuple[int, dict[str, int], dict[str, int]]:
     }
     published = {
         name: f"offsetof(_Py_DebugOffsets, {member})"
-        for name, member in PUBLISHED.items()
+        for name, member in (PUBLISHED | (PUBLISHED_COPIES if flag and minor >= 14 else {})).items()
         if minor >= 13
     }
-    return minor, _evaluate(fields, include), _evaluate(published, include)
+    return (3, minor, flag), _evaluate(fields, include), _evaluate(published, include)
 
 
 def _evaluate(expressions: dict[str, str], include: str) -> dict[str, int]:
@@ -187,14 +215,15 @@ def _evaluate(expressions: dict[str, str], include: str) -> dict[str, int]:
 
 
 def main(pythons: list[str]) -> None:
-    layouts = ["LAYOUTS: dict[tuple[int, int], Layout] = {"]
-    places = ["PUBLISHED_AT: dict[tuple[int, int], dict[str, int]] = {"]
-    for minor, fields, published in sorted(map(measure, pythons), key=lambda found: found[0]):
+    layouts = ["LAYOUTS: dict[Build, Layout] = {"]
+    places = ["PUBLISHED_AT: dict[Build, dict[str, int]] = {"]
+    for (_, minor, flag), fields, published in sorted(map(measure, pythons)):
+        build = f'(3, {minor}, "{flag}")'
         lines = [f"        {name}={value}," for name, value in fields.items()]
-        layouts += [f"    (3, {minor}): Layout(", *lines, "    ),"]
+        layouts += [f"    {build}: Layout(", *lines, "    ),"]
         if published:
             lines = [f'        "{name}": {value},' for name, value in published.items()]
-            places += [f"    (3, {minor}): {{", *lines, "    },"]
+            places += [f"    {build}: {{", *lines, "    },"]
     comment = "# Where in _Py_DebugOffsets an interpreter states each field's value."
     table = "\n".join([*layouts, "}", "", comment, *places, "}", ""])
     LAYOUTS.write_text(LAYOUTS.read_text().partition(MARKER)[0] + MARKER + table)

@@ -12,7 +12,9 @@ if [[ $missing ]] && ! has micromamba; then
 fi
 for version in $missing; do
     echo "Installing Python $version into .pythons/" >&2
+    package=python=$version
+    if [[ $version == *t ]]; then package="python=${version%t}.*=*_cp${version/./}"; fi
     # Copies, because hard links would share their owner with micromamba's cache.
-    micromamba create --yes --always-copy --prefix "$PWD/.pythons/$version" \
-        --override-channels --channel conda-forge "python=$version"
+    micromamba create --quiet --yes --always-copy --no-pyc --prefix "$PWD/.pythons/$version" \
+        --override-channels --channel conda-forge "$package"
 done

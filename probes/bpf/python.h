@@ -42,8 +42,9 @@ INLINE int owns_state(struct python *python, u64 state, u64 self)
 	return state && user_word(state + python->thread_id) == self;
 }
 
-/* CPython keeps each thread's own state under a pthread key. The key's number is found by trying
- * them all, because the interpreter may not have made it yet when we attach. */
+/* CPython keeps each thread's own state under a pthread key or, from 3.15 on, in a thread-local
+ * variable. The number of the key or library is found by trying them all, because it may not have
+ * been given out yet when we attach. */
 INLINE u64 thread_state(struct process *process, u64 checked_before)
 {
 	struct python *python = &process->python;
@@ -53,9 +54,12 @@ INLINE u64 thread_state(struct process *process, u64 checked_before)
 	u64 self = thread_pointer();
 
 	if (!process->state_slot) {
+		u64 libraries = user_word(self + LIBRARY_TABLE);
+
 #pragma nounroll
 		for (u64 key = 0; key < INLINE_KEYS; key++) {
-			u64 slot = FIRST_KEY_VALUE + key * KEY_STRIDE;
+			u64 slot = python->state_offset + python->state_in_key * (FIRST_KEY_VALUE + key * KEY_STRIDE) +
+				   python->state_in_library * (user_word(libraries + key * LIBRARY_STRIDE) - self);
 
 			if (owns_state(python, user_word(self + slot), self)) {
 				process->state_slot = slot;
@@ -138,7 +142,7 @@ INLINE u64 copy_part(struct scratch *scratch, struct part *part, u64 position, u
 
 INLINE void locate_text(struct python *python, struct part *part, u64 text)
 {
-	u64 state = user_word(text + python->unicode_state);
+	u64 state = user_word(text + python->unicode_state) >> (python->unicode_shift & 63);
 	u64 is_compact = state >> 5 & 1, is_ascii = state >> 6 & 1;
 
 	OPAQUE(is_compact);
@@ -211,9 +215,9 @@ INLINE u64 word_at(u64 *words, u64 offset)
 /* `read_stamps` in stamps.py does the same, and says why. Free of branches, since a loop follows. */
 INLINE u64 stamp_of(struct python *python, u64 self, u64 *words)
 {
-	read_words(words, 1, self * python->takes_stamps, python->instance_dict);
-	read_words(words, 6, words[0] * is_set(~words[0] & 1), 0);
-	u64 keys = word_at(words, python->dict_keys), values = word_at(words, python->dict_values);
+	read_words(words, 1, self * python->takes_stamps, python->object_dict);
+	read_words(words, 2, words[0] * is_set(~words[0] & 1), python->dict_keys);
+	u64 keys = words[0], values = words[1];
 
 	read_words(words, 5, keys, 0);
 	u64 size = word_at(words, python->keys_index_size) >> (python->keys_index_size & 7) * 8;
@@ -229,11 +233,24 @@ INLINE u64 stamp_of(struct python *python, u64 self, u64 *words)
 	read_words(words, 1, slot * has_slot, 0);
 	u64 witness = words[0];
 
-	read_words(words, 4, witness, 0);
-	u64 stamp = mix(witness, mix(0, word_at(words, python->dict_version)));
+	read_words(words, 3, witness, python->object_type); /* then its length and its version */
+	u64 stamp = mix(witness, mix(0, words[2]));
 
-	read_words(words, 1, word_at(words, python->object_type), python->type_flags);
+	read_words(words, 1, words[0], python->type_flags);
 	return stamp * is_set(words[0] & TYPE_IS_DICT);
+}
+
+/* From 3.14 on, each thread of a free-threaded build runs a copy of the bytecode. Gives the same
+ * instruction in the code object itself. `words` holds the frame, and is overwritten. */
+INLINE u64 original_instruction(struct python *python, struct frame_view *view, u64 *words)
+{
+	s64 at = python->frame_copy;
+	u64 copy = (u32)(*(u64 *)((u8 *)words + masked(at, (FRAME_WORDS - 1) * 8)) >> (at & 4) * 8) & ~(at >> 63);
+	u64 is_copy = is_set(copy);
+
+	read_words(words, 1, view->code * is_copy, python->code_copies);
+	read_words(words, 1, words[0], python->copies_entries + 8 * copy);
+	return view->instruction + is_copy * (view->code + python->code_instructions - words[0]);
 }
 
 INLINE void describe_self(struct process *process, struct scratch *scratch, struct frame *out, u64 frame)
@@ -335,7 +352,7 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 		if (view.code) {
 			struct frame *out = &scratch->frames[masked(scratch->depth++, MAX_FRAMES - 1)];
 
-			out->instruction = view.instruction;
+			out->instruction = original_instruction(python, &view, words);
 			out->address = view.code;
 			out->code = describe_code(process, scratch, view.code);
 			describe_self(process, scratch, out, current);

@@ -102,6 +102,11 @@ struct python {
 	u64 scope_marks[SCOPE_MARKS]; /* hashes of the ends of their methods' names and files */
 	u64 scope_codes[SCOPE_CODES]; /* the code objects last found to have those */
 	u64 scopes_found;
+	/* Where a thread keeps its state: under a pthread key, or at this offset from its library's
+	 * thread-local variables, or else from the thread pointer. */
+	s32 state_in_key;
+	s32 state_in_library;
+	s32 state_offset;
 	s32 thread_id;
 	s32 thread_frame;
 	s32 cframe_frame;
@@ -109,6 +114,7 @@ struct python {
 	s32 frame_previous;
 	s32 frame_code;
 	s32 frame_instruction;
+	s32 frame_copy;
 	s32 frame_owner;
 	s32 shim_owner;
 	s32 code_filename;
@@ -116,27 +122,29 @@ struct python {
 	s32 code_first_line;
 	s32 code_line_table;
 	s32 code_instructions;
+	s32 code_copies;
+	s32 copies_entries;
 	s32 bytes_size;
 	s32 bytes_data;
 	s32 unicode_length;
 	s32 unicode_state;
+	s32 unicode_shift;
 	s32 ascii_data;
 	s32 compact_data;
 	s32 frame_locals;
 	s32 object_type;
+	s32 object_dict;
 	s32 type_flags;
-	s32 dict_keys;
-	s32 dict_values;
+	s32 dict_keys; /* its values follow */
 	s32 keys_entry_count;
 	/* As in tracer/target/cpython/stamps.py. */
-	s32 instance_dict;
-	s32 dict_version;
 	s32 witness_index;
 	s32 witness_value;
 	s32 witness_entry;
 	s32 keys_index_size;
 	s32 keys_index_is_log2;
 	s32 takes_stamps;
+	s32 unused;
 };
 
 /* A window of whole steps. The supervisor makes it ready, and `on_step` does the rest. */
@@ -170,7 +178,7 @@ struct process {
 	u64 salt; /* differs between any two occupants of a slot */
 	u32 pid;
 	u32 kernel_pid;
-	u64 state_slot; /* the pthread slot of the Python thread state, once found */
+	u64 state_slot; /* from the thread pointer to that of the Python thread state, once found */
 	u64 code_epoch; /* counts deaths of described code objects */
 	u64 label_epoch; /* counts the calls after which the same fields may mean something else */
 	u64 lessons_lost; /* readings of silent calls that found no room */

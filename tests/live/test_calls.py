@@ -1,8 +1,10 @@
 """Native calls as spans: nesting, ends and Python stacks."""
 
 import contextlib
+import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +18,7 @@ from tests.support.harness import (
     tree,
     wait_until,
 )
-from tests.support.pythons import PYTHONS
+from tests.support.pythons import PYTHONS, find_python
 
 JOB = "native_job.py"
 
@@ -61,7 +63,7 @@ def on_each_python(request, libdemo, tmp_path_factory):
         attached(path, job, *DEMO_PROBE) as tracer,
     ):
         job.made_and_freed(3000)
-        own_stacks = job.own_stack()
+        own_stacks = job.own_stack() + job.own_stack_on_a_thread()
         job.holding_the_gil(libdemo)
         job.with_callback()
         job.call("on_native_thread")
@@ -106,6 +108,18 @@ def test_collections_are_spans_with_or_without_markers(on_each_python):
     lacking = [note["spans"] for note in notes if note["code"] == "optional-markers-missing"]
     assert imports == ([] if "import" in "".join(lacking) else ["colorsys"])
     assert "USDT" not in on_each_python.log + on_each_python.recording.command("report")
+
+
+def test_a_stripped_3_15_has_lines_while_it_runs_no_python(start_target, libdemo, attach, tmp_path):
+    python = find_python("3.15") or pytest.skip("run scripts/setup-pythons.sh")
+    (tmp_path / "lib").symlink_to(Path(python).parents[1] / "lib")
+    (tmp_path / "bin").mkdir()
+    subprocess.run(["strip", python, "-o", tmp_path / "bin/python"], check=True)
+    job = start_target(tmp_path / "bin/python", PROGRAMS / JOB, libdemo)
+    tracer = attach(job)
+    job.call("leaf")
+    (span,) = tracer.stop().spans("native")
+    assert span["stack"][0]["line"] == line_named(JOB, "call")
 
 
 @pytest.mark.core

@@ -124,7 +124,8 @@ def test_a_forked_child_in_a_container(python, library):
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_waiting_for_the_gil_is_told_from_waiting_for_a_lock(python, library):
+def test_waiting_for_the_gil_is_told_from_waiting_for_a_lock(python, library, monkeypatch):
+    monkeypatch.setenv("PYTHON_GIL", "1")  # as a free-threaded build has after some imports
     with off_cpu(python, "gil", library, PAUSE) as (job, holder, _):
         for tid in set(job.process.thread_ids()) - {holder}:
             stack_when(job.process, tid, lambda stack: stack.state == "waiting for the GIL")

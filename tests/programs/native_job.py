@@ -59,6 +59,15 @@ def own_stack():
             for stacks in [[]] * 100]  # fmt: skip
 
 
+def own_stack_on_a_thread():
+    """In a free-threaded 3.14, that thread runs its own copies of the bytecode."""
+    found = []
+    thread = threading.Thread(target=lambda: found.extend(own_stack()))
+    thread.start()
+    thread.join()
+    return found
+
+
 def holding_the_gil(path):
     ctypes.PyDLL(path).leaf(1)  # @held
 

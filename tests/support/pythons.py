@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.paths import REPOSITORY
 
-VERSIONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
+# A "t" marks a free-threaded build.
+VERSIONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
 # Static, stripped, and the only one with USDT markers.
 SYSTEM_PYTHON = "/usr/bin/python3"
 
@@ -32,7 +33,7 @@ def _candidates(version):
     name = f"python{version}"
     for root in filter(None, [os.environ.get("PYENV_ROOT"), Path.home() / ".pyenv"]):
         yield from sorted(Path(root).glob(f"versions/*/bin/{name}"))
-    yield from sorted(REPOSITORY.glob(f".pythons/*/bin/{name}"))
+    yield from REPOSITORY.glob(f".pythons/{version}/bin/{name}")
     if on_path := shutil.which(name):
         yield on_path
 
@@ -44,11 +45,7 @@ def _parameter(name, executable, remedy):
 
 PYTHONS = [
     *(
-        _parameter(
-            version,
-            find_python(version),
-            f"run `micromamba create -p .pythons/{version} -c conda-forge python={version}`",
-        )
+        _parameter(version, find_python(version), "run scripts/setup-pythons.sh")
         for version in VERSIONS
     ),
     _parameter("system", shutil.which(SYSTEM_PYTHON), "run `apt-get install python3`"),

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from tracer.arch.types import ArgumentPlace, Flow, FrameShape, Operand, Parameter
+from tracer.arch.types import ArgumentPlace, Flow, FrameShape, Operand, Parameter, ThreadLocal
 
 
 class Machine(Protocol):
@@ -56,6 +56,9 @@ class Machine(Protocol):
 
     def stub_slot(self, code: bytes, address: int) -> int | None:
         """The pointer that the linker's stub at the start of `code` jumps through."""
+
+    def thread_local_read(self, code: bytes, address: int) -> ThreadLocal | None:
+        """The variable that a function returns, if that is thread-local and all that it does."""
 
     def opposite(self, condition: int) -> int:
         """The condition code that holds exactly when this one does not."""

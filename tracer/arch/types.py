@@ -50,3 +50,11 @@ class ArgumentPlace(NamedTuple):
 
     register: int | None
     offset: int  # from the first argument on the stack
+
+
+class ThreadLocal(NamedTuple):
+    """Where code finds a thread-local variable."""
+
+    # Negative from the thread pointer, or else from the start of the file's own such variables.
+    offset: int
+    addend_at: int | None = None  # the address in the file of a word to add to that

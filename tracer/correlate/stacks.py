@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.analysis.frameworks import inductor, wrappers
-from tracer.arch.cpython import LAYOUTS
 from tracer.capture.abi import const, struct
 from tracer.correlate.columns import Array, distinct
 from tracer.correlate.origins import Origins
@@ -112,7 +111,7 @@ class Stacks:
     def define_code(self, raw: bytes) -> None:
         record = struct.code_record.from_buffer_copy(raw)
         view = self._views(record.pid)
-        if view is None or (version := view.python_version) is None:
+        if view is None or not (version := view.python_version) or not view.python_layout:
             return
         at, parts = _CODE_HEADER, []
         for part in (record.name, record.file, record.lines):
@@ -129,7 +128,7 @@ class Stacks:
                 file,
                 function,
                 LineTable(version, table, record.first_line),
-                LAYOUTS[version].code_instructions,
+                view.python_layout.code_instructions,
                 is_trampoline(file, record.first_line),
                 inductor.runs_generated_file(file, function),
             )

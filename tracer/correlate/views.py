@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from tracer.arch.cpython import Layout
 from tracer.spec import Code, NativeFrame
 from tracer.target.cpython.frames import Frame, PythonStack
 from tracer.target.cpython.object_paths import Caller
@@ -32,6 +33,9 @@ class ProcessView(Code, Protocol):
 
     @property
     def python_version(self) -> tuple[int, int] | None: ...
+
+    @property
+    def python_layout(self) -> Layout | None: ...
 
     def enter_epoch(self, epoch: int) -> None:
         """Forget the memos of an earlier one."""

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from struct import unpack
 
+from tracer.arch.cpython import Layout
 from tracer.capture.abi import struct
 from tracer.correlate.views import Module, Waiting
 from tracer.model import text
@@ -50,6 +51,10 @@ class LiveView(NativeCode):
     @property
     def python_version(self) -> tuple[int, int] | None:
         return self.interpreter.version if self.interpreter else None
+
+    @property
+    def python_layout(self) -> Layout | None:
+        return self.interpreter.layout if self.interpreter else None
 
     def read(self, address: int, size: int) -> bytes | None:
         try:

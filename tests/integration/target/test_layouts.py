@@ -1,6 +1,7 @@
 """The layouts against real headers, and the interpreter's facts against real processes."""
 
 import dataclasses
+import os
 import runpy
 import shutil
 import subprocess
@@ -11,7 +12,12 @@ from tests.programs.stacks_harness import started
 from tests.support.paths import REPOSITORY
 from tests.support.pythons import PYTHONS, SYSTEM_PYTHON, find_python
 from tracer.arch.cpython import LAYOUTS, PUBLISHED_AT
-from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
+from tracer.binary.elf.file import ElfFile
+from tracer.target.cpython.interpreter import (
+    UnsupportedPython,
+    find_interpreter,
+    find_state_variable,
+)
 from tracer.target.libraries import Libraries
 
 GENERATOR = REPOSITORY / "scripts/generate_layouts.py"
@@ -39,9 +45,9 @@ def interpreter_of(process):
     return find_interpreter(process, libraries)
 
 
-@pytest.mark.parametrize("version", LAYOUTS, ids="{0[0]}.{0[1]}".format)
+@pytest.mark.parametrize("version", LAYOUTS, ids="{0[0]}.{0[1]}{0[2]}".format)
 def test_layout_matches_the_headers(version):
-    python = find_python("{}.{}".format(*version))
+    python = find_python("{}.{}{}".format(*version))
     if not python:
         pytest.skip(f"Python {version} is not installed")
     _, fields, published = runpy.run_path(str(GENERATOR))["measure"](python)
@@ -76,8 +82,9 @@ def test_a_process_without_python_has_no_interpreter():
     ("version", "free_threaded", "basic_size", "message"),
     [
         (0x036300A1, 0, 0, "runs Python 3.99.0a1"),
-        (0x030D02F0, 1, 0, "free-threaded build of Python 3.13.2"),
-        (0x030D02F0, 0, LAYOUTS[3, 13].code_size, "modified build of Python 3.13.2"),
+        (0x030F01F0, 1, 0, "free-threaded build of Python 3.15.1"),
+        (0x030D02F0, 1, 0, "modified build of Python 3.13.2"),
+        (0x030D02F0, 0, LAYOUTS[3, 13, ""].code_size, "modified build of Python 3.13.2"),
         (0x030B04F0, 0, 0, "debug or modified build of Python 3.11.4"),
     ],
 )
@@ -88,3 +95,23 @@ def test_other_builds_are_refused_by_name(tmp_path, version, free_threaded, basi
     subprocess.run(command, input=IMITATION, text=True, check=True)
     with started(program) as job, pytest.raises(UnsupportedPython, match=message):
         interpreter_of(job.process)
+
+
+# As in 3.15, of which we have no shared build. Another variable comes first.
+THREAD_STATE = """
+__thread long other[3] = {1};
+__attribute__((visibility("hidden"))) __thread void *_Py_tss_gilstate;
+void *PyGILState_GetThisThreadState(void) { return _Py_tss_gilstate; }
+"""
+
+
+@pytest.mark.parametrize(
+    "flags", ["-O0", "-O2", "-O2 -fno-plt -fno-omit-frame-pointer", "-O2 -ftls-model=local-dynamic"]
+)
+def test_a_stripped_librarys_thread_state_is_where_its_symbol_was(tmp_path, flags):
+    library = tmp_path / "libpython.so"
+    command = ["cc", "-shared", "-fPIC", *flags.split(), "-xc", "-", "-o", library]
+    subprocess.run(command, input=THREAD_STATE, text=True, check=True)
+    subprocess.run(["strip", library], check=True)
+    with ElfFile(os.open(library, os.O_RDONLY), str(library)) as elf:
+        assert elf.symbols.is_stripped and find_state_variable(elf) == 24

@@ -87,8 +87,10 @@ def test_models_that_reuse_addresses_get_their_own_names(puppet):
     assert len(chains) < 30
 
 
-# The dicts of 3.14 have no versions.
-@pytest.mark.parametrize("puppet", [each for each in PYTHONS if each.id != "3.14"], indirect=True)
+# From 3.14 on, dicts have no versions.
+@pytest.mark.parametrize(
+    "puppet", [each for each in PYTHONS if not each.id.startswith(("3.14", "3.15"))], indirect=True
+)
 @pytest.mark.parametrize("attributes", [0, 200])  # keys shared with the class, then its own
 def test_a_model_that_is_read_late_never_gets_the_paths_of_its_successor(puppet, attributes):
     chains = []

@@ -36,12 +36,15 @@ def test_every_map_has_a_shape():
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=map(str, LAYOUTS))
 def test_the_kernel_gets_an_interpreters_layout(layout):
     shared = struct.python()
-    describe_python(shared, SimpleNamespace(layout=layout, runtime_start=8, runtime_end=16))
+    python = SimpleNamespace(layout=layout, runtime_start=8, runtime_end=16, state_variable=None)
+    describe_python(shared, python)
     assert (shared.frame_code, shared.cframe_frame) == (layout.frame_code, layout.cframe_frame)
-    assert shared.frame_size > layout.frame_instruction
+    assert shared.frame_size > max(layout.frame_instruction, layout.frame_copy)
+    # What `stamp_of` in python.h takes for granted.
+    assert (layout.dict_used, layout.dict_values) == (layout.object_type + 8, layout.dict_keys + 8)
 
 
 def test_a_field_that_the_layout_lacks_is_not_skipped():
-    fields = {name: at for name, at in vars(LAYOUTS[3, 11]).items() if name != "thread_id"}
+    fields = {name: at for name, at in vars(LAYOUTS[3, 11, ""]).items() if name != "thread_id"}
     with pytest.raises(AttributeError, match="thread_id"):
         describe_python(struct.python(), SimpleNamespace(layout=SimpleNamespace(**fields)))

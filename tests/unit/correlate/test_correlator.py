@@ -18,10 +18,12 @@ from tracer.target.program import Located
 
 PID, OFFSET_NS, CODE_AT, KEY = 7, 10**18, 0x1000, 1 << 63
 VERSION = sys.version_info[:2]
+LAYOUT = LAYOUTS[(*VERSION, "")]
 
 
 class ProcessDouble:
     python_version = VERSION
+    python_layout = LAYOUT
     rank = 3
     window_end_ns = None
 
@@ -119,7 +121,7 @@ def code(number, function):
 
 def stack(key, *frames, doubt=const.DOUBT_NONE):
     """Each frame is a code id, a bytecode offset, and perhaps an object with its type."""
-    first = CODE_AT + LAYOUTS[VERSION].code_instructions
+    first = CODE_AT + LAYOUT.code_instructions
     packed = (bytes(struct.frame(id, CODE_AT, first + at, *self)) for id, at, *self in frames)
     return bytes(struct.stack_record(const.DEFINES_STACK, doubt, key)) + b"".join(packed)
 

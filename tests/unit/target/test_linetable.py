@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tracer.arch.cpython import LAYOUTS
 from tracer.target.cpython.code import LineTable, decode_text
 
-versions = st.sampled_from(sorted(LAYOUTS))
+versions = st.sampled_from(sorted({build[:2] for build in LAYOUTS}))
 
 
 def line_of(version, table, first_line, instruction):

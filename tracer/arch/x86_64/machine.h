@@ -14,6 +14,9 @@ struct registers {
 #define FIRST_KEY_VALUE (784 + 8)
 #define KEY_STRIDE 16
 #define INLINE_KEYS 32
+/* And here a pointer to the thread's table of each library's thread-local variables. */
+#define LIBRARY_TABLE 8
+#define LIBRARY_STRIDE 16
 
 INLINE u64 first_argument(struct registers *regs)
 {

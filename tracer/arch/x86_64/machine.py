@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tracer.arch.types import ArgumentPlace, Operand, Parameter
+from tracer.arch.types import ArgumentPlace, Operand, Parameter, ThreadLocal
 
 NAME = "x86-64"
 UNAME = "x86_64"
@@ -49,6 +49,14 @@ SLOT_RELOCATIONS: Sequence[int] = (6, 7)  # R_X86_64_GLOB_DAT and R_X86_64_JUMP_
 MAX_STUB_SIZE = 17
 # endbr64; mov r11d, index (by mold); bnd jmp [rip + slot]
 _STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
+# mov rax, fs:[offset]
+_OWN_THREAD_LOCAL = re.compile(rb"\x64\x48\x8b\x04\x25(...\xff)", re.DOTALL)
+# lea rdi, [rip + library and offset]; call __tls_get_addr; leave the frame; mov rax, [rax + offset]
+_LIBRARY_THREAD_LOCAL = re.compile(
+    rb"\x48\x8d\x3d(....)(?:\x66\x66?\x48)?(?:\xe8|\xff\x15)...."
+    rb"(?:\x48\x83\xc4\x08|[\x58-\x5f])?\x48\x8b(?:\x00|\x80(....))",
+    re.DOTALL,
+)
 
 BREAKPOINT = b"\xcc"
 MARKER = b"\x90"
@@ -96,6 +104,15 @@ def place_arguments(
 def stub_slot(code: bytes, address: int) -> int | None:
     match = _STUB.match(code)
     return match and address + match.end() + int.from_bytes(match[1], "little", signed=True)
+
+
+def thread_local_read(code: bytes, address: int) -> ThreadLocal | None:
+    if match := _OWN_THREAD_LOCAL.search(code):
+        return ThreadLocal(int.from_bytes(match[1], "little", signed=True))
+    if match := _LIBRARY_THREAD_LOCAL.search(code):
+        pair = address + match.end(1) + int.from_bytes(match[1], "little", signed=True)
+        return ThreadLocal(int.from_bytes(match[2] or b"", "little"), pair + 8)
+    return None
 
 
 def opposite(condition: int) -> int:

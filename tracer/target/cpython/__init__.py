@@ -1,1 +1,1 @@
-"""CPython's structures, from 3.9 to 3.14."""
+"""CPython's structures, from 3.9 to 3.15."""

@@ -19,7 +19,6 @@ _MAX_TEXT = 4096
 _MAX_LINE_TABLE = 4 << 20
 _POINTER_TAG = 7
 _PTHREAD_TID = 720  # in glibc's struct pthread
-_COMPACT, _ASCII = 1 << 5, 1 << 6
 
 
 class Frame(NamedTuple):
@@ -151,6 +150,8 @@ class _Reader:
                 for offset in (layout.frame_code, layout.frame_instruction):
                     stack.cursor[address + offset] = raw[offset : offset + 4]
             if layout.frame_owner >= 0 and raw[layout.frame_owner] >= layout.shim_owner:
+                if evaluated == len(stack.frames) and not _word(raw, layout.frame_previous):
+                    return  # from 3.15 on, every thread has such a frame beneath all others
                 stack.evaluations.append(Evaluation(len(stack.frames) - evaluated, address))
                 evaluated = len(stack.frames)
             elif frame := self._frame(raw):
@@ -179,7 +180,10 @@ class _Reader:
             code = self._codes[address] = self._code(address)
         if is_trampoline(code.file, code.first_line):
             return None
-        if layout.code_instructions >= 0:
+        if layout.frame_copy >= 0 and (copy := _int32(raw, layout.frame_copy)) > 0:
+            copies = self._pointer(address + layout.code_copies) + layout.copies_entries
+            instruction = _word(raw, layout.frame_instruction) - self._pointer(copies + 8 * copy)
+        elif layout.code_instructions >= 0:
             instruction = _word(raw, layout.frame_instruction) - address - layout.code_instructions
         else:
             instruction = _int32(raw, layout.frame_instruction)
@@ -200,16 +204,11 @@ class _Reader:
         )
 
     def _text(self, address: int) -> str:
-        layout = self._layout
-        header = self._process.read(address, layout.ascii_data)
-        length, state = _word(header, layout.unicode_length), header[layout.unicode_state]
-        kind = state >> 2 & 7
+        header = self._process.read(address, self._layout.ascii_data)
+        length, kind, is_compact, offset = self._layout.str_form(header)
         if kind not in (1, 2, 4):
             raise Unreadable(f"There is no str at {address:#x}.")
-        if not state & _COMPACT:  # an instance of a subclass
-            data = self._pointer(address + layout.compact_data)
-        else:
-            data = address + (layout.ascii_data if state & _ASCII else layout.compact_data)
+        data = address + offset if is_compact else self._pointer(address + offset)
         text = decode_text(self._process.read(data, kind * min(length, _MAX_TEXT)), kind)
         return text if length <= _MAX_TEXT else text + "…"
 

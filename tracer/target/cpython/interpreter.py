@@ -26,6 +26,7 @@ _MOVABLE_FIELDS = (
     "thread_next",
 )
 _MAX_SEARCHED_BYTES = 32 << 20
+_MAX_GETTER_SIZE = 64
 
 _log = logging.getLogger(__name__)
 
@@ -34,10 +35,10 @@ class UnsupportedPython(TracerError):
     """The process runs a Python whose structures we cannot read."""
 
     def __init__(self, what: str) -> None:
-        (_, oldest), (_, newest) = min(LAYOUTS), max(LAYOUTS)
+        (_, oldest, _), (_, newest, _) = min(LAYOUTS), max(LAYOUTS)
         super().__init__(
             f"Python lines are missing: the target runs {what}.",
-            f"They need a regular build of CPython 3.{oldest} to 3.{newest} on glibc.",
+            f"They need a release build of CPython 3.{oldest} to 3.{newest} on glibc.",
         )
 
 
@@ -53,6 +54,8 @@ class Interpreter:
     runtime_end: int
     code_type: int  # PyCode_Type in the process
     code_dealloc: int | None  # an address in the file
+    # The thread-local variable with a thread's state, as `ThreadLocal.offset`. None before 3.15.
+    state_variable: int | None = None
     # Where `read_stack` last saw each thread's states, which spares it a walk over all threads.
     thread_states: dict[int, list[int]] = dataclasses.field(
         default_factory=dict, compare=False, repr=False
@@ -96,17 +99,19 @@ def _describe(library: Library) -> Interpreter:
     elf = library.elf
     version, version_text = _version(elf)
     runtime, code_type = elf.symbols.find("_PyRuntime"), elf.symbols.find("PyCode_Type")
-    if version not in LAYOUTS:
+    if (*version, "") not in LAYOUTS:
         raise UnsupportedPython(f"Python {version_text}")
     other_build = UnsupportedPython(f"a debug or modified build of Python {version_text}")
     if not runtime or not code_type:
         raise other_build
-    layout = LAYOUTS[version]
-    if places := PUBLISHED_AT.get(version):
+    is_free_threaded = version >= (3, 13) and _word(elf, runtime.address + _DEBUG_FREE_THREADED)
+    build = (*version, "t" if is_free_threaded else "")
+    if build not in LAYOUTS:
+        raise UnsupportedPython(f"a free-threaded build of Python {version_text}")
+    layout = LAYOUTS[build]
+    if places := PUBLISHED_AT.get(build):
         if elf.read(runtime.address, len(_DEBUG_COOKIE)) != _DEBUG_COOKIE:
             raise other_build
-        if _word(elf, runtime.address + _DEBUG_FREE_THREADED):
-            raise UnsupportedPython(f"a free-threaded build of Python {version_text}")
         published = {name: _word(elf, runtime.address + place) for name, place in places.items()}
         layout = dataclasses.replace(layout, **{name: published[name] for name in _MOVABLE_FIELDS})
         if layout != dataclasses.replace(layout, **published):
@@ -114,6 +119,9 @@ def _describe(library: Library) -> Interpreter:
     # Py_TRACE_REFS makes every object's header longer. Plain Py_DEBUG moves nothing.
     if _word(elf, code_type.address + layout.type_basic_size) != layout.code_size:
         raise other_build
+    state_variable = None
+    if version >= (3, 15) and (state_variable := find_state_variable(elf)) is None:
+        raise UnsupportedPython(f"a build of Python {version_text} whose threads cannot be found")
     return Interpreter(
         version,
         version_text,
@@ -123,7 +131,21 @@ def _describe(library: Library) -> Interpreter:
         runtime_end=library.bias + runtime.address + runtime.size,
         code_type=library.bias + code_type.address,
         code_dealloc=_function_pointer(elf, code_type.address + layout.type_dealloc),
+        state_variable=state_variable,
     )
+
+
+def find_state_variable(elf: ElfFile) -> int | None:
+    """Locate the variable that holds a thread's state even while it runs no Python."""
+    if variable := elf.symbols.find("_Py_tss_gilstate"):
+        offset = variable.address
+    else:
+        getter = elf.symbols.find("PyGILState_GetThisThreadState")
+        code = elf.read(getter.address, min(getter.size, _MAX_GETTER_SIZE)) if getter else b""
+        if not getter or not (found := machine.thread_local_read(code, getter.address)):
+            return None
+        offset = found.offset + (_word(elf, found.addend_at) if found.addend_at else 0)
+    return offset if abs(offset) < 1 << 31 else None
 
 
 def _version(elf: ElfFile) -> tuple[tuple[int, int], str]:

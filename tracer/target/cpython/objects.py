@@ -22,9 +22,8 @@ _BYTES_PER_EFFORT = 256
 
 _INLINE_VALUES, _MANAGED_DICT, _IS_STR, _IS_DICT = 1 << 2, 1 << 4, 1 << 28, 1 << 29
 _HEAP_TYPE, _IS_TYPE = 1 << 9, 1 << 31
-_COMPACT, _ASCII = 1 << 5, 1 << 6
-# From 3.11 on these lie before the object. 3.12 has one pointer for both, odd if it is to values.
-_DICT_BEFORE_OBJECT, _VALUES_BEFORE_OBJECT = 24, 32
+# In 3.11. 3.12 has one pointer for dict and values, which is odd if it is to values.
+_VALUES_BEFORE_OBJECT = 32
 _ORDERED_DICT = b"collections.OrderedDict\0"
 _ORDER_NODE = struct.Struct("<Q8xQ")  # key, next
 
@@ -93,7 +92,13 @@ class ObjectReader:
         offset = self._layout.object_type
         headers = self._read_many([(address, offset + 8) for address in objects])
         # A freed object keeps its type until the memory is reused, but has no references.
-        return [_word(raw, offset) if raw and any(raw[:4]) else None for raw in headers]
+        return [_word(raw, offset) if raw and self._is_held(raw) else None for raw in headers]
+
+    def _is_held(self, header: bytes) -> bool:
+        local, shared = self._layout.object_local_count, self._layout.object_shared_count
+        if local < 0:
+            return any(header[:4])
+        return any(header[local : local + 4]) or _word(header, shared) >> 2 != 0
 
     def instance_types(self, objects: Sequence[int]) -> list[int | None]:
         """As `types`, for instances of Python classes, which the collector always tracks.
@@ -101,6 +106,13 @@ class ObjectReader:
         A short string that has taken over a freed instance's memory can leave its type in place,
         with text for a reference count. It has its length where the collector's link was.
         """
+        if (bits := self._layout.object_gc_bits) >= 0:  # there the collector has no links
+            offset = self._layout.object_type
+            headers = self._read_many([(address, offset + 8) for address in objects])
+            return [
+                _word(raw, offset) if raw and raw[bits] & 1 and self._is_held(raw) else None
+                for raw in headers
+            ]
         size = _GC_HEADER_SIZE + self._layout.object_type + 8
         headers = self._read_many([(address - _GC_HEADER_SIZE, size) for address in objects])
         return [
@@ -166,7 +178,7 @@ class ObjectReader:
                 raise Unreadable(f"The object at {instance:#x} varies in size.")
             dictionary = self._follow(instance + offset) if offset else 0
         else:
-            dictionary = self._follow(instance - _DICT_BEFORE_OBJECT)
+            dictionary = self._follow(instance + layout.object_dict)
             if self._version == (3, 11):
                 values = self._follow(instance - _VALUES_BEFORE_OBJECT)
             elif self._version == (3, 12):
@@ -276,30 +288,26 @@ class ObjectReader:
         for (entry, header), (start, _), text in zip(
             wanted, places, self._read_all(places), strict=True
         ):
-            state = header[layout.unicode_state : layout.unicode_state + 1]
+            state_at = layout.unicode_state + (layout.unicode_shift > 0)
             type_and_length = header[layout.object_type : layout.unicode_length + 8]
             evidence = (
                 (entry.key_slot, struct.pack("<Q", entry.key)),
                 (entry.value_slot, struct.pack("<Q", entry.value)),
                 # The key's address alone says little: another str can take it over.
                 (entry.key + layout.object_type, type_and_length),
-                (entry.key + layout.unicode_state, state),
+                (entry.key + state_at, header[state_at : state_at + 1]),
                 (start, text),
             )
-            name = decode_text(text, state[0] >> 2 & 7)
+            name = decode_text(text, layout.str_form(header).width)
             named.append((Reference(name, entry.value, evidence), entry))
         return named
 
     def _characters(self, text: int, header: bytes) -> tuple[int, int]:
         """Their address, and their size in bytes."""
-        layout = self._layout
-        length, state = _word(header, layout.unicode_length), header[layout.unicode_state]
-        kind = state >> 2 & 7
+        length, kind, is_compact, offset = self._layout.str_form(header)
         if kind not in (1, 2, 4) or length > MAX_NAME:
             raise Unreadable(f"There is no str of up to {MAX_NAME} characters at {text:#x}.")
-        if not state & _COMPACT:  # an instance of a subclass
-            return self._pointer(text + layout.compact_data), kind * length
-        return text + (layout.ascii_data if state & _ASCII else layout.compact_data), kind * length
+        return text + offset if is_compact else self._pointer(text + offset), kind * length
 
     def _follow(self, address: int) -> int:
         """A pointer on which the result rests."""

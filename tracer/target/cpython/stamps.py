@@ -19,8 +19,6 @@ _WORD = 2**64 - 1
 class StampLayout(NamedTuple):
     """The way from an object to its witness. The names are those of `struct python`."""
 
-    instance_dict: int
-    dict_version: int
     witness_index: int
     witness_value: int  # in the values of a split dict
     witness_entry: int  # in the keys of any other dict, less the size of their index
@@ -34,8 +32,6 @@ class StampLayout(NamedTuple):
         is_log2 = layout.keys_log2_index_bytes >= 0
         entry_size = 16 if is_log2 else 24
         return cls(
-            instance_dict=-24 if interpreter.version >= (3, 11) else 16,
-            dict_version=layout.dict_used + 8,
             witness_index=witness,
             witness_value=layout.values_items + 8 * witness,
             witness_entry=layout.keys_indices + entry_size * (witness + 1) - 8,
@@ -68,12 +64,12 @@ def read_stamps(
         return values + way.witness_value if values else keys + index_bytes + way.witness_entry
 
     # Python 3.12 marks a pointer to bare values by its lowest bit.
-    dicts = [0 if pointer & 1 else pointer for pointer in follow(objects, way.instance_dict)]
+    dicts = [0 if pointer & 1 else pointer for pointer in follow(objects, layout.object_dict)]
     keys, values = follow(dicts, layout.dict_keys), follow(dicts, layout.dict_values)
     counts, sizes = follow(keys, layout.keys_entry_count), follow(keys, way.keys_index_size)
     witnesses = follow(list(map(slot, keys, values, counts, sizes)), 0)
     flags = follow(follow(witnesses, layout.object_type), layout.type_flags)
-    versions = follow(witnesses, way.dict_version)
+    versions = follow(witnesses, layout.dict_used + 8)
     return [
         mix(witness, mix(0, version)) if its_flags >> _IS_DICT_BIT & 1 else 0
         for witness, its_flags, version in zip(witnesses, flags, versions, strict=True)

@@ -13,7 +13,6 @@ _MAX_INTERPRETERS = 64
 _NONE_TYPE = b"NoneType\0"
 _IS_INT, _IS_LIST, _IS_TUPLE, _IS_STR = 1 << 24, 1 << 25, 1 << 26, 1 << 28
 _IS_DICT = 1 << 29
-_COMPACT, _ASCII = 1 << 5, 1 << 6
 
 
 class ValueReader(ObjectReader):
@@ -93,13 +92,11 @@ class ValueReader(ObjectReader):
         places, kinds = [], []
         headers = self._read_all([(string, layout.ascii_data) for string in strings])
         for string, header in zip(strings, headers, strict=True):
-            state = header[layout.unicode_state]
-            if not state & _COMPACT:
+            form = layout.str_form(header)
+            if not form.is_compact:
                 raise Unreadable(f"The str at {string:#x} is of a subclass.")
-            kinds.append(state >> 2 & 7)
-            length = int.from_bytes(header[layout.unicode_length :][:8], "little")
-            start = string + (layout.ascii_data if state & _ASCII else layout.compact_data)
-            places.append((start, kinds[-1] * length))
+            kinds.append(form.width)
+            places.append((string + form.data, form.width * form.length))
         if sum(size for _, size in places) > MAX_TEXT_BYTES:
             raise Unreadable("A text is too long.")
         return list(map(decode_text, self._read_all(places), kinds))
