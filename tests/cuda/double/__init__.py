@@ -1,8 +1,9 @@
 """A TEST DOUBLE of CUDA, on which the real CUDA build of torch runs with no GPU.
 
-It stands for the driver, the runtime, cuBLAS and NCCL. No kernel runs, so results are zeros, and
-cuDNN must be turned off. Its driver logs each launch, copy, allocation, wait and collective. Like
-the real one it waits by spinning, and a launch blocks when its queue is full: see queue.h.
+It stands for the driver, the runtime, cuBLAS, NCCL and, if asked, CUPTI. No kernel runs, so results
+are zeros, and cuDNN must be turned off. Its driver logs each launch, copy, allocation, wait and
+collective. Like the real one it waits by spinning, and a launch blocks when its queue is full: see
+queue.h.
 
     from tests.cuda.double import cuda_double  # a fixture
 
@@ -12,6 +13,7 @@ the real one it waits by spinning, and a launch blocks when its queue is full: s
 `python -m tests.cuda.double SCRIPT…` runs a script on it.
 """
 
+import functools
 import json
 import re
 import subprocess
@@ -46,6 +48,16 @@ class CudaDouble:
             api = {symbol for symbol in imported if symbol.startswith(prefix)}
             self._preloaded.append(self._build(f"{prefix}.cpp", name, api, driver))
 
+    @functools.cached_property
+    def cupti(self):
+        """The double of CUPTI, for `preload`. Without it a job has NVIDIA's, or none."""
+        versions = self.folder / "cupti-versions"
+        versions.write_text("libcupti.so.13 { global: *; };")
+        api = dynamic_symbols(wheel_file("nvidia/cu13/lib/libcupti.so.13"))
+        flags = [f"-I{wheel_file('nvidia/cu13/include')}", f"-Wl,--version-script={versions}"]
+        driver = self.folder / "opaque/libcuda.so.1"
+        return self._build("cupti.cpp", "cupti/libcupti.so.13", api, driver, *flags)
+
     def _build(self, source, name, api, *flags):
         """Whatever of `api` the source does not define succeeds and does nothing."""
         library = self.folder / name
@@ -62,11 +74,13 @@ class CudaDouble:
         subprocess.run(["c++", *options, _SOURCES / source, rest, *flags], check=True)
         return library
 
-    def command(self, *arguments, log=None, handles="opaque", python=TORCH_PYTHON, **variables):
+    def command(
+        self, *arguments, log=None, handles="opaque", python=TORCH_PYTHON, preload=(), **variables
+    ):
         """`handles` is `opaque`, as in driver 535, or `named`, as in 575 and 595. `variables` go
         into the environment."""
         environment = {
-            "LD_PRELOAD": ":".join(map(str, self._preloaded)),
+            "LD_PRELOAD": ":".join(map(str, [*self._preloaded, *preload])),
             "LD_LIBRARY_PATH": self.folder / handles,
             "TRITON_LIBCUDA_PATH": self.folder / handles,
             "TRITON_CACHE_DIR": self.folder / "triton",
