@@ -493,6 +493,99 @@ class ProcessesRenumbered(Note):
     )
 
 
+# GPUs
+
+
+class GpusUnread(Note):
+    """NVML exists, and does not answer."""
+
+    cause: str
+    template = "The GPUs' utilisation, memory and throttling are not recorded: NVML gave {cause}."
+
+
+class DeviceTimed(Note):
+    """`--device` is at work."""
+
+    template = "Kernels are timed by CUPTI. What that costs the job is not in the overhead."
+
+
+class DeviceNotUsed(Note):
+    """No process loaded the library of `--device`, and none was seen to launch a kernel."""
+
+    template = "No kernels are timed: no process started CUDA's driver."
+
+
+class DeviceLibraryNotLoaded(Note):
+    """A process launched kernels without the library of `--device`."""
+
+    pid: int
+    path: str
+    template = (
+        "The kernels of process {pid} are not timed. It must keep its environment, share the "
+        "tracer's network namespace, and be able to read {path}."
+    )
+
+
+class DeviceInjectionTaken(Note):
+    """The driver loads one library only."""
+
+    library: str
+    template = "No kernels are timed: CUDA_INJECTION64_PATH already names {library}."
+
+
+class DeviceLacksCupti(Note):
+    """The job has no CUPTI, and the system has none."""
+
+    template = (
+        "Kernels are not timed: the job found no libcupti. Put the one of its CUDA release on "
+        "LD_LIBRARY_PATH."
+    )
+
+
+class DeviceCuptiUnknown(Note):
+    """Its records may have another layout."""
+
+    version: int
+    template = "Kernels are not timed: the job's CUPTI (API {version}) is not of CUDA 11.8 to 13."
+
+
+class DeviceCuptiTaken(Note):
+    """Another profiler came first."""
+
+    template = "Kernels are not timed: another profiler in the job holds CUPTI."
+
+
+class DeviceRefused(Note):
+    """CUPTI did not start, or the library failed."""
+
+    cause: str
+    template = "Kernels are not timed: {cause}."
+
+
+class DeviceGaveWay(Note):
+    """Another profiler came later."""
+
+    template = (
+        "Kernels are timed only until the job started a profiler of its own, since CUPTI serves "
+        "one at a time."
+    )
+
+
+class DeviceEndMissing(Note):
+    """CUPTI still held records."""
+
+    template = (
+        "The last kernels of a process may be missing: it was killed, stopped or left by `_exit`."
+    )
+
+
+class DeviceRecordsLost(Note):
+    """CUPTI or the ring had no room, or the work had not finished at the end."""
+
+    count: int
+    template = "{count:,} record(s) of the GPU's work were lost, so its times are too low."
+
+
 # `tracer break`
 
 

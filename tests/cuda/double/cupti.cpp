@@ -6,6 +6,8 @@
 #include "double.h"
 
 #include <cupti_activity.h>
+#include <cupti_driver_cbid.h>
+#include <cupti_version.h>
 #include <pthread.h>
 #include <time.h>
 #include <unistd.h>

@@ -1,0 +1,1 @@
+"""What the library of `tracer run --device` hands over: see probes/device/."""
