@@ -104,7 +104,7 @@ class Ring:
         if not 0 <= unread <= RING_ROWS:
             raise BadRing("its count of rows is impossible")
         first = self._tail % RING_ROWS
-        rows = self._rows[first : first + min(unread, limit)].copy()
+        rows: NDArray[Any] = self._rows[first : first + min(unread, limit)].copy()
         self._tail += len(rows)
         self.header.tail = self._tail
         return rows
