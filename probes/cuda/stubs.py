@@ -5,7 +5,6 @@ address for a handle, once, and keeps that in a static variable. The symbols of 
 they spell a lambda as the host sees it, in a mangling of NVIDIA's own.
 """
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from tracer.binary.cache import cached
 from tracer.binary.elf.file import ElfFile
+from tracer.binary.lazy import cached_property
 from tracer.probes.cuda.common import LONGEST_STRING
 
 if TYPE_CHECKING:

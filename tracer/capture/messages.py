@@ -126,6 +126,13 @@ class Sweep:
 
 
 @dataclass(frozen=True)
+class StartSampling:
+    """Sample the process while its plans are being made. An `Apply` follows."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
 class Rest:
     """The process is idle: sample it sparsely, and give it no probes until the first `Apply`."""
 

@@ -12,6 +12,7 @@ QUOTAS = Quotas(
     sites_each=MAX_SITES // 4,
     sites_all_users=MAX_SITES // 2,
     function_numbers=2**32,
+    planning_wait_s=0.02,
     planning_cpu_s=60,
     decoding_cpu_s=20,
 )

@@ -23,6 +23,7 @@ from tracer.daemon.quotas import QUOTAS
 from tracer.daemon.requests import RequestHandler
 from tracer.daemon.targets import Targets
 from tracer.daemon.web import Web
+from tracer.linux import slow_mounts
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 from tracer.session.event_loop import EventLoop
@@ -30,6 +31,7 @@ from tracer.session.event_loop import EventLoop
 _log = logging.getLogger(__name__)
 
 _SPAN_RING_SIZE = 1 << 23
+_MOUNT_TIMEOUT_S = 1.0
 _MATCHING_S = 0.1  # after which the rings are drained before the next match is looked at
 
 
@@ -76,7 +78,7 @@ class Daemon:
         page = f", page and metrics at {self._web.public_url}" if self._web else ""
         self._log(f"listening at {socket_path(config.socket)}{page}; {len(config.rules)} rule(s)")
         _tell_systemd("READY=1")
-        with self._cleanup:
+        with self._cleanup, slow_mounts.time_limit(_MOUNT_TIMEOUT_S):
             try:
                 while not {signal.SIGTERM, signal.SIGINT} & {*(numbers := signals.take())}:
                     if signal.SIGHUP in numbers:

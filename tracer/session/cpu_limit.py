@@ -1,7 +1,10 @@
 """Ends work on one target's data that would otherwise hold up all the others for good."""
 
 import contextlib
+import ctypes
 import signal
+import threading
+import time
 from collections.abc import Iterator
 
 from tracer.model.errors import TracerError
@@ -16,18 +19,47 @@ def _interrupt(*_: object) -> None:
 
 
 @contextlib.contextmanager
+def _timer(seconds: float) -> Iterator[None]:
+    signal.signal(signal.SIGPROF, _interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+@contextlib.contextmanager
+def _watcher(seconds: float) -> Iterator[None]:
+    """Signals reach only the main thread, so another thread raises the exception in this one."""
+    thread, done = ctypes.c_ulong(threading.get_ident()), threading.Event()
+    clock, until_s = time.pthread_getcpuclockid(thread.value), time.thread_time() + seconds
+
+    def watch() -> None:
+        left_s = seconds
+        while not done.wait(left_s):
+            if (left_s := until_s - time.clock_gettime(clock)) <= 0:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Overtime))
+                return
+
+    watching = threading.Thread(target=watch, name="cpu-limit", daemon=True)
+    watching.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watching.join()
+
+
+@contextlib.contextmanager
 def cpu_limit(seconds: float | None, work: str) -> Iterator[None]:
-    """For the main thread, around work that leaves nothing shared half done. Does not nest."""
+    """Around work that leaves nothing shared half done. Does not nest."""
     if seconds is None:
         yield
         return
-    signal.signal(signal.SIGPROF, _interrupt)
+    is_main = threading.current_thread() is threading.main_thread()
     try:
-        try:
-            signal.setitimer(signal.ITIMER_PROF, seconds)
+        with _timer(seconds) if is_main else _watcher(seconds):
             yield
-        finally:
-            signal.setitimer(signal.ITIMER_PROF, 0)
     except _Overtime:
         raise TracerError(
             f"{work} took more than {seconds:g} s of CPU time, while other targets waited.",

@@ -91,7 +91,8 @@ class EventLoop:
         due = (self._drain_due_ns, until_ns, *(s.tracees.next_due_ns() for s in self.sessions))
         pidfds = [each.process.pidfd for session in self.sessions for each in session.tracees]
         timeout_ns = min(time_ns for time_ns in due if time_ns is not None) - time.monotonic_ns()
-        ready = self.bpf.wait(min(timeout_ns, _HEARTBEAT_NS) / _SECOND, [*wake_fds, *pidfds])
+        fds = [*wake_fds, *pidfds, self.plans.bell.fd]
+        ready = self.bpf.wait(min(timeout_ns, _HEARTBEAT_NS) / _SECOND, fds)
         self.bpf.heartbeat()
         for reply in self.bpf.replies():
             self.pass_on(reply)
@@ -100,7 +101,9 @@ class EventLoop:
             with self.blaming(session):
                 session.tracees.retire_exited(ready, now)
         self._handle_events(self.bpf.events(), now)
-        if now >= self._drain_due_ns:
+        if has_new_plans := self.plans.bell.fd in ready:
+            self.plans.bell.clear()
+        if now >= self._drain_due_ns or has_new_plans:
             is_busy = self.scan_and_drain() or self._traces_every_call()
             self._drain_due_ns = now + self._wait_after_drain(now, is_busy)
         elif self._pace.is_spaced:

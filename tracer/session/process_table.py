@@ -107,7 +107,11 @@ class ProcessTable:
         is_launcher = self.has_launched and pid == os.getpid()
         return is_launcher or pid in self._left_ns or pid in self._forks
 
-    def add_with_children(self, process: Process) -> None:
+    @property
+    def is_planning(self) -> bool:
+        return any(tracee.is_planning for tracee in self)
+
+    def add_with_children(self, process: Process, await_plans: Callable[[], None]) -> None:
         """They are watched and planned, but neither probed nor sampled before `apply`."""
         family = self._add_family(process)
         forks: dict[Tracee, Tracee] = {}  # and their parents, which come before them
@@ -119,6 +123,7 @@ class ProcessTable:
         for tracee in family:
             if tracee not in forks:
                 tracee.scan()
+        await_plans()
         # That has taken long enough to tell which of the forks are at work.
         for tracee in forks:
             if self._idle.meters[tracee.process.pid].has_run:
@@ -129,6 +134,7 @@ class ProcessTable:
                 tracee.rest(parent)
             else:
                 tracee.scan()
+        await_plans()
         self._update_ranks()
 
     def _add_family(self, process: Process) -> list[Tracee]:

@@ -1,5 +1,6 @@
 """How much of what an event loop's sessions share may go to one of them."""
 
+import math
 from dataclasses import dataclass
 
 from tracer.capture.abi import const
@@ -22,5 +23,6 @@ class Quotas:
     # Numbers are never reused. Beyond `MAX_FUNCTIONS`, functions share their `used` flags: two
     # with one flag merely go into windows together, but their calls cannot be counted.
     function_numbers: int = const.MAX_FUNCTIONS
+    planning_wait_s: float = math.inf  # for which the event loop stands still for new plans
     planning_cpu_s: float | None = None  # for one file
     decoding_cpu_s: float | None = None  # for one batch of records

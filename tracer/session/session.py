@@ -24,6 +24,7 @@ from tracer.session.access_policy import AccessPolicy
 from tracer.session.catalog import Catalog
 from tracer.session.counts_and_stops import Count, Stop, counts_of
 from tracer.session.event_loop import EventLoop
+from tracer.session.patience import Patience
 from tracer.session.process_table import ProcessTable
 from tracer.session.rates import RateMeter, Rates
 from tracer.session.settings import Settings, as_ratio
@@ -39,6 +40,7 @@ from tracer.target.rank import Ranking
 
 _SECOND = 10**9
 _FLUSH_NS = 1_600_000_000  # with the loop's longest wait, segments close within 2 s
+_PLANS_LOOK_S = 0.05
 _MAX_NOTES = 50
 _MAX_UNTRACED = 65_536  # more files than a process may map by default
 _MAX_LISTED = 1000
@@ -125,7 +127,7 @@ class Session:
 
     @property
     def is_applied(self) -> bool:
-        return not any(tracee.unapplied for tracee in self.tracees)
+        return not any(tracee.unapplied or tracee.is_planning for tracee in self.tracees)
 
     @property
     def is_live(self) -> bool:
@@ -173,17 +175,29 @@ class Session:
                 self._tell(note)
 
     def attach(self, processes: Sequence[Process]) -> None:
+        patience = Patience(self._settings.options, self._loop.plans.quotas)
+        has_budget = self.manifest.budget_percent is not None
         for process in processes:
-            self.tracees.add_with_children(process)
+            self.tracees.add_with_children(process, lambda: self._await_plans(patience))
         self._loop.await_supervisor()
         now = self._begin()
-        for probe in self._catalog.unmatched:
+        for probe in () if self.tracees.is_planning else self._catalog.unmatched:
             self._tell(notes.LibraryAwaited(probe.library))
         for tracee in self.tracees:
-            tracee.begin(now, self.manifest.clock_offset_ns)
+            tracee.begin(now, self.manifest.clock_offset_ns, in_stages=has_budget)
             tracee.apply(idle=False)
             self._list(tracee.info)
         self._note_if_no_python()
+
+    def _await_plans(self, patience: Patience) -> None:
+        """Until they are ready, or until it is better to begin without them."""
+        while self.tracees.is_planning and not patience.has_run_out():
+            if self._catalog.planner.wait(_PLANS_LOOK_S):
+                for tracee in self.tracees:
+                    if tracee.is_planning:
+                        tracee.scan()
+            self._loop.drain()  # for the other sessions
+            self.bpf.heartbeat()
 
     def launch(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
         """The kernel stops it as its exec completes, and reports that like any other."""
@@ -301,6 +315,7 @@ class Session:
         self.has_begun = True
         self.manifest.started_ns = now + self.manifest.clock_offset_ns
         self._catalog.strict = False
+        self._catalog.wait_s = self._loop.plans.quotas.planning_wait_s
         group = settings.reading_group
         self.writer = RecordingWriter(
             settings.output,

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from tracer.binary.elf.file import BadElf
 from tracer.capture import messages
 from tracer.capture.abi import const
 from tracer.capture.client import BpfClient, counted
@@ -21,6 +22,7 @@ from tracer.target.process import Process
 # A library may replace another of just its size, which the quick look would not show.
 _THOROUGH_SCAN_NS = 10 * 10**9
 _STALE_SCAN_NS = 300 * 10**6
+_LOOK_S = 0.1
 _SIDE_TIERS = {
     const.TIER_RARE: ("rare_probe_pauses", notes.RareProbesPaused()),
     const.TIER_OFF_CPU: ("wait_sampling_pauses", notes.OffCpuProbesPaused()),
@@ -55,7 +57,11 @@ class Tracee:
         self.functions = 0  # that give spans
         self.unapplied = 0
         self.is_idle = False  # it has no probes yet, since it has done no work
-        self._since_ns = self._changed_ns = since_ns
+        self._since_ns = since_ns
+        # The last scans before those that found the unprobed libraries, and the last ones added.
+        self._changed_ns = self._added_ns = since_ns
+        self._late_offset_ns: int | None = None  # the clock's, while it is to begin anew
+        self._owes_apply = False  # it was put off until the plans are ready
         self._unprobed: list[Library] = []
         self.held_as: int | None = None  # its kernel-wide pid, while it waits for us
         self._bpf = bpf
@@ -79,14 +85,24 @@ class Tracee:
     def shortfalls(self) -> Counter[str]:
         return counted(self.shared.counters)
 
+    @property
+    def is_planning(self) -> bool:
+        """Whether it has libraries whose plans are not ready."""
+        return bool(self._unprobed) and not self.is_idle
+
     def scan(self, *, thoroughly: bool = False) -> bool:
         """Hand the supervisor the probes of new libraries. After True, call `apply`."""
         now, code_size = time.monotonic_ns(), self.process.code_size()
-        missed_from_ns, self._scanned_ns = self._scanned_ns, now
+        if not self.is_planning:
+            self._changed_ns = self._scanned_ns
+        self._scanned_ns = now
         is_due = thoroughly or now - self._thoroughly_ns > _THOROUGH_SCAN_NS
-        if code_size == self._code_size and not is_due:
-            return False
-        self._code_size, self._thoroughly_ns = code_size, now
+        if is_due or code_size != self._code_size or self.view.libraries.is_stalled:
+            self._code_size, self._thoroughly_ns = code_size, now
+            self._refresh_libraries()
+        return self.is_planning and self._add_if_planned()
+
+    def _refresh_libraries(self) -> None:
         added, removed = self.view.libraries.refresh()
         self._unprobed = [each for each in self._unprobed if each not in removed] + added
         for library in removed:
@@ -96,20 +112,36 @@ class Tracee:
             self.view.interpreter = None  # its file was touched, and counts as new
         for path, why in self.view.libraries.unreadable.items():
             self._note(notes.LibraryUnreadable(path, why))
-        if self.is_idle and not self.is_python:
-            self._find_python()
-        if self.is_idle or not self._unprobed:
+        if self._unprobed and not self.is_python:
+            with self._bpf.busy():
+                self._find_python()
+        if self.is_planning:
+            with self._bpf.busy():
+                self._catalog.request(self._unprobed, self.view.interpreter)
+                self._await_plans()
+
+    def _await_plans(self) -> None:
+        until_s = time.monotonic() + self._catalog.wait_s
+        while (left_s := until_s - time.monotonic()) > 0 and not self._bpf.maps.control.stopped:
+            if self._catalog.planner.wait(min(left_s, _LOOK_S)):
+                return
+
+    def _add_if_planned(self) -> bool:
+        """All at once, since each `apply` costs the process some time."""
+        if not all(self._catalog.is_ready(each, self.view.interpreter) for each in self._unprobed):
+            self.coverage.report("planning", "library", self._changed_ns)
             return False
         added, self._unprobed, functions = self._unprobed, [], self.functions
         with self._bpf.busy():
-            if not self.is_python:
-                self._find_python()
             has_new = any([self._add(library) for library in added])  # noqa: C419 (adds them all)
         is_held = self._bpf.is_held(self.held_as or self.shared.kernel_pid)
         if self.functions > functions and not is_held:
-            self.coverage.report("library", "library", missed_from_ns)
-        self._changed_ns = missed_from_ns
-        return has_new
+            self.coverage.report("library", "library", self._changed_ns)
+        self.coverage.report("planning", None, time.monotonic_ns())
+        self._added_ns = self._changed_ns
+        if self._late_offset_ns is not None:
+            self.begin(time.monotonic_ns(), self._late_offset_ns)
+        return has_new or self._owes_apply
 
     def inherit(self, parent: "Tracee") -> None:
         """Start from what is known of the process that this one was forked from."""
@@ -126,7 +158,7 @@ class Tracee:
             self.scan()
 
     def wake(self, now: int) -> None:
-        self.is_idle, self._scanned_ns = False, now
+        self.is_idle, self._scanned_ns, self._changed_ns = False, now, now
         self.info.idle_ns = now - self._since_ns
         self.coverage.report("supervisor", "attaching", now)
         self.scan(thoroughly=True)
@@ -137,8 +169,10 @@ class Tracee:
         if self.is_python and not self.functions and end_ns - self._scanned_ns > _STALE_SCAN_NS:
             self.coverage.report("library", "library", self._scanned_ns)
 
-    def begin(self, now: int, clock_offset_ns: int) -> None:
-        """The time that we took to get ready is no part of the recording."""
+    def begin(self, now: int, clock_offset_ns: int, *, in_stages: bool = True) -> None:
+        """The time that we took to get ready is no part of the recording. Unless it begins
+        `in_stages`, with samples alone, neither is the time until its plans are ready."""
+        self._late_offset_ns = clock_offset_ns if self.is_planning and not in_stages else None
         self._since_ns = now
         self.coverage = Coverage(now, "supervisor", "idle" if self.is_idle else "attaching")
         self.always_coverage = Coverage(now, "supervisor", "attaching")
@@ -150,21 +184,35 @@ class Tracee:
         if self.is_idle:
             self._bpf.send(messages.Rest(self.slot))
             return
-        self.unapplied += 1
-        self._bpf.send(messages.Apply(self.slot, idle))
+        self._owes_apply = self.is_planning
+        if not self.is_planning:
+            self.unapplied += 1
+            self._bpf.send(messages.Apply(self.slot, idle))
+        elif self._late_offset_ns is None:
+            self._add_python_early()
+            self._bpf.send(messages.StartSampling(self.slot))
+
+    def _add_python_early(self) -> None:
+        """Without the probe that sees code objects die, each sample must describe its stack."""
+        python = self.view.interpreter
+        others = [each for each in self._unprobed if python and each is not python.library]
+        is_waiting = 0 < len(others) < len(self._unprobed)
+        if python and is_waiting and self._catalog.is_ready(python.library, python):
+            self._unprobed = others
+            self._add(python.library)
 
     def applied(self, time_ns: int) -> None:
         self.unapplied -= 1
         if not self.unapplied:
             if self.held_as is not None and not self._bpf.is_held(self.held_as):
                 # The watchdog let it go on before its probes were in.
-                self.coverage.report("library", "library", self._changed_ns)
+                self.coverage.report("library", "library", self._added_ns)
             self.coverage.report("library", None, time_ns)
             self.undisturbed.report("start", None, time_ns)
         self.release_if_ready()
 
     def release_if_ready(self) -> None:
-        if self.held_as is not None and not self.unapplied:
+        if self.held_as is not None and not self.unapplied and not self.is_planning:
             self._scanned_ns = time.monotonic_ns()
             self._bpf.release(self.held_as)
             self.held_as = None
@@ -231,8 +279,12 @@ class Tracee:
         installed = self._catalog.probes_of(library, self.view.interpreter)
         if installed is None:
             return False
-        if installed.differs_in(self.process, library.bias):
-            self._note(notes.LibraryChanged(library.name))
+        try:  # reading its code in memory may read the file
+            if library.elf.guarded(lambda: installed.differs_in(self.process, library.bias)):
+                self._note(notes.LibraryChanged(library.name))
+                return False
+        except BadElf as error:
+            self._note(notes.LibraryUnreadable(library.name, error.cause))
             return False
         self._cookies[library] = cookie = installed.cookie(self.slot, library.bias)
         plan = installed.serial

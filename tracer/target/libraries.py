@@ -1,5 +1,6 @@
 """The ELF files whose code a process has mapped."""
 
+import logging
 import os
 import stat
 import weakref
@@ -9,9 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tracer.binary.elf.file import BadElf, ElfFile
+from tracer.linux import slow_mounts
+from tracer.model.log import ignoring
 from tracer.model.text import decode
 from tracer.target.maps import Mapping, read_maps
 from tracer.target.process import Process
+
+_log = logging.getLogger(__name__)
 
 _PAGE = 4096
 _ATTEMPTS = 4
@@ -30,7 +35,9 @@ class _OpenFile:
         weakref.finalize(self, elf.close)
 
     def was_overwritten(self) -> bool:
-        return _version(os.fstat(self.elf.fd)) != self.version
+        with ignoring(_log, BadElf):
+            return _version(self.elf.status_now()) != self.version
+        return False
 
 
 _open_files: weakref.WeakValueDictionary[_Version, _OpenFile] = weakref.WeakValueDictionary()
@@ -68,6 +75,7 @@ class Libraries:
         self._files: dict[_FileId, _OpenFile] = {}
         self._loaded: dict[tuple[_OpenFile, int], Library] = {}
         self._sorted: list[Library] = []
+        self.is_stalled = False  # a file's server did not answer, and may at the next refresh
         self.unreadable: dict[str, str] = {}
         """Why each file that is mapped as code but is not listed could not be used, by path."""
 
@@ -111,6 +119,7 @@ class Libraries:
 
     def _open_mapped_files(self) -> dict[_FileId, list[Mapping]]:
         self._files = {key: file for key, file in self._files.items() if not file.was_overwritten()}
+        self.is_stalled = False
         by_file = self._read_maps()
         for _ in range(_ATTEMPTS):
             wanted = {
@@ -154,6 +163,16 @@ class Libraries:
 
     def _open(self, mapping: Mapping) -> _OpenFile | str:
         """The file, or why it cannot be used."""
+        major, minor = (int(number, 16) for number in mapping.device.split(b":"))
+        if major:  # a block device has no server
+            return self._open_now(mapping)
+        try:
+            return slow_mounts.call(os.makedev(major, minor), lambda: self._open_now(mapping))
+        except slow_mounts.NoAnswer:
+            self.is_stalled = True
+            return "Its file system does not answer."
+
+    def _open_now(self, mapping: Mapping) -> _OpenFile | str:
         try:
             handle = self._locate(mapping)
             try:

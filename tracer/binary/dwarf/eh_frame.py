@@ -2,7 +2,6 @@
 
 import struct
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from tracer.arch import machine
 from tracer.arch.types import Uncertain
 from tracer.binary.elf.file import ElfFile
+from tracer.binary.lazy import cached_property
 
 _MAX_RECORD = 1 << 20
 _MAX_RECORDS = 1 << 22

@@ -7,15 +7,16 @@ import logging
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from typing_extensions import Self
 
 from tracer.arch import machine
 from tracer.binary.elf.headers import Section, Segment
+from tracer.binary.lazy import cached_property
+from tracer.linux import slow_mounts
 from tracer.linux.files import file_system_type
 from tracer.model.errors import TracerError
 from tracer.model.text import decode, printable
@@ -83,9 +84,11 @@ class ElfFile:
         self.eh_frame_header: Segment | None = None
         self._dynamic: Segment | None = None
         try:
-            self._status = self._stat()
+            self._is_local = True  # for now: whoever opened the file has a time limit for this too
+            self._status = self.status_now()
             self._file_system = _file_system_of(fd)
             self._read_headers()
+            self._is_local = slow_mounts.is_local(self._file_system)
         except BaseException:
             self.close()
             raise
@@ -93,7 +96,7 @@ class ElfFile:
     def close(self) -> None:
         fd, self.fd = self.fd, -1
         if fd >= 0:
-            os.close(fd)
+            (os.close if self._is_local else slow_mounts.close)(fd)
 
     def __enter__(self) -> Self:
         return self
@@ -119,7 +122,7 @@ class ElfFile:
 
     def require_unchanged(self) -> None:
         # Not ctime: deleting a library changes that, and leaves its bytes as they were.
-        now = self._stat()
+        now = self.status_now()
         if (now.st_size, now.st_mtime_ns) != (self._status.st_size, self._status.st_mtime_ns):
             raise self.bad("it was written to after it was opened")
 
@@ -167,10 +170,7 @@ class ElfFile:
         if not 0 <= size <= MAX_READ:
             raise self.bad(f"it claims a table of {size} bytes")
         self.require_range(offset, size)
-        try:
-            content = os.pread(self.fd, size, offset)
-        except OSError as error:
-            raise self.bad(f"reading failed ({error.strerror})") from error
+        content = self.guarded(lambda: os.pread(self.fd, size, offset))
         if len(content) != size:
             raise self.bad("it is truncated")
         return content
@@ -244,9 +244,13 @@ class ElfFile:
             )
         return markers
 
-    def _stat(self) -> os.stat_result:
+    def status_now(self) -> os.stat_result:
+        return self.guarded(lambda: os.fstat(self.fd))
+
+    def guarded(self, read: Callable[[], slow_mounts.Result]) -> slow_mounts.Result:
+        """Run what reads this file, within the thread's time limit for slow mounts."""
         try:
-            return os.fstat(self.fd)
+            return read() if self._is_local else slow_mounts.call(self._status.st_dev, read)
         except OSError as error:
             raise self.bad(f"reading failed ({error.strerror})") from error
 

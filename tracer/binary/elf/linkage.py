@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from tracer.arch import machine
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.headers import Section
 from tracer.binary.elf.symbol_section import STT_FUNC
+from tracer.binary.lazy import cached_property
 from tracer.model.text import decode
 
 _SHT_RELA = 4

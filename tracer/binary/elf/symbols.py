@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +20,7 @@ from tracer.binary.elf.symbol_section import (
     Rows,
     SymbolSection,
 )
+from tracer.binary.lazy import cached_property
 from tracer.model.errors import TracerError
 from tracer.model.text import decode, printable
 

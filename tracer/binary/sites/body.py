@@ -3,7 +3,6 @@
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from tracer.arch.code import Listing
 from tracer.arch.types import Flow, Uncertain
@@ -11,6 +10,7 @@ from tracer.binary.dwarf.eh_frame import Fde, UnwindTable
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.linkage import Linkage
 from tracer.binary.elf.symbols import is_cold_part
+from tracer.binary.lazy import cached_property
 from tracer.binary.sites.types import Site, SiteKind
 
 _MAX_BODY_SIZE = 1 << 20

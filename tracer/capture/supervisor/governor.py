@@ -23,6 +23,7 @@ CALL_COUNTERS, STEPS = const.TIER_CALL_COUNTERS, const.TIER_STEPS
 _SPENDABLE = 0.6
 # The most of the budget that each tier may take from the calls.
 _SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, OFF_CPU: 0.25, STEPS: 0.45}
+_SAMPLING_TIERS = (const.TIER_CODE, OFF_CPU)
 _BURST_NS = 4 * SECOND  # credit is saved for this long
 MIN_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
 _DISCOVERY_ALLOWANCE_NS = 4 * MILLISECOND
@@ -76,6 +77,11 @@ class Governor:
         self._stretch = 1.0
         self._contention_cost = 0  # not yet taken from any credit
         self._armed_ns = 0  # when the calls last were
+
+    def begin_with_samples(self) -> None:
+        """Before the first `apply`: put in only what samples need."""
+        for tier in _SAMPLING_TIERS:
+            self._put_in(tier, UNLIMITED)
 
     def apply(self, idle: bool) -> None:
         """Bring in the probes of libraries that were added."""
@@ -227,12 +233,15 @@ class BudgetGovernor(Governor):
         self._began_ns = self._settled_ns = now
         self._advance: float | None = None  # what the job has lent it for its start
         self._savings = 0.0  # credit that the process had no use for
-        self._is_withdrawn = False
+        self._is_withdrawn = self._only_samples = False
         self._window_cost = 0  # of putting the last window in
         self._threshold = 0.0  # the credit at which the next window opens
 
+    def begin_with_samples(self) -> None:
+        self._only_samples = True
+
     def apply(self, idle: bool) -> None:
-        self._is_withdrawn = False
+        self._is_withdrawn = self._only_samples = False
         self._put_in(const.TIER_LOADER, UNLIMITED)
         for tier, bucket in self._sides.items():
             if self._meters[tier].expected_armed or bucket.credit > 0:
@@ -269,6 +278,10 @@ class BudgetGovernor(Governor):
             self._is_withdrawn = True
             return _TURN_NS
         self._is_withdrawn = False
+        if self._only_samples:
+            for tier in _SAMPLING_TIERS:
+                self._govern_side(tier, self._sides[tier])
+            return _TURN_NS
         for tier, bucket in self._sides.items():
             self._govern_side(tier, bucket)
         self._govern_call_counters()

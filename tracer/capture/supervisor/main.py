@@ -137,6 +137,7 @@ class Supervisor:
                 | messages.SetMarkers(slot=slot)
                 | messages.Sweep(slot=slot)
                 | messages.Rest(slot=slot)
+                | messages.StartSampling(slot=slot)
             ):
                 self._workers[slot].order(message, fds)
 

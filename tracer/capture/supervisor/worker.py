@@ -80,7 +80,7 @@ class ProcessWorker(threading.Thread):
         self._orders: queue.SimpleQueue[tuple[object, list[int]]] = queue.SimpleQueue()
         self._is_dismissed = False
         self._has_tried_sampling = False
-        self._is_resting = False
+        self._is_resting = self._has_applied = False
         self._swept_ns = 0
         self._schedule: JobSchedule | None = None
         self._probes = ProbeSet(
@@ -148,15 +148,20 @@ class ProcessWorker(threading.Thread):
                 case messages.SetBudget(budget=budget):
                     self._governor.hand_over()
                     self._governor = self._governor_for(budget)
-                    self._governor.apply(idle=False)
+                    if self._has_applied:
+                        self._governor.apply(idle=False)
+                    else:
+                        self._governor.begin_with_samples()
                     self._governor.follow(self._schedule)
                 case messages.SetMarkers():
                     self._set_markers(message)
+                case messages.StartSampling():
+                    self._sample_in_full()
+                    if not self._has_applied:
+                        self._governor.begin_with_samples()
                 case messages.Apply(idle=idle):
-                    self._start_sampling()
-                    if self._is_resting:
-                        self._is_resting = False
-                        self._sample_every(const.SAMPLE_PERIOD_NS)
+                    self._has_applied = True
+                    self._sample_in_full()
                     self._governor.apply(idle)
             if self._is_resting:
                 self._sample_every(_IDLE_PERIOD_NS)
@@ -199,6 +204,12 @@ class ProcessWorker(threading.Thread):
                 if stat.read_bytes().rpartition(b") ")[2].startswith(b"R"):
                     return True
         return False
+
+    def _sample_in_full(self) -> None:
+        self._start_sampling()
+        if self._is_resting:
+            self._is_resting = False
+            self._sample_every(const.SAMPLE_PERIOD_NS)
 
     def _sample_every(self, period_ns: int) -> None:
         shared = self._equipment.maps.processes[self._slot]

@@ -89,7 +89,11 @@ class Recording:
                 self._runner.start(session)
                 gc.freeze()
                 gc.enable()
-                self._enter_stage("putting the probes in")
+                self._enter_stage(
+                    "sampling, while the libraries are read for the first time"
+                    if session.tracees.is_planning
+                    else "putting the probes in"
+                )
                 self.watch(session)
         finally:
             self._end_progress()
