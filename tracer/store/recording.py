@@ -82,12 +82,19 @@ class Recording:
 
     def sampled_ns(self, process: ProcessInfo) -> int:
         """Return how much of a process's time lies outside the holes in the samples."""
-        missing_ns = sum(
-            max(min(hole.end_ns, process.until_ns) - max(hole.start_ns, process.started_ns), 0)
-            for hole in self.holes
-            if hole.table == "samples"
-        )
-        return process.until_ns - process.started_ns - missing_ns
+        return process.until_ns - process.started_ns - self.missing_ns(process, "samples")
+
+    def missing_ns(self, process: ProcessInfo, *tables: str) -> int:
+        """Return how much of a process's time lies in a hole of each of these tables at once."""
+        stretches = [(process.started_ns, process.until_ns)]
+        for table in tables:
+            stretches = [
+                (max(start_ns, hole.start_ns), min(end_ns, hole.end_ns))
+                for start_ns, end_ns in stretches
+                for hole in self.holes
+                if hole.table == table and hole.start_ns < end_ns and start_ns < hole.end_ns
+            ]
+        return sum(end_ns - start_ns for start_ns, end_ns in stretches)
 
 
 def open_recording(path: Path) -> Recording:

@@ -26,6 +26,7 @@ SUMMED = """if(bool_and(best NOT NULL OR unplaced IS NULL) AND count(best) > 0,
 # A job's pace in a window is not its pace outside, least of all where it competes for a CPU.
 _TIME_DOUBT = 1.35
 _MAX_STARVED = 0.8
+_UNBROKEN_SHARE = 0.98
 _OUTSIDE = -1  # the unit of a call that belongs to no request
 _COLUMNS = {
     "recording": "INTEGER",
@@ -35,6 +36,7 @@ _COLUMNS = {
     "is_bounded": "BOOLEAN",  # format 1 keeps the bare estimates that it was released with
     "started_ns": "BIGINT",
     "until_ns": "BIGINT",
+    "traced_ns": "BIGINT",
     "steps": "DOUBLE",
     "min_steps": "DOUBLE",
     "max_steps": "DOUBLE",
@@ -60,7 +62,8 @@ class Estimator:
             is_bounded, info = infos[key]
             count: StepCount | None = counts.get(key) if key in partial else None
             known = process.call_scale, process.always_scale, is_bounded
-            rows[key] = (*key, *known, info.started_ns, info.until_ns, *(count or [None] * 3))
+            times = info.started_ns, info.until_ns, info.traced_ns
+            rows[key] = (*key, *known, *times, *(count or [None] * 3))
         given = ", ".join(f"unnest(${name}::{kind}[]) AS {name}" for name, kind in _COLUMNS.items())
         processes = scratch.table(
             f"SELECT {given}",
@@ -77,6 +80,9 @@ class Estimator:
                 SELECT recording, pid, count(*) FILTER (state = 'runnable') / count(*) AS starved
                 FROM samples WHERE {self._has_units} AND state IN ('running', 'runnable')
                 GROUP BY ALL
+            ) USING (recording, pid) LEFT JOIN (
+                SELECT recording, pid, max(end_ns) AS attached_ns FROM spans
+                WHERE {self._has_units} AND kind = 'gap' AND name = 'attaching' GROUP BY ALL
             ) USING (recording, pid)
             """
         )
@@ -134,10 +140,16 @@ class Estimator:
                 FROM by_unit LEFT JOIN {self._units} USING (recording, pid, unit) GROUP BY ALL
             ), judged AS (
                 SELECT *, inside / sizes AS rate, scaled_by = 1 AND steps NOT NULL AS by_steps,
+                       scaled_by = 1 AND units > 1 AND seen_in < 2 AS is_isolated,
+                       -- All was traced once we had attached. Only a call that step after step
+                       -- makes can be said to have come before that too.
+                       scaled_by = 1 AND is_bounded AND NOT (by_steps AND seen_in > 1)
+                           AND traced_ns >= {_UNBROKEN_SHARE} * (until_ns - attached_ns)
+                           AS is_exact,
                        CASE scaled_by WHEN 0 THEN 1 WHEN 1 THEN windowed_scale
                             ELSE always_scale END AS scale,
-                       CASE WHEN by_steps THEN rate * steps ELSE seen * scale END AS scaled,
-                       scaled_by = 1 AND units > 1 AND seen_in < 2 AS is_isolated,
+                       CASE WHEN is_exact THEN seen WHEN by_steps THEN rate * steps
+                            ELSE seen * scale END AS scaled,
                        -- The error of the rate, as a share of it, at about 95% by Student's t.
                        CASE WHEN scaled_by = 1 AND units > 1 AND inside > 0
                             THEN (2 + 10 / pow(units - 1, 1.5)) / inside * sqrt(
@@ -149,12 +161,12 @@ class Estimator:
             )
             SELECT key, recording,
                    if(by_steps AND is_isolated OR scaled < seen, seen, scaled) AS best,
-                   CASE WHEN NOT is_bounded THEN best
+                   CASE WHEN NOT is_bounded OR is_exact THEN best
                         WHEN is_isolated OR scaled_by = 1 AND units = 1 THEN seen
                         WHEN by_steps THEN greatest(rate * min_steps * (1 - scatter), seen)
                         ELSE greatest(seen + (scaled * (1 - scatter) - seen) / doubt, seen)
                    END AS low,
-                   CASE WHEN NOT is_bounded THEN best
+                   CASE WHEN NOT is_bounded OR is_exact THEN best
                         WHEN by_steps THEN greatest(rate * max_steps * (1 + scatter), seen)
                         ELSE seen + (scaled * (1 + scatter) - seen) * doubt END AS high,
                    CASE WHEN NOT by_steps THEN 0 WHEN inside = 0 THEN seen ELSE outside END

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tracer.analysis.steps.table import in_steps, job_steps
 from tracer.store.manifest import ProcessInfo
 from tracer.store.reader import Reader
+from tracer.store.recording import Recording
 
 _MIN_SAMPLES = 10
 _PACE_DOUBT = 0.05  # how much the work of a step may differ from one stretch to another
@@ -61,18 +62,29 @@ def count_steps(reader: Reader) -> dict[tuple[int, int], StepCount]:
     for recording, pid, by_thread, listed, listed_ns, mean_ns, early_share in rows:
         key = recording, pid
         if key in processes and by_thread:
-            counts[key] = _of_requests(listed, processes[key])
+            counts[key] = _of_requests(listed, reader.recordings[recording], processes[key])
         elif process := processes.get(key):
             unlisted = max(process.until_ns - process.started_ns - listed_ns, 0) / mean_ns
             probes = early_share * process.probe_ns / mean_ns
-            counts[key] = _of_loop(listed, unlisted, probes, sampled.get(key, _Sampled()))
+            # Where samples are missing too, the loop is taken to have kept its pace.
+            blind_ns = reader.recordings[recording].missing_ns(process, "steps", "samples")
+            blind = min(blind_ns / mean_ns, unlisted)
+            best, low, high = _of_loop(
+                listed, unlisted - blind, probes, sampled.get(key, _Sampled())
+            )
+            doubt = _UNSAMPLED_DOUBT * blind
+            counts[key] = StepCount(best + blind, low + blind - doubt, high + blind + doubt)
     return counts
 
 
-def _of_requests(listed: int, process: ProcessInfo) -> StepCount:
+def _of_requests(listed: int, recording: Recording, process: ProcessInfo) -> StepCount:
     """Such steps come when they come, so little is known of the time without a marker."""
     duration_ns = process.until_ns - process.started_ns
-    unlisted = listed * max(duration_ns / (process.always_traced_ns or duration_ns or 1) - 1, 0)
+    # `always_traced_ns` leaves out the time whose spans are missing.
+    with_spans_ns = max(duration_ns - recording.missing_ns(process, "spans"), 1)
+    marked_share = min((process.always_traced_ns or with_spans_ns) / with_spans_ns, 1)
+    marked_ns = marked_share * (duration_ns - recording.missing_ns(process, "steps"))
+    unlisted = listed * max(duration_ns / max(marked_ns, 1) - 1, 0)
     return StepCount(listed + unlisted, listed, listed + 2 * unlisted)
 
 

@@ -11,13 +11,15 @@ STEP = 40 * MS
 TRACED = (10, 31, 52, 73)
 
 
-def loop(path, unlisted=(), set_up=(), starved=(), evaluates=(), traced=TRACED):
+def loop(path, unlisted=(), set_up=(), starved=(), evaluates=(), traced=TRACED, flushes=()):
     """100 turns with two `mm` each, and `add` in even ones. Traced turns take twice as long."""
     builder = Builder(path)
     model = builder.stack(("/job/a.py", 7, "step", "model(x)"), modules=[("", "Net")])
     loading = builder.line(2, "load()")
     now = gap = 0
     for turn in range(100):
+        if turn in flushes:
+            builder.flush()
         length = STEP * (2 if turn in traced else 40 if turn in evaluates else 1)
         builder.samples(length // (10 * MS), loading if turn in set_up else model, start=now - MS)
         if turn in starved:
@@ -119,6 +121,55 @@ def test_requests_are_counted_on_their_own_threads(tmp_path):
     rows = report(builder.finish(), "--by", "op")["rows"]
     assert figures(rows, "aten::mm") == (20, None)
     assert figures(rows, "aten::add") == (None, None)
+
+
+def remove_second_segments(path, tables):
+    for table in tables:
+        sorted((path / table).iterdir())[1].unlink()
+    return path
+
+
+@pytest.mark.parametrize(
+    "tables", ["spans", "steps", "samples", "steps samples", "spans steps samples"]
+)
+def test_missing_segments_do_not_shrink_an_estimate(tmp_path, tables):
+    path = loop(tmp_path, set_up=range(8), flushes=(40, 70)).finish()
+    rows = report(remove_second_segments(path, tables.split()), "--by", "op")["rows"]
+    best, bounds = figures(rows, "aten::mm")
+    assert best == pytest.approx(184, rel=0.03)
+    assert bounds is None or bounds[0] <= 184 <= bounds[1]
+
+
+@pytest.mark.parametrize(("tables", "calls"), [("spans", 90), ("spans steps", 90), ("steps", None)])
+def test_requests_are_counted_across_missing_segments(tmp_path, tables, calls):
+    """Calls whose requests are missing cannot be told from calls outside any request."""
+    builder = Builder(tmp_path)
+    builder.process(duration=9000 * MS, traced_ns=900 * MS, always_traced_ns=9000 * MS)
+    for index in range(90):
+        at, is_traced = index * 100 * MS, index % 10 == 0
+        if index in (30, 60):
+            builder.flush()
+        builder.step(index, at, 99 * MS, traced=is_traced, marker="request", marker_place=None)
+        if is_traced:
+            builder.span("aten::mm", at, MS)
+            builder.gap(at + 100 * MS, 900 * MS)
+    rows = report(remove_second_segments(builder.finish(), tables.split()), "--by", "op")["rows"]
+    assert figures(rows, "aten::mm")[0] == (calls and pytest.approx(calls, rel=0.03))
+
+
+@pytest.mark.parametrize(("has_steps", "calls"), [(False, None), (True, 50)])
+def test_a_single_call_is_not_scaled_by_the_time_that_attaching_took(tmp_path, has_steps, calls):
+    builder = Builder(tmp_path)
+    builder.process(duration=50 * STEP, traced_ns=20 * STEP)
+    builder.gap(0, 30 * STEP, "attaching")
+    builder.span("aten::add", 40 * STEP + MS, MS)
+    for turn in range(30, 50):
+        builder.span("aten::mm", turn * STEP, MS)
+        if has_steps:
+            builder.step(turn - 30, turn * STEP, STEP, traced=True)
+    rows = report(builder.finish(), "--by", "op")["rows"]
+    assert figures(rows, "aten::add") == (None, None)
+    assert figures(rows, "aten::mm")[0] == calls
 
 
 def test_time_windows_give_a_range(tmp_path):
