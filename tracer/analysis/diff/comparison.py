@@ -12,6 +12,8 @@ from tracer.analysis.diff.profile import Calls, Profile
 _FEW_SAMPLES = 500
 _LIKE_OVERHEAD = 0.05
 _LIKE_STARVATION = 0.1
+_UNLIKE_CALLS = 1.5
+_SIGMAS = 4
 
 
 class Comparison:
@@ -51,13 +53,16 @@ class Comparison:
         counts = [_called(profile, key_of, counted) for profile in self._profiles]
         verdicts: dict[Hashable, str] = {}
         paces = []
+        known = self._recounted(counts, bases["samples"]) if of_lines else set()
         for basis, (old, new) in bases.items():
-            changed, pace = judge(old, new, self._work, self._threshold, self._is_steady)
+            changed, pace = judge(old, new, self._work, self._threshold, self._is_steady, known)
             for key in changed:
                 growth = self._growth([old, new], key)
                 if of_lines and self._samples_deny(bases["samples"], key, growth):
                     continue
                 if not of_lines and self._follows_pace([old, new], key):
+                    continue
+                if key in known and key in verdicts:  # a few traced steps tell time less well
                     continue
                 first = verdicts.setdefault(key, basis)
                 # Calls are more exact than samples, where the change lies in them.
@@ -127,6 +132,22 @@ class Comparison:
     def _growth(self, measures: list[Measure], key: Hashable) -> float:
         old, new = self._per_unit(measures, key)
         return new - old or 1.0
+
+    def _recounted(self, counts: list[Measure], samples: list[Measure]) -> set[Hashable]:
+        """The lines that make many more or fewer calls in a marked step, and whose samples agree.
+
+        No change in the machine's pace does that, even where the line is nearly all of a step.
+        """
+        found = set()
+        for key in counts[0].times if self._profiles[0].steps else ():
+            calls, times = self._per_unit(counts, key), self._per_unit(samples, key)
+            if all(calls) and all(times):
+                more, longer = math.log(calls[1] / calls[0]), math.log(times[1] / times[0])
+                chance = math.sqrt(sum(each.sample_ns / each.total(key) for each in samples))
+                least = max(math.log(_UNLIKE_CALLS), _SIGMAS * chance)
+                if min(abs(more), abs(longer)) >= least and longer / more >= 1 / 2:
+                    found.add(key)
+        return found
 
     def _follows_pace(self, measures: list[Measure], key: Hashable) -> bool:
         """The lines' pace, if they were compared first. The other operators may be too few, or too

@@ -8,7 +8,7 @@ scatter between slices of time allows.
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -55,9 +55,17 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    before: Measure, after: Measure, work: float | None, threshold: float, is_steady: bool
+    before: Measure,
+    after: Measure,
+    work: float | None,
+    threshold: float,
+    is_steady: bool,
+    known: Collection[Hashable] = (),
 ) -> Judgement:
-    """`work` is how much `after` did for each unit that `before` did, if that is known."""
+    """`work` is how much `after` did for each unit that `before` did, if that is known.
+
+    The `known` keys changed by other evidence, so they need not stand out from the rest.
+    """
     if not (before.can_be_judged and after.can_be_judged):
         return Judgement(set(), None)
     totals = {key: (before.total(key), after.total(key)) for key in [*before.times, *after.times]}
@@ -92,7 +100,7 @@ def judge(
         return _exceeds(key, *sides[::-1], (1 + threshold) / min(pace(), 1), z, is_steady)
 
     # Each one that is cleared joins the rest, which makes that a better yardstick for the others.
-    while cleared := [key for key in suspects if not stands_out(key)]:
+    while cleared := [key for key in suspects if key not in known and not stands_out(key)]:
         suspects.remove(cleared[0])
         for side in sides:
             side.join_rest(cleared[0])

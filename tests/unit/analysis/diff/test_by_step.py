@@ -9,17 +9,18 @@ from tests.support.recordings import MS, US, Builder, run_tracer
 OPTIMIZER = "Optimizer.step#SGD.step"
 
 
-def accumulating(path, batches, marker=OPTIMIZER):
+def accumulating(path, batches, marker=OPTIMIZER, slowness=1):
     """A batch takes 30 ms and the optimizer 20. Every tenth step is traced, and twice as long."""
     builder = Builder(path)
     passes, update = builder.line(3, "loss(x).backward()"), builder.line(4, "sgd.step()")
     now = gap = traced_ns = 0
     for index in range(60):
-        pace = 2 if marker and index % 10 == 5 else 1
+        is_traced = marker and index % 10 == 5
+        pace = slowness * (2 if is_traced else 1)
         length = pace * (20 + 30 * batches) * MS
         builder.samples(pace * 2, update, start=now - MS)
         builder.samples(pace * 3 * batches, passes, start=now + pace * 20 * MS - MS)
-        if pace == 2 or not marker:
+        if is_traced or not marker:
             if now > gap:
                 builder.gap(gap, now - gap)
             gap, traced_ns = now + length, traced_ns + length
@@ -28,7 +29,7 @@ def accumulating(path, batches, marker=OPTIMIZER):
                 name = ("aten::mm", "aten::relu", "aten::sum")[at % 3]
                 builder.span(name, now + (20 + 10 * at) * MS, 9 * MS, passes)
         if marker:
-            builder.step(index, now, length, traced=pace == 2, marker=marker)
+            builder.step(index, now, length, traced=is_traced, marker=marker)
         now += length
     builder.process(duration=now, traced_ns=traced_ns)
     return builder.finish()
@@ -48,6 +49,12 @@ def test_steps_are_compared_with_steps_and_those_that_we_slowed_are_left_out(tmp
     assert line["after_ns"] == pytest.approx(4 * line["before_ns"])
     first = run_tracer("diff", *paths).stdout.splitlines()[0]
     assert first.startswith("Step time: p50 50.0 ms → 140 ms (2.8×)")
+
+
+@pytest.mark.parametrize(("batches", "verdicts"), [(4, ["slower"]), (1, [])])
+def test_more_calls_in_a_step_are_told_from_a_slower_machine(tmp_path, batches, verdicts):
+    found = diff(accumulating(tmp_path / "a", 1), accumulating(tmp_path / "b", batches, slowness=4))
+    assert [row["verdict"] for row in found["lines"]] == verdicts
 
 
 def test_another_marker_is_said(tmp_path):
