@@ -6,58 +6,11 @@ import json
 import statistics
 import sys
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 
-import tracer as api
 from tests.support.harness import PROGRAMS, Target, Tracer, line_named, wait_until
-
-JOB = "steps_job.py"
-
-
-def steps_so_far(path):
-    with api.open(path) as recording:
-        return recording.sql("FROM steps ORDER BY start_ns").to_pylist()
-
-
-def has_whole_step(steps):
-    return len(steps) > 10 and any(step["traced"] for step in steps)
-
-
-@contextlib.contextmanager
-def looping(folder, *kinds):
-    """Targets that each run one kind of loop. Afterwards each has its `stamps`."""
-    with contextlib.ExitStack() as stack:
-        jobs = {}
-        for kind in kinds:
-            target = stack.enter_context(
-                contextlib.closing(Target([sys.executable, PROGRAMS / JOB]))
-            )
-            target.run_until(kind, folder / "stop")
-            jobs[kind] = SimpleNamespace(target=target, pid=target.pid)
-        yield jobs
-        (folder / "stop").touch()
-        for job in jobs.values():
-            job.stamps = job.target.result()
-
-
-def trace(folder, jobs, *options, enough=has_whole_step):
-    """Until `enough` holds of the steps of each job."""
-    pids = [job.pid for job in jobs]
-    arguments = ("attach", "--pid", ",".join(map(str, pids)), *options)
-    with contextlib.closing(Tracer(folder / "rec", *arguments)) as tracer:
-        tracer.wait_for_line("tracing ")
-
-        def is_done():
-            steps = steps_so_far(tracer.recording.path)
-            return all(enough([step for step in steps if step["pid"] == pid]) for pid in pids)
-
-        wait_until(is_done, "there are enough steps", pause_s=0.5)
-        recording = tracer.stop()
-    steps = steps_so_far(recording.path)
-    for job in jobs:
-        job.recording, job.steps = recording, [step for step in steps if step["pid"] == job.pid]
+from tests.support.loops import JOB, looping, steps_so_far, trace
 
 
 @pytest.fixture(scope="module")

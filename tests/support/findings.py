@@ -12,9 +12,10 @@ def findings_of(*recordings):
     return json.loads(run_tracer("diagnose", *(each.path for each in recordings), "--json").stdout)
 
 
-def only(findings, kind):
+def only(findings, kind, beside=()):
     """Nothing else may be found, except a lack of CPUs, which the machine may truly have."""
-    (found,) = (each for each in findings if each["kind"] != "cpu-starved" or kind == "cpu-starved")
+    allowed = {"cpu-starved", *beside} - {kind}
+    (found,) = (each for each in findings if each["kind"] not in allowed)
     assert found["kind"] == kind
     return found
 
