@@ -35,6 +35,10 @@ test-gpu: ## Compare with torch.profiler on a real GPU; skips without one
 	@scripts/setup.sh gpu
 	$(PYTEST) -m gpu
 
+gpu-kit: ## Make one archive that checks the tracer on a GPU machine with no network
+	@scripts/setup.sh bench
+	$(BIN)/python -m tests.gpu_kit.build $(ARGS)
+
 lint: ## Check style, types and the layers, in Python and in the page
 	@scripts/setup.sh lint
 	$(BIN)/ruff check .

@@ -85,3 +85,40 @@ def work_of_profile(events):
         elif category in ("cuda_runtime", "cuda_driver") and "GraphLaunch" in name:
             work[args["correlation"]] = ("graph replay",)
     return [work[number] for number in sorted(work)]
+
+
+def syncs_of_profile(events):
+    """What the workload waited for, in order. The profiler's own waits come after it."""
+    (workload,) = (
+        e for e in events if (e.get("cat"), e["name"]) == ("user_annotation", "workload")
+    )
+    syncs = [
+        (event["ts"], found[1].lower().replace("ctx", "device"))
+        for event in events
+        if event.get("cat") in ("cuda_runtime", "cuda_driver")
+        and (found := re.match(r"cu(?:da)?(Stream|Device|Ctx|Event)Synchronize", event["name"]))
+    ]
+    return [what for at, what in sorted(syncs) if 0 <= at - workload["ts"] <= workload["dur"]]
+
+
+def as_torch_profiler_would(log):
+    """The double has no CUPTI, so its log is put into the form of the profiler's trace."""
+    names = demangled_by_gnu(entry.get("name", "") for entry in log)
+    for number, (entry, name) in enumerate(zip(log, names, strict=True)):
+        args = {**entry, "correlation": number}
+        if entry.get("graph") == "replay":
+            yield {"cat": "kernel", "name": "in_graph", "args": {**args, "grid": [], "block": []}}
+            yield {"cat": "cuda_runtime", "name": "cudaGraphLaunch", "args": args}
+        elif entry["kind"] == "launch" and "graph" not in entry:
+            yield {"cat": "kernel", "name": name, "args": args}
+        elif entry["kind"] == "memcpy":
+            source, _, target = entry["direction"].upper().split("_")
+            yield {
+                "cat": "gpu_memcpy",
+                "name": f"Memcpy {source[0]}to{target[0]} (…)",
+                "args": args,
+            }
+        elif entry["kind"] == "sync":
+            name = f"cuda{entry['waits_for'].title()}Synchronize"
+            yield {"cat": "cuda_runtime", "name": name, "ts": number, "args": args}
+    yield {"cat": "user_annotation", "name": "workload", "ts": 0, "dur": len(log)}

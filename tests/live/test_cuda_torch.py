@@ -205,32 +205,13 @@ def test_the_views_of_a_real_recording(late_with_names):
     assert totals["tracer_syncs_total"] == sum(entry["kind"] == "sync" for entry in log)
 
 
-def as_torch_profiler_would(log):
-    """The double has no CUPTI, so its log is put into the form of the profiler's trace."""
-    names = comparison.demangled_by_gnu(entry.get("name", "") for entry in log)
-    for number, (entry, name) in enumerate(zip(log, names, strict=True)):
-        args = {**entry, "correlation": number}
-        if entry.get("graph") == "replay":
-            yield {"cat": "kernel", "name": "in_graph", "args": {**args, "grid": [], "block": []}}
-            yield {"cat": "cuda_runtime", "name": "cudaGraphLaunch", "args": args}
-        elif entry["kind"] == "launch" and "graph" not in entry:
-            yield {"cat": "kernel", "name": name, "args": args}
-        elif entry["kind"] == "memcpy":
-            source, _, target = entry["direction"].upper().split("_")
-            yield {
-                "cat": "gpu_memcpy",
-                "name": f"Memcpy {source[0]}to{target[0]} (…)",
-                "args": args,
-            }
-
-
 @pytest.mark.parametrize("workload", ["training", "replay", "compiled"])
 def test_the_comparison_that_a_gpu_would_run(workload, late_with_names):
     run = late_with_names[workload]
-    events = list(as_torch_profiler_would(run.log))[::-1]
+    events = list(comparison.as_torch_profiler_would(run.log))[::-1]
     ours = comparison.work_of_spans(run.of(*KINDS))
     assert ours == comparison.work_of_profile(events)
-    assert ours != comparison.work_of_profile(events[1:])
+    assert ours != comparison.work_of_profile([e for e in events if e["cat"] != "kernel"])
 
 
 def test_every_kernel_of_libtorch_cuda_has_the_name_that_its_symbols_suggest():

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 
 import puppet
 import torch
@@ -138,10 +139,24 @@ def mark(text):
     torch.cuda.nvtx.mark(text)
 
 
+def describe():
+    return f"torch {torch.__version__} on {torch.cuda.get_device_name()}"
+
+
+def train_for(seconds):
+    """Returns the steps a second."""
+    began, steps = time.monotonic(), 0
+    while (elapsed := time.monotonic() - began) < seconds:
+        training()
+        steps += 1
+    return steps / elapsed
+
+
 def profile(workload):
     """The events of torch.profiler's trace."""
     with torch.profiler.profile() as profiler:
-        globals()[workload]()
+        with torch.profiler.record_function("workload"):
+            globals()[workload]()
         torch.cuda.synchronize()
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "trace.json")
