@@ -4,11 +4,11 @@ import bisect
 import json
 import pwd
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+import tomli
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tracer.api.server.launch import parse_listen
@@ -201,7 +201,7 @@ def parse_config(raw: bytes, name: str) -> Config:
         raise TracerError(f"{name} is too large for a config file.", _SEE_DOCS)
     lines = _decode(raw, name).replace("\r\n", "\n").removesuffix("\n").split("\n")
     try:
-        document = tomllib.loads("\n".join(lines))
+        document = tomli.loads("\n".join(lines))
     except (ValueError, RecursionError) as error:
         problem, _, place = str(error).partition(" (at ")
         found = re.match(r"line (\d+)", place)
@@ -224,7 +224,7 @@ def _decode(raw: bytes, name: str) -> str:
 
 
 def _line_of(where: tuple[str | int, ...], lines: list[str]) -> int:
-    """tomllib keeps no positions, so this finds the shortest part of the file that has the key."""
+    """tomli keeps no positions, so this finds the shortest part of the file that has the key."""
 
     def has_it(count: int) -> bool:
         value: Any = _parsed_prefix(lines, count)[1]
@@ -243,7 +243,7 @@ def _parsed_prefix(lines: list[str], most: int) -> tuple[int, dict[str, Any]]:
     """The longest run of at most so many first lines that is valid TOML, and what it holds."""
     for count in range(most, 0, -1):
         try:
-            return count, tomllib.loads("\n".join(lines[:count]))
+            return count, tomli.loads("\n".join(lines[:count]))
         except (ValueError, RecursionError):
             continue
     return 0, {}

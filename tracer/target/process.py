@@ -9,7 +9,8 @@ import signal
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from tracer.linux.memory import read_range, read_ranges
 from tracer.model.errors import TracerError
