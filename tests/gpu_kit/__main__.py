@@ -31,7 +31,7 @@ def settings_of(name):
 def why_no_bpf():
     command = [sys.executable, "-m", "tracer", "doctor", "--json"]
     try:
-        doctor = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        doctor = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd="/")
         checks = json.loads(doctor.stdout)["checks"]
     except subprocess.TimeoutExpired:
         return "`tracer doctor` did not end."
@@ -47,7 +47,12 @@ def run_check(name, folder, timeout_s, arguments):
     command += [arguments.job_python, arguments.double_log]
     with open(folder / "log.txt", "w") as log:
         child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder,
+            start_new_session=True,
         )
     try:
         status = child.wait(timeout_s)

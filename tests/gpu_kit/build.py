@@ -27,8 +27,7 @@ python=${{PYTHON:-python3}}
     exit 2
 }}
 export JOB_PYTHONPATH="$PYTHONPATH" PYTHONPATH="$kit:$kit/packages${{PYTHONPATH:+:$PYTHONPATH}}"
-export PYTHONSAFEPATH=1
-exec "$python" -m tests.gpu_kit "$@"
+exec "$python" "$kit/tests/gpu_kit/__main__.py" "$@"
 """
 
 
