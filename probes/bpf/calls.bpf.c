@@ -137,19 +137,19 @@ INLINE void read_arguments(struct process *process, struct thread *thread, struc
 INLINE void stop_here(struct process *process, struct thread *thread, struct registers *regs, struct site *site)
 {
 	struct member *member = current_member();
-	struct stop_event stop = {
-		.event = {now_ns(), EVENT_STOP, process->pid, process->kernel_pid},
-		.stack = thread->stack == STACK_NONE ? innermost(thread)->span.link_stack : thread->stack,
-		.label = thread->label,
-		.tid = thread->tid,
-		.function = site->function,
-	};
+	/* The fields have been sent, and BPF's stack is small. */
+	struct stop_event *stop = (struct stop_event *)thread->fields;
 
-	if (!member || is_defined(stop.stack ^ PASSES) || is_defined(~thread->label ^ PASSES))
+	stop->event = (struct event){now_ns(), EVENT_STOP, process->pid, process->kernel_pid};
+	stop->stack = thread->stack == STACK_NONE ? innermost(thread)->span.link_stack : thread->stack;
+	stop->label = thread->label;
+	stop->tid = thread->tid;
+	stop->function = site->function;
+	if (!member || is_defined(stop->stack ^ PASSES) || is_defined(~thread->label ^ PASSES))
 		return;
-	read_kernel(stop.registers, sizeof(stop.registers), (u64)regs);
+	read_kernel(stop->registers, sizeof(stop->registers), (u64)regs);
 	hold(member);
-	send_event(&stop, sizeof(stop));
+	send_event(stop, sizeof(*stop));
 }
 
 INLINE struct open_span *begin(struct process *process, struct thread *thread, struct site *site, u64 sp, u64 now)

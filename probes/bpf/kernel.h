@@ -31,6 +31,11 @@ HELPER(175, u64, user_registers, void *task);
 #define MAP(name) bpf_pseudo_fd(1, MAP_##name)
 #define CONTROL ((struct control *)bpf_pseudo_fd(2, MAP_CONTROL))
 
+/* The verifier walks a loop's body once for each round, but a subprogram only once. A subprogram is
+ * a function `long name(struct some *argument)` in a .bpf.c file. It must check its argument for
+ * null, and a pointer stored there is only a number to it. The loader links these calls. */
+#define CALL(name, argument) ((long (*)(void *))(SUBPROGRAM_##name | sizeof(*(argument))))(argument)
+
 /* Keeps the compiler from dropping or moving a bound that the verifier needs. */
 #define OPAQUE(value) asm volatile("" : "+r"(value))
 #define ADD(target, amount) ((void)__sync_fetch_and_add(&(target), amount))

@@ -6,6 +6,13 @@ INLINE struct process *process_in(u32 slot)
 	return map_lookup(MAP(PROCESSES), &slot);
 }
 
+INLINE u32 slot_of(struct process *process)
+{
+	u8 *first = (u8 *)process_in(0);
+
+	return first ? (u64)((u8 *)process - first) / sizeof(*process) : 0;
+}
+
 INLINE struct member *current_member(void)
 {
 	u32 kernel_pid = current_ids() >> 32;

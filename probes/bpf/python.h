@@ -11,7 +11,8 @@
 
 struct scratch {
 	u64 busy;
-	u64 next_frame;
+	u64 index;
+	u64 words[FRAME_WORDS];
 	u64 depth;
 	u64 salt;
 	u64 incomplete;
@@ -35,6 +36,16 @@ struct frame_view {
 	u64 previous;
 	u64 code; /* 0 for a shim, which is not Python code */
 	u64 instruction;
+};
+
+/* Where a walk has got to. The subprograms of frames.bpf.c move it on. */
+struct walk {
+	u32 slot; /* of the process */
+	u32 scratch;
+	u64 frame;
+	u64 hash;
+	u64 outermost; /* the objects of the scopes, and then their stamps */
+	u64 innermost;
 };
 
 INLINE int owns_state(struct python *python, u64 state, u64 self)
@@ -86,7 +97,6 @@ INLINE u64 innermost_frame(struct process *process)
 	return state ? frame_from_entry(&process->python, user_word(state + process->python.thread_frame)) : 0;
 }
 
-/* Free of branches: each would multiply the verifier's work by MAX_FRAMES. */
 INLINE long view_frame(struct python *python, u64 frame, u64 *words, struct frame_view *view)
 {
 	const u64 last = (FRAME_WORDS - 1) * 8;
@@ -212,7 +222,7 @@ INLINE u64 word_at(u64 *words, u64 offset)
 	return *(u64 *)((u8 *)words + masked(offset, 56));
 }
 
-/* `read_stamps` in stamps.py does the same, and says why. Free of branches, since a loop follows. */
+/* `read_stamps` in stamps.py does the same, and says why. */
 INLINE u64 stamp_of(struct python *python, u64 self, u64 *words)
 {
 	read_words(words, 1, self * python->takes_stamps, python->object_dict);
@@ -310,8 +320,10 @@ INLINE struct scratch *take_scratch(void)
 		u32 index = (current_cpu() + attempt * 7) % SCRATCH_BUFFERS;
 		struct scratch *scratch = map_lookup(MAP(SCRATCH), &index);
 
-		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1))
+		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1)) {
+			scratch->index = index;
 			return scratch;
+		}
 	}
 	return 0;
 }
@@ -321,47 +333,24 @@ INLINE void give_back(struct scratch *scratch)
 	__sync_lock_test_and_set(&scratch->busy, 0);
 }
 
-/* The loop's state is in `scratch`, where the verifier does not track it. */
-INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 salt, u64 key,
-			  u64 outermost_stamp, u64 innermost_stamp)
+INLINE u64 describe_stack(struct process *process, struct walk *walk, u64 salt, u64 key)
 {
-	struct python *python = &process->python;
 	struct scratch *scratch = take_scratch();
-	struct frame_view view;
 
 	if (!scratch) {
 		COUNT_FOR(process, STACKS_UNREADABLE);
 		return STACK_UNKNOWN;
 	}
-	scratch->next_frame = frame;
+	walk->scratch = scratch->index;
 	scratch->depth = 0;
 	scratch->salt = salt;
 	scratch->incomplete = 0;
 	scratch->innermost_self = 0;
 	scratch->stack =
-		(struct stack_record){DEFINES_STACK, DOUBT_CUT, key, process->pid, outermost_stamp, innermost_stamp};
+		(struct stack_record){DEFINES_STACK, DOUBT_CUT, key, process->pid, walk->outermost, walk->innermost};
 #pragma nounroll
-	for (u32 step = 0; step < MAX_WALK && scratch->depth < MAX_FRAMES; step++) {
-		u64 current = scratch->next_frame;
-
-		if (view_frame(python, current, words, &view)) {
-			scratch->stack.doubt = DOUBT_UNREADABLE;
-			break;
-		}
-		scratch->next_frame = view.previous;
-		if (view.code) {
-			struct frame *out = &scratch->frames[masked(scratch->depth++, MAX_FRAMES - 1)];
-
-			out->instruction = original_instruction(python, &view, words);
-			out->address = view.code;
-			out->code = describe_code(process, scratch, view.code);
-			describe_self(process, scratch, out, current);
-		}
-		if (!scratch->next_frame) {
-			scratch->stack.doubt = DOUBT_NONE;
-			break;
-		}
-	}
+	for (u32 step = 0; step < MAX_WALK && CALL(describe_frame, walk); step++)
+		;
 	if (scratch->stack.doubt == DOUBT_CUT)
 		COUNT_FOR(process, STACKS_CUT);
 	if (scratch->stack.doubt == DOUBT_UNREADABLE)
@@ -386,39 +375,20 @@ INLINE u64 describe_stack(struct process *process, u64 frame, u64 *words, u64 sa
 /* The key of the stack whose innermost frame is `frame`. */
 INLINE u64 stack_from(struct process *process, u64 frame)
 {
-	u64 words[FRAME_WORDS] = {};
-	struct frame_view view;
-
 	if (!frame)
 		return STACK_NONE;
 	/* While we cannot see code objects die, nothing described earlier can be trusted. */
 	u64 salt = is_armed(&process->tiers[TIER_CODE]) ? code_salt(process) : next_id();
-	u64 hash = mix(salt, process->code_epoch), next = frame, copy = frame;
-
-	/* Zeros that the verifier takes for any number, or it would walk the loop once more for them. */
-	OPAQUE(copy);
-	u64 outermost = copy ^ frame, innermost = outermost;
+	struct walk walk = {slot_of(process), .frame = frame, .hash = mix(salt, process->code_epoch)};
 
 #pragma nounroll
-	for (u32 step = 0; step < MAX_WALK && next; step++) {
-		if (view_frame(&process->python, next, words, &view))
-			break;
-		/* A shim's instruction field may be uninitialised. */
-		hash = mix(mix(hash, view.code), (u32)view.instruction * view.code);
-		if (is_scope(&process->python, view.code) && view.code) {
-			u64 self = user_word(next + process->python.frame_locals) & ~7ULL;
+	for (u32 step = 0; step < MAX_WALK && CALL(hash_frame, &walk); step++)
+		;
+	CALL(stamp_scopes, &walk);
+	walk.frame = frame;
+	u64 key = as_key(mix(mix(walk.hash, walk.outermost), walk.innermost));
 
-			hash = mix(mix(hash, self), user_word(self + process->python.object_type));
-			outermost = self;
-			innermost |= self & is_set(innermost) - 1;
-		}
-		next = view.previous;
-	}
-	outermost = stamp_of(&process->python, outermost, words);
-	innermost = stamp_of(&process->python, innermost, words);
-	u64 key = as_key(mix(mix(hash, outermost), innermost));
-
-	return is_defined(key) ? key : describe_stack(process, frame, words, salt, key, outermost, innermost);
+	return is_defined(key) ? key : describe_stack(process, &walk, salt, key);
 }
 
 /* The same for two moments only if the thread has run no Python in between, given that the frame

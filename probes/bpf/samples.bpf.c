@@ -102,6 +102,13 @@ int on_switch(void *context)
 	return 0;
 }
 
+struct tick {
+	u64 slot;
+	u64 now;
+	u64 head; /* of the list of threads */
+	u64 node;
+};
+
 INLINE void sample_waiting(struct process *process, u64 task, u64 now)
 {
 	u32 state = kernel_int(task + TASK_STRUCT___STATE);
@@ -132,6 +139,19 @@ INLINE void sample_waiting(struct process *process, u64 task, u64 now)
 		send_sample(process, &sample);
 }
 
+/* Returns whether another thread follows. */
+long sample_next_thread(struct tick *tick)
+{
+	struct process *process = tick ? process_in(tick->slot) : 0;
+
+	if (!process)
+		return 0;
+	if (tick->node != tick->head)
+		sample_waiting(process, tick->node - TASK_STRUCT_THREAD_NODE, tick->now);
+	tick->node = kernel_word(tick->node);
+	return tick->node && tick->node != tick->head;
+}
+
 /* Looks at one process's threads only, never at the task that it interrupted. */
 int on_tick(void *context)
 {
@@ -141,14 +161,12 @@ int on_tick(void *context)
 	if (!process || !process->task || CONTROL->stopped)
 		return 0;
 	u64 head = kernel_word(process->task + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_THREAD_HEAD;
-	u64 node = kernel_word(head);
+	struct tick tick = {link_cookie(context), began, head, head};
 
 #pragma nounroll
-	for (u32 i = 0; i < MAX_SAMPLED_THREADS && node && node != head; i++) {
-		sample_waiting(process, node - TASK_STRUCT_THREAD_NODE, began);
-		node = kernel_word(node);
-	}
-	if (node && node != head)
+	for (u32 i = 0; i <= MAX_SAMPLED_THREADS && CALL(sample_next_thread, &tick); i++)
+		;
+	if (tick.node && tick.node != head)
 		COUNT_FOR(process, SAMPLES_SKIPPED);
 	process->ticks++;
 	process->ticking_ns += now_ns() - began;

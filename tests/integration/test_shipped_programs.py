@@ -18,9 +18,7 @@ def test_they_were_made_from_this_source():
 def test_the_compiler_that_made_them_makes_them_again():
     shipped, fresh = json.loads(SHIPPED.read_bytes()), json.loads(compiler.compile_programs())
 
-    assert fresh["programs"].keys() == shipped["programs"].keys(), STALE
     if fresh["compiler"] != shipped["compiler"]:
         pytest.skip(f"needs {shipped['compiler']}, as in Debian 12, not {fresh['compiler']}")
-    assert [
-        name for name, code in fresh["programs"].items() if code != shipped["programs"][name]
-    ] == [], STALE
+    is_same = fresh == shipped  # pytest would take minutes to show the difference
+    assert is_same, STALE

@@ -13,15 +13,13 @@ from tests.support.old_kernel import KERNELS, boot_into, kernel_types
 from tests.support.paths import REPOSITORY
 from tracer.capture import abi, maps
 from tracer.capture.loader import btf
-from tracer.capture.loader.compiled import compiled_programs, link
+from tracer.capture.loader.compiled import compiled_programs
 from tracer.capture.loader.compiler import KERNEL_OFFSETS
 from tracer.linux import syscalls
 
 _VERIFIER_LIMIT = 1_000_000
 _FIRST_MAP_FD = 100
 _KINDS = {
-    "calls": syscalls.UPROBE_PROGRAM,
-    "steps": syscalls.UPROBE_PROGRAM,
     "samples": syscalls.PERF_PROGRAM,
     "family": syscalls.RAW_TRACEPOINT_PROGRAM,
 }
@@ -38,9 +36,17 @@ def job_for(series):
     fds = range(_FIRST_MAP_FD, _FIRST_MAP_FD + len(shapes))
     offsets = btf.offsets(kernel_types(series).read_bytes(), KERNEL_OFFSETS)
     parts = [struct.pack("I", len(shapes)), *(struct.pack("5I", *shape) for shape in shapes)]
-    for name, code in compiled_programs().items():
-        parts.append(struct.pack("32s2I", name.encode(), kind_of(name), len(code) // 8))
-        parts.append(link(code, fds, offsets))
+    compiled = compiled_programs()
+    for name in compiled.programs:
+        code, subprograms = compiled.link(name, fds, offsets)
+        types, functions = btf.describe_functions(subprograms)
+        sizes = len(code) // 8, len(types), len(functions) // 8
+        parts += [
+            struct.pack("32s4I", name.encode(), kind_of(name), *sizes),
+            code,
+            types,
+            functions,
+        ]
     return b"".join(parts)
 
 
@@ -62,5 +68,5 @@ def test_every_program_loads_within_a_third_of_the_limit(series, tmp_path):
     print(f"\nLinux {series}", *(f"{count:9,} {name}" for name, count in counts.items()), sep="\n")
     assert status == 0, console
     assert "WARNING" not in console
-    assert counts.keys() == compiled_programs().keys()
+    assert counts.keys() == compiled_programs().programs.keys()
     assert max(counts.values()) < _VERIFIER_LIMIT / 3

@@ -9,7 +9,8 @@
 
 #define FIRST_MAP_FD 100
 
-static char verdict[1 << 16];
+static char verdict[1 << 16], types[1 << 12];
+static struct bpf_func_info functions[256];
 static struct bpf_insn code[1 << 17];
 
 int main(void)
@@ -18,7 +19,7 @@ int main(void)
 	unsigned maps, failures = 0;
 	struct {
 		char name[32];
-		unsigned kind, length;
+		unsigned kind, length, types_size, functions;
 	} program;
 
 	fread(&maps, sizeof(maps), 1, job);
@@ -30,14 +31,22 @@ int main(void)
 			printf("map %u was refused\n", i), failures++;
 	}
 	while (fread(&program, sizeof(program), 1, job) == 1) {
+		fread(code, sizeof(*code), program.length, job);
+		fread(types, 1, program.types_size, job);
+		fread(functions, sizeof(*functions), program.functions, job);
+		union bpf_attr btf = {.btf = (unsigned long)types, .btf_size = program.types_size};
 		union bpf_attr load = {
 			.prog_type = program.kind,
-			.insn_cnt = fread(code, sizeof(*code), program.length, job),
+			.insn_cnt = program.length,
 			.insns = (unsigned long)code,
 			.license = (unsigned long)"GPL",
 			.log_level = 4, /* statistics and errors */
 			.log_size = sizeof(verdict),
 			.log_buf = (unsigned long)verdict,
+			.prog_btf_fd = syscall(SYS_bpf, BPF_BTF_LOAD, &btf, sizeof(btf)),
+			.func_info_rec_size = sizeof(*functions),
+			.func_info = (unsigned long)functions,
+			.func_info_cnt = program.functions,
 		};
 		int is_refused = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load)) < 0;
 

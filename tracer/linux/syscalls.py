@@ -1,6 +1,7 @@
 """The bpf system call. Failures are `OSError`s."""
 
 import ctypes
+import os
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from tracer.linux.libc import syscall
 
 _MAP_CREATE, _MAP_LOOKUP, _MAP_UPDATE, _MAP_DELETE, _MAP_NEXT_KEY, _PROGRAM_LOAD = range(6)
-_TEST_RUN, _RAW_TRACEPOINT_OPEN, _MAP_UPDATE_BATCH, _LINK_CREATE = 10, 17, 26, 28
+_TEST_RUN, _RAW_TRACEPOINT_OPEN, _BTF_LOAD, _MAP_UPDATE_BATCH, _LINK_CREATE = 10, 17, 18, 26, 28
 
 HASH, ARRAY, LRU_HASH, RING = 1, 2, 9, 27
 MMAPABLE = 1 << 10
@@ -83,26 +84,41 @@ def items(map_fd: int, value_type: Any) -> Iterator[tuple[int, Any]]:
             yield found, value
 
 
-def load_program(name: str, kind: int, code: bytes, attach_type: int = 0) -> int:
-    """Raises an `OSError` whose text ends with the verifier's last words."""
+def load_program(
+    name: str,
+    kind: int,
+    code: bytes,
+    attach_type: int = 0,
+    btf: bytes = b"",
+    functions: bytes = b"",
+) -> int:
+    """`functions` has each function's start and its type in `btf`, as two 32-bit numbers.
+
+    Raises an `OSError` whose text ends with the verifier's last words.
+    """
 
     def load(log: Any) -> int:
         logging = (_LOG_STATISTICS, len(log), log) if log else (0, 0, 0)
         # The kernel offers its helpers for reading memory only to programs that say "GPL".
         program = (kind, len(code) // 8, _buffer(code), _buffer(b"GPL\0"))
-        return _bpf(
-            _PROGRAM_LOAD, "IIQQIIQ8x15sx4xI", *program, *logging, name.encode(), attach_type
-        )
+        types = (btf_fd, 8, _buffer(functions), len(functions) // 8)
+        layout = "IIQQIIQ8x15sx4xI IIQI4x"
+        return _bpf(_PROGRAM_LOAD, layout, *program, *logging, name.encode(), attach_type, *types)
 
+    btf_fd = _bpf(_BTF_LOAD, "Q8xI12x", _buffer(btf), len(btf)) if btf else 0
+    log = None
     try:
-        return load(None)
-    except OSError:
-        log = ctypes.create_string_buffer(1 << 16)
-    try:
+        try:
+            return load(log)
+        except OSError:
+            log = ctypes.create_string_buffer(1 << 16)
         return load(log)
     except OSError as error:
-        words = " ".join(log.value.decode(errors="replace").splitlines()[-4:])
+        words = " ".join(log.value.decode(errors="replace").splitlines()[-4:]) if log else ""
         raise OSError(error.errno, f"{error.strerror} {words}".strip()) from None
+    finally:
+        if btf:
+            os.close(btf_fd)
 
 
 def run_program(program: int, *arguments: int) -> int:

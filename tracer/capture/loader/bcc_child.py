@@ -12,8 +12,11 @@ def main() -> None:
 
     request = json.load(sys.stdin)
     module = BPF(text=request["source"], cflags=request["flags"])
-    programs = {name: module.dump_func(name).hex() for name in request["programs"]}
-    json.dump({"compiler": f"bcc {__version__}", "programs": programs}, sys.stdout)
+    code = {
+        kind: {name: module.dump_func(name).hex() for name in request[kind]}
+        for kind in ("programs", "subprograms")
+    }
+    json.dump({"compiler": f"bcc {__version__}", **code}, sys.stdout)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Offsets in the running kernel's structs, from its own type information."""
+"""Offsets in the running kernel's structs, from its own type information, and ours for it."""
 
 import hashlib
 import json
@@ -90,3 +90,30 @@ def running_kernel_offsets(wanted: Sequence[tuple[str, str | None]]) -> list[int
     key = f"btf {hashlib.sha256(btf + Path(__file__).read_bytes()).hexdigest()} {wanted}"
     found: list[int] = json.loads(cached(key, lambda: json.dumps(offsets(btf, wanted)).encode()))
     return found
+
+
+def describe_functions(subprograms: Sequence[tuple[int, int]]) -> tuple[bytes, bytes]:
+    """The BTF and the `func_info` of a program with subprograms, each (start, argument's size).
+
+    A subprogram is declared global, so that the verifier checks it once and apart from its callers.
+    """
+    names, name = b"\0ours\0", 1
+    integer, pointer, function, prototype, is_global = 1, 2, 12, 13, 1
+    types = [
+        (name, integer << 24, 8, 64),
+        (0, prototype << 24, 1),
+        (name, function << 24, 2),
+    ]
+    functions = [0, len(types)]
+    for start, size in subprograms:
+        first = len(types) + 1  # ids count from 1
+        types += [
+            (name, _STRUCT << 24, size),
+            (0, pointer << 24, first),
+            (0, prototype << 24 | 1, 1, name, first + 1),
+            (name, function << 24 | is_global, first + 2),
+        ]
+        functions += [start, len(types)]
+    packed = b"".join(struct.pack(f"{len(words)}I", *words) for words in types)
+    header = struct.pack("HBx5I", 0xEB9F, 1, 24, 0, len(packed), len(packed), len(names))
+    return header + packed + names, struct.pack(f"{len(functions)}I", *functions)

@@ -8,7 +8,8 @@ import json
 import logging
 import struct
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tracer.binary.cache import cached
 from tracer.capture.loader import compiler
@@ -17,37 +18,59 @@ _log = logging.getLogger(__name__)
 
 SHIPPED = compiler.MACHINE_HEADER.with_name("programs.json")
 _LOAD_64 = 0x18  # its source register says what the operand is; 0 is a plain number
+_CALL = 0x85  # of a helper, or of a subprogram if its source register is 1
+_SIZE = 8
 
 
-def _read(path: Path) -> dict[str, str] | None:
-    shipped = json.loads(path.read_bytes())
-    programs: dict[str, str] = shipped["programs"]
-    return programs if shipped["source"] == compiler.source_digest() else None
+class Subprogram(NamedTuple):
+    """A function in a linked program."""
+
+    start: int  # in instructions
+    argument_size: int
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The instructions of each program by its name, and of each subprogram by its number."""
+
+    programs: dict[str, bytes]
+    subprograms: list[bytes]
+
+    def link(
+        self, name: str, map_fds: Sequence[int], kernel_offsets: Sequence[int]
+    ) -> tuple[bytes, list[Subprogram]]:
+        """A program as the kernel takes it, followed by the subprograms that it calls."""
+        code, at = bytearray(self.programs[name]), 0
+        added: dict[int, Subprogram] = {}
+        while at < len(code):
+            if code[at] in (_LOAD_64, _CALL):
+                kind, (number,) = code[at + 1] >> 4, struct.unpack_from("i", code, at + 4)
+                if code[at] == _CALL and (callee := number >> compiler.SUBPROGRAM_SHIFT):
+                    if callee not in added:
+                        argument_size = number % (1 << compiler.SUBPROGRAM_SHIFT)
+                        added[callee] = Subprogram(len(code) // _SIZE, argument_size)
+                        code += self.subprograms[callee - 1]
+                    kind, number = 1, added[callee].start - at // _SIZE - 1
+                elif kind == compiler.KERNEL_OFFSET:
+                    kind, number = 0, kernel_offsets[number]
+                elif kind:
+                    number = map_fds[number]
+                code[at + 1] = kind << 4 | code[at + 1] & 0xF
+                struct.pack_into("i", code, at + 4, number)
+            at += _SIZE
+        return bytes(code), list(added.values())
 
 
 def shipped_are_current() -> bool:
-    return _read(SHIPPED) is not None
+    return bool(json.loads(SHIPPED.read_bytes())["source"] == compiler.source_digest())
 
 
-def compiled_programs() -> dict[str, bytes]:
-    """Each program's instructions, by its name."""
-    programs = _read(SHIPPED)
-    if programs is None:
+def compiled_programs() -> Compiled:
+    document, digest = json.loads(SHIPPED.read_bytes()), compiler.source_digest()
+    if document["source"] != digest:
         _log.debug("the C source has changed since %s was made", SHIPPED)
-        fresh = cached(f"bpf {compiler.source_digest()}", compiler.compile_programs)
-        programs = json.loads(fresh)["programs"]
-    return {name: bytes.fromhex(code) for name, code in programs.items()}
-
-
-def link(program: bytes, map_fds: Sequence[int], kernel_offsets: Sequence[int]) -> bytes:
-    """The program as the kernel takes it."""
-    code = bytearray(program)
-    for at in range(0, len(code), 8):
-        if code[at] == _LOAD_64 and (kind := code[at + 1] >> 4):
-            (number,) = struct.unpack_from("i", code, at + 4)
-            if kind == compiler.KERNEL_OFFSET:
-                code[at + 1] &= 0xF
-                struct.pack_into("i", code, at + 4, kernel_offsets[number])
-            else:
-                struct.pack_into("i", code, at + 4, map_fds[number])
-    return bytes(code)
+        document = json.loads(cached(f"bpf {digest}", compiler.compile_programs))
+    return Compiled(
+        {name: bytes.fromhex(code) for name, code in document["programs"].items()},
+        [bytes.fromhex(code) for code in document["subprograms"].values()],
+    )

@@ -20,6 +20,8 @@ INSTALL_BCC = "Install it: sudo apt install python3-bpfcc (on Fedora: sudo dnf i
 
 MACHINE_HEADER = Path(arch.__file__).with_name(machine.UNAME).resolve() / "machine.h"
 KERNEL_OFFSET = 15  # the source register of a load that stands for one; the kernel has no such kind
+# A call of subprogram N is one of a helper whose number is (N + 1) << this | its argument's size.
+SUBPROGRAM_SHIFT = 20
 _KERNEL_FIELDS = {
     "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
     "real_parent",
@@ -97,7 +99,7 @@ def _macros() -> list[str]:
 
 
 def compile_programs() -> bytes:
-    """JSON with the `programs` in hex, the digest of their `source`, and the `compiler`."""
+    """JSON: `programs` and `subprograms` in hex, their `source`'s digest, and the `compiler`."""
     if not has_bcc():
         raise TracerError(
             "The probes' C source has changed, and bcc, which compiles it, is not installed.",
@@ -105,10 +107,13 @@ def compile_programs() -> bytes:
         )
     digest = source_digest()
     source = "".join(path.read_text() for path in sorted(abi.SOURCES.glob("*.bpf.c")))
+    subprograms = re.findall(r"^long (\w+)\(", source, re.MULTILINE)
+    numbers = (f"-DSUBPROGRAM_{n}={at << SUBPROGRAM_SHIFT}" for at, n in enumerate(subprograms, 1))
     request = {
         "source": source,
-        "flags": [f"-I{abi.SOURCES.resolve()}", f"-I{MACHINE_HEADER.parent}", *_macros()],
+        "flags": [f"-I{abi.SOURCES.resolve()}", f"-I{MACHINE_HEADER.parent}", *_macros(), *numbers],
         "programs": re.findall(r"^int (\w+)\(", source, re.MULTILINE),
+        "subprograms": subprograms,
     }
     with tempfile.TemporaryDirectory(prefix="tracer-headers-") as tree:
         for name, text in _HEADERS.items():

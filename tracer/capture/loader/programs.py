@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tracer.capture.loader import btf
-from tracer.capture.loader.compiled import compiled_programs, link
+from tracer.capture.loader.compiled import compiled_programs
 from tracer.capture.loader.compiler import KERNEL_OFFSETS
 from tracer.linux import syscalls
 from tracer.model.errors import TracerError
@@ -18,9 +18,11 @@ class Programs:
         self._offsets = btf.running_kernel_offsets(KERNEL_OFFSETS)
 
     def load(self, name: str, kind: int, attach_type: int = 0) -> int:
-        code = link(self._compiled[name], self._map_fds, self._offsets)
+        code, subprograms = self._compiled.link(name, self._map_fds, self._offsets)
         try:
-            return syscalls.load_program(name, kind, code, attach_type)
+            return syscalls.load_program(
+                name, kind, code, attach_type, *btf.describe_functions(subprograms)
+            )
         except OSError as error:
             raise TracerError(
                 f"The kernel refused the program {name}: {error.strerror}",
