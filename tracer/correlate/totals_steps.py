@@ -24,7 +24,7 @@ _MIN_UNSLOWED_SHARE = 0.2  # as in reports
 _MAX_SLOW_STEPS = 10
 _MAX_WAITING_SAMPLES = 200_000
 _SAMPLE = np.dtype([("tid", "i4"), ("time_ns", "i8"), ("weight_ns", "i8"), ("stage", "i1")])
-_OTHER = STAGES.index("other")
+_OTHER, _UNKNOWN = STAGES.index("other"), len(STAGES)
 
 
 @dataclass
@@ -80,6 +80,8 @@ class StepTotals:
             stage = stage_of_marks(tuple(marks))
             if stage or stack.get("module_classes"):
                 self._stages.put(stack["stack_id"], STAGES.index(stage or "forward"))
+            elif stack.get("doubt") and not stack["frame_ids"]:
+                self._stages.put(stack["stack_id"], _UNKNOWN)
         for table in (self._marks, self._stages):
             if table.is_full:
                 table.turn()
@@ -153,7 +155,7 @@ class StepTotals:
             starts, ends = np.array(sorted(pairs)).T
             at = np.searchsorted(starts, own["time_ns"], "right") - 1
             inside = own[(at >= 0) & (own["time_ns"] < ends[at])]
-            sums = np.bincount(inside["stage"], inside["weight_ns"], len(STAGES))
+            sums = np.bincount(inside["stage"], inside["weight_ns"], len(STAGES))[:_UNKNOWN]
             for stage, ns in zip(STAGES, sums.tolist(), strict=True):
                 total.stages_ns[stage] = total.stages_ns.get(stage, 0) + int(ns)
         for tid, end_ns in {row["tid"]: row["end_ns"] for row in rows}.items():

@@ -59,6 +59,20 @@ def test_every_step_is_a_row_whose_stages_add_up(training):
     assert all(sum(r["stages_ns"].values()) == r["end_ns"] - r["start_ns"] for r in rows)
 
 
+def test_a_sample_without_a_stack_is_in_no_stage(tmp_path):
+    builder = Builder(tmp_path)
+    builder.process()
+    forward = builder.stack(("/job/net.py", 2, "forward", "x @ w"), modules=[("", "Net")])
+    unreadable = builder.stack(doubt="unreadable")
+    for index in range(10):
+        builder.step(index, index * STEP, STEP)
+        builder.samples(6, forward, start=index * STEP - MS)
+        builder.samples(4, unreadable, "runnable", index * STEP + 59 * MS)
+    found = report(builder.finish(), "--by", "step")
+    for stages in (found["summary"]["steps"]["stages_ns"], found["rows"][0]["stages_ns"]):
+        assert (stages["forward"], stages["other"]) == (STEP, 0)
+
+
 def test_a_short_table_has_the_longest_steps_that_we_did_not_slow(training):
     found = report(training, "--by", "step", "--limit", 2)
     assert ([row["index"] for row in found["rows"]], found["rows_left_out"]) == ([7, 7], 38)

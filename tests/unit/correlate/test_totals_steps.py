@@ -9,7 +9,7 @@ from tracer.store.activity import STEP_BOUNDS_NS
 from tracer.store.manifest import Manifest
 
 MS, PID = 10**6, 7
-BACKWARD, FORWARD, OWN = 11, 12, 13
+BACKWARD, FORWARD, OWN, UNREADABLE = 11, 12, 13, 14
 
 
 class Loop:
@@ -28,6 +28,7 @@ class Loop:
                 {"stack_id": BACKWARD, "frame_ids": [2, 1], "module_classes": []},
                 {"stack_id": FORWARD, "frame_ids": [1], "module_classes": ["Net"]},
                 {"stack_id": OWN, "frame_ids": [1], "module_classes": []},
+                {"stack_id": UNREADABLE, "frame_ids": [], "doubt": "unreadable"},
             ],
         )
 
@@ -65,6 +66,11 @@ def test_times_and_stages_leave_out_the_slowed_steps():
     stages = {stage: ns // MS for stage, ns in total.stages_ns.items() if ns}
     assert stages == {"forward": 200, "backward": 400, "other": 400}
     assert loop.manifest.activity.ranks[0].steps == 25
+
+
+def test_a_sample_whose_stack_is_unreadable_has_no_stage():
+    total = Loop().step(FORWARD, UNREADABLE)
+    assert sum(total.stages_ns.values()) == total.stages_ns["forward"] == 10 * MS
 
 
 def test_slowed_steps_count_when_there_are_no_others():

@@ -134,6 +134,8 @@ def _describe(job: Job, process: Process, stall: Stall, waiting: list[int]) -> F
     slow_ns = statistics.median_low(s.end_ns - s.start_ns for s in unslowed) if unslowed else None
     if slow_ns:
         details[0] = f"{details[0][:-1]}, and a slow one {time_text(slow_ns)}."
+    if slow_ns and slow_ns - history.median_ns > 1.5 * stall.usual_extra_ns:
+        details.append("The extra time leaves out other lines, and waits for a CPU.")
     if len(unslowed) < len(steps):
         details.append(
             f"Probes were in during {len(steps) - len(unslowed):,} of them, and cannot account "

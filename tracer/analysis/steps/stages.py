@@ -12,15 +12,21 @@ TYPICAL = 0.25  # how far from the median a typical step may be
 
 
 def staged_samples(scratch: Scratch) -> str:
-    """Select the samples with their `stage`. A wait for other ranks is told by its span."""
+    """Select the samples with their `stage`. A wait for other ranks is told by its span.
+
+    Any other sample whose stack could not be read is left out: its stage is unknown, not `other`.
+    """
     return f"""
         SELECT samples.*, CASE WHEN samples.time_ns < collectives.end_ns THEN 'communication'
                                ELSE coalesce(stage, 'other') END AS stage
         FROM samples LEFT JOIN {stage_table(scratch)} USING (recording, stack_id)
+        LEFT JOIN (SELECT DISTINCT recording, stack_id, true AS is_unreadable FROM stacks
+                   WHERE doubt NOT NULL AND coalesce(len(frame_ids), 0) = 0)
+             USING (recording, stack_id)
         ASOF LEFT JOIN (FROM spans WHERE kind = 'collective') AS collectives
         ON samples.recording = collectives.recording AND samples.tid = collectives.tid
            AND samples.time_ns >= collectives.start_ns
-        WHERE weight_ns > 0
+        WHERE weight_ns > 0 AND (is_unreadable IS NULL OR samples.time_ns < collectives.end_ns)
     """
 
 
