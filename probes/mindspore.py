@@ -20,6 +20,7 @@ from tracer.spec import (
     Probe,
     Reading,
     Scope,
+    StepHint,
     Value,
     argument,
 )
@@ -73,7 +74,7 @@ def _operators(survey: Survey) -> Iterator[Probe]:
     for function in survey.functions(_EXECUTOR + rb"14RunSliceOpStubE\w+$", "indexing"):
         yield _call("op", "RunSliceOpStub", function)
     for function in survey.functions(_EXECUTOR + rb"7RunGradE\w+$", "grad"):
-        yield _call("op", "RunGrad", function, stage="backward")
+        yield replace(_call("op", "RunGrad", function, stage="backward"), step_hint=StepHint(0))
 
 
 def _describe_primitive(reading: Reading) -> Label | None:
@@ -175,7 +176,8 @@ def _graphs(survey: Survey) -> Iterator[Probe]:
     for function in survey.functions(executor + rb"7CompileE\w+$", "graph compilation"):
         yield _call("compile", "ExecutorPy::Compile", function)
     for function in survey.functions(executor + rb"3RunE\w+$", "graph runs"):
-        yield _call("op", "ExecutorPy::Run", function, stage="graph run")
+        call = _call("op", "ExecutorPy::Run", function, stage="graph run")
+        yield replace(call, step_hint=StepHint(0))
 
 
 def _errors(survey: Survey) -> Iterator[Probe]:

@@ -20,6 +20,7 @@ from tracer.spec import (
     Reader,
     Reading,
     Scope,
+    StepHint,
     Value,
     argument,
 )
@@ -146,7 +147,8 @@ def _graph_stages(survey: Survey) -> Iterator[Probe]:
     ):
         for function in survey.functions(pattern, f"the stage `{stage}`"):
             label = _named(kind, _own_name(function), function, stage=stage)
-            yield Call(label, [Place(function)], rare=kind == "compile")
+            hint = StepHint(0) if kind == "op" else None
+            yield Call(label, [Place(function)], rare=kind == "compile", step_hint=hint)
     passes = rb"^_ZNK7oneflow\w+5ApplyEPNS_3JobEPNS_10JobPassCtxE$"
     for function in survey.functions(passes, "passes"):
         name = _own_name(function).removesuffix("::Apply")

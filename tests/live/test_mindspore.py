@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support.frameworks import Job, as_json, child, outline, python_with, step_in_pdb
+from tests.support.loops import record_loop
 
 pytestmark = pytest.mark.heavy
 ENVIRONMENT = "mindspore-2.10.0"
@@ -127,6 +128,12 @@ def test_links_stay_true_under_a_budget(job, tmp_path):
     assert lines["AddExt", job.line("arithmetic")] > 0
     for name, line in lines:
         assert line == job.line("primitive" if name == "Softsign" else "arithmetic")
+
+
+def test_each_gradient_of_a_loop_marks_a_step(job, tmp_path):
+    steps, spans = record_loop(tmp_path, job, "train_until")
+    assert {(s["marker"], s["marker_place"]) for s in steps} == {("RunGrad", job.place("grad"))}
+    assert job.names_at(spans, "op", "fc") == {"MatMul": 1, "BiasAdd": 1}
 
 
 def test_reach_counts_by_line(job, request):

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support.frameworks import Job, as_json, child, outline, python_with, step_in_pdb
+from tests.support.loops import record_loop
 
 pytestmark = pytest.mark.heavy
 ENVIRONMENT = "oneflow-0.9.0"
@@ -164,6 +165,11 @@ def test_links_stay_true_under_a_budget(job, tmp_path):
     kernels = [span for span in spans if span["kind"] == "kernel" and span["link"] in by_id]
     assert kernels and all(by_id[kernel["link"]]["name"] == kernel["name"] for kernel in kernels)
     assert {job.own_line(kernel["link_stack"]) for kernel in kernels} == {job.line("arithmetic")}
+
+
+def test_each_round_of_a_training_loop_is_a_step(job, tmp_path):
+    _, spans = record_loop(tmp_path, job, "train_until")
+    assert job.names_at(spans, "op", "fc") == {"matmul": 1, "broadcast_add": 1}
 
 
 def test_reach_counts_by_line(job, request):

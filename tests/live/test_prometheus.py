@@ -178,6 +178,7 @@ def test_healthy_jobs_set_off_no_alert(site):
     site.wait_for("count(tracer_rank_stalled_seconds < 3) == 4")
     # With the comparison turned round, each rule shows that its series exist and match.
     site.wait_for(ALERTS["TracerLosingEvents"].replace("> 0", "== 0"))
+    site.wait_for(ALERTS["TracerStepsSlower"].replace(" offset 30m", "").replace("> 0.5", "< 0.5"))
     site.wait_for(ALERTS["TracerOverBudget"].replace(">", "!="))
     site.wait_for(ALERTS["TracerRecordingStopped"].replace("== 0", "== 1"))
     site.wait_for(ALERTS["TracerDown"].replace("== 0", "== 1"))

@@ -14,6 +14,7 @@ import pytest
 
 from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, Target, Tracer, line_named, tree, wait_until
+from tests.support.loops import record_loop
 from tests.support.reach_and_break import Inquiry
 from tests.support.sessions import record_parts
 
@@ -82,6 +83,13 @@ def test_the_vms_calls_are_those_that_it_reports_itself_jit_or_exported(job, par
     assert [[s["name"] for s in spans if s["parent"] == run] for run in runs] == [expected] * 5
     kernels = Counter(span["name"] for span in spans if span["kind"] == "kernel")
     assert kernels == {"transpose": 5, "matmul": 5, "add": 5, "relu": 5}
+
+
+@pytest.mark.heavy
+def test_each_inference_of_a_loop_is_a_step(job, tmp_path):
+    _, spans = record_loop(tmp_path, job, "infer_until")
+    kernels = Counter(span["name"] for span in spans if span["kind"] == "kernel")
+    assert kernels == {"transpose": 1, "matmul": 1, "add": 1, "relu": 1}
 
 
 def test_an_exported_kernel_has_its_name_and_its_failed_assertion(parts):

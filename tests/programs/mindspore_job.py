@@ -42,6 +42,10 @@ def train(times):
     return len(gradients)
 
 
+def train_until(path):
+    return puppet.repeat_until(path, lambda: train(1))
+
+
 def fail():
     """The line at which Python raises, and the message."""
     try:

@@ -44,6 +44,10 @@ def train(times):
     flow._oneflow_internal.eager.Sync()
 
 
+def train_until(path):
+    return puppet.repeat_until(path, lambda: train(1))
+
+
 def fail():
     try:
         flow.matmul(x, x)  # @fail

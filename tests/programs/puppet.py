@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 
 def serve(functions):
@@ -10,3 +11,15 @@ def serve(functions):
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         print(json.dumps(functions[name](*arguments)), flush=True)
+
+
+def repeat_until(path, step):
+    """Answers once the loop runs. When the file appears, returns the time before each step."""
+    step()
+    print("null", flush=True)
+    stamps = []
+    while not os.path.exists(path):
+        stamps.append(time.time_ns())
+        step()
+        time.sleep(0.03)  # so that the markers fit their share of the budget on a slow machine
+    return stamps

@@ -3,7 +3,7 @@
 import numpy as np
 import tvm
 import tvm_ffi
-from puppet import serve
+from puppet import repeat_until, serve
 from tvm import relax
 from tvm.relax.frontend import nn
 
@@ -64,6 +64,10 @@ def infer(machine, times):
     for _ in range(times):
         result = machines[machine]["forward"](*inputs)  # @infer
     return float(result.numpy().sum())
+
+
+def infer_until(path):
+    return repeat_until(path, lambda: infer("jit", 1))
 
 
 def calls_as_tvm_sees_them():

@@ -1,5 +1,6 @@
 """Runs programs that loop until told to stop, and traces them until they have enough steps."""
 
+import bisect
 import contextlib
 import sys
 from types import SimpleNamespace
@@ -52,3 +53,21 @@ def trace(folder, jobs, *options, enough=has_whole_step):
     steps = steps_so_far(recording.path)
     for job in jobs:
         job.recording, job.steps = recording, [step for step in steps if step["pid"] == job.pid]
+
+
+def record_loop(folder, target, function):
+    """Checks that each round of a `puppet.repeat_until` is one step, on the default budget.
+
+    Gives the steps, and the spans of one that was traced.
+    """
+    job = SimpleNamespace(pid=target.pid)
+    getattr(target, function)(folder / "stop")
+    try:
+        trace(folder, [job])
+    finally:
+        (folder / "stop").touch()
+        stamps = target.result()
+    rounds = [bisect.bisect(stamps, step["start_ns"]) for step in job.steps]
+    assert rounds == list(range(rounds[0], rounds[0] + len(rounds)))
+    start_ns, end_ns = next((s["start_ns"], s["end_ns"]) for s in job.steps if s["traced"])
+    return job.steps, [s for s in job.recording.spans() if start_ns <= s["start_ns"] < end_ns]
