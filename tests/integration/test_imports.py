@@ -18,3 +18,9 @@ def test_a_recording_needs_nothing_of_the_capture_side(tmp_path):
     )
     assert "aten::linear" in result.stdout
     assert "tracer.capture" not in result.stderr
+
+
+def test_the_supervisor_starts_with_little():
+    heavy = {"numpy", "tracer.model.notes", "tracer.model.masking"}
+    code = f"import sys, tracer.capture.supervisor.main; print(*{heavy} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == []

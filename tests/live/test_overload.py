@@ -92,3 +92,28 @@ def test_a_slow_start_shows_progress_and_ends_at_ctrl_c(job, start_tracer):
         os.kill(supervisor, signal.SIGCONT)
     assert not tracer.finish().path.exists()
     wait_until(lambda: not is_running(supervisor), "the supervisor has ended too")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_each_call_of_a_new_worker_is_recorded_or_lies_in_a_gap(method, job, attach, libdemo):
+    tracer = attach(job)
+    calls = []
+
+    def call():
+        began_ns = time.time_ns()
+        job.use_worker()
+        calls.append((began_ns, time.time_ns()))
+
+    tracer.process.send_signal(signal.SIGSTOP)
+    worker = job.start_worker(method, libdemo)
+    call()
+    tracer.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: call() or tracer.recording.count("demo::branch"), "it is traced")
+    job.end_worker()
+    spans = tracer.stop().spans()
+    known = [span for span in spans if span["kind"] == "gap" or span["name"] == "demo::branch"]
+    for began_ns, ended_ns in calls:
+        assert any(
+            span["pid"] == worker and span["start_ns"] <= ended_ns and span["end_ns"] >= began_ns
+            for span in known
+        ), (began_ns, known)

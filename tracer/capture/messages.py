@@ -6,12 +6,14 @@ import struct
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.capture.supervisor.calibration import Costs
 from tracer.capture.supervisor.uprobes import ProbeSite
 from tracer.model.errors import TracerError
-from tracer.model.notes import Note
+
+if TYPE_CHECKING:  # the supervisor starts sooner without it, and seldom has a note
+    from tracer.model.notes import Note
 
 _LENGTH = struct.Struct("I")
 
@@ -186,7 +188,7 @@ class Noted:
     """A note for the session that has this process."""
 
     slot: int
-    note: Note
+    note: "Note"
 
 
 @dataclass(frozen=True)

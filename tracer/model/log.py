@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Iterator
 
-from tracer.model.masking.text import mask_text
 from tracer.model.text import printable
 
 _VARIABLE = "TRACER_DEBUG"
@@ -16,6 +15,8 @@ class _Formatter(logging.Formatter):
     """Masks credentials and escapes what a terminal would obey, since messages quote targets."""
 
     def format(self, record: logging.LogRecord) -> str:
+        from tracer.model.masking.text import mask_text  # helper processes seldom need it
+
         return "\n".join(map(printable, mask_text(super().format(record)).split("\n")))
 
 

@@ -21,7 +21,6 @@ from tracer.capture.supervisor.schedule import JobSchedule, Schedules
 from tracer.capture.supervisor.start_credit import StartCredit
 from tracer.capture.supervisor.step_governor import StepGovernor
 from tracer.capture.supervisor.uprobes import AttachBackend, Descriptors, close_all
-from tracer.model import notes
 from tracer.model.errors import TracerError
 
 _IDLE_PERIOD_NS = 16 * const.SAMPLE_PERIOD_NS
@@ -229,13 +228,17 @@ class ProcessWorker(threading.Thread):
         except (FileNotFoundError, ProcessLookupError):
             pass
         except OSError as error:
-            self._note(notes.ProcessNotSampled(self.pid, str(error)))
+            from tracer.model.notes import ProcessNotSampled
+
+            self._equipment.tell(
+                messages.Noted(self._slot, ProcessNotSampled(self.pid, str(error)))
+            )
 
     def _switched(self, tier: int, time_ns: int, reason: str | None) -> None:
         self._equipment.tell(messages.Switched(self._slot, tier, time_ns, reason))
 
     def _refused(self, library: str, error: OSError) -> None:
-        self._note(notes.ProbesRefused(library, str(error.strerror)))
+        from tracer.model.notes import ProbesRefused
 
-    def _note(self, note: notes.Note) -> None:
+        note = ProbesRefused(library, str(error.strerror))
         self._equipment.tell(messages.Noted(self._slot, note))
