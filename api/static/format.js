@@ -18,6 +18,7 @@ const GAP_MEANINGS = new Map([
   ["lost", "Events came faster than the tracer could read them."],
   ["attaching", "Probes were still going in."],
   ["library", "A library had loaded and its probes were not in yet."],
+  ["idle", "This forked process had done no work yet, so it had no probes."],
   ["ongoing", "Probes were out when the recording was last written."],
   ["dropped", "The oldest data was removed to stay within --max-disk."],
   ["missing", "The recording's files for this time are missing or damaged."],
