@@ -6,7 +6,7 @@ import pwd
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tracer.linux.parent import signal_at_parents_death
@@ -69,7 +69,8 @@ def require_runnable(program: str) -> None:
         raise TracerError(f"Cannot run {program}: there is no such program.", _CHECK_COMMAND)
 
 
-def start_as_caller(command: Sequence[str]) -> "subprocess.Popen[bytes]":
+def start_as_caller(command: Sequence[str], added: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """`added` goes into the caller's environment."""
     uid, gid = caller_ids() or (None, None)
     groups = None
     if uid is not None and gid is not None:
@@ -78,7 +79,7 @@ def start_as_caller(command: Sequence[str]) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
             command,
-            env=caller_environment(),
+            env={**caller_environment(), **added},
             user=uid,
             group=gid,
             extra_groups=groups,

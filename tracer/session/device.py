@@ -16,7 +16,7 @@ from tracer.correlate.device_activity import DeviceActivity, unknown_stretch
 from tracer.model import notes
 from tracer.probes.cuda.cupti import Clients
 from tracer.session.process_table import ProcessTable
-from tracer.store.manifest import Manifest
+from tracer.store.manifest import Manifest, ProcessInfo
 
 _BATCH_ROWS = 1 << 15
 _MAX_PROCESSES = 256
@@ -93,8 +93,7 @@ class DeviceCollector:
                 source.connection.socket.shutdown(socket.SHUT_WR)
         deadline_ns = time.monotonic_ns() + _STOP_TIMEOUT_NS
         while time.monotonic_ns() < deadline_ns and any(
-            source.state <= State.COLLECTING and source.pid in self._tracees.by_pid
-            for source in self._sources
+            source.state <= State.COLLECTING for source in self._sources
         ):
             time.sleep(0.02)
             self.poll()
@@ -115,6 +114,8 @@ class DeviceCollector:
             source.rank = tracee.view.rank
             if tracee.view.memo(Clients).other and source.state == State.COLLECTING:
                 source.ring.header.give_way = True
+        elif info := self._listed(source.pid):
+            source.rank = info.rank
         try:
             state = source.ring.state
             for _ in range(RING_ROWS // _BATCH_ROWS + 1):
@@ -150,9 +151,8 @@ class DeviceCollector:
         self._sources.remove(source)
         source.connection.socket.close()
         header, offset_ns = source.ring.header, self._manifest.clock_offset_ns
-        for info in self._manifest.processes:
-            if info.pid == source.pid and info.exited:
-                end_ns = min(end_ns, info.until_ns - offset_ns)
+        if (info := self._listed(source.pid)) and info.exited:
+            end_ns = min(end_ns, info.until_ns - offset_ns)
         first_ns = self._manifest.started_ns - offset_ns
         loaded_ns, started_ns = (
             min(max(ns, first_ns), end_ns) for ns in (header.loaded_ns, header.started_ns)
@@ -165,6 +165,9 @@ class DeviceCollector:
         if source.state <= State.COLLECTING:
             self._note(notes.DeviceEndMissing())
         self._write(source, source.activity.finish(np.concatenate(unknown), offset_ns))
+
+    def _listed(self, pid: int) -> ProcessInfo | None:
+        return next((each for each in reversed(self._manifest.processes) if each.pid == pid), None)
 
     def _write(self, source: _Source, values: dict[str, Any] | None) -> None:
         if lost := source.activity.lost:

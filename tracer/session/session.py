@@ -23,7 +23,9 @@ from tracer.session import caller
 from tracer.session.access_policy import AccessPolicy
 from tracer.session.catalog import Catalog
 from tracer.session.counts_and_stops import Count, Stop, counts_of
+from tracer.session.device import DeviceCollector
 from tracer.session.event_loop import EventLoop
+from tracer.session.gpus import GpuWatch
 from tracer.session.patience import Patience
 from tracer.session.process_table import ProcessTable
 from tracer.session.rates import RateMeter, Rates
@@ -105,6 +107,8 @@ class Session:
             settings.options.step, loop.sites.probes, self._markers, self.correlator.totals.place_of
         )
         self._threads = ThreadWatch(loop.delays)
+        self._gpus = GpuWatch(self.manifest, self._append, self.note)
+        self._device = DeviceCollector(self.manifest, self.tracees, self._append, self.note)
         self._meter = RateMeter(now)
         self.writer: RecordingWriter | None = None
         self._listed: set[int] = set()  # the ids of the entries in `manifest.processes`
@@ -205,9 +209,14 @@ class Session:
         caller.require_runnable(command[0])
         self._begin()
         self.tracees.has_launched = True
+        added = {}
+        if self._settings.times_device:
+            added = self._device.start(caller.caller_environment())
+            self.listeners.append(self._device.watch_rows)
         self.bpf.send(messages.ParentNext(True))
         self._loop.await_reply(messages.ParentNext)
-        child = caller.start_as_caller(command)
+        child = caller.start_as_caller(command, added)
+        self._device.only_pid = None if self._settings.options.children else child.pid
         self.bpf.send(messages.ParentNext(False))
         self._loop.await_reply(messages.ParentNext)
         return child
@@ -217,6 +226,7 @@ class Session:
         self._loop.turn([wake_fd], until_ns)
         if self.failure:
             raise self.failure
+        self._device.poll()
 
     def stop_recording(self) -> None:
         """Make this the end, for a session that has the loop to itself. `close` does the rest.
@@ -270,6 +280,7 @@ class Session:
             self._bring_up_to_date(tracee, now)
         if now >= self._threads.due_ns:
             self._poll_threads(now)
+        self._gpus.poll(self.tracees, now)
         self._update_counters()
         listed = [tracee.info for tracee in self.tracees if id(tracee.info) in self._listed]
         self.rates = self._meter.measure(now, self.correlator.totals.count, listed)
@@ -285,6 +296,8 @@ class Session:
         for tracee in self.tracees:
             with self._loop.blaming(self):
                 self.tracees.retire(tracee, end_ns, disown=True)
+        with self._loop.blaming(self):
+            self._device.close(end_ns)
         self._loop.sessions.remove(self)
         self._catalog.close()
         if self.writer:

@@ -19,6 +19,7 @@ class Settings:
     choose: Choose | None = None  # see `spec.Options`
     max_age_s: float | None = None  # older spans and samples are removed
     reading_group: int | None = None  # if set, the files stay root's and this group may read them
+    times_device: bool = False  # whether a launched job loads our library, to time its kernels
 
     @property
     def plan_options(self) -> Options:

@@ -19,7 +19,7 @@ from tracer.store.segment_file import SegmentFile
 
 # In every table, those of these columns that it has tell its rows apart.
 _KEY_COLUMNS = ["id", "stack_id", "frame_id", "tid", "time_ns", "start_ns", "file", "first_line"]
-_KEY_COLUMNS += ["stream", "correlation"]
+_KEY_COLUMNS += ["stream", "correlation", "pid"]
 
 
 def group_copies(recordings: Sequence[Recording]) -> list[list[int]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tracer.model.notes import Note, RowsDropped
 from tracer.store.activity import Activity
+from tracer.store.gpus import GpuState
 
 FORMAT_VERSION = 2
 
@@ -84,6 +85,7 @@ class Manifest:
     processes: list[ProcessInfo] = field(default_factory=list)
     totals: list[Total] = field(default_factory=list)
     activity: Activity = field(default_factory=Activity)
+    gpus: list[GpuState] = field(default_factory=list)
     # Over the last ten seconds or so, for the worst process.
     recent_overhead_ratio: float = 0.0
     recent_traced_ratio: float = 0.0

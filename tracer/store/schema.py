@@ -42,7 +42,9 @@ SAMPLES = _schema(
     tid=pa.int32(),
     rank=pa.int32(),
     weight_ns=pa.int64(),
-    state=_TEXT,  # running, gil, blocked or runnable (waiting for a CPU)
+    # running, gil, blocked, runnable (waiting for a CPU), or spinning in a GPU's driver: device
+    # (until it has finished) and queue (until it has room for a launch)
+    state=_TEXT,
     stack_id=pa.int64(),  # null if the thread has no Python frames
     function=_TEXT,  # the innermost native function; null where no symbol covers the address
     library=_TEXT,
@@ -138,6 +140,24 @@ DEVICE_ACTIVITY = _schema(
     attrs=_TEXT,  # a JSON object: `grid`, `block`, `graph`; `direction`; the count `lost`
 )
 
+# NVML's readings of the GPUs that the processes use, a row for each process on a GPU. A column is
+# null where NVML does not tell.
+GPUS = _schema(
+    time_ns=pa.int64(),
+    host=_TEXT,
+    pid=pa.int32(),
+    rank=pa.int32(),
+    gpu=pa.int32(),  # as nvidia-smi numbers them, which may differ from a process's `device`
+    uuid=_TEXT,
+    name=_TEXT,
+    utilization=pa.float64(),  # the share of recent time in which a kernel of any process ran
+    used_bytes=pa.int64(),
+    total_bytes=pa.int64(),
+    process_bytes=pa.int64(),
+    clock_mhz=pa.int32(),
+    throttled=_TEXT,  # `power`, `thermal` and `hardware`, with commas between; empty if it is not
+)
+
 STACKS = _schema(
     stack_id=pa.int64(),
     frame_ids=pa.list_(pa.int64()),  # innermost first
@@ -186,6 +206,7 @@ TABLES = {
     "allocations": ALLOCATIONS,
     "page_faults": PAGE_FAULTS,
     "device_activity": DEVICE_ACTIVITY,
+    "gpus": GPUS,
     "stacks": STACKS,
     "frames": FRAMES,
     "threads": THREADS,
@@ -202,6 +223,7 @@ TIME_COLUMNS = {
     "allocations": ("time_ns", "time_ns"),
     "page_faults": ("time_ns", "time_ns"),
     "device_activity": ("start_ns", "end_ns"),
+    "gpus": ("time_ns", "time_ns"),
 }
 
 # What a recording may lack: a column reads as null then, and a table as empty.
@@ -212,4 +234,4 @@ ADDED_IN_FORMAT_2: dict[str, set[str]] = {  # columns, by table
 MEMORY_TABLES = ("memory", "allocations", "page_faults")
 # Those to name when a stretch of time is missing from all tables.
 TIMELINE_TABLES = ("steps", "spans", "samples")
-OPTIONAL_TABLES = {"sources", "steps", "device_activity", *MEMORY_TABLES}
+OPTIONAL_TABLES = {"sources", "steps", "device_activity", "gpus", *MEMORY_TABLES}

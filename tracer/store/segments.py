@@ -20,6 +20,7 @@ WRITE_ORDER = (
     "allocations",
     "page_faults",
     "device_activity",
+    "gpus",
     "steps",
     "samples",
     "spans",

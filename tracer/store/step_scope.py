@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tracer.model.errors import TracerError
-from tracer.store.schema import STEP_IS_RANGE, TIME_COLUMNS
+from tracer.store.schema import STEP_IS_RANGE, TABLES, TIME_COLUMNS
 
 
 class NoSuchStep(TracerError):
@@ -48,9 +48,10 @@ class StepScope:
         # The device runs behind the host, so its work belongs to the step that launched it.
         is_launched = table == "device_activity"
         time = "coalesce(launch_ns, start_ns)" if is_launched else TIME_COLUMNS[table][0]
+        has_threads = "tid" in TABLES[table].names
         cases = " ".join(
             f"WHEN {process:d} THEN {time} >= {start_ns:d} AND {time} < {end_ns:d}"
-            + (f" AND tid IN {list(threads)}" if threads and table != "memory" else "")
+            + (f" AND tid IN {list(threads)}" if threads and has_threads else "")
             for process, start_ns, end_ns, threads in self.stretches
         )
         is_gap = {"spans": "kind = 'gap' OR ", "device_activity": "kind = 'lost' OR "}.get(

@@ -58,7 +58,11 @@ class Recording:
 
     def __init__(self, runner: Runner, given: Mapping[str, Any]) -> None:
         self.settings = Settings(
-            trace_options_from(given), given["output"], given["max_disk"], runner.launches
+            trace_options_from(given),
+            given["output"],
+            given["max_disk"],
+            runner.launches,
+            times_device=given.get("times_device", False),
         )
         self._runner = runner
         self._console = runner.console
