@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracer.analysis.common.launch_queue import with_queue_wait
 from tracer.capture import abi
 from tracer.capture.abi import const, struct
 from tracer.correlate import columns
 from tracer.correlate.columns import Array
 from tracer.correlate.coverage import Gap
+from tracer.correlate.device_waits import DeviceWaits
 from tracer.correlate.early_stops import EarlyStops
 from tracer.correlate.labels import Columns, Labels
 from tracer.correlate.samples import Samples
@@ -48,6 +50,7 @@ class Correlator:
         self._labels = Labels(probes, views, self._stacks, manifest.counters)
         self._early_stops = EarlyStops(self._stacks)
         self._samples = Samples(views, self._stacks)
+        self._device_waits = DeviceWaits(views)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []
         self.totals = Totals(manifest, views)
@@ -74,6 +77,7 @@ class Correlator:
         }
         self.totals.define(self._stacks.new_frames, self._stacks.new_stacks)
         if isinstance(decoded["samples"], dict):
+            self._device_waits.judge(decoded["samples"], self._manifest.clock_offset_ns)
             self.totals.add_samples(decoded["samples"])
         if self.steps:
             self.steps.define(self._stacks.new_frames, self._stacks.new_stacks)
@@ -186,6 +190,9 @@ class Correlator:
         statuses[self._early_stops.find(spans, stack_ids, labels, picks)] = const.STATUS_OK
         self.totals.add_spans(spans, labels, picks, durations_ns)
         start_ns += self._manifest.clock_offset_ns
+        attrs = [label.attrs for label in labels]
+        if (blocked := self._device_waits.find_blocked(named)).any():
+            attrs += [with_queue_wait(each) for each in attrs]
         return {
             "id": spans["id"],
             "parent": columns.ids(spans["parent"]),
@@ -202,7 +209,7 @@ class Correlator:
             "first_on_stack": spans["flags"] & const.SPAN_FIRST_ON_STACK,
             "status": columns.texts(_STATUSES[: const.STATUS_DISARMED], statuses),
             "stack_id": columns.ids(stack_ids),
-            "attrs": columns.texts([label.attrs for label in labels], picks),
+            "attrs": columns.texts(attrs, picks + blocked * len(labels)),
             "tier": columns.texts(_TIERS, (spans["tier"] == const.TIER_RARE).astype(np.int8)),
         }
 

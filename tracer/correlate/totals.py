@@ -155,7 +155,7 @@ def _device_meaning(label: Columns) -> _Meaning:
     if kind == "launch":
         variety = "graph" if variety == "replay" else "kernel"
     elif kind == "alloc":
-        variety = "free" if variety else "allocate"
+        variety = attrs.get("mapping") or ("free" if variety else "allocate")
     size = attrs.get("bytes")
     return _Meaning(
         name,

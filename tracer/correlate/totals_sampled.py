@@ -141,7 +141,9 @@ class SampledTotals:
             # Where the stack does not tell, only the wait of a main thread holds the job up.
             wait = self._waits.get(stack_id)
             is_cost = wait in AT_WORK or (tid in leaders and wait is not Wait.WORK)
-            if state != "blocked" or is_cost:
+            if state == "queue":  # it waits for the kernels of other lines
+                times_ns[OTHER, state] += time_ns
+            elif state != "blocked" or is_cost:
                 times_ns[place or OTHER, state] += time_ns
         self._lines.add_round(times_ns, until_ns - from_ns)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tracer.analysis.common.launch_queue import LaunchQueues, meaning_of, with_queue_wait
 from tracer.correlate.columns import Array
 from tracer.importer import labels
 from tracer.importer.events import Trace
@@ -24,6 +25,7 @@ class Spans:
         is_gc = trace.python_labels.column(labels.GC.__eq__)[trace.python["label"]]
         self.nesting = self._nest(trace.calls, trace.python[is_gc])
         self.rows, self.parents = self.nesting.rows, self.nesting.parents
+        self._mark_queue_waits()
         self._python = Nesting(trace.python[~is_gc])
         self._python_stacks = stacks.of_calls(self._python, trace.python_labels.meanings)
         trace.calls, trace.python = self.rows, self._python.rows  # to keep one copy of each
@@ -63,6 +65,19 @@ class Spans:
         calls["label"][launches[known]] = np.array([*map(self._labels.number, named)], "i4")[picks]
         middles = calls["start"] + (calls["end"] - calls["start"]) // 2
         return at(calls["thread"], launches, -1), at(middles, launches)
+
+    def _mark_queue_waits(self) -> None:
+        rows, known = self.rows, self._labels.meanings
+        api = np.flatnonzero(self.is_of(_API_KINDS))
+        if not len(api := api[np.argsort(rows["start"][api], kind="stable")]):
+            return
+        numbers, picks = np.unique(rows["label"][api], return_inverse=True)
+        meanings = [meaning_of(known[n].kind, known[n].name, known[n].attrs) for n in numbers]
+        durations_ns = rows["end"][api] - rows["start"][api]
+        blocked = api[LaunchQueues().find_blocked(meanings, picks, durations_ns)]
+        numbers, picks = np.unique(rows["label"][blocked], return_inverse=True)
+        marked = [known[n]._replace(attrs=with_queue_wait(known[n].attrs)) for n in numbers]
+        rows["label"][blocked] = np.array([*map(self._labels.number, marked)], "i4")[picks]
 
     def _nest(self, calls: Array, collections: Array) -> Nesting:
         pauses = np.zeros(len(collections), calls.dtype)

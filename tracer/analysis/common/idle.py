@@ -41,6 +41,7 @@ def judged_samples(scratch: Scratch) -> str:
 
     A blocked sample is idle if its stack shows a wait for work. Where the stack does not tell, it
     is idle if it belongs to a helper thread that does next to nothing else, such as a watchdog.
+    Waits for a device's full queue are left out, since they are no cost of their stack.
     """
     reader = scratch.reader
     waits = find_waits(reader)
@@ -51,7 +52,7 @@ def judged_samples(scratch: Scratch) -> str:
                    unnest($stacks::BIGINT[]) AS stack_id, unnest($waits::VARCHAR[]) AS wait
         ), grouped AS (
             SELECT recording, pid, tid, stack_id, state, sum(weight_ns) AS ns FROM samples
-            WHERE state IN ('blocked', 'running') AND weight_ns > 0 GROUP BY ALL
+            WHERE state IN ('blocked', 'running', 'device', 'queue') AND weight_ns > 0 GROUP BY ALL
         )
         SELECT recording, pid, tid, stack_id, state, wait, coalesce(
             wait = '{Wait.WORK}',
@@ -70,7 +71,8 @@ def judged_samples(scratch: Scratch) -> str:
     return f"""(SELECT samples.*, wait, idle IS true AS idle FROM samples LEFT JOIN {blocked} AS b
                 ON samples.recording = b.recording AND samples.pid = b.pid AND samples.tid = b.tid
                    AND samples.state = b.state
-                   AND coalesce(samples.stack_id, 0) = coalesce(b.stack_id, 0))"""
+                   AND coalesce(samples.stack_id, 0) = coalesce(b.stack_id, 0)
+                WHERE samples.state IS DISTINCT FROM 'queue')"""
 
 
 def _helper_processes(reader: Reader) -> list[int]:

@@ -208,7 +208,8 @@ def _sampled_wait(job: Job, process: Process) -> _Wait | None:
              last AS (SELECT arg_max(coalesce(stack_id, 0), time_ns) AS id FROM own
                       WHERE stack_id NOT NULL)
         SELECT min(time_ns), max(time_ns), any_value(id), avg((state = 'blocked')::INTEGER),
-               avg(regexp_matches(coalesce(library, ''), '^lib(cuda|nccl)')::INTEGER)
+               avg((state IN ('device', 'queue')
+                    OR regexp_matches(coalesce(library, ''), '^lib(cuda|nccl)'))::INTEGER)
         FROM own, last
         WHERE stack_id = id
               AND time_ns > (SELECT coalesce(max(time_ns), 0) FROM own, last WHERE stack_id <> id)
@@ -275,6 +276,8 @@ def _whereabouts(
         doing = f"moving, {share_text(time_in(here), time_in(samples))} of the time"
     elif time_in(here, "blocked") >= _STILL_SHARE * time_in(here):
         doing = "blocked"
+    elif 2 * time_in(here, "device", "queue") > time_in(here):
+        doing = "waiting for its GPU"
     else:
         doing = "waiting for the GIL" if 2 * time_in(here, "gil") > time_in(here) else "busy"
     text = f"{doing} at {place_of(site)}" if site else "at no known Python line"

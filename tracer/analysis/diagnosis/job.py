@@ -85,7 +85,8 @@ class Process:
         return {
             tid: samples
             for tid, samples in self.threads.items()
-            if tid == self.pid or time_in(samples, "running") >= _WORKING_SHARE * self.duration_ns
+            if tid == self.pid
+            or time_in(samples, "running", "device", "queue") >= _WORKING_SHARE * self.duration_ns
         }
 
 

@@ -62,6 +62,7 @@ def find(job: Job) -> Iterator[Finding]:
     for group in device_waits(job):
         waited_ns[group.process] += group.ns * (job.call_scale(group.process) or 1)
     for process, own in lines.items():
+        waited_ns[process] += time_in(process.samples, "queue")
         if waited_ns[process] < _MIN_SHARE * process.duration_ns and not process.is_loader_worker:
             yield from _judge(job, process, own)
 

@@ -116,6 +116,6 @@ def _sum_by_stack(scratch: Scratch, summary: Summary) -> str:
         SELECT recording, stack_id, count(*) AS samples, sum(weight_ns) AS sampled_ns
         FROM samples ANTI JOIN (FROM {times.marked} WHERE stage IN {_NOT_FORWARD})
              USING (recording, stack_id)
-        WHERE weight_ns > 0 GROUP BY ALL
+        WHERE weight_ns > 0 AND state IS DISTINCT FROM 'queue' GROUP BY ALL
         """
     )

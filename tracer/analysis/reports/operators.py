@@ -1,6 +1,7 @@
 """Time by operator, and by every other kind of span."""
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
+from tracer.analysis.common.queue_waits import without_queue_waits
 from tracer.analysis.common.results import OperatorReport, OperatorRow, Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
@@ -49,10 +50,11 @@ def _ranked(summary: Summary, rows: list[OperatorRow], limit: int | None) -> Ope
 
 def _time_inside_itself(reader: Reader, names: str) -> dict[int, int]:
     """By key, the time of spans inside a span of the same name, which a plain sum counts twice."""
+    shortened = without_queue_waits(reader, "SELECT *, end_ns AS true_end_ns FROM spans")
     rows = reader.rows(
         f"""
         WITH timed AS NOT MATERIALIZED (
-            SELECT * FROM spans JOIN {names} USING (kind, name) WHERE {HAS_DURATION}
+            SELECT * FROM ({shortened}) JOIN {names} USING (kind, name) WHERE {HAS_DURATION}
         ), suspects AS (
             -- Sorting is expensive, and most names never lie deeper than a namesake with children.
             SELECT key FROM timed GROUP BY key
@@ -60,7 +62,7 @@ def _time_inside_itself(reader: Reader, names: str) -> dict[int, int]:
         )
         SELECT key, sum(end_ns - start_ns) FROM (
             SELECT key, start_ns, end_ns FROM timed SEMI JOIN suspects USING (key)
-            QUALIFY end_ns <= max(end_ns) OVER (
+            QUALIFY true_end_ns <= max(true_end_ns) OVER (
                 PARTITION BY key, recording, tid ORDER BY start_ns, depth
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
             )

@@ -9,7 +9,8 @@ from tracer.store.reader import Reader
 
 _COPIES_BACK = f"(kind = 'memcpy' AND {attribute('direction')} = 'device_to_host')"
 _WAS_RUN = f"status <> 'raised' AND {attribute('graph')} IS DISTINCT FROM 'captured'"
-WAITS_FOR_DEVICE = f"(kind = 'sync' OR {_COPIES_BACK} AND {attribute('blocking')} = 'true')"
+_SYNCS = f"(kind = 'sync' OR kind = 'alloc' AND {attribute('waits_for')} NOT NULL)"
+WAITS_FOR_DEVICE = f"({_SYNCS} OR {_COPIES_BACK} AND {attribute('blocking')} = 'true')"
 
 
 def list_syncs(reader: Reader, limit: int | None) -> list[SyncRow]:
@@ -20,7 +21,7 @@ def list_syncs(reader: Reader, limit: int | None) -> list[SyncRow]:
         WITH waits AS MATERIALIZED (
             SELECT recording, tid, {CHARGED_STACK} AS stack_id, start_ns, end_ns,
                    {WAITS_FOR_DEVICE} IS TRUE AS is_sync, {HAS_DURATION} AS is_timed
-            FROM spans WHERE kind = 'sync' OR {_COPIES_BACK}
+            FROM spans WHERE {_SYNCS} OR {_COPIES_BACK}
         ), operators AS (
             SELECT recording, tid, name, start_ns AS from_ns, end_ns AS until_ns
             FROM spans SEMI JOIN waits USING (recording, stack_id)

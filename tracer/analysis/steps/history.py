@@ -156,6 +156,7 @@ def _samples(scratch: Scratch, table: str, collector: str) -> str:
                         THEN '{Cause.GC}'
                     WHEN stage = 'communication' THEN NULL
                     WHEN time_ns < pauses.end_ns OR starts_with(library, 'libcuda.')
+                         OR state IN ('device', 'queue')
                         THEN '{Cause.ELSEWHERE}' END
         FROM placed JOIN {table} AS steps USING (recording, pid, index)
         ASOF LEFT JOIN (SELECT recording, tid, kind, start_ns, end_ns FROM spans
