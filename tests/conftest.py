@@ -60,10 +60,14 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """With TRACER_NO_SKIPS set, as in CI, a test that cannot run is a failure."""
+def pytest_runtest_makereport(item):
+    """With TRACER_NO_SKIPS set, as in CI, a test that cannot run is a failure.
+
+    The traces of real GPUs are not ours to ship, so their tests alone may skip.
+    """
     report = yield
-    if report.skipped and os.environ.get("TRACER_NO_SKIPS"):
+    may_skip = item.get_closest_marker("real_traces")
+    if report.skipped and os.environ.get("TRACER_NO_SKIPS") and not may_skip:
         report.outcome = "failed"
         report.longrepr = f"skipped although TRACER_NO_SKIPS is set: {report.longrepr}"
     return report

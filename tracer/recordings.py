@@ -18,6 +18,7 @@ from tracer.analysis.common import results
 from tracer.analysis.common.joined import joined_views
 from tracer.analysis.common.places import WantedLine
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.device.table import activity_table
 from tracer.analysis.diagnosis.checks import examine
 from tracer.analysis.diagnosis.finding import Diagnosis, Finding
 from tracer.analysis.reports.by_name import REPORTS, make_report
@@ -116,6 +117,10 @@ class Recordings:
         """Return every step in order, with its marker's line and its stages by samples."""
         return self.analyze(steps_table)
 
+    def device_activity(self) -> pa.Table:
+        """Return what the GPUs ran, in order, with the operator, line and module of its launch."""
+        return self.analyze(activity_table)
+
     def sql(self, query: str, /, **parameters: object) -> pa.Table:
         """Run a query in DuckDB's SQL, in which `$name` stands for a parameter.
 
@@ -144,27 +149,40 @@ class Recordings:
 
     @overload
     def report(
-        self, by: Literal["line"] = ..., *, limit: int | None = ...
+        self, by: Literal["line"] = ..., *, limit: int | None = ..., device_time: bool = ...
     ) -> results.LineReport: ...
     @overload
-    def report(self, by: Literal["op"], *, limit: int | None = ...) -> results.OperatorReport: ...
+    def report(
+        self, by: Literal["op"], *, limit: int | None = ..., device_time: bool = ...
+    ) -> results.OperatorReport: ...
     @overload
     def report(
-        self, by: Literal["function"], *, limit: int | None = ...
+        self, by: Literal["function"], *, limit: int | None = ..., device_time: bool = ...
     ) -> results.FunctionReport: ...
     @overload
     def report(
-        self, by: Literal["module", "class"], *, limit: int | None = ...
+        self, by: Literal["module", "class"], *, limit: int | None = ..., device_time: bool = ...
     ) -> results.ModuleReport: ...
     @overload
-    def report(self, by: Literal["step"], *, limit: int | None = ...) -> results.StepReport: ...
+    def report(
+        self, by: Literal["step"], *, limit: int | None = ..., device_time: bool = ...
+    ) -> results.StepReport: ...
     @overload
-    def report(self, by: str, *, limit: int | None = ...) -> results.Report: ...
-    def report(self, by: str = "line", *, limit: int | None = None) -> results.Report:
-        """Return what `tracer report --by BY --json` prints, with at most `limit` rows."""
+    def report(self, by: Literal["device"], *, limit: int | None = ...) -> results.DeviceReport: ...
+    @overload
+    def report(
+        self, by: str, *, limit: int | None = ..., device_time: bool = ...
+    ) -> results.Report: ...
+    def report(
+        self, by: str = "line", *, limit: int | None = None, device_time: bool = False
+    ) -> results.Report:
+        """Return what `tracer report --by BY --json` prints, with at most `limit` rows.
+
+        `device_time` sorts them by their time on the GPU.
+        """
         if by not in REPORTS:
             raise UnknownReport(by)
-        return self.analyze(lambda reader: make_report(reader, by, limit))
+        return self.analyze(lambda reader: make_report(reader, by, limit, device_time))
 
     def kernels(
         self,

@@ -41,7 +41,7 @@ _PLACES = {"H": "host", "D": "device", "P": "device", "A": "device"}
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "cuda", 12: "xpu", 13: "mps"}
 # Scalars are the user's data. They are kept only where the amount of work depends on them.
 _HAS_SETTINGS = re.compile(r"aten::_?(?:conv|scaled_dot_product)")
-_SETTING = re.compile(r"True|False|[-\d.e]{1,24}|\[[-\d, ]{0,60}\]")
+_SETTING = re.compile(r"True|False|[-\d.e]{1,24}|\[(?:[-\d, ]|True|False){0,60}\]")
 _NO_TENSORS = ("", "Scalar", "ScalarList", "TensorList", "GenericList")
 _DTYPES = {
     "float": ("float32", 4),

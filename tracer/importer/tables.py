@@ -125,7 +125,7 @@ class Tables:
             "start_ns": steps["start"],
             "end_ns": steps["end"],
             "traced": same == 0,
-            "slowed": same == 0,
+            "slowed": same != 0,  # no more than any other
             "marker": texts([marker], same),
             "marker_kind": texts(["imported"], same),
         }

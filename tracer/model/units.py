@@ -17,6 +17,16 @@ def share_text(part: float, whole: float) -> str:
     return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
+def flops_text(per_second: float) -> str:
+    prefix, size = ("T", 1e12) if per_second >= 0.9995e12 else ("G", 1e9)
+    return f"{per_second / size:,.{1 if per_second < 99.95 * size else 0}f} {prefix}FLOP/s"
+
+
+def shapes_text(shapes: Iterable[Iterable[int] | None] | None) -> str:
+    """The sizes of each tensor in brackets, without the arguments that were None."""
+    return " ".join(f"[{'×'.join(map(str, each))}]" for each in shapes or () if each is not None)
+
+
 def times_text(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 

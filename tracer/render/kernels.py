@@ -26,6 +26,9 @@ _HOST_TIME = (
     "Times are the host's. For a launch that is the time to queue the kernel, not its time on the "
     "GPU."
 )
+_DEVICE_TIME = (
+    "Device is time on the GPU, and Calls are runs there. All other times are the host's."
+)
 
 
 def render_kernels(report: KernelReport, width: int | None, is_whole: bool = False) -> list[str]:
@@ -36,7 +39,9 @@ def render_kernels(report: KernelReport, width: int | None, is_whole: bool = Fal
         render_syncs(report.syncs, width),
         _copies(report),
     ]
-    if report.syncs or report.copies or any(row.kind == "launch" for row in report.rows):
+    if any(row.device_ns is not None for row in report.rows):
+        blocks.append(list(map(dim, paragraph(_DEVICE_TIME, width))))
+    elif report.syncs or report.copies or any(row.kind == "launch" for row in report.rows):
         blocks.append(list(map(dim, paragraph(_HOST_TIME, width))))
     return [line for block in filter(None, blocks) for line in ("", *block)][1:]
 
@@ -46,6 +51,7 @@ def _kernels(report: KernelReport, width: int | None, most: int | None) -> list[
     if not rows:
         return ["No kernel was seen."]
     columns = filled(
+        Column("Device", [duration(row.device_ns) for row in rows]),
         Column("Calls", [count(row.calls) for row in rows]),
         Column("Est. calls", [estimate(r.estimated_calls, r.estimated_calls_range) for r in rows]),
         Column("Host time", [duration(row.total_ns) for row in rows]),
@@ -73,7 +79,10 @@ def _lines(report: KernelReport, width: int | None, most: int | None) -> list[st
         prefix = "backward: " if pair.backward else ""
         return fit(prefix + _kernel(pair.kernel, pair.captured), room)
 
-    columns = [Column("Calls", [count(line.calls) for line in lines])]
+    columns = filled(
+        Column("Device", [duration(line.device_ns) for line in lines]),
+        Column("Calls", [count(line.calls) for line in lines]),
+    )
     room = room_after(columns, width)
     places = Column("Line", [_line(line.place, line.source, room) for line in lines], True)
     body = _with_pairs(columns, places, [line.kernels for line in lines], kernel_of, width, most)
@@ -92,7 +101,7 @@ def _with_pairs(
     lines, margin = [heading], " " * (indent_after(columns) + 2)
     for row, pairs in zip(rows, pairs_by_row, strict=True):
         lines.append(row)
-        digits = len(count(pairs[0].calls)) if pairs else 0
+        digits = max((len(count(pair.calls)) for pair in pairs[:most]), default=0)
         for pair in pairs[:most]:
             start = f"{margin}{count(pair.calls):>{digits}}  "
             lines.append(dim(start + describe(pair, width and width - len(start))))

@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from tracer.analysis.common.results import (
     STATES,
     Calls,
+    DeviceReport,
     FunctionReport,
     KernelReport,
     LineReport,
@@ -15,6 +16,7 @@ from tracer.analysis.common.results import (
     ModuleReport,
     ModuleRow,
     OperatorReport,
+    OperatorRow,
     RankReport,
     Report,
     StepReport,
@@ -23,6 +25,7 @@ from tracer.analysis.common.results import (
     ThreadRow,
     TreeReport,
 )
+from tracer.render.devices import render_devices
 from tracer.render.errors import render_errors
 from tracer.render.functions import render_functions, render_opened
 from tracer.render.kernels import render_kernels
@@ -51,6 +54,7 @@ from tracer.render.tree import TreeText, explain_tree
 
 _LISTED_PROCESSES = 8
 _ROOM_FOR_SOURCE = 56
+_BASES = {"spans": "time in operators", "device": "device time"}
 _STATE_WORDS = {"running": "run", "gil": "GIL", "runnable": "no CPU", "blocked": "blocked"}
 _STATE_TITLES = {"running": "Running", "gil": "GIL", "runnable": "No CPU", "blocked": "Blocked"}
 
@@ -74,9 +78,11 @@ def render(report: Report, width: int | None, is_whole: bool = False) -> list[st
             after = explain_estimates(report.rows, width)
         case StepReport():
             body, after = render_steps(report, width), []
+        case DeviceReport():
+            body, after = render_devices(report, width), []
         case RankReport():
             body, after = render_ranks(report, width), []
-    if report.rows_left_out and not isinstance(report, KernelReport):
+    if report.rows_left_out and not isinstance(report, KernelReport | DeviceReport):
         body.append(dim(f"{report.rows_left_out:,} more; --limit 0 shows all."))
     errors = render_errors(report.errors, width)
     return [*render_head(report.summary, width), "", *body, *after, *errors]
@@ -140,7 +146,7 @@ def render_lines(report: LineReport, width: int | None) -> list[str]:
     rows = report.rows
     if not rows:
         return ["No Python line was seen at work."]
-    basis = "sampled wall-clock time" if report.ranked_by == "samples" else "time in operators"
+    basis = _BASES.get(report.ranked_by, "sampled wall-clock time")
     share = Column("Share", [percent(row.share) for row in rows])
     figures = filled(
         Column("State", [_states(row.states_ns) for row in rows], left=True), *_call_columns(rows)
@@ -165,7 +171,7 @@ def _render_modules(report: ModuleReport, width: int | None) -> list[str]:
     rows = report.rows
     if not rows:
         return ["No module was seen at work."]
-    basis = "sampled forward time" if report.ranked_by == "samples" else "time in operators"
+    basis = _BASES.get(report.ranked_by, "sampled forward time")
     columns = filled(
         Column("Share", [percent(row.share) for row in rows]),
         Column("Modules", [count(row.modules) for row in rows]),
@@ -174,6 +180,7 @@ def _render_modules(report: ModuleReport, width: int | None) -> list[str]:
         Column("Forward", [duration(row.forward_ns) for row in rows]),
         Column("Self", [duration(row.self_ns) for row in rows]),
         Column("Backward", [duration(row.backward_ns) for row in rows]),
+        Column("Device", [duration(row.device_ns) for row in rows]),
     )
     several_models = len({row.model for row in rows if row.module != ""}) > 1
     room = room_after(columns, width)
@@ -260,7 +267,8 @@ def render_operators(report: OperatorReport, width: int | None) -> list[str]:
     # A name with no room beside its numbers goes on a line above them.
     beside = [name if room is None or cell_len(name) <= room else "" for name in names]
     heading, cells = table([Column("Name", beside, left=True), *columns])
-    lines = [bold("Operators and other spans, by total time"), heading]
+    basis = "device" if report.ranked_by == "device" else "total"
+    lines = [bold(f"Operators and other spans, by {basis} time"), heading]
     for name, shown, text in zip(names, beside, cells, strict=True):
         lines += [text] if shown == name else [name, text]
     return lines + _explain_marks(rows, width)
@@ -310,7 +318,7 @@ def _explain_marks(rows: Sequence[Calls], width: int | None) -> list[str]:
     return list(map(dim, paragraph(f"* Counted but not timed: {found}.", width))) if found else []
 
 
-def _call_columns(rows: Sequence[Calls]) -> list[Column]:
+def _call_columns(rows: Sequence[LineRow | OperatorRow]) -> list[Column]:
     marks = ["*" if row.inferred or row.open else "" for row in rows]
     calls = [mark + count(row.calls or None) for row, mark in zip(rows, marks, strict=True)]
     return [
@@ -320,6 +328,7 @@ def _call_columns(rows: Sequence[Calls]) -> list[Column]:
         Column("Self", [duration(row.self_ns) for row in rows]),
         Column("p50", [duration(row.p50_ns) for row in rows]),
         Column("p99", [duration(row.p99_ns) for row in rows]),
+        Column("Device", [duration(row.device_ns) for row in rows]),
     ]
 
 
@@ -334,7 +343,7 @@ def _states(states_ns: dict[str, int]) -> str:
     return " ".join(
         f"{_STATE_WORDS.get(state, state)} {time_ns / whole_ns:.0%}"
         for state, time_ns in states_ns.items()
-        if time_ns >= 0.05 * whole_ns
+        if time_ns >= 0.05 * whole_ns and state != "unknown"
     )
 
 

@@ -73,11 +73,14 @@ def render_steps(report: StepReport, width: int | None) -> list[str]:
             Column(_TITLES.get(stage, stage.capitalize()), [_stage(row, stage) for row in rows])
             for stage in STAGES
         ),
+        Column("Device", [duration(row.device_ns) for row in rows]),
         Column("Samples", [count(row.samples) for row in rows]),
         Column("Tracing", [_tracing(row) for row in rows], left=True),
     )
     heading, lines = table(columns)
     title = f"The {len(rows)} longest steps" if report.rows_left_out else "Steps"
+    if report.ranked_by == "device":
+        title = "Steps by device time"
     return [bold(f"{title}, with their stages by samples"), heading, *lines]
 
 

@@ -310,7 +310,10 @@ class Reader:
         may_outlast = table == "device_activity" and self._scope.steps
         if self.within and table in TIME_COLUMNS and not may_outlast:
             (start, end), (first_ns, last_ns) = TIME_COLUMNS[table], self.within
-            condition += f" AND {start} >= {first_ns:d} AND {end} <= {last_ns:d}"
+            inside = f"{start} >= {first_ns:d} AND {end} <= {last_ns:d}"
+            if table == "device_activity":  # a loss that reaches into the range matters there
+                inside += f" OR kind = 'lost' AND {start} < {last_ns:d} AND {end} > {first_ns:d}"
+            condition += f" AND ({inside})"
         if self._scope.steps:
             condition += f" AND {self._scope.steps.condition(table)}"
         return condition

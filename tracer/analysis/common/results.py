@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tracer.analysis.calltree.nodes import Node
 from tracer.analysis.common.attributes import NativeFunction
+from tracer.analysis.device.results import DeviceRow, IdleRow, WorkRow
 from tracer.analysis.steps.results import StepRow, StepSummary
 
 STATES = ("running", "gil", "runnable", "blocked")
@@ -74,6 +75,7 @@ class OperatorRow(Calls):
 
     kind: str
     name: str
+    device_ns: int | None = None  # of the kernels, copies and memsets launched inside them
 
 
 @dataclass
@@ -99,6 +101,7 @@ class LineRow(Calls):
     forward_ns: int | None = None  # the forward part of the total, if the line has a backward
     backward_ns: int | None = None  # also in the total of the line that called `backward`
     compile_ns: int | None = None
+    device_ns: int | None = None  # of what it launched, and what its backward pass did
     sampled_ns: int = 0
     states_ns: dict[str, int] = field(default_factory=dict)
     operators: list[OperatorShare] = field(default_factory=list)
@@ -200,6 +203,7 @@ class ModuleRow:
     share: float | None = None  # of what the report is ranked by, among all modules
     modules: int | None = None  # by class, where a row has no path or model: how many it sums
     estimated_calls_range: list[int] | None = None  # as in `Calls`
+    device_ns: int | None = None  # as for a line
 
 
 @dataclass
@@ -231,7 +235,7 @@ class LineReport:
     summary: Summary
     rows: list[LineRow]
     rows_left_out: int
-    ranked_by: str  # `samples` or `spans`
+    ranked_by: str  # `samples`, `spans` or `device`
     idle: list[IdleLine]
     backward_ns: int
     unlinked_backward_ns: int  # the part whose forward line is not known
@@ -275,6 +279,7 @@ class OperatorReport:
     rows_left_out: int
     errors: Errors = field(default_factory=Errors)
     by: str = "op"
+    ranked_by: str = "spans"
 
 
 @dataclass
@@ -299,6 +304,7 @@ class Launches:
     backward: bool  # in the backward pass of that line
     calls: int
     total_ns: int | None
+    device_ns: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -309,6 +315,7 @@ class KernelRow(Calls):
     name: str
     short_name: str
     captured: bool  # recorded into a graph, not run
+    device_ns: int | None = None  # where this is known, `calls` counts its runs on the device
     lines: list[Launches] = field(default_factory=list)
 
 
@@ -320,6 +327,7 @@ class LaunchingLine:
     source: str | None
     calls: int
     kernels: list[Launches]
+    device_ns: int | None = None
 
 
 @dataclass
@@ -404,10 +412,27 @@ class StepReport:
     could_have_steps: bool  # false for format 1
     errors: Errors = field(default_factory=Errors)
     by: str = "step"
+    ranked_by: str = "duration"  # by which the rows were chosen, or `device`
+
+
+@dataclass
+class DeviceReport:
+    """`report --by device`."""
+
+    summary: Summary
+    rows: list[DeviceRow]
+    rows_left_out: int
+    causes: list[IdleRow] = field(default_factory=list)  # of idle time, on all devices together
+    causes_left_out: int = 0
+    kernels: list[WorkRow] = field(default_factory=list)
+    kernels_left_out: int = 0
+    errors: Errors = field(default_factory=Errors)
+    by: str = "device"
 
 
 Report = (
     StepReport
+    | DeviceReport
     | LineReport
     | FunctionReport
     | OperatorReport

@@ -11,6 +11,8 @@ KINDS = (
     "straggler",
     "slow-step",
     "lock",
+    "device-idle",
+    "device-bound",
     "sync",
     "dataloader",
     "gc",

@@ -1,8 +1,8 @@
 """The questions that analysis asks about frameworks. Importing it loads no engine."""
 
 import functools
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 from tracer.analysis.frameworks import mindspore, oneflow, torch, training_loops, tvm
 from tracer.analysis.frameworks.interface import Code, FrameCompiler, Loader, Role
@@ -25,6 +25,8 @@ COMPUTE_LIBRARIES = tuple(name for each in FRAMEWORKS for name in each.compute_l
 MODULE_CALLS = tuple(dict.fromkeys(name for each in FRAMEWORKS for name in each.module_calls))
 STEP_SPANS = tuple(name for each in FRAMEWORKS for name in each.step_spans)
 SPAN_STAGES = {name: stage for each in FRAMEWORKS for name, stage in each.span_stages.items()}
+# A regular expression for the kernels of NCCL, RCCL and other libraries that communicate.
+COMMUNICATION_KERNELS = r"\b(nccl|rccl|msccl|nvshmem)\w*[kK]ernel|deep_ep::|cross_device_reduce"
 # The frameworks that have a loader all name it and its options alike.
 LOADER: Loader = next(each.loader for each in FRAMEWORKS if each.loader)
 
@@ -82,6 +84,11 @@ def fuser_of(operator: str) -> str | None:
     """What would make one call out of many of this operator."""
     pairs = ((each.operator_prefix, each.fuse_with) for each in FRAMEWORKS if each.operator_prefix)
     return _by_start(pairs, operator)
+
+
+def flops_of(operator: str, attrs: Mapping[str, Any]) -> float | None:
+    """The floating-point operations of one call, where its attributes tell."""
+    return next(filter(None, (f.flops(operator, attrs) for f in FRAMEWORKS if f.flops)), None)
 
 
 def compiler_of(span_name: str) -> FrameCompiler | None:

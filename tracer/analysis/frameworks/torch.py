@@ -3,6 +3,7 @@
 import re
 
 from tracer.analysis.frameworks.interface import Code, FrameCompiler, Framework, Loader, Role
+from tracer.analysis.frameworks.torch_flops import flops_of
 
 
 def _code(path: str, functions: str = "") -> Code:
@@ -130,6 +131,7 @@ TORCH = Framework(
     shared_functions=("DispatchStubImpl",),  # the lookup of a CPU kernel
     compute_libraries=("libtorch_c",),
     fuse_with="torch.compile",
+    flops=flops_of,
     loader=Loader(
         "DataLoader",
         add_workers="Give the DataLoader num_workers, so that loading overlaps the step.",

@@ -3,6 +3,12 @@
 from collections.abc import Callable
 
 from tracer.analysis.common.results import Errors, LineReport, OperatorReport, Report, SyncRow
+from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.device.columns import add_device_time, keep_busiest
+from tracer.analysis.device.results import DeviceRow
+from tracer.analysis.device.usage import device_usage
+from tracer.analysis.device.work import Work, has_device_time
+from tracer.analysis.reports.devices import report_devices
 from tracer.analysis.reports.failures import count_errors, list_errors
 from tracer.analysis.reports.functions import report_functions
 from tracer.analysis.reports.kernels import report_kernels
@@ -31,13 +37,19 @@ REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "module": report_modules,
     "class": report_classes,
     "kernel": report_kernels,
+    "device": report_devices,
     "rank": report_ranks,
     "thread": report_threads,
 }
 
 
-def make_report(reader: Reader, by: str, limit: int | None) -> Report:
-    report = REPORTS[by](reader, limit)
+def make_report(reader: Reader, by: str, limit: int | None, by_device_time: bool = False) -> Report:
+    # Kernels are in the order of their device time already.
+    is_sorted = by_device_time and by != "kernel"
+    report = REPORTS[by](reader, None if is_sorted else limit)
+    add_device_time(reader, report)
+    if is_sorted:
+        keep_busiest(reader, report, limit)
     report.errors = list_errors(reader, limit)
     add_typical_stages(reader, report.summary.steps)
     return report
@@ -52,6 +64,11 @@ def quick_syncs(reader: Reader, limit: int) -> list[SyncRow]:
     totals = (total for recording in reader.recordings for total in recording.manifest.totals)
     has_any = any(total.kind in ("sync", "memcpy") for total in totals)
     return list_syncs(reader, limit) if has_any and _is_small(reader) else []
+
+
+def quick_devices(reader: Reader) -> list[DeviceRow]:
+    with Scratch(reader) as scratch:
+        return device_usage(Work(scratch)) if has_device_time(reader) else []
 
 
 def quick_lines(reader: Reader, limit: int) -> LineReport:

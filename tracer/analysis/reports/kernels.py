@@ -1,4 +1,7 @@
-"""Kernels and the lines that launch them, in both directions. Every time is the host's."""
+"""Kernels and the lines that launch them, in both directions.
+
+Where the device's own records are there, they take the place of the launches.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -9,12 +12,18 @@ from tracer.analysis.common.places import WantedLine
 from tracer.analysis.common.results import KernelReport, KernelRow, Launches, LaunchingLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.device.kernels import kernel_runs
+from tracer.analysis.device.work import Work, has_device_time
 from tracer.analysis.reports.transfers import list_copies, list_syncs
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
 from tracer.store.reader import Reader
 
 _UNNAMED_FROM = f"'unnamed, from ' || {attribute('library')}"
+_RAN_ON_DEVICE = f"""(kind = 'launch' AND {attribute("graph")} IS DISTINCT FROM 'captured'
+    AND (recording::BIGINT << 32) + pid IN (
+        SELECT (recording::BIGINT << 32) + pid FROM device_activity
+        WHERE kind = 'kernel' AND pid NOT NULL))"""
 
 
 def report_kernels(
@@ -54,11 +63,19 @@ def _report(
               AND coalesce(link_stack_id, spans.stack_id, 0) = launches.stack_id
               AND (link_stack_id NOT NULL) = is_linked AND spans.tid = launches.tid""",
     )
-    kernels = {
-        key: replace(kernels[key], lines=[], **vars(calls)) for key, calls in measured.items()
-    }
+    found = {key: replace(kernels[key], lines=[], **vars(calls)) for key, calls in measured.items()}
+    for key, runs, host_ns, device_ns in reader.rows(
+        f"""SELECT key, sum(calls), sum(ns), sum(device_ns) FROM {launches}
+            WHERE device_ns NOT NULL GROUP BY key"""
+    ):
+        row = found.setdefault(key, kernels[key])
+        row.calls, row.device_ns = (row.calls or 0) + runs, device_ns
+        row.total_ns = (row.total_ns or 0) + (host_ns or 0) or None
+    kernels = found
     lines = _pair_up(reader, launches, kernels)
-    rows = sorted(kernels.values(), key=lambda row: (-(row.calls or 0), row.short_name))
+    rows = sorted(
+        kernels.values(), key=lambda row: (-(row.device_ns or 0), -(row.calls or 0), row.short_name)
+    )
     is_whole = glob is None and at is None
     return KernelReport(
         summary,
@@ -73,6 +90,9 @@ def _report(
 
 def _find_launches(scratch: Scratch) -> str:
     """Make a table of launches. What ran in a backward pass is at its forward line."""
+    runs = "SELECT NULL::BIGINT AS device_ns WHERE false"
+    if has_device_time(scratch.reader):
+        runs = kernel_runs(Work(scratch))
     return scratch.table(
         f"""
         WITH alike AS (
@@ -80,7 +100,8 @@ def _find_launches(scratch: Scratch) -> str:
                    coalesce(link_stack_id, stack_id, 0) AS stack_id,
                    link_stack_id NOT NULL AS is_linked, count(*) AS calls,
                    sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS ns
-            FROM spans WHERE kind IN ('launch', 'kernel') AND name NOT NULL GROUP BY ALL
+            FROM spans WHERE kind IN ('launch', 'kernel') AND name NOT NULL AND NOT {_RAN_ON_DEVICE}
+            GROUP BY ALL
         ), named AS (
             SELECT *, coalesce(if(raw_name = 'unnamed', {_UNNAMED_FROM}, NULL), raw_name) AS name,
                    coalesce({attribute("short_name")}, name) AS short_name,
@@ -88,12 +109,14 @@ def _find_launches(scratch: Scratch) -> str:
             FROM alike
         ), backward_threads AS (
             SELECT DISTINCT recording, tid, true AS runs_backward FROM spans WHERE kind = 'backward'
+        ), placed AS (
+            SELECT named.*, (is_linked AND runs_backward) IS TRUE AS backward, file, line, source
+            FROM named LEFT JOIN backward_threads USING (recording, tid)
+                 LEFT JOIN stacks USING (recording, stack_id)
+                 LEFT JOIN frames ON frames.recording = named.recording AND frame_id = site_id
+            UNION ALL BY NAME {runs}
         )
-        SELECT named.*, dense_rank() OVER (ORDER BY kind, name, short_name, captured) AS key,
-               (is_linked AND runs_backward) IS TRUE AS backward, file, line, source
-        FROM named LEFT JOIN backward_threads USING (recording, tid)
-             LEFT JOIN stacks USING (recording, stack_id)
-             LEFT JOIN frames ON frames.recording = named.recording AND frame_id = site_id
+        SELECT *, dense_rank() OVER (ORDER BY kind, name, short_name, captured) AS key FROM placed
         """
     )
 
@@ -101,20 +124,24 @@ def _find_launches(scratch: Scratch) -> str:
 def _pair_up(reader: Reader, launches: str, kernels: dict[int, KernelRow]) -> list[LaunchingLine]:
     """Gives each kernel its lines, and returns each line with its kernels."""
     by_line: dict[tuple[str | None, str | None], list[Launches]] = defaultdict(list)
-    for key, file, line, backward, source, calls, time_ns in reader.rows(
-        f"""SELECT key, file, line, backward, max(source), sum(calls) AS calls, sum(ns)
+    for key, file, line, backward, source, *figures in reader.rows(
+        f"""SELECT key, file, line, backward, max(source), sum(calls) AS calls, sum(ns),
+                  sum(device_ns) AS device_ns
            FROM {launches} GROUP BY key, file, line, backward
-           ORDER BY calls DESC, file, line, key"""
+           ORDER BY device_ns DESC, calls DESC, file, line, key"""
     ):
         if kernel := kernels.get(key):
             where, source = file and place(file, line), source and source.strip()
-            pair = Launches(
-                kernel.short_name, kernel.captured, where, source, backward, calls, time_ns
-            )
+            pair = Launches(kernel.short_name, kernel.captured, where, source, backward, *figures)
             kernel.lines.append(pair)
             by_line[where, source].append(pair)
     lines = [
-        LaunchingLine(*line, sum(pair.calls for pair in pairs), pairs)
+        LaunchingLine(
+            *line,
+            sum(pair.calls for pair in pairs),
+            pairs,
+            sum(pair.device_ns or 0 for pair in pairs) or None,
+        )
         for line, pairs in by_line.items()
     ]
-    return sorted(lines, key=lambda line: -line.calls)
+    return sorted(lines, key=lambda line: (-(line.device_ns or 0), -line.calls))

@@ -47,3 +47,4 @@ class StepRow:
     marker: str
     samples: int  # of its thread; the split is as fine as they are many
     stages_ns: dict[str, int] | None = None  # they add up to its duration; null without a sample
+    device_ns: int | None = None  # for which a GPU was busy with what it launched

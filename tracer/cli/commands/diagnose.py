@@ -66,6 +66,8 @@ def command(
 def _render(number: int, finding: Finding, width: int | None) -> list[str]:
     evidence, room = finding.evidence, width and width - len(_INDENT)
     cost = f"{duration(finding.lost_ns)} lost" if finding.lost_ns else "cost unknown"
+    if finding.kind == "device-bound":  # most of that time is no loss
+        cost = f"busy for {duration(evidence['busy_ns'])}"
     lines = [bold(f"{number}. {finding.kind}: {cost}"), *paragraph(finding.summary, width, _INDENT)]
     if finding.file:
         lines.append(_INDENT + bold(fit_path(place(finding.file, finding.line), room)))

@@ -11,6 +11,7 @@ from tracer.analysis.common.places import WantedLine
 from tracer.analysis.common.results import Report, TreeReport
 from tracer.analysis.reports.by_name import (
     REPORTS,
+    quick_devices,
     quick_errors,
     quick_lines,
     quick_operators,
@@ -23,6 +24,7 @@ from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_op
 from tracer.cli.reading import print_json, reading, recordings_argument
 from tracer.model.moments import Moment
 from tracer.model.text import printable
+from tracer.render.devices import render_usage
 from tracer.render.errors import render_errors
 from tracer.render.functions import render_opened
 from tracer.render.kernels import render_syncs
@@ -46,6 +48,9 @@ _SUMMARY_ERRORS = 3
 @click.command("report")
 @recordings_argument
 @click.option("--by", type=click.Choice(list(REPORTS)), help="The table.  [default: line]")
+@click.option(
+    "--device-time", is_flag=True, help="Sort the table by time on the GPU, not on the host."
+)
 @click.option("--kernel", metavar="GLOB", help="Which lines launch these kernels?")
 @click.option(
     "--at", callback=parse_optional_line, metavar="FILE:LINE", help="Which kernels does it launch?"
@@ -65,6 +70,7 @@ _SUMMARY_ERRORS = 3
 def command(
     recordings: list[Path],
     by: str | None,
+    device_time: bool,
     kernel: str | None,
     at: WantedLine | None,
     from_: Moment | None,
@@ -82,6 +88,8 @@ def command(
         if by not in (None, "kernel"):
             raise click.UsageError("--kernel and --at go with --by kernel.")
         by = "kernel"
+    if device_time:
+        by = by or "line"
     if by and is_tree:
         raise click.UsageError("Give either --by, for a table, or -v, for the call tree.")
     if by is None and replace(verbosity, ranks=None) != Verbosity():
@@ -96,7 +104,7 @@ def command(
         elif is_narrowed:
             report = view.kernels(kernel, at, limit=most)
         else:
-            report = view.report(by or "line", limit=most)
+            report = view.report(by or "line", limit=most, device_time=device_time)
     if as_json:
         print_json(report)
     elif isinstance(report, TreeReport):
@@ -116,12 +124,15 @@ def print_summary(path: Path) -> None:
                 quick_errors(r, _SUMMARY_ERRORS),
             ),
         )
+        devices = view.analyze(quick_devices)
     width = output_width()
     argument = printable(shlex.quote(str(path)))
     show(
         [
             *render_head(lines.summary, width),
             "",
+            *render_usage(devices[:_SUMMARY_ROWS], width),
+            *[""] * bool(devices),
             *render_lines(lines, width),
             *render_opened(lines.opened, width),
             *render_idle(lines, width),
