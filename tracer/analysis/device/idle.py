@@ -69,7 +69,9 @@ class Idleness:
             times[cause, site, None if site else inside] += ns
         times["queued", None, None], times["unknown", None, None] = queued_ns or 0, unknown_ns or 0
         rows = [
-            IdleRow(cause, ns, site and place(*site[:2]), *site or (None,) * 3, inside)
+            IdleRow(cause, ns, place(*site[:2]), *site)
+            if site
+            else IdleRow(cause, ns, inside=inside)
             for (cause, site, inside), ns in times.most_common()
             if ns
         ]
