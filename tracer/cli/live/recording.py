@@ -33,6 +33,12 @@ _log = logging.getLogger(__name__)
 _HURRIED_NICENESS = -10
 
 
+def _hurry() -> None:
+    """What is left is a fixed amount of work, and the user waits for it."""
+    with ignoring(_log, PermissionError):
+        os.setpriority(os.PRIO_PROCESS, os.getpid(), _HURRIED_NICENESS)
+
+
 class Progress(Protocol):
     """How a recording is getting on, whether a session of ours or a daemon makes it."""
 
@@ -99,6 +105,7 @@ class Recording:
                     else "putting the probes in"
                 )
                 self.watch(session)
+                _hurry()
         finally:
             self._end_progress()
         self.conclude(session.path)
@@ -118,9 +125,7 @@ class Recording:
             self._console.clear_status()
             os._exit(0)  # no probe is in and no file is written; the supervisor ends with us
         self._session.stop_recording()
-        # What is left is a fixed amount of work, and the user waits for it.
-        with ignoring(_log, PermissionError):
-            os.setpriority(os.PRIO_PROCESS, os.getpid(), _HURRIED_NICENESS)
+        _hurry()
 
     @contextlib.contextmanager
     def showing(self) -> Iterator["Follower | None"]:
