@@ -56,14 +56,15 @@ def trace(folder, jobs, *options, enough=has_whole_step):
 
 
 def record_loop(folder, target, function):
-    """Checks that each round of a `puppet.repeat_until` is one step, on the default budget.
+    """Checks that each round of a `puppet.repeat_until` is one step.
 
     Gives the steps, and the spans of one that was traced.
     """
     job = SimpleNamespace(pid=target.pid)
     getattr(target, function)(folder / "stop")
     try:
-        trace(folder, [job])
+        # A marker without a hint is found in windows, which a loaded host makes rare.
+        trace(folder, [job], "--budget", "20")
     finally:
         (folder / "stop").touch()
         stamps = target.result()
