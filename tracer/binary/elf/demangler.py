@@ -16,7 +16,7 @@ import sys
 import threading
 from contextlib import suppress
 
-import pycxxfilt
+import pydemumble
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def _is_harmless(name: str) -> bool:
 
 def _demangle(name: str) -> str:
     try:
-        text: str = pycxxfilt.demangle(name) or ""
+        text: str = pydemumble.demangle(name)
     except ValueError:
         return ""
     return text if len(text) <= MAX_DEMANGLED and "\n" not in text else ""
@@ -99,7 +99,7 @@ class _Child:
 
     def _ask(self, name: str) -> str:
         if self._process is None:
-            packages = os.path.dirname(os.path.dirname(pycxxfilt.__file__))
+            packages = os.path.dirname(os.path.dirname(pydemumble.__file__))
             self._process = subprocess.Popen(
                 [sys.executable, "-S", "-B", __file__],
                 stdin=subprocess.PIPE,
