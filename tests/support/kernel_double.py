@@ -24,14 +24,16 @@ class KernelDouble:
     """Charges and disarms as process.h does. `rates(seconds)` gives calls a second by function,
     and `sampling(seconds)` what it costs to sample all threads once."""
 
-    def __init__(self, rates, budget, sampling=lambda _: 0, governor=BudgetGovernor):
+    def __init__(self, rates, budget, sampling=lambda _: 0, governor=BudgetGovernor, **around):
         self.rates, self.sampling = rates, sampling
         self.now = self.cost = self.recorded = self.missed_while_armed = 0
         self.process = struct.process(sample_period_ns=const.SAMPLE_PERIOD_NS)
         self.linked = {CALLS: set(), DISCOVERY: set()}
         self.openings = []
         self.alarmed = False
-        around = Surroundings(lambda: self.now, self.pass_time, self.switched, random.Random(1))
+        around = Surroundings(
+            lambda: self.now, self.pass_time, self.switched, random.Random(1), **around
+        )
         self.governor = governor(self.process, self, Costs(1000, 4000, 0), around, budget)
 
     def switched(self, tier, time_ns, reason):

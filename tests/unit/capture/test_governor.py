@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support import kernel_double
 from tests.support.kernel_double import GROUPS, KernelDouble
 from tracer.capture.abi import const
+from tracer.capture.supervisor.contention import Contention
 from tracer.capture.supervisor.governor import (
     CALLS,
     DISCOVERY,
@@ -37,6 +39,20 @@ def test_a_hot_job_has_spans_at_once_and_then_at_uneven_times():
     pauses = [later - earlier for earlier, later in itertools.pairwise(kernel.openings[2:])]
     assert len(pauses) > 15
     assert statistics.stdev(pauses) > 0.1 * statistics.mean(pauses)
+
+
+def test_a_costly_start_delays_no_later_window(monkeypatch):
+    monkeypatch.setattr(kernel_double, "SITE_NS", 100_000)
+    kernel = KernelDouble(lambda _: {1: 100_000, 2: 100_000}, 0.02).run(20)
+    assert len(kernel.openings) > 5
+
+
+def test_windows_go_on_opening_where_sampling_and_the_tracer_cost_the_job_much():
+    def contention():
+        return Contention(lost_ns=5 * 10**6, stretch=4)
+
+    kernel = KernelDouble(lambda _: {1: 100_000}, 0.02, lambda _: 58_000, contention=contention)
+    assert sum(ns > 20 * SECOND for ns in kernel.run(80).openings) >= 6
 
 
 def test_a_job_that_has_calmed_down_gets_every_probe_back():

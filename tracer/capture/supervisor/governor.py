@@ -1,4 +1,4 @@
-"""Decides which of one process's probes are in. docs/reference/overhead.md explains the policy."""
+"""Decides which of one process's probes are in. docs/internals/budget.md explains the policy."""
 
 import random
 from collections.abc import Callable
@@ -31,6 +31,8 @@ _SITE_COST_NS = 8_000  # to put a site in or take it out
 _MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
 _MID_CALL_NS = SECOND  # a thread that makes no call for this long was not in the middle of one
 _MAX_CONTENTION = 0.4  # of the credit, that our own CPU time may take
+MIN_AVAILABLE = 0.25  # of the credit, that is left for windows whatever stays in between them
+_START_WINDOWS = 3  # in which the discovery probes settle
 _LOOK_NS = 50 * MILLISECOND
 _TURN_NS = 250 * MILLISECOND
 
@@ -230,6 +232,8 @@ class BudgetGovernor(Governor):
         }
         self._pace = Pace(budget, now)
         self._charged_ns = 0
+        self._steady_cost = 0  # of what stays in between windows, not yet taken from the credit
+        self._start_windows = _START_WINDOWS
         self._began_ns = self._settled_ns = now
         self._advance: float | None = None  # what the job has lent it for its start
         self._savings = 0.0  # credit that the process had no use for
@@ -265,8 +269,7 @@ class BudgetGovernor(Governor):
             self._close_window("budget")
             self._put_in_discovery()
         if not had_calls:
-            # The first window is due at once. What it overdraws delays the second.
-            self._threshold = -UNLIMITED
+            self._threshold = -UNLIMITED  # the first window is due at once
 
     def turn(self, tracer_is_alive: bool) -> float:
         self._settle()
@@ -307,17 +310,23 @@ class BudgetGovernor(Governor):
         total, sampling_cost, by_tier = self.account()
         now = self._around.clock()
         self._pace.charge(sampling_cost)
-        # The start and a slow tracer are no reason to have no windows at all.
-        most = _MAX_CONTENTION * self._main.rate * (now - self._settled_ns)
-        charged = int(min(self._contention_cost, most))
-        self._contention_cost = min(self._contention_cost - charged, int(self._main.capacity / 4))
-        total, self._settled_ns = total + charged, now
+        earned, self._settled_ns = self._main.rate * (now - self._settled_ns), now
+        # A slow tracer or a loaded host is no reason to have no windows at all.
+        ours, self._contention_cost = self._pay(self._contention_cost, _MAX_CONTENTION * earned)
+        steady = sampling_cost + sum(by_tier[tier] for tier in self._sides)
         # Half of the markers' cost is from the margin, or short steps would leave no windows.
-        total -= by_tier[STEPS] // 2
+        due = self._steady_cost + ours + steady - by_tier[STEPS] // 2
+        paid, self._steady_cost = self._pay(due, (1 - MIN_AVAILABLE) * earned)
+        total += paid - steady
         self._charged_ns += total
         self._savings += self._main.settle(now, total)
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])
+
+    def _pay(self, due: int, most: float) -> tuple[int, int]:
+        """Split a cost into what is paid now and what is carried over. The margin has the rest."""
+        paid = int(min(due, most))
+        return paid, min(due - paid, int(self._main.capacity / 4))
 
     def _look(self) -> None:
         """Give the discovery probes time to find what the process calls, within their allowance."""
@@ -412,6 +421,10 @@ class BudgetGovernor(Governor):
         if self._process.is_complete:
             self._main.credit += cost  # it was paid for in advance
         self._process.is_complete, self._savings = False, 0
+        if was_open and self._start_windows:
+            self._start_windows -= 1
+            self._settle()
+            self._main.credit = max(self._main.credit, 0)  # the start delays no later window
         if was_open:
             least = max(MIN_WINDOW_NS, 5 * self._window_cost)
             # The jitter keeps windows from locking onto one phase of a training step.

@@ -13,6 +13,7 @@ from tracer.capture.supervisor.governor import (
     CALLS,
     DISCOVERY,
     MILLISECOND,
+    MIN_AVAILABLE,
     MIN_WINDOW_NS,
     SECOND,
     STEPS,
@@ -31,7 +32,6 @@ _STALLED_STEPS, _MIN_STALL_NS = 8, 3 * SECOND
 _DEBT = 0.6  # of the last window's cost, at which the next may already open
 # Slowed steps are left out of the statistics, so windows are spaced to leave most alone.
 _MAX_SLOWED, _MAX_SPARING_NS = 0.1, 6 * SECOND
-_MIN_AVAILABLE = 0.25  # of the credit, however much sampling and the markers take
 
 
 @dataclass
@@ -70,6 +70,8 @@ class StepGovernor(BudgetGovernor):
         """Trace whole steps at the times that this schedule gives."""
         self._leave()
         self._schedule = schedule
+        if schedule:
+            self._start_windows = 0  # the first whole step ends the start instead
         if schedule and not self._process.is_complete:
             self._close_window("budget")
 
@@ -148,7 +150,7 @@ class StepGovernor(BudgetGovernor):
         process, now = self._process, self._around.clock()
         if self._calm_since and (calm_ns := now - self._calm_since[0]) > SECOND:
             steady = (self._charged_ns - self._calm_since[1]) / calm_ns
-            self._available = max(self._main.rate - steady, self._main.rate * _MIN_AVAILABLE)
+            self._available = max(self._main.rate - steady, self._main.rate * MIN_AVAILABLE)
         is_watched = self._meters[DISCOVERY].expected_armed
         # Until a step has been seen whole, discovery probes would end one attempt after another.
         has_all_calls = self._was_spoiled or (self._step_cost is None and not is_watched)
