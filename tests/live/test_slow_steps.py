@@ -15,6 +15,8 @@ from tests.support.loops import looping, trace
 
 JOB = "slow_job.py"
 HEALTHY = ["vision", "varying_lengths", "generation", "server", "four_batches"]
+# Neither has an optimizer, nor a call that comes at even intervals on a loaded host.
+NAMED_STEPS = {"server": "range:request", "generation": "op:argmax"}
 
 
 def record(folder, kind, steps, *options, traced=0):
@@ -127,7 +129,7 @@ def test_a_healthy_job_has_no_findings(tmp_path, request, kind, hogs):
         hog = subprocess.Popen([sys.executable, "-c", "while True: pass"])
         request.addfinalizer(hog.wait)
         request.addfinalizer(hog.kill)
-    options = ("--step", "range:request") if kind == "server" else ()
+    options = ("--step", NAMED_STEPS[kind]) if kind in NAMED_STEPS else ()
     job = record(tmp_path, kind, 100, *options)
     # On a loaded machine the job does lack CPUs.
     assert [f for f in findings_of(job.recording) if f["kind"] != "cpu-starved"] == []
