@@ -116,7 +116,9 @@ INLINE long view_frame(struct python *python, u64 frame, u64 *words, struct fram
 
 INLINE u64 code_salt(struct process *process)
 {
-	return mix(mix(process->salt, CONTROL->generation), process->tiers[TIER_CODE].epoch);
+	u64 salt = mix(mix(process->salt, CONTROL->generation), process->python.scope_epoch);
+
+	return mix(salt, process->tiers[TIER_CODE].epoch);
 }
 
 INLINE u8 *described_flag(u64 code)

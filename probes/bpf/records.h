@@ -144,7 +144,7 @@ struct python {
 	s32 keys_index_size;
 	s32 keys_index_is_log2;
 	s32 takes_stamps;
-	s32 unused;
+	u32 scope_epoch; /* counts changes of `scope_marks` */
 };
 
 /* A window of whole steps. The supervisor makes it ready, and `on_step` does the rest. */

@@ -6,7 +6,7 @@ from tracer.target.cpython.stamps import StampLayout
 
 # Every other field has the value of its namesake in `Layout`, which must have one.
 _NOT_FROM_LAYOUT = {
-    *("runtime_start", "runtime_end", "frame_size", "unused"),
+    *("runtime_start", "runtime_end", "frame_size", "scope_epoch"),
     *("state_in_key", "state_in_library", "state_offset"),
     *("scope_marks", "scope_codes", "scopes_found", "takes_stamps", *StampLayout._fields),
 }

@@ -94,6 +94,8 @@ class LiveView(NativeCode):
         marks = [scope_mark(method, coding) for method in self._methods for coding in _CODINGS]
         slots = self._slot.python.scope_marks
         slots[:] = (marks + [0] * len(slots))[: len(slots)]
+        # Samples may have met those methods already, and code is recognised only when it is new.
+        self._slot.python.scope_epoch += 1
 
     def modules(self, chain: Sequence[Instance], callers: Sequence[Caller]) -> list[Module]:
         paths: list[str | None] = [None] * len(chain)
