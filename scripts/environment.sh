@@ -11,7 +11,9 @@ print(find_python('$version') or '')")
     [[ $python ]] || fail "$1 needs Python $version." "Run scripts/setup-pythons.sh, or install it."
     echo "Installing $1 into $folder; that takes a minute or two." >&2
     "$python" -m venv --clear --without-pip "$folder"
-    .venv/bin/python -m pip --python "$folder/bin/python" install \
+    # An old pip takes a free-threaded Python for a regular one, and picks the wrong wheels.
+    [[ $version == *t ]] || python=.venv/bin/python
+    "$python" -m pip --python "$folder/bin/python" install \
         --quiet --no-deps --no-compile --no-cache-dir "$@"
     echo "$*" >"$folder/installed"
 }

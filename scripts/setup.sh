@@ -31,6 +31,7 @@ heavy)
     ;;
 all)
     scripts/setup.sh heavy
+    scripts/setup-torch-builds.sh
     ;;
 gpu)
     scripts/setup-system.sh trace

@@ -245,6 +245,7 @@ def _planned_tiers(
 ) -> list[str]:
     """The tier of each probe that gives spans, with the default options."""
     own = python if python and python.library is library else None
-    context = Context(library.name, library.elf, Options(), note, own.version if own else None)
+    version, layout = own.version if own else None, python.layout if python else None
+    context = Context(library.name, library.elf, Options(), note, version, python_layout=layout)
     plan = plan_file(context, refuse=lambda error: note(RequestRefused(library.name, str(error))))
     return [planned.tier for planned in plan.probes if not isinstance(planned.probe, Hook)]

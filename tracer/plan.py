@@ -220,7 +220,8 @@ class _Planner:
                 elif isinstance(place.at, Exits):
                     located += ((place, sites) for sites in self._returns(place.at.function))
                 elif isinstance(place.at, CallsTo):
-                    located += ((place, sites) for sites in calls_to(self._elf, place.at.name))
+                    calls = calls_to(self._elf, place.at.name, place.at.callers)
+                    located += ((place, sites) for sites in calls)
                 elif sites := self._locate(place.at):
                     located.append((place, sites))
                 else:

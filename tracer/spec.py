@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
 from tracer.arch import machine
+from tracer.arch.cpython_layout import Layout
 from tracer.arch.types import Operand
 from tracer.model import text
 from tracer.model.notes import Note
@@ -233,6 +234,7 @@ class CallsTo:
     """
 
     name: str
+    callers: Sequence[Symbol] = ()  # if any are given, only the calls in these functions
 
 
 class Place(NamedTuple):
@@ -420,3 +422,4 @@ class Context:
     note: Callable[[Note], None]  # tell the user what is missing
     python_version: tuple[int, int] | None = None  # set if this file holds the interpreter
     code_dealloc: int | None = None
+    python_layout: Layout | None = None  # of the process's interpreter, in whichever file that is

@@ -23,7 +23,7 @@ from tracer.spec import (
     argument,
 )
 
-_OB_TYPE, _TP_NAME = 8, 24  # in a PyObject, and in a PyTypeObject
+_MIN_NODE_SIZE = 64  # smaller numbers in its methods are offsets into other things
 # torch.profiler keeps this namespace too, but only a custom C++ function is shown with it.
 _NAMESPACE = re.compile(r"^torch::autograd::(?!CppNode<)(generated::)?")
 
@@ -73,12 +73,16 @@ def _describe_node(reading: Reading) -> Label | None:
 def _python_functions(context: Context) -> Iterator[Probe]:
     """Both directions are named after a Python class, as in torch.profiler."""
     symbols = context.elf.symbols
-    forwards = symbols.functions(rb"^_Z(N12_GLOBAL__N_1)?17THPFunction_applyE?P7_object\w*$")
+    forwards = symbols.functions(rb"^_Z(N12_GLOBAL__N_1)?L?17THPFunction_applyE?P7_object\w*$")
     backwards = symbols.functions(rb"^_ZN5torch8autograd6PyNode5applyE\w+$")
     # PyNode::name follows three pointers: to its Python object, to the type and to the name.
-    offsets = constants(context.elf, "_ZNK5torch8autograd6PyNode4nameB5cxx11Ev")
-    in_node = offsets - {0, _OB_TYPE, _TP_NAME}
-    if _TP_NAME not in offsets or len(in_node) != 1 or not forwards or not backwards:
+    naming = symbols.functions(rb"^_ZNK5torch8autograd6PyNode4name(B5cxx11)?Ev$")
+    offsets = constants(context.elf, naming[0].name) if naming else set()
+    in_node = {offset for offset in offsets if offset >= _MIN_NODE_SIZE}
+    python = context.python_layout
+    if not (
+        python and python.type_name in offsets and len(in_node) == 1 and forwards and backwards
+    ):
         context.note(
             notes.LibraryLacks(
                 context.name, "known layout of PyNode", "custom autograd functions are unnamed"
@@ -87,10 +91,12 @@ def _python_functions(context: Context) -> Iterator[Probe]:
         return
     # A range, since its time is that of the operators inside it, which their own lines count.
     label = Label("range", "(unnamed autograd function)", {"autograd_function": True})
-    class_name = argument(0).load(_TP_NAME).as_string()
+    class_name = argument(0).load(python.type_name).as_string()
     yield Call(label, [Place(function, class_name) for function in forwards], _rename)
     node = argument(1)  # after the result
-    class_name = node.load(in_node.pop()).load(_OB_TYPE).load(_TP_NAME).as_string()
+    class_name = (
+        node.load(in_node.pop()).load(python.object_type).load(python.type_name).as_string()
+    )
     yield Annotation([Place(function, class_name) for function in backwards], _name_python_node)
 
 

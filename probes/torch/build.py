@@ -19,7 +19,7 @@ from tracer.binary.elf.symbols import Symbol, demangle
 from tracer.binary.sites.code_facts import constants, switch_strings
 from tracer.spec import SAME, Argument, Field, Reader, Stopped, Value, argument, on_stack
 
-_SCHEMA = re.compile(rb"([\w.]+)\((.*)\) -> (.*)")
+_SCHEMA = re.compile(rb"((?:aten::)?[\w.]+)\((.*)\) -> (.*)")
 _VIEW = re.compile(r"Tensor\([a-z]\)(\[\])?")
 _RETURNED_IN_REGISTERS = re.compile(
     r"\(\)|(int|bool|float|ScalarType|QScheme|Tensor\(\w+!\))( \w+)?"
@@ -29,11 +29,12 @@ _PASSING = {
     r".*&|bool|long|signed char|c10::(SymInt|ScalarType|Storage|Device|MemoryFormat|Layout)"
     r"|std::array<bool, \dul>|at::Dimname|std::optional<(bool|at::Generator"
     r"|c10::(ScalarType|Layout|Device|MemoryFormat|SymInt))>": Parameter(1),
-    r"c10::ArrayRef<.*|std::basic_string_view<.*|std::optional<long>|c10::Stream": Parameter(2),
+    r"c10::ArrayRef<.*|(std|c10)::basic_string_view<.*"
+    r"|std::optional<long>|c10::Stream": Parameter(2),
     r"double": Parameter(0, 1),
     r"std::optional<double>": Parameter(1, 1),
     r"c10::OptionalArrayRef<.*"
-    r"|std::optional<(c10::ArrayRef|std::basic_string_view)<.*": Parameter(3),
+    r"|std::optional<(c10::ArrayRef|(std|c10)::basic_string_view)<.*": Parameter(3),
 }
 _TENSOR = re.compile(r"at::Tensor( const)?&|std::optional<at::Tensor> const&")
 _STORAGE, _STORAGE_DATA = 16, 16  # in a TensorImpl, and in its StorageImpl
@@ -49,6 +50,8 @@ _DEVICES = """
     cpu cuda mkldnn opengl opencl ideep hip fpga maia xla vulkan metal xpu mps meta hpu ve lazy
     ipu mtia privateuseone
 """.split()  # noqa: SIM905
+
+_Schema = tuple[str, str, str]  # name with overload, parameters and result
 
 
 class TensorParameter(NamedTuple):
@@ -87,7 +90,9 @@ def operators(elf: ElfFile, calls: Sequence[Symbol]) -> dict[str, Operator]:
     def compute() -> bytes:
         by_struct = {struct_name(call): call for call in calls}
         schemas = _schemas(elf, set(by_struct))
-        found = {name: _operator(schema, by_struct[name]) for name, schema in schemas.items()}
+        found = {
+            name: _fitting(candidates, by_struct[name]) for name, candidates in schemas.items()
+        }
         return json.dumps(found).encode()
 
     found = json.loads(cached(f"torch operators {elf.identity}", compute))
@@ -99,23 +104,26 @@ def operators(elf: ElfFile, calls: Sequence[Symbol]) -> dict[str, Operator]:
     }
 
 
-def _schemas(elf: ElfFile, structs: set[str]) -> dict[str, tuple[str, str, str]]:
-    """Name with overload, parameters and result, by struct.
+def _schemas(elf: ElfFile, structs: set[str]) -> dict[str, list[_Schema]]:
+    """The schemas that may be a struct's, the likeliest first.
 
     A struct's name does not show where the overload begins (`sum_dim_IntList`, `max_pool2d`). The
     schemas that the library registers do: `sum.dim_IntList(Tensor self, …) -> Tensor`.
     """
     matches = filter(None, map(_SCHEMA.fullmatch, _strings_with(elf, b") -> ")))
     heads = {m[1].decode(): (m[2].decode("latin-1"), m[3].decode("latin-1")) for m in matches}
-    schemas: dict[str, tuple[str, str, str]] = {}
+    schemas: dict[str, list[_Schema]] = {}
     # A linker may store `cos(…) -> Tensor` as the tail of `acos(…) -> Tensor`. Whole names win.
-    for skip in range(max(map(len, heads), default=0)):
-        for head, rest in heads.items():
-            name = head[skip:].replace(".", "_")
-            if name in structs and skip < len(head.partition(".")[0]):
-                schemas.setdefault(name, (head[skip:], *rest))
-        if len(schemas) == len(structs):
-            break
+    tails = (
+        (skip, head)
+        for head in heads
+        for flat in [head.replace(".", "_")]
+        for skip in range(len(head.partition(".")[0]))
+        if flat[skip:] in structs
+    )
+    for skip, head in sorted(tails, key=operator.itemgetter(0)):
+        tail = head[skip:]
+        schemas.setdefault(tail.replace(".", "_"), []).append((tail, *heads[head]))
     return schemas
 
 
@@ -135,7 +143,13 @@ def _strings_with(elf: ElfFile, needle: bytes) -> Iterator[bytes]:
             at = chunk.find(needle, end if end >= 0 else at + longest)
 
 
-def _operator(schema: tuple[str, str, str], call: Symbol) -> Operator:
+def _fitting(schemas: Sequence[_Schema], call: Symbol) -> Operator:
+    """`exp2.out` is the tail of `special_exp2.out`, but also of `logaddexp2.out`."""
+    found = (_operator(schema, call) for schema in schemas)
+    return next((it for it in found if it.tensors is not None), None) or _operator(schemas[0], call)
+
+
+def _operator(schema: _Schema, call: Symbol) -> Operator:
     head, parameters, result = schema
     name, _, overload = head.partition(".")
     in_memory = not _RETURNED_IN_REGISTERS.fullmatch(result)

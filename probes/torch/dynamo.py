@@ -1,16 +1,20 @@
 """Dynamo: a span for each frame that it compiles, and the guard that made it compile one again."""
 
+import functools
 import re
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tracer.arch.cpython import LAYOUTS, Layout
+from tracer.arch.cpython import Layout
+from tracer.binary.sites.call_sites import calls_to
 from tracer.model import notes, text
 from tracer.spec import (
     RESULT,
+    SAME,
     Annotation,
     Call,
+    CallsTo,
     Code,
     Context,
     Exits,
@@ -18,19 +22,24 @@ from tracer.spec import (
     Label,
     Place,
     Probe,
+    Reader,
     Reading,
+    Value,
     argument,
     return_address,
 )
 from tracer.target.cpython.code import decode_text
 
-# These offsets are the same in every supported CPython.
-_TYPE, _SIZE, _TYPE_NAME, _TYPE_SIZE, _LIST_ITEMS, _STR_STATE = 8, 16, 24, 32, 24, 32
+_CODE_FROM, _CODE_SIZE = 32, 96  # from a code object's type, the part with its name, file and line
+_PYBIND_CALL = (
+    rb"^_ZNK8pybind116detail10object_apiINS_6handleEEclILNS_19return_value_policyE1E"
+    rb"JS2_RNS_6objectES2_EEE\w+$"
+)
+# Where that is inlined too, or Dynamo is still C, as up to 2.6.
+_EVALUATOR = rb"^(dynamo_)?(_?custom_eval_frame(_shim)?|call_callback)(\.\w+\.\d+)*$"
+_VARIADIC_CALLS = ("_PyObject_CallFunction_SizeT", "PyObject_CallFunction")
+_COMPILE = Label("compile", "torch.compile")
 _IS_ASCII = 1 << 6
-_FRAME_CODE = sorted({layout.frame_code for layout in LAYOUTS.values()})
-_ASCII_DATA = sorted({layout.ascii_data for layout in LAYOUTS.values()})
-_CODE_FROM, _CODE_UNTIL = 40, 136  # the part of a code object with its name, file and first line
-_WRAPPED_FRAME = 16  # in THPPyInterpreterFrame
 _REASONS = 8  # in GuardDebugInfo, after its bool
 _MAX_TEXT = 1024
 _RESUMES = re.compile(r"torch_dynamo_resume_in_(.+?)_at_(\d{1,9})$")
@@ -41,55 +50,76 @@ _GUARD_PLACE = re.compile(r"  # (\S+:\d+) in \S+")
 def probes(context: Context) -> Iterator[Probe]:
     if context.name.startswith("libtorch_python"):
         yield from _frames(context)
-        yield from _guard_checks(context)
+        if context.python_layout:
+            yield from _guard_checks(context, context.python_layout)
 
 
 def _frames(context: Context) -> Iterator[Probe]:
-    """Dynamo's call into its compiler is inlined, all but the pybind11 call that it makes.
+    """Dynamo's call into its compiler is `callback(frame, cache_entry, frame_state)`.
 
-    That is `callback(frame, cache_entry, frame_state)`, with references after a result and `this`.
+    The function that makes it is inlined, so the probe is on the way into Python.
     """
-    functions = context.elf.symbols.functions(
-        rb"^_ZNK8pybind116detail10object_apiINS_6handleEEclILNS_19return_value_policyE1E"
-        rb"JS2_RNS_6objectES2_EEE\w+$"
-    )
-    if not functions:
-        context.note(
-            notes.LibraryLacks(context.name, "symbol for torch.compile", "its time is missing")
-        )
-        return
-    reader = return_address().as_integer()
-    reader += argument(3).load().load(_TYPE).load(_TYPE_NAME).as_string()
-    for offset in _FRAME_CODE:
-        code = argument(2).load().load(_WRAPPED_FRAME).load(offset)
+    elf, layout = context.elf, context.python_layout
+    # Up to torch 2.5, Python 3.10's own frame is passed.
+    is_wrapped = elf.symbols.find("THPPyInterpreterFrame_New") is not None
+
+    def read(frame: Value, entry: Value) -> Reader:
+        if layout is None:
+            return ()
+        code = (frame.load(layout.object_type + 8) if is_wrapped else frame).load(layout.frame_code)
         # With its contents, so that new code at an old address is described anew.
-        reader += code.as_integer() + code.plus(_CODE_FROM).as_bytes(_CODE_UNTIL - _CODE_FROM)
-    places = [Place(function, reader) for function in functions]
-    yield Call(Label("native", "pybind11::handle::operator()"), places, describe_frame, rare=True)
+        contents = SAME.plus(layout.object_type + _CODE_FROM).as_bytes(_CODE_SIZE)
+        entry_type = entry.load(layout.object_type).load(layout.type_name)
+        return entry_type.as_string() + code.as_integer() + contents
+
+    describe = functools.partial(describe_frame, layout)
+    if functions := elf.symbols.functions(_PYBIND_CALL):
+        # It gets references, after a result and `this`.
+        reader = read(argument(2).load(), argument(3).load()) + return_address().as_integer()
+        places = [Place(function, reader) for function in functions]
+        label = Label("native", "pybind11::handle::operator()")
+        yield Call(label, places, lambda it: describe(it) if _is_dynamos(it) else None, rare=True)
+        return
+    evaluators = tuple(elf.symbols.functions(_EVALUATOR))
+    ways = dict.fromkeys(_VARIADIC_CALLS, read(argument(2), argument(3)))
+    if layout:
+        arguments = argument(1)
+        items = (arguments.load(layout.tuple_items + at) for at in (0, 8))
+        # Its other call there is of a hook, with one argument.
+        ways["PyObject_CallObject"] = arguments.load(layout.bytes_size).as_key() + read(*items)
+    for name, reader in ways.items():
+        calls = CallsTo(name, evaluators)
+        if evaluators and calls_to(elf, name, evaluators):
+            yield Call(_COMPILE, [Place(calls, reader)], describe, rare=True, silent_key=1)
+            return
+    context.note(
+        notes.LibraryLacks(context.name, "symbol for torch.compile", "its time is missing")
+    )
 
 
-def describe_frame(reading: Reading) -> Label | None:
-    returns_to, entry_type, *codes = reading.fields
+def _is_dynamos(reading: Reading) -> bool:
+    returns_to = reading.fields[-1] if reading.fields else None
     caller = returns_to and reading.code.frame_at(returns_to.integer() - 1)
-    if not caller or "dynamo_" not in (caller.symbol or ""):
-        return None
+    return bool(caller and "dynamo_" in (caller.symbol or ""))
+
+
+def describe_frame(layout: Layout | None, reading: Reading) -> Label:
+    if layout is None or len(reading.fields) < 2:
+        return _COMPILE
+    entry_type, code = reading.fields[:2]
     attrs: dict[str, object] = {}
     # A frame has a cache entry once it has been compiled.
     if entry_type and (name := entry_type.text()).endswith(("NoneType", "CacheEntry")):
         attrs["recompile"] = name != "NoneType"
-    for offset, address in zip(_FRAME_CODE, codes[::2], strict=False):
-        attrs |= _frame_attrs(reading.code, offset, address.integer() & ~7) if address else {}
-    return Label("compile", "torch.compile", attrs)
+    if code:
+        attrs |= _frame_attrs(reading.code, layout, code.integer() & ~7)
+    return _COMPILE.with_attrs(**attrs)
 
 
-def _frame_attrs(process: Code, frame_offset: int, code: int) -> dict[str, object]:
-    """Nothing, unless this is a code object of a Python whose frames have it at that offset."""
-    its_type = _word(process, code + _TYPE)
-    if process.read(_word(process, its_type + _TYPE_NAME), 5) != b"code\0":
-        return {}
-    shape = frame_offset, _word(process, its_type + _TYPE_SIZE)
-    layout = next((it for it in LAYOUTS.values() if (it.frame_code, it.code_size) == shape), None)
-    if layout is None:
+def _frame_attrs(process: Code, layout: Layout, code: int) -> dict[str, object]:
+    """Nothing, unless this is still a code object."""
+    its_type = _word(process, code + layout.object_type)
+    if process.read(_word(process, its_type + layout.type_name), 5) != b"code\0":
         return {}
     name, file = (
         _string(process, layout, _word(process, code + offset))
@@ -109,38 +139,39 @@ def _word(process: Code, address: int) -> int:
 
 
 def _string(process: Code, layout: Layout, address: int) -> str | None:
-    length = _word(process, address + layout.unicode_length)
-    state = _word(process, address + layout.unicode_state)
-    width, is_compact = state >> 2 & 7, state >> 5 & 1
-    if not is_compact or width not in (1, 2, 4) or not 0 < length <= _MAX_TEXT:
+    form = layout.str_form(process.read(address, layout.ascii_data) or b"")
+    if not form.is_compact or form.width not in (1, 2, 4) or not 0 < form.length <= _MAX_TEXT:
         return None
-    data = layout.ascii_data if state & _IS_ASCII else layout.compact_data
-    raw = process.read(address + data, length * width)
-    return text.valid(decode_text(raw, width)) if raw else None
+    raw = process.read(address + form.data, form.length * form.width)
+    return text.valid(decode_text(raw, form.width)) if raw else None
 
 
-def _guard_checks(context: Context) -> Iterator[Probe]:
+def _guard_checks(context: Context, layout: Layout) -> Iterator[Probe]:
     """Before it compiles a frame again, Dynamo asks each earlier version why it does not fit."""
     reasons = RESULT.load(_REASONS)
-    first = reasons.load(_LIST_ITEMS).load()
-    reader = RESULT.as_bytes(1) + reasons.load(_SIZE).as_integer()
-    reader += first.load(_STR_STATE).as_integer(1)
-    reader += tuple(step for offset in _ASCII_DATA for step in first.plus(offset).as_string())
+    first = reasons.load(layout.list_items).load()
+    reader = RESULT.as_bytes(1) + reasons.load(layout.bytes_size).as_integer()
+    reader += first.load(layout.unicode_state).as_integer(2)
+    reader += first.plus(layout.ascii_data).as_string()
     label = Label("phase", "check of guards", {"checks_guards": True})
-    for function in context.elf.symbols.functions(
+    functions = context.elf.symbols.functions(
         rb"^_ZN5torch6dynamo\w*16RootGuardManager22check_verbose_nopybindEP7_object$"
-    ):
+    )
+    if not functions:
+        missing = "recompiles have no cause"
+        context.note(notes.LibraryLacks(context.name, "symbol for Dynamo's guards", missing))
+    describe = functools.partial(describe_guard, layout)
+    for function in functions:
         yield (call := Call(label, [Place(function)], rare=True))
-        yield Annotation([Place(Exits(function), reader, call)], describe_guard)
+        yield Annotation([Place(Exits(function), reader, call)], describe)
 
 
-def describe_guard(reading: Reading) -> Label | None:
+def describe_guard(layout: Layout, reading: Reading) -> Label | None:
     """Of a guard with several conditions, the result does not say which one failed."""
-    passed, count, state, *texts = reading.fields
+    passed, count, state, reason = reading.fields
     if not (passed and count and state) or passed.integer() or count.integer() != 1:
         return None
-    reason = next((field for field in texts if field and field.data), None)
-    if reason is None or not state.integer() & _IS_ASCII:
+    if not reason or not reason.data or not state.integer() >> layout.unicode_shift & _IS_ASCII:
         return None
     return replace(reading.label, attrs={**reading.label.attrs, **_guard_attrs(reason)})
 

@@ -7,8 +7,7 @@ from tracer.binary.sites.code_facts import constants
 
 GROUP = "_ZN4c10d16ProcessGroupGloo"
 _CONST_GROUP = "_ZNK4c10d16ProcessGroupGloo"
-_STRING = "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-_STRING_SIZE = 32
+_RANK_TO_NAME = 16
 # From a work's outputs to its sequence number: the vector, a future and a std::function.
 _OUTPUTS_TO_NUMBER = 24 + 8 + 32
 
@@ -34,18 +33,25 @@ class GlooLayout:
         has_outputs = outputs and {outputs, outputs + 8} <= constants(
             elf, f"{GROUP}9AsyncWork6resultEv"
         )
-        # The constructor stores the rank and the size first, after a vtable and a reference count.
         stored = constants(elf, "_ZN4c10d7BackendC2Eii")
-        rank = min((at for at in stored if at > 8 and at + 4 in stored), default=None)
-        name = _string_field(elf, f"_ZN4c10d7Backend11setGroupUidE{_STRING}", stored)
+        # A back end's own setter is inlined in that of its group, unless it is virtual.
+        setters = [
+            *elf.symbols.functions(rb"^_ZN4c10d7Backend11setGroupUidE\w+$"),
+            *elf.symbols.functions(rb"^_ZN4c10d12ProcessGroup12setGroupNameE\w+$"),
+        ]
+        rank, name, description = (
+            group_fields(stored, setters[0].name, constants(elf, setters[0].name))
+            if setters
+            else (None, None, None)
+        )
         return cls(
             operation=_only_field(elf, "_ZNK4c10d4Work14retrieveOpTypeEv"),
             number=number,
             outputs=outputs if has_outputs else None,
             counter=_only_field(elf, f"{GROUP}7nextTagEv"),
-            rank=rank if rank in (16, 24) else None,
+            rank=rank,
             name=name,
-            description=name + _STRING_SIZE if name and name + _STRING_SIZE in stored else None,
+            description=description,
         )
 
 
@@ -54,8 +60,18 @@ def _only_field(elf: ElfFile, accessor: str) -> int | None:
     return offsets[0] if len(offsets) == 1 else None
 
 
-def _string_field(elf: ElfFile, setter: str, initialised: set[int]) -> int | None:
-    """A std::string is a pointer, a length and a buffer; its setter touches all three."""
-    touched = constants(elf, setter) & initialised
-    found = [at for at in touched if at >= _STRING_SIZE and {at + 8, at + 16} <= touched]
-    return found[0] if len(found) == 1 else None
+def group_fields(
+    stored: set[int], setter: str, touched: set[int]
+) -> tuple[int | None, int | None, int | None]:
+    """A back end's rank, name and description, from the offsets in its constructor and setter.
+
+    After a vtable and one or two words of reference counts, it has in a row: the rank, the size,
+    a debug level, the name and the description. The first two may be stored as one word.
+    """
+    name = min((at for at in touched & stored if at >= 16 + _RANK_TO_NAME), default=None)
+    if name is None or name - _RANK_TO_NAME not in (16, 24):
+        return None, None, None
+    rank = name - _RANK_TO_NAME
+    description = name + (8 if setter.endswith("RKSs") else 32)  # the old std::string is a pointer
+    has_rank = {rank, rank + 8} <= stored
+    return rank if has_rank else None, name, description if description in stored else None

@@ -84,6 +84,9 @@ def _operators(context: Context) -> Iterator[Probe]:
         context.note(
             notes.LibraryLacks(context.name, "known layout of tensors", "shapes are missing")
         )
+    elif unread := sum(getattr(operators.get(name), "tensors", None) is None for name in functions):
+        lacks = f"known signature for {unread:,} of its operators"
+        context.note(notes.LibraryLacks(context.name, lacks, "their shapes are missing"))
     redispatches = _operator_functions(elf, b"redispatch") if everything else {}
     dispatches = []
     for name, function in functions.items():

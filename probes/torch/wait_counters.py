@@ -6,6 +6,7 @@ They are all that native code sees of a backward graph that is compiled on first
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tracer.binary.sites.call_sites import calls_to
 from tracer.model import notes
 from tracer.spec import (
     KEPT,
@@ -31,6 +32,7 @@ _COMPILES = {
     "compile_runtime_overheads": "torch.compile at run time",  # such as tuning a kernel
 }
 _MAX_COUNTERS = 1024
+_MISSING = "compiling a backward graph counts as backward time"
 
 
 class _Names(dict[int, str]):
@@ -41,6 +43,15 @@ def probes(context: Context) -> Iterator[Probe]:
     if context.name.startswith("libc10."):
         yield from _handles(context)
     elif context.name.startswith("libtorch_python"):
+        if not calls_to(context.elf, _STOP):  # as in 2.5, whose compiler does not count yet
+            context.note(notes.LibraryLacks(context.name, "known wait counters", _MISSING))
+            # A frame without any phase is one that Dynamo skipped. It takes this for all others.
+            functions = context.elf.symbols.functions(
+                rb"^_ZN5torch6dynamo\w+GlobalStateGuard_initE"
+            )
+            label = Label("phase", "snapshot of global state")
+            yield from (Call(label, [Place(function)], rare=True) for function in functions)
+            return
         # Only the calls from Python's bindings: native code counts far more often.
         # `start` returns its guard in memory, so the handle comes second.
         begins = [Place(CallsTo(_START), argument(1).load().as_key() + SAME.as_integer())]
@@ -54,8 +65,7 @@ def _handles(context: Context) -> Iterator[Probe]:
         rb"^%bC[12]ESt17basic_string_view\w+$" % _HANDLE.encode()
     )
     if not constructors:
-        missing = "compiling a backward graph counts as backward time"
-        context.note(notes.LibraryLacks(context.name, "symbol for wait counters", missing))
+        context.note(notes.LibraryLacks(context.name, "symbol for wait counters", _MISSING))
     for function in constructors[:1]:
         reader = argument(0).keep() + argument(1).as_integer() + argument(2).as_string()
         label = Label("phase", "(unnamed phase)")

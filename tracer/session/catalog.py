@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from tracer.arch.cpython import Layout
 from tracer.capture.sites import InstalledFile, SiteTable
 from tracer.model.errors import TracerError
 from tracer.model.notes import Note, RequestRefused
@@ -20,7 +21,7 @@ from tracer.target.libraries import Library
 _KEPT_UNUSED_S = 600  # a job that is restarted finds its plans ready
 
 # The name is in it because plans depend on it, and a target may map a file under any name.
-_Key = tuple[str, str, bool, Options]
+_Key = tuple[str, str, bool, Layout | None, Options]
 
 
 @dataclass
@@ -71,6 +72,7 @@ class Plans:
                 entry.note,
                 python.version if python else None,
                 python.code_dealloc if python else None,
+                key[-2],
             )
             with cpu_limit(limit_s, f"Planning the probes of {library.name}"):
                 return plan_file(context, entry.refusals.append)
@@ -185,7 +187,8 @@ class Catalog:
 
     def _key(self, library: Library, interpreter: Interpreter | None) -> _Key:
         holds_python = _python_in(library, interpreter) is not None
-        return library.elf.identity, library.name, holds_python, self._options
+        layout = interpreter.layout if interpreter else None
+        return library.elf.identity, library.name, holds_python, layout, self._options
 
     def close(self) -> None:
         self.planner.abandon()

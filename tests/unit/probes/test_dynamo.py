@@ -2,16 +2,17 @@
 
 import pytest
 
+from tracer.arch.cpython import LAYOUTS
 from tracer.probes.torch.dynamo import describe_guard
 from tracer.spec import Field, Label, Reading
 
 REASON = "len(L['self'].mode) == 1     # return f(x)  # a secret  # job/model.py:24 in forward"
 
 
-def attrs(reason, passed=0, count=1, state=0xE4):
-    numbers = [Field(bytes([number, 0]), False) for number in (passed, count, state)]
-    fields = [*numbers, Field(b"", False), Field(reason.encode(), False)]
-    label = describe_guard(Reading(Label("phase", "check"), fields, [], None))
+def attrs(reason, passed=0, count=1, state=0xE4, build=(3, 11, "")):
+    numbers = [Field(number.to_bytes(2, "little"), False) for number in (passed, count, state)]
+    fields = [*numbers, Field(reason.encode(), False)]
+    label = describe_guard(LAYOUTS[build], Reading(Label("phase", "check"), fields, [], None))
     return label and label.attrs
 
 
@@ -23,3 +24,8 @@ def test_the_guard_is_kept_with_its_place_and_without_the_users_line():
 @pytest.mark.parametrize("doubt", [{"passed": 1}, {"count": 3}, {"state": 0xA8}])
 def test_no_guard_is_named_unless_one_is_known_to_have_failed(doubt):
     assert attrs(REASON, **doubt) is None
+
+
+def test_a_free_threaded_3_14_marks_ascii_in_another_bit():
+    assert attrs("x is None", state=0x1900, build=(3, 14, "t")) == {"guard": "x is None"}
+    assert attrs("x is None", state=0x0AE4, build=(3, 14, "t")) is None

@@ -142,6 +142,11 @@ class Listing(interface.Listing):
                 found.add(instruction.memory_displacement)
             if instruction.op_count == 2 and instruction.op1_kind == OpKind.IMMEDIATE8:
                 found.add(instruction.immediate8)
+            is_sum = (
+                instruction.mnemonic == Mnemonic.ADD and instruction.op0_register != Register.RSP
+            )
+            if is_sum and instruction.op1_kind == OpKind.IMMEDIATE8TO64:  # a field's address
+                found.add(instruction.immediate8to64)
         return sorted(found)
 
     def is_padding(self, index: int) -> bool:

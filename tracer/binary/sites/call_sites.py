@@ -1,12 +1,13 @@
 """Where a file calls a function that it imports, and where each of those calls comes back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from tracer.arch.types import Flow, Uncertain
 from tracer.binary.dwarf.eh_frame import UnwindTable
 from tracer.binary.elf.file import ElfFile
+from tracer.binary.elf.symbols import Symbol
 from tracer.binary.sites.lookup import cached_sites
 from tracer.binary.sites.types import FunctionSites, SiteKind
 
@@ -17,18 +18,24 @@ _MAX_CODE = 512 << 20
 _MAX_CANDIDATES = 4096
 
 
-def calls_to(elf: ElfFile, name: str) -> list[FunctionSites]:
-    """A call that lies in code which cannot be decoded with certainty is left out."""
+def calls_to(elf: ElfFile, name: str, callers: Sequence[Symbol] = ()) -> list[FunctionSites]:
+    """Those in `callers`, or else in the whole file.
+
+    A call that lies in code which cannot be decoded with certainty is left out.
+    """
+    extents = [range(caller.address, caller.address + caller.size) for caller in callers]
 
     def find() -> Iterator[FunctionSites | None]:
         from tracer.binary.sites.body import CodeMap  # a warm start does not load the disassembler
 
         code_map = CodeMap(elf)
         targets = code_map.linkage.ways_to(name)
-        for end in islice(references(elf, targets, calls_only=True), _MAX_CANDIDATES):
+        ends = references(elf, targets, calls_only=True)
+        wanted = (end for end in ends if not extents or any(end - 1 in each for each in extents))
+        for end in islice(wanted, _MAX_CANDIDATES):
             yield _call_ending_at(code_map, end, targets)
 
-    return list(filter(None, cached_sites(elf, f"calls to {name}", find)))
+    return list(filter(None, cached_sites(elf, f"calls to {name} in {extents}", find)))
 
 
 def functions_pointing_to(elf: ElfFile, target: int) -> set[int | None]:
