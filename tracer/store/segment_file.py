@@ -22,10 +22,10 @@ from typing_extensions import Self
 
 from tracer.model.log import ignoring
 from tracer.store.encoding import SegmentEncoder
+from tracer.store.idle_cache import IdleCache
 from tracer.store.schema import ADDED_IN_FORMAT_2, TABLES, TIME_COLUMNS
 from tracer.store.segments import Flushes
 
-_REMEMBERED_FILES = 50_000
 _CHUNK_BYTES = 1 << 20
 
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class _Known:
 
 
 # Segments never change, so a server reads and checks each once.
-_known: dict[tuple[str, Identity], _Known] = {}
+_known: IdleCache[tuple[str, Identity], _Known] = IdleCache(limit=50_000)
 
 
 class SegmentFile:
@@ -74,11 +74,9 @@ class SegmentFile:
         status = os.fstat(descriptor)
         self.identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
         if (known := _known.get((table, self.identity))) is None:
-            if len(_known) > _REMEMBERED_FILES:
-                _known.clear()
             is_file = stat.S_ISREG(status.st_mode)
             known = _Known(read_footer(self.location, table) if is_file else None)
-            _known[table, self.identity] = known
+            _known.put((table, self.identity), known)
         if known.footer is None:
             self.close()
             raise DamagedSegment(path)
