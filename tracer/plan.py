@@ -19,6 +19,7 @@ from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.model.step_rule import StepRule
 from tracer.spec import (
+    Allocator,
     Annotation,
     Call,
     CallCounter,
@@ -53,6 +54,7 @@ _ACTIONS: dict[type, str] = {
     Annotation: "annotate",
     Origin: "origin",
     CallCounter: "count",
+    Allocator: "allocation",
 }
 _EXITS = {SiteKind.CUT: "cut", SiteKind.RETURN: "return", SiteKind.TAIL: "tail"}
 

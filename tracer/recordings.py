@@ -121,10 +121,19 @@ class Recordings:
         """Return what the GPUs ran, in order, with the operator, line and module of its launch."""
         return self.analyze(activity_table)
 
+    def memory(self) -> pa.Table:
+        """Return the readings of each process's size and of its devices, in order of time."""
+        return self.sql("FROM memory ORDER BY time_ns, recording, pid")
+
+    def allocations(self) -> pa.Table:
+        """Return the allocations and frees of tensors in order, with their lines and modules."""
+        return self.sql("FROM allocations ORDER BY time_ns, recording, tid")
+
     def sql(self, query: str, /, **parameters: object) -> pa.Table:
         """Run a query in DuckDB's SQL, in which `$name` stands for a parameter.
 
-        It sees `spans` and `samples` as those methods return them, and every other table as stored.
+        It sees `spans`, `samples` and `allocations` as those methods return them, and every other
+        table as stored.
         """
 
         def run(reader: Reader) -> pa.Table:
@@ -167,6 +176,8 @@ class Recordings:
     def report(
         self, by: Literal["step"], *, limit: int | None = ..., device_time: bool = ...
     ) -> results.StepReport: ...
+    @overload
+    def report(self, by: Literal["memory"], *, limit: int | None = ...) -> results.MemoryReport: ...
     @overload
     def report(self, by: Literal["device"], *, limit: int | None = ...) -> results.DeviceReport: ...
     @overload

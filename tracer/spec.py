@@ -372,6 +372,19 @@ class CallCounter:
     library: str
 
 
+@dataclass(frozen=True, eq=False)
+class Allocator:
+    """Functions that are told of each allocation and free. They go in and out with the calls.
+
+    A reader gives up to five integers: the address; the size, left out or negative for a free; the
+    allocator's allocated and reserved bytes; and the device, in 16 bits. Put the places of frees
+    first, so that no allocation is seen whose free would be missed.
+    """
+
+    places: Sequence[Place]
+    device: Callable[[int], str | None]  # the name for that integer; None to ignore the event
+
+
 class Method(NamedTuple):
     """A Python method through which the objects of a `Scope` are called.
 
@@ -397,7 +410,7 @@ class Scope:
     early_stops: Sequence[tuple[str, str]] = ()
 
 
-Probe = Call | Interval | Hook | Moment | Annotation | Origin | CallCounter | Scope
+Probe = Call | Interval | Hook | Moment | Annotation | Origin | CallCounter | Allocator | Scope
 
 
 Choose = Callable[["Context", Sequence[Probe]], Iterable[Probe]]
@@ -408,6 +421,7 @@ class Options(ProbeOptions):
     """All that a file's plan depends on, beside the file."""
 
     hold_at_load: bool = False
+    allocations: bool = False  # whether an `Allocator` is wanted
     # Given a file and what would be probed in it, says what is to be probed instead.
     choose: Choose | None = None
 

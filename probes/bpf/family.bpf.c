@@ -128,6 +128,8 @@ int on_exit(struct arguments *arguments)
 	u32 kernel_pid = current_ids() >> 32;
 
 	end_thread(process, current_ids());
+	if (process && kernel_word(kernel_word(current_task() + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_OOM_MM))
+		process->killed_ns = now_ns();
 	/* A thread that dies at the same moment may come here too late; the tracer ends its spans. */
 	if (!is_alive(current_task())) {
 		vacate(process);

@@ -27,6 +27,7 @@
 #define MAX_HANDLER_NS 200000
 /* The tracer is taken for stopped or starved when it has given no sign for this long. */
 #define WATCHDOG_NS 3000000000
+#define FAULT_SAMPLE_BYTES 262144 /* of the pages in this many bytes, the first is sampled */
 #define SAMPLE_PERIOD_NS 10101010 /* unless the budget calls for a longer one */
 
 /* A link's cookie plus the instruction pointer is (slot, file, address in the file). */
@@ -58,6 +59,7 @@ enum map {
 	MAP_DEFINITIONS,
 	MAP_EVENTS,
 	MAP_ALARMS,
+	MAP_MEMORY,
 };
 
 enum counter {
@@ -71,6 +73,7 @@ enum counter {
 	COUNTER_CHILDREN_UNTRACKED,
 	COUNTER_CALLS_UNCOUNTED,
 	COUNTER_EVENTS_LOST,
+	COUNTER_ALLOCATIONS_LOST,
 	COUNTERS,
 };
 
@@ -84,6 +87,7 @@ enum tier {
 	TIER_OFF_CPU, /* the stack of a thread that leaves the CPU */
 	TIER_CALL_COUNTERS, /* functions that are only counted */
 	TIER_STEPS, /* the markers of steps */
+	TIER_FAULTS, /* page faults, while the process grows */
 	TIERS,
 };
 
@@ -212,6 +216,11 @@ struct process {
 	u64 window;
 	u64 window_opened_ns;
 	u64 spent_at_opening_ns;
+	/* Of memory; see memory.bpf.c. The first is the tracer's. */
+	u64 is_growing;
+	u64 allocations_lost;
+	u64 faults_lost;
+	u64 killed_ns; /* when it died, if the kernel chose it for lack of memory */
 	u64 counters[COUNTERS]; /* its part of those in `control` */
 	struct allowance tiers[TIERS];
 	struct python python;
@@ -252,6 +261,7 @@ enum action {
 	ACTION_FREE_CODE,
 	ACTION_LOAD,
 	ACTION_STEP_CUE,
+	ACTION_ALLOCATION,
 };
 
 enum exit {
@@ -274,6 +284,8 @@ enum exit {
 
 /* A span takes this many backtraces from sites of one rank, and none from a lower rank after. */
 #define BACKTRACES_PER_RANK 4
+
+#define COVERS_OPERATOR 1 /* what an operator covers, unless it names something */
 
 struct site {
 	u64 silent_key; /* a call whose reader gives this key has no span; 0: none */
@@ -432,6 +444,27 @@ struct mark_record {
 	u64 cues;
 	u64 stretch; /* no mark was missed between two that have the same */
 	u64 is_boundary;
+	s64 anonymous_pages; /* with shared memory; 0 if unknown */
+	s64 file_pages;
+};
+
+/* An allocation, a free or, without an `allocator`, a page fault. */
+struct memory_event {
+	u64 time_ns;
+	u64 address;
+	s64 bytes; /* a free has 0, or its size negated */
+	u64 allocated; /* these two are the allocator's totals, if it tells them */
+	u64 reserved;
+	u64 stack;
+	u64 link_stack;
+	u64 label; /* of the operator */
+	u64 stretch; /* its tier's epoch, then 32 bits that count the events lost */
+	u32 pid;
+	u32 tid;
+	u32 allocator; /* these two are functions */
+	u32 operator;
+	u16 device;
+	u16 unused[3];
 };
 
 struct origin {
@@ -473,6 +506,7 @@ struct thread {
 	u64 python_position;
 	u64 is_from_python;
 	u64 is_absorbed;
+	struct memory_event memory_event;
 	struct fields_record header;
 	u8 fields[MAX_FIELDS_SIZE];
 	u8 overhang[2048]; /* for a field that begins near the end */

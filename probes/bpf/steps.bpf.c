@@ -57,6 +57,19 @@ INLINE void cross_boundary(struct process *process, struct thread *thread, u64 n
 	}
 }
 
+/* `mm->rss_stat` has four counts of pages: of files, anonymous, swapped and shared. They are plain
+ * words before Linux 6.2, and since then per-CPU counters, whose sums lag by a few pages a CPU. */
+INLINE void read_resident_pages(struct mark_record *record)
+{
+	u64 size = (MM_STRUCT_BINFMT - MM_STRUCT_RSS_STAT) / 4;
+	u64 is_per_cpu = is_same(size, SIZEOF_PERCPU_COUNTER), is_known = is_per_cpu | is_same(size, 8);
+	u64 first = kernel_word(current_task() + TASK_STRUCT_MM) + MM_STRUCT_RSS_STAT +
+		    (PERCPU_COUNTER_COUNT & is_per_cpu);
+
+	record->file_pages = kernel_word(first);
+	record->anonymous_pages = kernel_word(first + size) + kernel_word(first + 3 * size) & is_known;
+}
+
 INLINE void mark(struct process *process, struct thread *thread, struct registers *regs, struct site *site, u64 now)
 {
 	thread->kept = 0;
@@ -83,6 +96,7 @@ INLINE void mark(struct process *process, struct thread *thread, struct register
 		.is_boundary = has_verdict(process, thread->label + 3 * thread->stack, VERDICT_BOUNDARY),
 	};
 
+	read_resident_pages(&record);
 	if (!record.label || record.stack == STACK_UNKNOWN || define(&record, sizeof(record)))
 		ADD(process->marks_lost, 1);
 	if (record.is_boundary && (!process->wants_cue || process->cues != process->cues_at_boundary))

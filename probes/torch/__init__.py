@@ -6,6 +6,7 @@ from tracer.probes.torch import (
     dynamo,
     errors,
     gloo,
+    memory,
     operators,
     ranges,
     wait_counters,
@@ -19,5 +20,6 @@ SPECS = (
     dynamo.probes,
     wait_counters.probes,
     errors.probes,
+    memory.probes,
     gloo.probes,
 )

@@ -54,6 +54,13 @@ _DEVICES = """
 _Schema = tuple[str, str, str]  # name with overload, parameters and result
 
 
+def device_name(kind: int, index: int) -> str | None:
+    """Such as `cuda:0`, from a c10::DeviceType and an index that may be -1."""
+    if not 0 <= kind < len(_DEVICES):
+        return None
+    return _DEVICES[kind] + (f":{index}" if index >= 0 else "")
+
+
 class TensorParameter(NamedTuple):
     """Where an operator's function gets one of its tensors."""
 
@@ -231,12 +238,10 @@ class TensorLayout:
         shape = list(struct.unpack_from(f"<{len(sizes.data) // 8}q", sizes.data))
         numel, dtype, device, index, has_device, flags = self._TAIL.unpack(tail.data)
         is_plain = has_device and flags >> self._POLICY_SHIFT & 3 < self._CUSTOM_SIZES
-        if not is_plain or math.prod(shape) != numel or not 0 <= device < len(_DEVICES):
+        if not is_plain or math.prod(shape) != numel or not (name := device_name(device, index)):
             return None
         dtype_name = _DTYPES[dtype].partition(":")[0] if dtype < len(_DTYPES) else f"type {dtype}"
-        return TensorFacts(
-            shape, dtype_name, _DEVICES[device] + (f":{index}" if index >= 0 else "")
-        )
+        return TensorFacts(shape, dtype_name, name)
 
     def inspect(
         self, stopped: Stopped, name: str, tensor: Value, count: int = 6

@@ -144,9 +144,9 @@ class Builder:
                 "allocations", time_ns=START_NS + freed, bytes=-size, allocated_ns=time_ns, **row
             )
 
-    def page_fault(self, time, address, stack, pid=PID):
+    def page_fault(self, time, address, stack, pid=PID, stretch=1):
         row = {"pid": pid, "tid": pid, "address": address, "bytes": 1 << 18, "stack_id": stack}
-        self._add("page_faults", time_ns=START_NS + time, **row)
+        self._add("page_faults", time_ns=START_NS + time, stretch=stretch, **row)
 
     def on_device(self, name, start, duration, launch=None, *, attrs=None, **fields):
         """Add what a GPU ran, a kernel by default. `launch` is the span that asked for it."""

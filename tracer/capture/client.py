@@ -32,11 +32,12 @@ _SUPERVISOR_SILENCE_NS = 10 * 10**9
 
 @dataclass(frozen=True)
 class Batch:
-    """Raw records. Whatever the spans and samples name is defined in this batch or an earlier."""
+    """Raw records. Whatever the others name is defined in this batch or an earlier."""
 
     definitions: Sequence[bytes]
     spans: bytes
     samples: bytes
+    memory: bytes = b""
 
 
 def counted(counters: Iterable[int]) -> Counter[str]:
@@ -56,6 +57,7 @@ class BpfClient:
         except OSError as error:
             raise host.explain_refusal(error) from None
         self._spans = self.maps.open_ring(const.MAP_SPANS, span_ring_size)
+        self._memory = self.maps.open_ring(const.MAP_MEMORY, span_ring_size // 2)
         self._samples = self.maps.open_ring(const.MAP_SAMPLES)
         self._definitions = self.maps.open_ring(const.MAP_DEFINITIONS)
         self._events = self.maps.open_ring(const.MAP_EVENTS)
@@ -143,6 +145,7 @@ class BpfClient:
     def batches(self) -> Iterator[Batch]:
         """What is in the rings now."""
         spans_end, samples_end = self._spans.head(), self._samples.head()
+        memory_end = self._memory.head()
         definitions_end = self._definitions.head()
         definitions = list(self._definitions.records(definitions_end))
         while len(definitions) > _MAX_DEFINITIONS_PER_BATCH:
@@ -154,15 +157,18 @@ class BpfClient:
         while True:
             spans = self._spans.take(ctypes.sizeof(struct.span), spans_end, _MAX_PER_BATCH)
             samples = self._samples.take(ctypes.sizeof(struct.sample), samples_end, _MAX_PER_BATCH)
-            if not (definitions or spans or samples):
+            size = ctypes.sizeof(struct.memory_event)
+            memory = self._memory.take(size, memory_end, _MAX_PER_BATCH)
+            if not (definitions or spans or samples or memory):
                 return
-            yield Batch(definitions, spans, samples)
+            yield Batch(definitions, spans, samples, memory)
             definitions = []
 
     def batches_to_now(self) -> Iterator[Batch]:
         """Like `batches`, but wait a moment for a record whose writer was preempted, since it
         hides those that follow it."""
-        heads = [(ring, ring.head()) for ring in (self._spans, self._samples, self._definitions)]
+        rings = (self._spans, self._samples, self._memory, self._definitions)
+        heads = [(ring, ring.head()) for ring in rings]
         for _ in range(_MAX_WAITS_FOR_WRITER):
             yield from self.batches()
             if all(ring.is_read_to(head) for ring, head in heads):

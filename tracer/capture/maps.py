@@ -41,7 +41,7 @@ class _Shape(NamedTuple):
 def shapes(span_ring_size: int) -> dict[int, _Shape]:
     """All are preallocated: before Linux 6.1, a probe that uses another kind causes a WARN."""
     size = ctypes.sizeof
-    rings = {**_RING_SIZES, const.MAP_SPANS: span_ring_size}
+    rings = {**_RING_SIZES, const.MAP_SPANS: span_ring_size, const.MAP_MEMORY: span_ring_size // 2}
     return {
         const.MAP_CONTROL: _Shape(ARRAY, 4, size(struct.control), 1, MMAPABLE),
         const.MAP_PROCESSES: _Shape(ARRAY, 4, size(struct.process), const.MAX_PROCESSES, MMAPABLE),
@@ -114,7 +114,7 @@ class Maps:
         return cls([syscalls.create_map(name, *wanted[at]) for at, name in enumerate(names)])
 
     def open_ring(self, number: int, size: int | None = None) -> Ring:
-        """Become a ring's one consumer. Only that of the spans needs its `size`."""
+        """Become a ring's one consumer. Those of spans and of memory need their `size`."""
         return Ring(self.fds[number], size or _RING_SIZES[number])
 
     def _memory(self, number: int, record: type[Record], count: int = 1) -> mmap.mmap:

@@ -11,12 +11,25 @@ from tracer.binary.elf.file import ElfFile
 from tracer.capture.abi import const, struct
 from tracer.capture.maps import MAX_SITES, Maps
 from tracer.capture.messages import ProbeGroup
+from tracer.capture.supervisor.probe_set import AllocatorGroup
 from tracer.capture.supervisor.uprobes import ProbeSite
 from tracer.model.errors import TracerError
 from tracer.plan import FilePlan, PlannedSite
-from tracer.spec import Annotation, Call, CallCounter, Hook, Interval, Moment, Probe, Reader, Scope
+from tracer.spec import (
+    Allocator,
+    Annotation,
+    Call,
+    CallCounter,
+    Hook,
+    Interval,
+    Moment,
+    Probe,
+    Reader,
+    Scope,
+)
 from tracer.target.process import Process
 
+_OPERATOR = "an operator"
 _FILES = 1 << const.PARITY_SHIFT - const.FILE_SHIFT
 
 
@@ -62,7 +75,7 @@ class SiteTable:
         self._serials = itertools.count()
         self._sites = 0
         self._readers: dict[Reader, int] = {(): 0}
-        self._words: dict[str | None, int] = {None: 0}
+        self._words: dict[str | None, int] = {None: 0, _OPERATOR: const.COVERS_OPERATOR}
         self._numbers: dict[Probe | None, int] = {None: 0}
         self.probes: list[Probe | None] = [None]  # by function number
 
@@ -79,12 +92,12 @@ class SiteTable:
         )
         sites = {address: _probe_site(site, elf) for address, site in plan.sites.items()}
         groups = [
-            ProbeGroup(
+            (AllocatorGroup if isinstance(planned.probe, Allocator) else ProbeGroup)(
                 self._numbers[planned.probe] % const.MAX_FUNCTIONS,
                 _named("TIER", planned.tier),
                 tuple(sites[site.address] for site in planned.entries),
                 tuple(sites[site.address] for site in planned.exits),
-                supporting=isinstance(planned.probe, Hook),
+                supporting=isinstance(planned.probe, Hook | Allocator),
                 is_marker=planned.is_marker,
             )
             for planned in plan.probes
@@ -135,6 +148,7 @@ class SiteTable:
             isinstance(site.probe, Annotation) and site.probe.backtrace
         )
         reads_outermost = bool(call and call.reads_outermost)
+        is_operator = call and call.label.kind == "op"
         may_be_nested = call and call.nests and not site.in_caller
         return struct.site(
             function=self._numbers[site.probe],
@@ -154,7 +168,7 @@ class SiteTable:
             | const.SPAN_OUTER * reads_outermost
             | const.SPAN_ORIGIN * bool(call and call.is_origin)
             | const.SPAN_SILENT * getattr(site.probe, "silent", False),
-            covers=self._word(call.covers if call else None),
+            covers=self._word(call and (call.covers or (_OPERATOR if is_operator else None))),
             part_of=self._word(call.part_of if call else None),
             flags=const.SITE_STEPPED * site.stepped
             | const.SITE_OUTERMOST * reads_outermost

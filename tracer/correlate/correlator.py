@@ -17,6 +17,7 @@ from tracer.correlate.coverage import Gap
 from tracer.correlate.device_waits import DeviceWaits
 from tracer.correlate.early_stops import EarlyStops
 from tracer.correlate.labels import Columns, Labels
+from tracer.correlate.memory import MemoryEvents
 from tracer.correlate.samples import Samples
 from tracer.correlate.stacks import Stacks
 from tracer.correlate.steps.tracker import Mark, Spans, StepTracker
@@ -51,6 +52,7 @@ class Correlator:
         self._early_stops = EarlyStops(self._stacks)
         self._samples = Samples(views, self._stacks)
         self._device_waits = DeviceWaits(views)
+        self.memory = MemoryEvents(probes, self._stacks, self._labels, manifest.clock_offset_ns)
         self._gap_ids = itertools.count(_FIRST_GAP_ID)
         self._threads: list[dict[str, Any]] = []
         self.totals = Totals(manifest, views)
@@ -65,11 +67,14 @@ class Correlator:
             const.DEFINES_MARK: self._keep_mark,
         }
 
-    def take(self, definitions: Sequence[bytes], spans: bytes, samples: bytes) -> None:
+    def take(
+        self, definitions: Sequence[bytes], spans: bytes, samples: bytes, memory: bytes = b""
+    ) -> None:
         for raw in definitions:
             self._definers[raw[0]](raw)
         named = self._name_spans(spans) if spans else None
         marks = [self._decode_mark(mark) for mark in self._marks]
+        of_memory = self.memory.at_steps(self._marks) + self.memory.decode(memory)
         self._marks.clear()
         decoded = {
             "spans": named and self._decode_spans(named),
@@ -91,27 +96,14 @@ class Correlator:
             if rows:
                 self._append(table, columns.rows(table, rows))
                 rows.clear()
-        for table, values in decoded.items():
+        for table, values in (*decoded.items(), *of_memory):
             if isinstance(values, dict):
                 self._append_columns(table, values)
 
     def add_gaps(self, pid: int, gaps: Sequence[Gap]) -> None:
-        offset_ns = self._manifest.clock_offset_ns
         rows = [
             {
-                "id": next(self._gap_ids),
-                "host": self._manifest.host,
-                "pid": pid,
-                "tid": pid,
-                "rank": self._rank(pid),
-                "depth": 0,
-                "kind": "gap",
-                "name": gap.reason,
-                "start_ns": gap.start_ns + offset_ns,
-                "end_ns": gap.end_ns + offset_ns,
-                "self_ns": gap.end_ns - gap.start_ns,
-                "first_on_stack": False,
-                "status": "ok",
+                **self._of_process(pid, "gap", gap.reason, gap.start_ns, gap.end_ns),
                 "attrs": json.dumps(
                     {"reason": gap.reason} | ({"lost": gap.lost} if gap.lost else {})
                 ),
@@ -120,6 +112,37 @@ class Correlator:
         ]
         if rows:
             self._append("spans", columns.rows("spans", rows))
+
+    def end_memory(self, pid: int, lost: int, killed_ns: int) -> None:
+        """Write what a process's end says: that events were `lost`, or that it was killed."""
+        for table, values in self.memory.end(pid, lost):
+            self._append_columns(table, values)
+        if killed_ns:
+            row = self._of_process(pid, "oom", kinds.KILLED, killed_ns, killed_ns)
+            row |= {"attrs": json.dumps({"device": "cpu"}), "tier": kinds.ALWAYS}
+            self.totals.add_moment("oom", kinds.KILLED)
+            self._append("spans", columns.rows("spans", [row]))
+
+    def _of_process(
+        self, pid: int, kind: str, name: str, start_ns: int, end_ns: int
+    ) -> dict[str, Any]:
+        """A row of `spans` that no probe made, and that is about a whole process."""
+        offset_ns = self._manifest.clock_offset_ns
+        return {
+            "id": next(self._gap_ids),
+            "host": self._manifest.host,
+            "pid": pid,
+            "tid": pid,
+            "rank": self._rank(pid),
+            "depth": 0,
+            "kind": kind,
+            "name": name,
+            "start_ns": start_ns + offset_ns,
+            "end_ns": end_ns + offset_ns,
+            "self_ns": end_ns - start_ns,
+            "first_on_stack": False,
+            "status": "ok",
+        }
 
     def add_steps(self, pid: int, now: int, is_last: bool) -> None:
         """Write the steps of a process that have ended by `now`."""

@@ -92,6 +92,10 @@ class Totals:
                 rank.progress_ns = max(rank.progress_ns or 0, end_ns)
                 rank.watched_ns = max(rank.watched_ns or 0, end_ns)
 
+    def add_moment(self, kind: str, name: str) -> None:
+        """Count a span of no length that no probe made."""
+        self._add_names([(kind, name)], np.zeros(1, np.int64), np.zeros(1, np.int64))
+
     def _add_names(self, names: list[tuple[str, str]], picks: Array, durations_ns: Array) -> None:
         numbers: dict[tuple[str, str], int] = {}
         picks = np.array([numbers.setdefault(name, len(numbers)) for name in names])[picks]

@@ -100,6 +100,7 @@ class Rule(TraceOptions):
     cgroup: Annotated[str, Syntax(_cgroup)] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.command is None and self.uid is None and self.cgroup is None:
             raise ValueError("it would match every process. Give it a command, user or cgroup.")
 

@@ -50,6 +50,7 @@ class _Attach(TraceOptions):
     attended: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(self.pids) > MAX_DESCRIPTORS:
             raise BadValue(("pids",), f"a target begins with at most {MAX_DESCRIPTORS} processes.")
 

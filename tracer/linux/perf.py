@@ -11,7 +11,7 @@ from tracer.arch import machine
 from tracer.linux.libc import syscall
 
 SOFTWARE, TRACEPOINT = 1, 2
-CPU_CLOCK, TASK_CLOCK, CONTEXT_SWITCHES, DUMMY = 0, 1, 3, 9
+CPU_CLOCK, TASK_CLOCK, PAGE_FAULTS, CONTEXT_SWITCHES, DUMMY = 0, 1, 2, 3, 9
 DISABLED, EXCLUDE_KERNEL = 1 << 0, 1 << 5
 INHERIT_TO_THREADS = 1 << 1 | 1 << 35
 

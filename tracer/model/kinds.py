@@ -10,6 +10,7 @@ from typing import Literal
 Stage = Literal["data", "forward", "backward", "optimizer", "communication", "compile", "other"]
 # Whether a span's probe was in only during windows, or between them too.
 WINDOWED, ALWAYS = "windowed", "always"
+KILLED = "killed for lack of memory"  # the name of that `oom` span
 
 
 class Trait(Flag):
@@ -83,6 +84,7 @@ KINDS = {kind.name: kind for kind in (
          max_series=10),
     Kind("gc", "garbage collection", _PAUSE | _T.TRANSPARENT, 340, "quiet"),
     Kind("error", "native error", _PAUSE | _T.NOT_IN_SUMMARY, detail="message"),
+    Kind("oom", "out of memory", _PAUSE | _T.NOT_IN_SUMMARY | _T.ONCE | _T.TAGGED, 0, "vivid"),
     Kind("gap", "not traced", _T.WRAPS_LINES | _T.INCIDENTAL),
 )}
 # fmt: on

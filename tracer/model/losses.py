@@ -2,7 +2,13 @@
 
 from collections.abc import Mapping
 
-_LOSSES = ("samples_lost", "definitions_lost", "events_lost", "device_records_lost")
+_LOSSES = (
+    "samples_lost",
+    "definitions_lost",
+    "events_lost",
+    "device_records_lost",
+    "allocations_lost",
+)
 
 
 def lost_beside_spans(counters: Mapping[str, int]) -> int:

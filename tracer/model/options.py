@@ -84,6 +84,9 @@ class TraceOptions(ProbeOptions):
         2.0, "Most slowdown allowed, in percent. `off` traces every call.", key="budget"
     )
     children: bool = option(True, "Follow child processes.")
+    memory: bool = option(
+        False, "Follow every tensor's allocation and free. Traces every call, outside the budget."
+    )
     own: tuple[Annotated[str, PACKAGE], ...] = option(
         (), "Count this installed package as your own code."
     )
@@ -93,6 +96,10 @@ class TraceOptions(ProbeOptions):
         "functions that ran, without comments and with credentials masked.",
         flag="--source-files/--no-source-files",
     )
+
+    def __post_init__(self) -> None:
+        if self.memory:  # only the open calls can name an allocation's operator and forward line
+            object.__setattr__(self, "budget_percent", None)
 
     def as_json(self) -> dict[str, object]:
         """The trace options alone, as a request to the daemon has them."""

@@ -12,6 +12,20 @@ def time_text(nanoseconds: float) -> str:
     return f"{nanoseconds:.0f} ns"
 
 
+def long_time_text(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 9.95 else f"{seconds:.1f} s"
+
+
+def size_text(number: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if (value := number / scale) >= 0.9995:
+            return f"{value:,.{1 if value < 99.95 else 0}f} {unit}"
+    return f"{number:.0f} B"
+
+
 def share_text(part: float, whole: float) -> str:
     share = min(part / whole, 1) if whole else 0
     return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"

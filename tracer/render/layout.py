@@ -12,6 +12,7 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from tracer.model.text import printable
+from tracer.model.units import size_text
 
 MISSING = "-"
 ESTIMATES_NOTE = (
@@ -60,12 +61,7 @@ def _rounded(number: int, to_whole: Callable[[float], int]) -> str:
 
 
 def size(number: int | None) -> str:
-    if number is None:
-        return MISSING
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if (value := number / scale) >= 0.9995:
-            return f"{value:,.{1 if value < 99.95 else 0}f} {unit}"
-    return f"{number} B"
+    return MISSING if number is None else size_text(number)
 
 
 def percent(ratio: float | None) -> str:

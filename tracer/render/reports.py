@@ -13,6 +13,7 @@ from tracer.analysis.common.results import (
     KernelReport,
     LineReport,
     LineRow,
+    MemoryReport,
     ModuleReport,
     ModuleRow,
     OperatorReport,
@@ -48,6 +49,7 @@ from tracer.render.layout import (
     room_after,
     table,
 )
+from tracer.render.memory import render_memory, render_memory_details
 from tracer.render.ranks import render_ranks
 from tracer.render.steps import render_step_summary, render_steps
 from tracer.render.tree import TreeText, explain_tree
@@ -80,6 +82,8 @@ def render(report: Report, width: int | None, is_whole: bool = False) -> list[st
             body, after = render_steps(report, width), []
         case DeviceReport():
             body, after = render_devices(report, width), []
+        case MemoryReport():
+            body, after = render_memory(report, width), render_memory_details(report, width)
         case RankReport():
             body, after = render_ranks(report, width), []
     if report.rows_left_out and not isinstance(report, KernelReport | DeviceReport):

@@ -33,9 +33,10 @@ def split(batch: Batch, owners: dict[int, Owner]) -> Iterator[tuple[Owner, Batch
     for pid, owner in owners.items():
         pids[owner].append(pid)
     spans, samples = _picker(batch.spans, struct.span), _picker(batch.samples, struct.sample)
+    memory = _picker(batch.memory, struct.memory_event)
     for owner, own in pids.items():
-        part = Batch(definitions[owner], spans(own), samples(own))
-        if part.definitions or part.spans or part.samples:
+        part = Batch(definitions[owner], spans(own), samples(own), memory(own))
+        if part.definitions or part.spans or part.samples or part.memory:
             yield owner, part
 
 

@@ -148,9 +148,9 @@ class EventLoop:
             owners = {pid: each for each in self.sessions for pid in each.tracees.by_pid}
             for session, part in demux.split(batch, owners):
                 with self.blaming(session), cpu_limit(limit_s, "Decoding its records"):
-                    session.correlator.take(part.definitions, part.spans, part.samples)
+                    session.correlator.take(part.definitions, part.spans, part.samples, part.memory)
             self.bpf.heartbeat()
-            volume += len(batch.spans) + len(batch.samples) + sum(map(len, batch.definitions))
+            volume += sum(map(len, (batch.spans, batch.samples, batch.memory, *batch.definitions)))
         if sum(session.forget_if_full() for session in self.sessions):
             self.bpf.redefine_all()
         return volume > (1 << 23 if self._pace.is_spaced else 1 << 19)

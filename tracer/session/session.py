@@ -26,6 +26,7 @@ from tracer.session.counts_and_stops import Count, Stop, counts_of
 from tracer.session.device import DeviceCollector
 from tracer.session.event_loop import EventLoop
 from tracer.session.gpus import GpuWatch
+from tracer.session.memory_watch import MemoryWatch
 from tracer.session.patience import Patience
 from tracer.session.process_table import ProcessTable
 from tracer.session.rates import RateMeter, Rates
@@ -106,9 +107,11 @@ class Session:
         self._steps = self.correlator.steps = StepTracker(
             settings.options.step, loop.sites.probes, self._markers, self.correlator.totals.place_of
         )
+        self.correlator.memory.follows_all = settings.options.memory
         self._threads = ThreadWatch(loop.delays)
         self._gpus = GpuWatch(self.manifest, self._append, self.note)
         self._device = DeviceCollector(self.manifest, self.tracees, self._append, self.note)
+        self._memory = MemoryWatch(self.manifest.host, offset_ns)
         self._meter = RateMeter(now)
         self.writer: RecordingWriter | None = None
         self._listed: set[int] = set()  # the ids of the entries in `manifest.processes`
@@ -261,7 +264,11 @@ class Session:
         return is_full
 
     def flush_if_due(self, now: int) -> None:
-        if now >= self._flush_due_ns and self._stopped_ns is None:
+        if self._stopped_ns is not None:
+            return
+        if self.writer and (rows := self._memory.poll(list(self.tracees), now)):
+            self._append("memory", columns.rows("memory", rows))
+        if now >= self._flush_due_ns:
             self._flush()
 
     def settle(self) -> None:
@@ -286,6 +293,7 @@ class Session:
         self.rates = self._meter.measure(now, self.correlator.totals.count, listed)
         self.manifest.recent_overhead_ratio = self.rates.overhead_ratio
         self.manifest.recent_traced_ratio = self.rates.traced_ratio
+        self.manifest.activity.memory = self._memory.totals(self.correlator.memory.device_totals)
         self.writer.flush()
 
     def close(self) -> None:
@@ -406,6 +414,8 @@ class Session:
     def _wind_up(self, tracee: Tracee, end_ns: int) -> None:
         self._loop.drain(wholly=True)
         self.correlator.take([], self.bpf.take_open_spans(tracee.process.pid, end_ns), b"")
+        shared = tracee.shared
+        self.correlator.end_memory(tracee.process.pid, shared.allocations_lost, shared.killed_ns)
         if self._settings.choose:  # nothing else plans call counters
             probes = self._loop.sites.probes
             self.counts += counts_of(self.bpf, tracee, probes, self.correlator.stack_id)

@@ -26,7 +26,11 @@ class Settings:
         """What the plan of a library depends on."""
         names = [field.name for field in dataclasses.fields(ProbeOptions)]
         asked = {name: getattr(self.options, name) for name in names}
-        return Options(**asked, hold_at_load=self.hold_at_load, choose=self.choose)
+        # Traced steps have them. Where every call is traced they cost too much to come unasked.
+        allocations = self.options.memory or self.options.budget_percent is not None
+        return Options(
+            **asked, hold_at_load=self.hold_at_load, allocations=allocations, choose=self.choose
+        )
 
 
 def as_ratio(percent: float | None) -> float | None:

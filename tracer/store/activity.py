@@ -80,6 +80,18 @@ class StepTotal:
 
 
 @dataclass
+class MemoryTotal:
+    """What the processes with one rank held on one device, at their latest readings."""
+
+    rank: str  # a number, or empty for processes without one
+    device: str
+    held_bytes: int = 0  # resident on the CPU, and allocated on another device
+    reserved_bytes: int | None = None
+    limit_bytes: int | None = None  # these two are of the process with the least room
+    available_bytes: int | None = None
+
+
+@dataclass
 class Usage:
     """CPU and memory of the tracer's own process, which may write other recordings too."""
 
@@ -102,6 +114,7 @@ class Activity:
     ranks: list[RankTotal] = field(default_factory=list)
     capture: Usage | None = None
     steps: StepTotal | None = None
+    memory: list[MemoryTotal] = field(default_factory=list)  # of the processes that still run
 
     def judged(self, processes: Sequence[_Process]) -> list[RankTotal]:
         """The ranks that can stall: not those that have exited, nor a launcher, which has no rank

@@ -78,7 +78,7 @@ MEMORY = _schema(
     device=_TEXT,  # `cpu`, or such as `cuda:0`
     at_step=pa.bool_(),  # taken as a step began
     resident_bytes=pa.int64(),
-    anonymous_bytes=pa.int64(),  # the resident bytes that are of no file and of no shared memory
+    anonymous_bytes=pa.int64(),  # the resident bytes that are of no file: heap and shared memory
     cgroup_bytes=pa.int64(),  # what its cgroup uses, less the file cache
     limit_bytes=pa.int64(),  # of that cgroup
     available_bytes=pa.int64(),  # until that limit or the end of the host's memory, if sooner
@@ -115,6 +115,7 @@ PAGE_FAULTS = _schema(
     address=pa.int64(),
     bytes=pa.int64(),
     stack_id=pa.int64(),
+    stretch=pa.int64(),  # no fault was missed between two rows of a process that have the same
 )
 
 # What the GPUs ran, in their own time on the recording's clock. Rows come in any order.

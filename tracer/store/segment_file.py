@@ -10,7 +10,7 @@ import resource
 import stat
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,9 +100,9 @@ class SegmentFile:
     def location(self) -> str:
         return f"/dev/fd/{self._descriptor}"
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, columns: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         """Every row, checked against the checksums, with text columns as the schema has them."""
-        schema = TABLES[self.table]
+        schema = pa.schema(f for f in TABLES[self.table] if f.name in columns or not columns)
         stored = [field for field in schema if field.name not in self.footer.absent]
         names = [field.name for field in stored]
         text = [field.name for field in stored if pa.types.is_dictionary(field.type)]

@@ -23,7 +23,14 @@ _SAMPLES = f"""
            places.* EXCLUDE (of_recording, of_stack)
     FROM stored_samples AS samples
     LEFT JOIN ({_PLACES}) AS places ON of_recording = recording AND of_stack = stack_id"""
-_JOINED = {"spans": _SPANS, "samples": _SAMPLES}
+# As in `report --by memory`, what backward allocates goes to the forward line.
+_ALLOCATIONS = f"""
+    SELECT allocations.*, places.* EXCLUDE (of_recording, of_stack)
+    FROM stored_allocations AS allocations
+    LEFT JOIN ({_PLACES}) AS own ON own.of_recording = recording AND own.of_stack = stack_id
+    LEFT JOIN ({_PLACES}) AS places ON places.of_recording = recording AND places.of_stack
+        = if(own.module_class IS NULL, coalesce(link_stack_id, stack_id), stack_id)"""
+_JOINED = {"spans": _SPANS, "samples": _SAMPLES, "allocations": _ALLOCATIONS}
 
 
 def joined_views(reader: Reader) -> dict[str, str]:

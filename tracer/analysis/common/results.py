@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from tracer.analysis.calltree.nodes import Node
 from tracer.analysis.common.attributes import NativeFunction
 from tracer.analysis.device.results import DeviceRow, IdleRow, WorkRow
+from tracer.analysis.memory.results import MemoryRow, MemoryUse, ModuleMemory, OperatorMemory
 from tracer.analysis.steps.results import StepRow, StepSummary
 
 STATES = ("running", "gil", "runnable", "blocked")
@@ -430,9 +431,26 @@ class DeviceReport:
     by: str = "device"
 
 
+@dataclass
+class MemoryReport:
+    """`report --by memory`."""
+
+    summary: Summary
+    rows: list[MemoryRow]
+    rows_left_out: int
+    operators: list[OperatorMemory]
+    modules: list[ModuleMemory]
+    processes: list[MemoryUse]
+    started_ns: int  # of the earliest recording
+    could_have_memory: bool  # false for format 1
+    errors: Errors = field(default_factory=Errors)
+    by: str = "memory"
+
+
 Report = (
     StepReport
     | DeviceReport
+    | MemoryReport
     | LineReport
     | FunctionReport
     | OperatorReport

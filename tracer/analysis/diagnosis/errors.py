@@ -15,6 +15,7 @@ from tracer.analysis.diagnosis.job import (
     is_start_up,
     line_of,
 )
+from tracer.analysis.frameworks.allocators import OUT_OF_MEMORY
 from tracer.model.units import times_text
 from tracer.store.attrs import parse_attrs
 
@@ -36,7 +37,8 @@ def find(job: Job) -> Iterator[Finding]:
             SELECT e.* EXCLUDE (stack_id), coalesce(stack_id, link_stack_id) AS stack_id,
                    if(f.end_ns >= e.start_ns, [f.start_ns, f.end_ns], [e.start_ns, e.end_ns])
                        AS call
-            FROM (FROM spans WHERE kind = 'error') e ASOF LEFT JOIN failed f
+            FROM (FROM spans WHERE kind = 'error' AND regexp_matches(attrs, $oom) IS NOT true) e
+            ASOF LEFT JOIN failed f
             ON e.recording = f.recording AND e.pid = f.pid AND e.tid = f.tid
                AND e.start_ns >= f.start_ns
         )
@@ -46,7 +48,8 @@ def find(job: Job) -> Iterator[Finding]:
         GROUP BY recording, pid, stack_id,
                  if(json_valid(attrs), attrs ->> ['file', 'line'], [attrs])
         ORDER BY count(*) DESC, first LIMIT {_MAX_GROUPS}
-        """
+        """,
+        oom=OUT_OF_MEMORY,  # which has a finding of its own
     ):
         process, stack = job.process(recording, pid), job.stack(recording, stack_id)
         if process is None or not stack.frames or is_start_up(stack):

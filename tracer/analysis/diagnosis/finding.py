@@ -6,7 +6,10 @@ from typing import Any
 
 from tracer.model.units import ranks_text
 
+# These cost no time, but end the job. So they come before all others.
+FATAL_KINDS = ("oom", "leak")
 KINDS = (
+    *FATAL_KINDS,
     "hang",
     "straggler",
     "slow-step",
@@ -53,7 +56,7 @@ class Diagnosis:
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Ranked. Ranks run the same code, so the worst stands for all that have the same finding."""
     alike: dict[object, list[Finding]] = {}
-    for finding in sorted(findings, key=lambda finding: -finding.lost_ns):
+    for finding in sorted(findings, key=_rank):
         evidence = finding.evidence
         detail = evidence.get("cause" if finding.kind == "slow-step" else "message")
         key = (finding.kind, finding.file, finding.line, detail)
@@ -72,3 +75,11 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
             last = earlier[-1].evidence
             last["lesser_findings"] = last.get("lesser_findings", 0) + 1
     return kept
+
+
+def _rank(finding: Finding) -> tuple[float, ...]:
+    evidence = finding.evidence
+    if finding.kind in FATAL_KINDS:
+        size = evidence.get("bytes_per_second") or evidence.get("bytes") or 0
+        return FATAL_KINDS.index(finding.kind), not evidence.get("killed"), -size
+    return len(FATAL_KINDS), -finding.lost_ns

@@ -13,6 +13,7 @@ from tracer.analysis.reports.failures import count_errors, list_errors
 from tracer.analysis.reports.functions import report_functions
 from tracer.analysis.reports.kernels import report_kernels
 from tracer.analysis.reports.lines import report_lines
+from tracer.analysis.reports.memory import report_memory
 from tracer.analysis.reports.modules import report_classes, report_modules
 from tracer.analysis.reports.operators import report_operator_totals, report_operators
 from tracer.analysis.reports.ranks import report_ranks
@@ -36,6 +37,7 @@ REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
     "op": report_operators,
     "module": report_modules,
     "class": report_classes,
+    "memory": report_memory,
     "kernel": report_kernels,
     "device": report_devices,
     "rank": report_ranks,

@@ -25,8 +25,9 @@ SUBPROGRAM_SHIFT = 20
 _KERNEL_FIELDS = {
     "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
     "real_parent",
-    "signal_struct": "live thread_head pids",
-    "mm_struct": "exec_vm",
+    "signal_struct": "live thread_head pids oom_mm",
+    "mm_struct": "exec_vm rss_stat binfmt",
+    "percpu_counter": "count",
     "pid": "level numbers",
     "upid": "nr",
     "files_struct": "fdt",
@@ -38,6 +39,7 @@ _KERNEL_FIELDS = {
 # Each is a macro: `TASK_STRUCT_TGID` for a member's offset, and `SIZEOF_UPID` for a size.
 KERNEL_OFFSETS: list[tuple[str, str | None]] = [
     ("upid", None),
+    ("percpu_counter", None),
     *(
         (name, member)
         for name, members in (*_KERNEL_FIELDS.items(), *machine.KERNEL_FIELDS.items())

@@ -17,13 +17,14 @@ from tracer.capture.supervisor.start_credit import StartCredit
 SECOND = 10**9
 MILLISECOND = 10**6
 CALLS, DISCOVERY, OFF_CPU = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_OFF_CPU
-CALL_COUNTERS, STEPS = const.TIER_CALL_COUNTERS, const.TIER_STEPS
+CALL_COUNTERS, STEPS, FAULTS = const.TIER_CALL_COUNTERS, const.TIER_STEPS, const.TIER_FAULTS
 
 # We spend this much of the budget. The rest is for what cannot be counted, such as cold caches.
 _SPENDABLE = 0.6
 # The most of the budget that each tier may take from the calls.
 _SIDE_SHARES = {const.TIER_RARE: 0.1, const.TIER_CODE: 0.15, OFF_CPU: 0.25, STEPS: 0.45}
 _SAMPLING_TIERS = (const.TIER_CODE, OFF_CPU)
+_FAULTS_SHARE = 0.15
 _BURST_NS = 4 * SECOND  # credit is saved for this long
 MIN_WINDOW_NS = 10 * MILLISECOND  # of cost; a shorter window is mostly attaching
 _DISCOVERY_ALLOWANCE_NS = 4 * MILLISECOND
@@ -97,6 +98,11 @@ class Governor:
     def turn(self, tracer_is_alive: bool) -> float:
         """Returns the longest time until the next turn."""
         self.account()
+        if self._process.is_growing != self._meters[FAULTS].expected_armed:
+            if self._process.is_growing:
+                self._put_in(FAULTS, UNLIMITED)
+            else:
+                self._take_out(FAULTS, "steady")
         return _TURN_NS
 
     def renew_markers(self) -> None:
@@ -230,6 +236,7 @@ class BudgetGovernor(Governor):
             tier: Bucket(budget * share, budget * share * 2 * _BURST_NS, now)
             for tier, share in _SIDE_SHARES.items()
         }
+        self._faults = Bucket(budget * _FAULTS_SHARE, budget * _FAULTS_SHARE * 2 * _BURST_NS, now)
         self._pace = Pace(budget, now)
         self._charged_ns = 0
         self._steady_cost = 0  # of what stays in between windows, not yet taken from the credit
@@ -287,6 +294,7 @@ class BudgetGovernor(Governor):
             return _TURN_NS
         for tier, bucket in self._sides.items():
             self._govern_side(tier, bucket)
+        self._govern_faults()
         self._govern_call_counters()
         return min(self._govern_calls(), _TURN_NS)
 
@@ -322,6 +330,7 @@ class BudgetGovernor(Governor):
         self._savings += self._main.settle(now, total)
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])
+        self._faults.settle(now, by_tier[FAULTS])
 
     def _pay(self, due: int, most: float) -> tuple[int, int]:
         """Split a cost into what is paid now and what is carried over. The margin has the rest."""
@@ -338,7 +347,7 @@ class BudgetGovernor(Governor):
         """Nobody reads what we record, so it should cost nothing."""
         self._close_window("watchdog")
         self._around.switched(CALLS, self._around.clock(), "watchdog")
-        for tier in (DISCOVERY, CALL_COUNTERS, *self._sides):
+        for tier in (DISCOVERY, CALL_COUNTERS, FAULTS, *self._sides):
             self._take_out(tier, "watchdog")
 
     def _govern_side(self, tier: int, bucket: Bucket) -> None:
@@ -349,6 +358,16 @@ class BudgetGovernor(Governor):
             meter.allow(bucket.credit)
         elif bucket.credit >= bucket.capacity / 8 * self._around.jitter.uniform(1, 2):
             self._put_in(tier, bucket.credit)
+
+    def _govern_faults(self) -> None:
+        """They wait for full credit: it takes several steps to see which pages are kept."""
+        meter, bucket = self._meters[FAULTS], self._faults
+        if meter.tripped or (meter.expected_armed and not self._process.is_growing):
+            self._take_out(FAULTS, "budget")
+        elif meter.expected_armed:
+            meter.allow(bucket.credit)
+        elif self._process.is_growing and bucket.credit >= bucket.capacity:
+            self._put_in(FAULTS, bucket.credit)
 
     def _govern_call_counters(self) -> None:
         """They cannot be had in windows: "never called" must mean never."""

@@ -58,9 +58,13 @@ class Supervisor:
             on_nothing=backend.load("on_nothing"),
             on_count=functools.cache(lambda: backend.load("on_count")),
             on_step=functools.cache(lambda: backend.load("on_step")),
+            on_allocation=functools.cache(lambda: backend.load("on_allocation")),
         )
         sampling = SamplingPrograms(
-            *(programs.load(n, syscalls.PERF_PROGRAM) for n in ("on_clock", "on_switch", "on_tick"))
+            on_clock=programs.load("on_clock", syscalls.PERF_PROGRAM),
+            on_switch=programs.load("on_switch", syscalls.PERF_PROGRAM),
+            on_tick=programs.load("on_tick", syscalls.PERF_PROGRAM),
+            on_fault=functools.cache(lambda: programs.load("on_fault", syscalls.PERF_PROGRAM)),
         )
         self._equipment = Equipment(
             channel, maps, backend, uprobes, sampling, costs, Schedules(maps.control)

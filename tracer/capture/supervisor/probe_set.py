@@ -16,13 +16,18 @@ _CALLS, _DISCOVERY, _STEPS = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_
 _FRONT = const.TIERS  # not a tier: the markers' second copies, which steps.bpf.c explains
 
 
+class AllocatorGroup(ProbeGroup):
+    """The sites of an allocator, which run a program of their own."""
+
+
 @dataclass(frozen=True)
 class UprobePrograms:
     on_site: int
     on_discovery: int
     on_nothing: int
-    on_count: Callable[[], int]  # these two are loaded when first needed
+    on_count: Callable[[], int]  # these are loaded when first needed
     on_step: Callable[[], int]
+    on_allocation: Callable[[], int]
 
 
 @dataclass
@@ -89,8 +94,12 @@ class ProbeSet:
             return self._put_in_markers()
         if tier == const.TIER_OFF_CPU and self.sampler:
             self.sampler.watch_switches(True)
+        if tier == const.TIER_FAULTS and self.sampler:
+            self.sampler.watch_faults(True)
         for library in list(self._libraries.values()):
             groups = [u for u in library.description.groups if u.tier == tier and wanted(u)]
+            if sites := [s for g in groups if isinstance(g, AllocatorGroup) for s in g.entries]:
+                self._attach(library, tier, self._programs.on_allocation(), sites)
             # Exits go first, so that no call is seen to begin whose end would be missed.
             sites = [site for group in groups for site in group.exits]
             sites += [site for group in groups for site in group.entries]
@@ -153,6 +162,8 @@ class ProbeSet:
     def take_out(self, tier: int) -> int:
         if tier == const.TIER_OFF_CPU and self.sampler:
             self.sampler.watch_switches(False)
+        if tier == const.TIER_FAULTS and self.sampler:
+            self.sampler.watch_faults(False)
         links = self._unlink(tier)
         if tier in (_CALLS, _STEPS):
             links += self._unlink(_FRONT)

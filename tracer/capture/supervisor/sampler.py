@@ -1,12 +1,17 @@
 """The perf events behind one process's samples; samples.bpf.c says how they work together."""
 
 import contextlib
+import logging
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracer.capture.supervisor.uprobes import Descriptors, Link, close_all
 from tracer.linux import perf, syscalls
-from tracer.linux.perf import CONTEXT_SWITCHES, CPU_CLOCK
+from tracer.linux.perf import CONTEXT_SWITCHES, CPU_CLOCK, PAGE_FAULTS
+from tracer.model.log import ignoring
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,7 @@ class SamplingPrograms:
     on_clock: int
     on_switch: int
     on_tick: int
+    on_fault: Callable[[], int]  # loaded when first needed
 
 
 class _Events:
@@ -49,7 +55,7 @@ class Sampler:
         self._slot = slot
         self._watches_switches = True
         self._timers = self._open_timers(period_ns)
-        self._switches = _Events()
+        self._switches, self._faults = _Events(), _Events()
         try:
             self._switches.cover_threads(programs.on_switch, CONTEXT_SWITCHES, 1, pid)
         except OSError:
@@ -79,6 +85,13 @@ class Sampler:
         for event in self._switches.events:
             perf.set_enabled(event, enabled)
 
+    def watch_faults(self, enabled: bool) -> None:
+        if enabled and not self._faults.events:
+            with ignoring(_log, OSError):  # a leak is then found without its lines
+                self._faults.cover_threads(self._programs.on_fault(), PAGE_FAULTS, 1, self._pid)
+        for event in self._faults.events:
+            perf.set_enabled(event, enabled)
+
     def links(self) -> list[Link]:
         """For the caller to close."""
-        return [self._timers.link(), self._switches.link()]
+        return [self._timers.link(), self._switches.link(), self._faults.link()]

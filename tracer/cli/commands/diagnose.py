@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tracer.analysis.diagnosis.finding import Finding
+from tracer.analysis.diagnosis.finding import FATAL_KINDS, Finding
 from tracer.cli.options.own import own_option
 from tracer.cli.options.time_range import range_options
 from tracer.cli.reading import print_json, reading, recordings_argument, warn
@@ -37,7 +37,7 @@ def command(
     own: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Find what costs a job time: stragglers, hangs, syncs, slow loading and more.
+    """Find what costs a job time: stragglers, hangs, syncs, slow loading, leaks and more.
 
     Each finding has evidence, the line to look at and a next step. For a job on several hosts,
     give all its recordings.
@@ -68,7 +68,8 @@ def _render(number: int, finding: Finding, width: int | None) -> list[str]:
     cost = f"{duration(finding.lost_ns)} lost" if finding.lost_ns else "cost unknown"
     if finding.kind == "device-bound":  # most of that time is no loss
         cost = f"busy for {duration(evidence['busy_ns'])}"
-    lines = [bold(f"{number}. {finding.kind}: {cost}"), *paragraph(finding.summary, width, _INDENT)]
+    title = finding.kind if finding.kind in FATAL_KINDS else f"{finding.kind}: {cost}"
+    lines = [bold(f"{number}. {title}"), *paragraph(finding.summary, width, _INDENT)]
     if finding.file:
         lines.append(_INDENT + bold(fit_path(place(finding.file, finding.line), room)))
     if evidence["source"]:

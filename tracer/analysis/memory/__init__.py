@@ -1,0 +1,1 @@
+"""What holds memory, what made its peak, and whether it grows."""
