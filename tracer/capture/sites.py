@@ -148,6 +148,7 @@ class SiteTable:
             isinstance(site.probe, Annotation) and site.probe.backtrace
         )
         reads_outermost = bool(call and call.reads_outermost)
+        covers = call.covers if call else None
         is_operator = call and call.label.kind == "op"
         may_be_nested = call and call.nests and not site.in_caller
         return struct.site(
@@ -168,7 +169,7 @@ class SiteTable:
             | const.SPAN_OUTER * reads_outermost
             | const.SPAN_ORIGIN * bool(call and call.is_origin)
             | const.SPAN_SILENT * getattr(site.probe, "silent", False),
-            covers=self._word(call and (call.covers or (_OPERATOR if is_operator else None))),
+            covers=self._word(covers or (_OPERATOR if is_operator else None)),
             part_of=self._word(call.part_of if call else None),
             flags=const.SITE_STEPPED * site.stepped
             | const.SITE_OUTERMOST * reads_outermost

@@ -124,27 +124,27 @@ def _temporary_bytes(job: Job, leak: _Leak, start_ns: int, end_ns: int) -> int:
     return int(size or 0)
 
 
-def _holders(
+def _probable_holders(
     job: Job, leak: _Leak, stretches: Sequence[Stretch]
 ) -> tuple[list[holders.Holder], str]:
-    """The lines, and what they are known from."""
+    """The lines, where no tensors were seen to stay, and what they are known from."""
     reader, growth, process = job.reader, leak.growth, leak.process
-    if found := holders.tensor_holders(reader, job.stack, stretches, growth):
-        return found, "tensors" if stretches[0].is_exact else "traced steps"
     if leak.device != "cpu":
         per_step = growth.bytes_per_second * (leak.step_ns or 0) / SECOND
         return holders.step_survivors(reader, job.stack, stretches, per_step), "traced steps"
     lifetime_ns = int(2 * leak.step_ns) if leak.step_ns else SECOND // 2
     owner = process.recording, process.pid
-    found = holders.page_holders(reader, job.stack, owner, *growth[:2], lifetime_ns)
-    return found, "page faults"
+    return holders.page_holders(reader, job.stack, owner, *growth[:2], lifetime_ns), "page faults"
 
 
 def _finding(
     job: Job, leak: _Leak, stretches: Sequence[Stretch], leaks: Sequence[_Leak]
 ) -> Finding:
     process, growth, rate = leak.process, leak.growth, leak.growth.bytes_per_second
-    lines, basis = _holders(job, leak, stretches)
+    lines, in_tensors = holders.tensor_holders(job.reader, job.stack, stretches, growth)
+    basis = "tensors" if lines and stretches[0].is_exact else "traced steps"
+    if not lines:
+        lines, basis = _probable_holders(job, leak, stretches)
     per_step = round(rate * leak.step_ns / SECOND) if leak.step_ns else None
     ((size, limit, available),) = job.reader.rows(
         f"""SELECT arg_max(coalesce(resident_bytes, allocated_bytes), time_ns),
@@ -161,6 +161,8 @@ def _finding(
     summary = f"{capital(process.name)} grows by {size_text(rate)} a second"
     summary += "" if leak.device == "cpu" else f" on {leak.device}"
     summary += f", {size_text(per_step)} a step." if per_step else "."
+    if in_tensors:
+        summary += f" Each step keeps {size_text(in_tensors)} of tensors."
     if left_s and not process.info.exited:
         end = f"reaches its limit of {size_text(limit)}" if limit else "fills the host's memory"
         summary += f" At this rate it {end} in {long_time_text(left_s)}."
@@ -182,6 +184,7 @@ def _finding(
         device=leak.device,
         bytes_per_second=round(rate),
         bytes_per_step=per_step,
+        tensor_bytes_per_step=in_tensors,
         size_bytes=size,
         limit_bytes=limit,
         seconds_left=round(left_s) if left_s else None,

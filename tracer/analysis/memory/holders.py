@@ -24,14 +24,20 @@ class Holder(NamedTuple):
 
 def tensor_holders(
     reader: Reader, find: FindStack, stretches: Sequence[Stretch], growth: Growth
-) -> list[Holder]:
-    """Those whose tensors outlived the next step. None, unless they explain much of the growth."""
+) -> tuple[list[Holder], int | None]:
+    """The lines whose tensors outlived the next step, if those explain much of the growth. Also
+    the bytes that they add in a step."""
     asked = {each: [span] for each in stretches if (span := _outliving(each, growth))}
     kept = [(each.stack, each.sums[0]) for each in sum_by_origin(reader, find, asked)]
     watched_s = sum(span.end_ns - span.start_ns for (span,) in asked.values()) / 1e9
-    if sum(size for _, size in kept) <= _MIN_EXPLAINED * growth.bytes_per_second * watched_s:
-        return []
-    return _ranked(kept)
+    if (total := sum(size for _, size in kept)) <= _MIN_EXPLAINED * growth.bytes_per_second * watched_s:
+        return [], None
+    steps = sum(
+        span.start_ns <= start_ns < span.end_ns
+        for stretch, (span,) in asked.items()
+        for start_ns, _ in stretch.steps
+    )
+    return _ranked(kept), round(total / steps) if steps else None
 
 
 def _outliving(stretch: Stretch, growth: Growth) -> Span | None:

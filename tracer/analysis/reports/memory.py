@@ -8,7 +8,7 @@ from typing import TypeVar
 from tracer.analysis.common.results import MemoryReport
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.memory.origins import NOTHING, Origin, Span, sum_by_origin
-from tracer.analysis.memory.peaks import Peak, find_peaks
+from tracer.analysis.memory.running import Peak, find_peaks
 from tracer.analysis.memory.results import (
     MemoryRow,
     MemoryUse,
