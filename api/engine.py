@@ -16,6 +16,8 @@ from tracer.analysis.timeline import types
 from tracer.analysis.timeline.details import span_details, stack_details
 from tracer.analysis.timeline.flame import flame
 from tracer.analysis.timeline.matches import Position, search
+from tracer.analysis.timeline.memory import live_memory, memory_track
+from tracer.analysis.timeline.memory_types import LiveMemory, MemoryTrack, WhoseMemory
 from tracer.analysis.timeline.overview import overview
 from tracer.analysis.timeline.source_times import source_files, source_text
 from tracer.analysis.timeline.span_filter import SpanFilter
@@ -86,6 +88,14 @@ class Engine:
         self, paths: list[Path], whose: tuple[int, int | None], index: int
     ) -> types.StepDetails | None:
         return self._read(paths, lambda reader: step_details(reader, Whose(*whose), index))
+
+    def memory_track(
+        self, paths: list[Path], whose: WhoseMemory, view: tuple[int, int], buckets: int
+    ) -> MemoryTrack:
+        return self._read(paths, lambda reader: memory_track(reader, whose, *view, buckets))
+
+    def live_memory(self, paths: list[Path], whose: WhoseMemory, time_ns: int) -> LiveMemory:
+        return self._read(paths, lambda reader: live_memory(reader, whose, time_ns))
 
     def report(self, paths: list[Path], range_: Range, by: str, limit: int) -> Report:
         if by not in REPORTS:

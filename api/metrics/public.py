@@ -15,7 +15,7 @@ HIDDEN = "(hidden)"
 
 # Their values come from the tracer's own vocabulary.
 _HARMLESS_LABELS = frozenset(
-    {"kind", "state", "rank", "reason", "version", "stage"}
+    {"kind", "state", "rank", "reason", "version", "stage", "device"}
     | {"type", "direction", "action", "waits_for", "operation", "backend"}
 )
 # By kind of span, the names that only a framework or the tracer gives.
@@ -26,6 +26,7 @@ _STOCK_NAMES = {
         "backward": r"[A-Za-z0-9]+Backward\d|AccumulateGrad",
         "compile": r"torch\.compile",
         "error": r"c10::Error",
+        "oom": r"allocation failed|killed for lack of memory",
         "gc": r"gc",
         **dict.fromkeys(("memcpy", "alloc", "sync"), r"cu(da)?[A-Z]\w+"),
         "collective": r"nccl[A-Z]\w+",

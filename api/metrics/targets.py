@@ -1,5 +1,6 @@
 """The series that carry a `target` label."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
@@ -9,7 +10,7 @@ from tracer.api.metrics.source import LABEL_LENGTH, Growth, Numbers, add
 from tracer.api.metrics.text import Family, Labels, Sample
 from tracer.model import kinds
 from tracer.model.kinds import Stage, Trait
-from tracer.store.activity import OTHER, STEP_BOUNDS_NS
+from tracer.store.activity import OTHER, STEP_BOUNDS_NS, MemoryTotal
 from tracer.store.busiest import Busiest
 from tracer.store.recording import Recording
 
@@ -17,6 +18,8 @@ MAX_OPERATORS = 20
 MAX_LINES = 20
 MAX_RANKS = 64
 _MAX_DEVICE_SERIES = 64
+_MAX_MEMORY_SERIES = 3 * MAX_RANKS
+_DEVICE_NAME = re.compile(r"[a-z]{3,16}(:[0-9]{1,3})?")
 _OPERATOR_KINDS = frozenset(kinds.having(Trait.OPERATOR))
 _STATES = frozenset({"running", "gil", "blocked", "runnable"})
 _STAGES = frozenset(get_args(Stage))
@@ -84,6 +87,12 @@ _BUDGET = _family("target_budget_ratio", "The most slowdown allowed.")
 _JOBS = _family("rank_jobs", "Live recordings of this name that have the rank.", "rank")
 _STALLED = _family("rank_stalled_seconds", "Time since a call ended or a thread moved.", "rank")
 _STALLED_AT = _family("rank_stalled_line_info", "Where a stalled rank stands.", "rank", "line")
+_OOMS = (_family("out_of_memory_total", "Failed allocations, and processes killed.", "type"),)
+_ON_DEVICE = ("rank", "device")
+_HELD = _family("memory_bytes", "Resident on the CPU, or allocated on a device.", *_ON_DEVICE)
+_RESERVED = _family("memory_reserved_bytes", "Reserved by a device's allocator.", *_ON_DEVICE)
+_LIMIT = _family("memory_limit_bytes", "The limit of the cgroup with the least room.")
+_AVAILABLE = _family("memory_available_bytes", "Left until that limit, or on the host.")
 
 
 class Target:
@@ -102,6 +111,7 @@ class Target:
         self._device: dict[Labels, list[int]] = {}
         self._steps: dict[Labels, list[int]] = {}
         self._stages: dict[Labels, list[int]] = {}
+        self._ooms: dict[Labels, list[int]] = {("failed",): [0], ("killed",): [0]}
         self._busiest_operators: Busiest[Labels] = Busiest(MAX_OPERATORS)
         self._busiest_lines: Busiest[str] = Busiest(MAX_LINES)
 
@@ -114,6 +124,9 @@ class Target:
             for rank, numbers in growth.ranks:
                 fits = (rank,) in self._ranks or len(self._ranks) < MAX_RANKS
                 _add_to(self._ranks, (rank if fits else OTHER,), numbers)
+            for (kind, name), (count, *_) in growth.spans:
+                if kind == "oom":
+                    _add_to(self._ooms, ("killed" if name == kinds.KILLED else "failed",), [count])
             if growth.steps:
                 _add_to(self._steps, (), growth.steps)
             for stage, numbers in growth.stages:
@@ -167,6 +180,8 @@ class Target:
             yield _STEPS, key, numbers
         for key, numbers in self._stages.items():
             yield from _samples(_STEP_STAGES, key, numbers)
+        for key, numbers in self._ooms.items():
+            yield from _samples(_OOMS, key, numbers)
         for key, numbers in self._device.items():
             yield from _samples(_DEVICE[key[0]], key[1:], numbers)
 
@@ -183,6 +198,7 @@ class Target:
         budgets = [manifest.budget_percent for manifest in live]
         if None not in budgets:
             yield _BUDGET, (), max(budget or 0 for budget in budgets) / 100
+        yield from self._memory([total for manifest in live for total in manifest.activity.memory])
         ranks = [rank for manifest in live for rank in manifest.activity.judged(manifest.processes)]
         ranks.sort(key=lambda rank: rank.stalled_ns or 0)
         labels = [rank.rank if (rank.rank,) in self._ranks else OTHER for rank in ranks]
@@ -192,6 +208,21 @@ class Target:
             yield _STALLED, (label,), stalled_ns
             if stalled_ns >= _PLACE_SHOWN_AFTER_NS:
                 yield _STALLED_AT, (label, (rank.place or "")[:LABEL_LENGTH]), 1
+
+    def _memory(self, totals: Sequence[MemoryTotal]) -> Iterator[Sample]:
+        sums: Counter[tuple[Family, Labels]] = Counter()
+        for total in totals:
+            rank = total.rank if (total.rank,) in self._ranks else OTHER
+            device = total.device if _DEVICE_NAME.fullmatch(total.device) else OTHER
+            sums[_HELD, (rank, device)] += total.held_bytes
+            if total.reserved_bytes is not None:
+                sums[_RESERVED, (rank, device)] += total.reserved_bytes
+        yield from ((*key, size) for key, size in list(sums.items())[:_MAX_MEMORY_SERIES])
+        if known := [total for total in totals if total.available_bytes is not None]:
+            tightest = min(known, key=lambda total: total.available_bytes or 0)
+            yield _AVAILABLE, (), tightest.available_bytes or 0
+            if tightest.limit_bytes:
+                yield _LIMIT, (), tightest.limit_bytes
 
 
 def _add_to(series: dict[Labels, list[int]], key: Labels, numbers: Numbers) -> None:

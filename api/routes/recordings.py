@@ -14,6 +14,7 @@ from fastapi.security import HTTPBearer
 from tracer.analysis.common.results import LineReport, Report
 from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.timeline import types
+from tracer.analysis.timeline.memory_types import LiveMemory, MemoryTrack, WhoseMemory
 from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.api.queries import Queries
 from tracer.model.errors import TracerError
@@ -97,6 +98,7 @@ async def _whose(
 
 
 _Whose = Annotated[tuple[int, int | None], Depends(_whose)]
+_Device = Annotated[str | None, Query(max_length=64, description="Such as `cpu` or `cuda:0`")]
 _Range = Annotated[tuple[int, int] | None, Depends(_range)]
 _Filter = Annotated[SpanFilter, Depends(_filter)]
 
@@ -194,6 +196,31 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
     ) -> Response:
         """One step's stages and lines, beside those of a typical step."""
         return await queries.answer(lambda e: e.step(selection, whose, index), is_slow=True)
+
+    @router.get("/memory", response_model=MemoryTrack)
+    async def memory(
+        selection: Chosen,
+        whose: _Whose,
+        start_ns: _Time,
+        end_ns: _Time,
+        device: _Device = None,
+        buckets: Annotated[int, Query(ge=1, le=4096)] = 1000,
+    ) -> Response:
+        """The memory of one process on one device, with at most two points in a bucket."""
+        view, wanted = _checked(start_ns, end_ns), WhoseMemory(*whose, device)
+        return await queries.answer(
+            lambda engine: engine.memory_track(selection, wanted, view, buckets), is_slow=True
+        )
+
+    @router.get("/live-tensors", response_model=LiveMemory)
+    async def live_tensors(
+        selection: Chosen, whose: _Whose, time_ns: _Time, device: _Device = None
+    ) -> Response:
+        """The tensors that were live at one moment, by line, operator and module."""
+        wanted = WhoseMemory(*whose, device)
+        return await queries.answer(
+            lambda engine: engine.live_memory(selection, wanted, time_ns), is_slow=True
+        )
 
     @router.get("/reports", response_model=list[str])
     async def reports() -> Response:

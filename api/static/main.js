@@ -9,6 +9,7 @@ import { connectHeader } from "./header.js";
 import { listenToPointer } from "./input.js";
 import { listenToKeys } from "./keys.js";
 import { Loader } from "./loader.js";
+import { connectMemory, drawMemory } from "./memory.js";
 import { drawOverview, listenToOverview } from "./overview.js";
 import { connectPanel } from "./panel.js";
 import { AXIS, LANE, buildScene, heightOf } from "./scene.js";
@@ -42,6 +43,7 @@ function redraw() {
     drawTimeline(canvas, scene, state);
     drawOverview(byId("overview"), state, scene.width);
     drawSteps(byId("steps"), state, scene.width);
+    drawMemory(byId("memory-track"), state, scene);
     canvas.ariaBusy = String(!isSettled);
     if (state.picture && !hasDrawn) hasDrawn = Boolean(performance.mark("first picture"));
   });
@@ -66,6 +68,7 @@ function start() {
 connectHeader(state, startTheme(redraw));
 connectSearch(state);
 connectSteps(state, (index) => loader.goToStep(index));
+connectMemory(state, () => scene, redraw);
 connectFilters(state);
 connectPanel(state, (id) => loader.open(id));
 const anchor = listenToPointer(canvas, scroller, state, () => scene);

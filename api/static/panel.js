@@ -6,13 +6,14 @@ import { button, byId, element, fill } from "./dom.js";
 import { findings } from "./findings.js";
 import { flame } from "./flame.js";
 import { duration } from "./format.js";
+import { memory } from "./memory.js";
 import { source } from "./source.js";
 import { step } from "./step.js";
 import { table } from "./table.js";
 
 const MIN_HEIGHT = 34; // the tabs alone
 
-const TABS = [details, table, flame, source, findings, step];
+const TABS = [details, table, flame, source, findings, step, memory];
 
 /**
  * @param {State} state
@@ -39,7 +40,10 @@ export function connectPanel(state, openRecording) {
   }
   function showTab() {
     /** @param {string} name */
-    const has = (name) => panes.has(name) && (name !== "step" || state.overview?.summary.steps);
+    const has = (name) =>
+      panes.has(name) &&
+      (name !== "step" || state.overview?.summary.steps) &&
+      (name !== "memory" || state.hasMemory);
     const chosen = has(state.tab) ? state.tab : "details";
     for (const [name, [tab, pane]] of panes) {
       tab.hidden = !has(name);
@@ -49,7 +53,7 @@ export function connectPanel(state, openRecording) {
     byId("refresh").hidden =
       !state.overview?.summary.live || ["details", "targets"].includes(chosen);
   }
-  state.on(["tab", "overview"], showTab);
+  state.on(["tab", "overview", "hasMemory"], showTab);
   for (const tab of TABS) keepLoaded(tab, add(tab.name, tab.title), state);
   state.on(["hasTargets"], async () => {
     if (panes.has("targets")) return;
@@ -87,7 +91,7 @@ function keepLoaded(tab, pane, state) {
     load();
   };
   state.on([...tab.fields, "shown", "refresh"], outdate);
-  state.on(["tab"], () => (wasLive ? outdate() : load()));
+  state.on(["tab", "hasMemory"], () => (wasLive ? outdate() : load()));
   state.on(["overview"], () => {
     const isLive = Boolean(state.overview?.summary.live);
     if (isStale || !state.overview || wasLive !== isLive) outdate();

@@ -61,6 +61,11 @@ export class State extends EventTarget {
   stripOf = null; // null leaves it to the server
   /** @type {{ first: number, last: number } | null} */
   stripRange = null; // of indices; null for all
+  hasMemory = false;
+  /** @type {ProcessId & { device: string } | null} */
+  memoryOf = null; // null leaves it to the server
+  /** @type {number | null} */
+  moment = null; // whose live tensors are shown
   query = "";
   /** @type {Api["Matches"] | null} */
   matches = null;
@@ -159,7 +164,7 @@ export class State extends EventTarget {
   /** @param {number[]} shown */
   choose(shown) {
     const forgotten = ["overview", "picture", "hottest", "selected", "hovered", "range", "matches"];
-    forgotten.push("step", "strip", "stripOf", "stripRange");
+    forgotten.push("step", "strip", "stripOf", "stripRange", "memoryOf", "moment");
     this.set({ ...Object.fromEntries(forgotten.map((name) => [name, null])), place: null, shown });
   }
 

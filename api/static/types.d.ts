@@ -237,6 +237,8 @@ interface ElementsById {
   steps: HTMLCanvasElement;
   "step-number": HTMLInputElement;
   "steps-of": HTMLSelectElement;
+  "memory-track": HTMLCanvasElement;
+  "memory-of": HTMLSelectElement;
   search: HTMLInputElement;
   token: HTMLInputElement;
   recordings: HTMLSelectElement;

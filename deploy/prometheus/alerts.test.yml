@@ -138,6 +138,35 @@ tests:
               summary: Tracing slows over by an estimated 3%, which is over its budget.
               description: Samples are never paused, and each new process starts on credit. Detach, or raise the budget.
 
+  - name: a leak and a kill; a warm-up and a slow leak with much room are none
+    interval: 1m
+    input_series:
+      - { series: 'tracer_memory_bytes{instance="a", target="leak", device="cpu"}', values: 0+60x90 }
+      - { series: 'tracer_memory_available_bytes{instance="a", target="leak"}', values: 9000-60x90 }
+      - { series: 'tracer_memory_bytes{instance="a", target="warm", device="cpu"}', values: 0+600x10 6000x80 }
+      - { series: 'tracer_memory_available_bytes{instance="a", target="warm"}', values: 9000-600x10 3000x80 }
+      - { series: 'tracer_memory_bytes{instance="a", target="slow", device="cpu"}', values: 0+1x90 }
+      - { series: 'tracer_memory_available_bytes{instance="a", target="slow"}', values: 9000-1x90 }
+      - { series: 'tracer_out_of_memory_total{instance="a", target="leak", type="killed"}', values: 0x85 1x5 }
+      - { series: 'tracer_out_of_memory_total{instance="a", target="warm", type="killed"}', values: 0x90 }
+    alert_rule_test:
+      - { alertname: TracerMemoryRunningOut, eval_time: 35m }
+      - { alertname: TracerMemoryRunningOut, eval_time: 55m }
+      - alertname: TracerMemoryRunningOut
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, target: leak }
+            exp_annotations:
+              summary: leak keeps growing, and will run out of memory in 1h 0m 0s.
+              description: Run `tracer diagnose` on its recording on a.
+      - alertname: TracerOutOfMemory
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, target: leak, type: killed }
+            exp_annotations:
+              summary: leak ran out of memory (killed).
+              description: Run `tracer diagnose` on its snapshot on a.
+
   - name: the tracer's own failures; a job that ends is none
     interval: 1m
     input_series:

@@ -32,6 +32,36 @@ groups:
             Steps of {{ $labels.target }} take {{ $value | humanizePercentage }} longer than they did.
           description: Run `tracer diagnose` on its recording on {{ $labels.instance }}.
 
+      # Both halves of the hour must have grown, so a warm-up or one jump does not count.
+      - alert: TracerMemoryRunningOut
+        expr: |
+          tracer_memory_available_bytes
+          / on (job, instance, target) (
+            sum by (job, instance, target) (deriv(tracer_memory_bytes{device="cpu"}[30m])) > 0
+          ) < 4 * 3600
+          and on (job, instance, target) sum by (job, instance, target) (
+            deriv(tracer_memory_bytes{device="cpu"}[30m] offset 30m)
+          ) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.target }} keeps growing, and will run out of memory in
+            {{ $value | humanizeDuration }}.
+          description: Run `tracer diagnose` on its recording on {{ $labels.instance }}.
+
+      # The second half is for a failure before the target's first scrape.
+      - alert: TracerOutOfMemory
+        expr: |
+          increase(tracer_out_of_memory_total[10m]) > 0
+          or (tracer_out_of_memory_total > 0 unless tracer_out_of_memory_total offset 10m)
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.target }} ran out of memory ({{ $labels.type }})."
+          description: Run `tracer diagnose` on its snapshot on {{ $labels.instance }}.
+
       # The others wait for a straggler, so it is the rank that waits least. Jobs that share a name
       # each have a rank 0, and cannot be compared.
       - alert: TracerStraggler

@@ -23,6 +23,8 @@ RULE_REMOVED = Reason("rule-removed", "Its rule was removed.")
 DAEMON_STOPPED = Reason("daemon-stopped", "The daemon was stopped.")
 INTERRUPTED = Reason("interrupted", "The daemon ended without closing it.")
 NATIVE_ERROR = Reason("native-error", "A native error was raised.")
+OUT_OF_MEMORY = Reason("out-of-memory", "An allocation failed.")
+KILLED = Reason("out-of-memory", "The kernel killed a process for lack of memory.")
 
 
 def requested(text: str) -> Reason:

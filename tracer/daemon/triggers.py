@@ -5,6 +5,7 @@ import math
 from tracer.daemon import reasons
 from tracer.daemon.config import Recorder
 from tracer.daemon.reasons import Reason
+from tracer.model.kinds import KILLED
 from tracer.store.activity import SlowStep
 from tracer.store.manifest import Manifest
 
@@ -13,10 +14,11 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 60, 3600
 
 
 class Triggers:
-    """Watches one target for errors, stalls and slow steps."""
+    """Watches one target for lack of memory, errors, stalls and slow steps."""
 
     def __init__(self) -> None:
         self._errors = 0
+        self._ooms: dict[str, int] = {}  # by name
         self._was_stalled = False
         self._slow_steps: set[SlowStep] = set()  # those that have been judged
         self._pauses: dict[str, tuple[float, float]] = {}  # by kind: its end, and its length
@@ -27,6 +29,13 @@ class Triggers:
         """A reason to take a snapshot, and how many seconds ago its cause began."""
         errors = sum(total.count for total in manifest.totals if total.kind == "error")
         has_failed, self._errors = errors > self._errors, errors
+        before, self._ooms = (
+            self._ooms,
+            {t.name: t.count for t in manifest.totals if t.kind == "oom"},
+        )
+        for name in sorted(self._ooms, key=lambda name: name != KILLED):
+            if self._ooms[name] > before.get(name, 0) and self._may_keep(name, now_s):
+                return reasons.KILLED if name == KILLED else reasons.OUT_OF_MEMORY, 0
         if has_failed and limits.keep_errors and self._may_keep("error", now_s):
             return reasons.NATIVE_ERROR, 0
         ranks = manifest.activity.judged(manifest.processes)

@@ -25,7 +25,11 @@ def counters(selection: Selection) -> Iterator[Counter]:
     """Several may have the same title, and then belong on one track."""
     reader = selection.reader
     start_ns, end_ns = max(reader.started_ns, selection.from_ns), selection.to_ns
-    within = start_ns, end_ns, max((min(reader.until_ns, end_ns) - start_ns) // _MAX_POINTS, _FINEST_NS)
+    within = (
+        start_ns,
+        end_ns,
+        max((min(reader.until_ns, end_ns) - start_ns) // _MAX_POINTS, _FINEST_NS),
+    )
     stretches = find_stretches(reader)
     exact = {each.owner for each in stretches if each.is_exact}
     for curve in (*curves.readings(reader, *within), *curves.tensors(reader, stretches, *within)):

@@ -8,6 +8,7 @@ from typing import Any
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (  # type: ignore[import-untyped]
     BUILTIN_CLOCK_BOOTTIME,
     BUILTIN_CLOCK_REALTIME,
+    CounterDescriptor,
     InternedData,
     Trace,
     TracePacket,
@@ -15,6 +16,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (  # type: ignore[
     TrackEvent,
 )
 
+from tracer.export.memory import Counter, counters
 from tracer.export.selection import Selection, Span
 from tracer.export.spelling import about, scalar, site_fields, stack_text
 from tracer.export.tracks import Track, Tracks
@@ -36,6 +38,7 @@ _ON_SEQUENCE = TracePacket(
     trusted_packet_sequence_id=_SEQUENCE, sequence_flags=TracePacket.SEQ_NEEDS_INCREMENTAL_STATE
 ).SerializeToString()
 _END = TrackEvent(type=TrackEvent.TYPE_SLICE_END).SerializeToString()
+_COUNTER = TrackEvent(type=TrackEvent.TYPE_COUNTER).SerializeToString()
 
 
 def export_perfetto(selection: Selection) -> Iterator[bytes]:
@@ -63,6 +66,8 @@ class _Writer:
         for recording, rows in self._selection.as_written("samples", _SAMPLE_COLUMNS):
             for row in rows:
                 yield from self._sample(recording, *row)
+        for counter in counters(self._selection):
+            yield from self._counter(counter)
 
     def _preamble(self) -> Iterator[bytes]:
         reader = self._selection.reader
@@ -126,16 +131,26 @@ class _Writer:
             yield from self._describe(track)
         yield _event(time_ns, _uuid(track), self._events[key])
 
+    def _counter(self, counter: Counter) -> Iterator[bytes]:
+        track = self._tracks.of_counter(counter.recording, counter.pid, counter.title)
+        if track.is_new:
+            yield from self._describe(track, is_counter=True)
+        for time_ns, size in counter.points:
+            value = integer(TrackEvent.COUNTER_VALUE_FIELD_NUMBER, size)
+            yield _event(time_ns, _uuid(track), _COUNTER + value)
+
     def _describe_process(self, pid: int, **fields: Any) -> Iterator[bytes]:
         if pid not in self._described_pids:
             self._described_pids.add(pid)
             process = {"pid": pid, **fields}
             yield _packet(track_descriptor={"uuid": _process_uuid(pid), "process": process})
 
-    def _describe(self, track: Track) -> Iterator[bytes]:
+    def _describe(self, track: Track, is_counter: bool = False) -> Iterator[bytes]:
         track.is_new = False
         yield from self._describe_process(track.pid)
         descriptor = TrackDescriptor(uuid=_uuid(track), parent_uuid=_process_uuid(track.pid))
+        if is_counter:
+            descriptor.counter.unit = CounterDescriptor.UNIT_SIZE_BYTES
         if track.tid is None:
             descriptor.name = track.name or ""
         else:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracer.analysis.reports.threads import known_threads
+from tracer.export.memory import origins
 from tracer.export.selection import Selection
 from tracer.export.spelling import about
 from tracer.export.wire import integer, nested, varint
@@ -25,6 +26,8 @@ _TYPES = (
     ("traced_calls", "count"),
     ("traced_time", "nanoseconds"),
 )
+# Only for recordings that have allocations. The last is known only under `--memory`.
+_MEMORY_TYPES = (("alloc_objects", "count"), ("alloc_space", "bytes"), ("inuse_space", "bytes"))
 _SAMPLE_COLUMNS = dict.fromkeys(
     ("pid", "tid", "weight_ns", "state", "stack_id", "function", "library")
 )
@@ -50,6 +53,7 @@ class _Profile:
             for index, recording in enumerate(reader.recordings)
             for process in recording.manifest.processes
         }
+        self._types = _TYPES + (_MEMORY_TYPES if reader.segments["allocations"] else ())
         self._strings: dict[str, int] = {}
         self._functions: dict[tuple[str, str], int] = {}
         self._locations: dict[tuple[str, str, int | None], int] = {}
@@ -70,7 +74,7 @@ class _Profile:
     def _describe(self) -> None:
         selection, reader, send = self._selection, self._selection.reader, self._unsent.append
         self._string("")
-        for name, unit in _TYPES:
+        for name, unit in self._types:
             send(nested(_SAMPLE_TYPE, _message(self._string(name), self._string(unit))))
         default = "sampled_wall" if selection.count("samples") else "traced_time"
         send(integer(_DEFAULT_TYPE, self._string(default)))
@@ -118,6 +122,19 @@ class _Profile:
                 self_ns = span.self_ns if span.status in ("ok", "raised") else 0
                 key = span.recording, span.pid, span.tid, stack_id, leaves, "kind", span.kind
                 yield key, [0, 0, 0, 1, self_ns]
+        for origin in origins(self._selection, self._find_stack):
+            names = [origin.operator, "[backward]" if origin.is_backward else None]
+            leaves = tuple((name, "") for name in names if name)
+            key = (
+                origin.recording,
+                origin.pid,
+                None,
+                origin.stack_id,
+                leaves,
+                "device",
+                origin.device,
+            )
+            yield key, [0, 0, 0, 0, 0, origin.allocations, *origin.sums]
 
     def _flush(self) -> bytes:
         for (recording, pid, tid, stack_id, leaves, label, word), values in self._sums.items():
@@ -132,7 +149,8 @@ class _Profile:
             }
             locations = self._path(leaves, self._find_stack(recording, stack_id))
             sample = nested(1, b"".join(map(varint, locations)))
-            sample += nested(2, b"".join(map(varint, values)))
+            zeros = [0] * (len(self._types) - len(values))
+            sample += nested(2, b"".join(map(varint, values + zeros)))
             for name, value in labels.items():
                 if value not in (None, ""):
                     sample += nested(3, _message(self._string(name), self._string(str(value))))

@@ -72,6 +72,9 @@ class Tracks:
         name = self._thread_names.get((recording, pid, tid)) or "thread"
         return self._named(pid + self.shifts[recording], f"sampled: {name} {tid}")[0]
 
+    def of_counter(self, recording: int, pid: int, title: str) -> Track:
+        return self._named(pid + self.shifts[recording], title)[0]
+
     def _named(self, pid: int, name: str) -> list[Track]:
         if (pid, name) not in self._lanes:
             self._lanes[pid, name] = [self._add(pid, None, name)]

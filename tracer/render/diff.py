@@ -23,6 +23,7 @@ from tracer.render.layout import (
     room_after,
     table,
 )
+from tracer.render.memory import render_memory_changes
 
 _PER = {"step": "per step", "recording": "in all", "second": "per second"}
 _MIN_ROOM = 24
@@ -46,6 +47,7 @@ def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
         else:
             text.append(f"No {noun} changed clearly by more than {diff.threshold:.0%}.")
         text.append("")
+    text += render_memory_changes(diff, limit, width)
     text += paragraph(_explain(diff), width)
     own_notes = [
         f"{label}, {note[:1].lower()}{note[1:]}" if note not in other.summary.notes else note

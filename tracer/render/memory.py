@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tracer.analysis.common.results import MemoryReport
+from tracer.analysis.diff.results import Diff
 from tracer.analysis.memory.results import MemoryRow, MemoryUse, Tensors
 from tracer.render.layout import (
     Column,
@@ -56,6 +57,24 @@ def render_memory_details(report: MemoryReport, width: int | None) -> list[str]:
         "",
         *map(dim, paragraph(_explanation(report.processes), width)),
     ]
+
+
+def render_memory_changes(diff: Diff, limit: int | None, width: int | None) -> list[str]:
+    """The part of a comparison that is about memory, with a blank line after it."""
+    sizes = (f"{e.device} {size(e.before_bytes)} → {size(e.after_bytes)}" for e in diff.sizes)
+    lines = paragraph(", ".join(sizes), width, "Highest memory: ") if diff.sizes else []
+    if rows := diff.memory[:limit]:
+        has_devices = any(row.device != "cpu" for row in rows)
+        columns = filled(
+            Column("Before", [size(row.before_bytes) for row in rows]),
+            Column("After", [size(row.after_bytes) for row in rows]),
+            Column("Device", [fit(r.device, 16) if has_devices else "" for r in rows], left=True),
+        )
+        room = room_after(columns, width)
+        places = [place_and_source(r.place, r.source and r.source.strip(), room) for r in rows]
+        heading, body = table([*columns, Column("Line", places, left=True)])
+        lines += [bold("Lines, tensors allocated per step"), heading, *body]
+    return [*lines, ""] if lines else []
 
 
 def _processes(report: MemoryReport) -> list[str]:

@@ -8,6 +8,7 @@ from tracer.analysis.common.summary import summarize
 from tracer.analysis.diff.by_step import read_steps_profile
 from tracer.analysis.diff.comparison import Comparison
 from tracer.analysis.diff.lines import Line, match_lines
+from tracer.analysis.diff.memory import MemoryProfile, compare_lines, compare_sizes, read_memory
 from tracer.analysis.diff.profile import MIN_REPEATS, Calls, Profile, find_loop, read_profile
 from tracer.analysis.diff.results import Diff, LineChange, OperatorChange, Side
 from tracer.analysis.frameworks import lookup
@@ -32,13 +33,16 @@ class Prepared(NamedTuple):
 
     by_time: Profile
     by_step: Profile | None
+    memory: MemoryProfile
 
 
 def prepare(reader: Reader, whole: bool) -> Prepared:
     """Read one side. Of an incomplete recording, only the longest intact stretch is compared."""
     (recording,) = reader.recordings
     if not (holes := [hole for hole in recording.holes if hole.end_ns > hole.start_ns]):
-        return Prepared(read_profile(reader, None), None) if whole else _read_loop(reader)
+        if whole:
+            return Prepared(read_profile(reader, None), None, read_memory(reader))
+        return _read_loop(reader)
     if whole:
         raise TracerError(
             f"{recording.name} is incomplete, so its totals cannot be compared.",
@@ -49,13 +53,15 @@ def prepare(reader: Reader, whole: bool) -> Prepared:
     stretch = recording.longest_stretch(holes) or recording.longest_stretch(sampled)
     with reader.between(*stretch or (None, None)) as intact:
         prepared = _read_loop(intact)
-    for profile in filter(None, prepared):
+    for profile in filter(None, (prepared.by_time, prepared.by_step)):
         profile.summary = summarize(reader)
     return prepared
 
 
 def _read_loop(reader: Reader) -> Prepared:
-    return Prepared(read_profile(reader, find_loop(reader)), read_steps_profile(reader))
+    return Prepared(
+        read_profile(reader, find_loop(reader)), read_steps_profile(reader), read_memory(reader)
+    )
 
 
 def compare(first: Prepared, second: Prepared, threshold: float, whole: bool) -> Diff:
@@ -105,6 +111,8 @@ def compare(first: Prepared, second: Prepared, threshold: float, whole: bool) ->
         operators=operators,
         notes=notes + comparison.notes(),
         steps_are_marked=before.steps is not None,
+        sizes=compare_sizes(first.memory, second.memory),
+        memory=compare_lines(first.memory, second.memory, threshold),
     )
 
 

@@ -1,6 +1,6 @@
 """What `tracer diff` finds. Figures are per step, in all, or per second: see `Diff.per`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tracer.analysis.common.results import Summary
 
@@ -51,6 +51,26 @@ class OperatorChange(Change):
 
 
 @dataclass
+class SizeChange:
+    """The most that one process held on a device: resident on the CPU, and else allocated."""
+
+    device: str
+    before_bytes: int
+    after_bytes: int
+
+
+@dataclass
+class MemoryChange:
+    """The tensors that one line allocates in a traced step."""
+
+    place: str
+    source: str | None
+    device: str
+    before_bytes: int
+    after_bytes: int
+
+
+@dataclass
 class Diff:
     """All that `tracer diff` reports."""
 
@@ -64,3 +84,5 @@ class Diff:
     operators: list[OperatorChange]
     notes: list[str]
     steps_are_marked: bool = False  # both recordings list their steps
+    sizes: list[SizeChange] = field(default_factory=list)
+    memory: list[MemoryChange] = field(default_factory=list)

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from tracer.analysis.memory.running import Numbers, running_sums
-from tracer.analysis.memory.stretches import Stretch
+from tracer.analysis.memory.stretches import Owner, Stretch, of_owner
 from tracer.store.reader import Reader
 
 Reading = Literal["resident", "allocated", "reserved"]
@@ -26,7 +26,9 @@ class Curve:
     sizes: list[int]
 
 
-def readings(reader: Reader, start_ns: int, end_ns: int, bin_ns: int) -> Iterator[Curve]:
+def readings(
+    reader: Reader, start_ns: int, end_ns: int, bin_ns: int, owner: Owner | None = None
+) -> Iterator[Curve]:
     """The highest and the last reading of each bin, and the nearest on each side of the range."""
     for name in get_args(Reading) if reader.segments["memory"] else ():
         for recording, pid, device, points in reader.rows(
@@ -37,11 +39,13 @@ def readings(reader: Reader, start_ns: int, end_ns: int, bin_ns: int) -> Iterato
                            min([time_ns, size]) AS first, max([time_ns, size]) AS last,
                            arg_max([time_ns, size], size) AS highest
                     FROM (SELECT *, {name}_bytes AS size FROM memory)
-                    WHERE size NOT NULL AND pid NOT NULL AND device NOT NULL AND time_ns NOT NULL
+                    WHERE size NOT NULL AND {of_owner(owner)} AND device NOT NULL
+                          AND time_ns NOT NULL
                     GROUP BY ALL
                 )
                 SELECT recording, pid, device, list_sort(list_distinct(flatten(list(
-                           CASE bin WHEN -1 THEN [last] WHEN -2 THEN [first] ELSE [highest, last] END
+                           CASE bin WHEN -1 THEN [last] WHEN -2 THEN [first]
+                                    ELSE [highest, last] END
                        ))))
                 FROM bins GROUP BY ALL ORDER BY ALL""",
             start_ns=start_ns,

@@ -30,7 +30,9 @@ def tensor_holders(
     asked = {each: [span] for each in stretches if (span := _outliving(each, growth))}
     kept = [(each.stack, each.sums[0]) for each in sum_by_origin(reader, find, asked)]
     watched_s = sum(span.end_ns - span.start_ns for (span,) in asked.values()) / 1e9
-    if (total := sum(size for _, size in kept)) <= _MIN_EXPLAINED * growth.bytes_per_second * watched_s:
+    if (
+        total := sum(size for _, size in kept)
+    ) <= _MIN_EXPLAINED * growth.bytes_per_second * watched_s:
         return [], None
     steps = sum(
         span.start_ns <= start_ns < span.end_ns

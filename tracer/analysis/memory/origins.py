@@ -28,6 +28,7 @@ class Origin(NamedTuple):
     recording: int
     pid: int
     device: str
+    stack_id: int | None
     stack: Stack  # that of the forward call, for an allocation in backward
     is_backward: bool
     operator: str | None
@@ -66,5 +67,6 @@ def sum_by_origin(
         stack, linked = find(recording, stack_id), find(recording, link_id)
         # A checkpoint runs its modules again in backward, and then has forward lines of its own.
         is_backward = bool(linked.frames) and not stack.modules
-        stack = linked if is_backward else stack
-        yield Origin(recording, pid, device, stack, is_backward, operator, count, sizes)
+        if is_backward:
+            stack_id, stack = link_id, linked
+        yield Origin(recording, pid, device, stack_id, stack, is_backward, operator, count, sizes)

@@ -32,14 +32,19 @@ class Stretch:
         return self.recording, self.pid
 
 
-def find_stretches(reader: Reader) -> list[Stretch]:
+def of_owner(owner: Owner | None) -> str:
+    """The condition in SQL for one process, or for any."""
+    return "pid NOT NULL" if owner is None else f"recording = {owner[0]:d} AND pid = {owner[1]:d}"
+
+
+def find_stretches(reader: Reader, owner: Owner | None = None) -> list[Stretch]:
     """In order of time."""
     if not reader.segments["allocations"]:
         return []
     rows = reader.rows(
-        """SELECT recording, pid, max(rank), device, stretch, min(time_ns) AS first, max(time_ns),
+        f"""SELECT recording, pid, max(rank), device, stretch, min(time_ns) AS first, max(time_ns),
                   max(time_ns) FILTER (bytes > 0)
-           FROM allocations WHERE pid NOT NULL AND stretch NOT NULL AND time_ns NOT NULL
+           FROM allocations WHERE {of_owner(owner)} AND stretch NOT NULL AND time_ns NOT NULL
            GROUP BY recording, pid, device, stretch ORDER BY first"""
     )
     interrupted = {(row[0], row[1]) for row in rows if row[4]}

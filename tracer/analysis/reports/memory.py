@@ -3,25 +3,18 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
 
 from tracer.analysis.common.results import MemoryReport
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.memory.origins import NOTHING, Origin, Span, sum_by_origin
+from tracer.analysis.memory.results import MemoryUse, Tensors
 from tracer.analysis.memory.running import Peak, find_peaks
-from tracer.analysis.memory.results import (
-    MemoryRow,
-    MemoryUse,
-    ModuleMemory,
-    OperatorMemory,
-    Tensors,
-)
 from tracer.analysis.memory.stretches import Stretch, find_stretches
+from tracer.analysis.memory.tables import Tables
 from tracer.store.reader import Reader
 from tracer.store.recording import ALL_TIME
 from tracer.store.stacks import read_stacks
 
-Row = TypeVar("Row", bound=Tensors)
 _Key = tuple[int, int, str]  # recording, pid and device
 
 
@@ -30,7 +23,7 @@ def report_memory(reader: Reader, limit: int | None) -> MemoryReport:
     stretches = find_stretches(reader)
     peaks = find_peaks(reader, stretches)
     uses = _uses(reader, stretches, peaks)
-    lines, operators, modules = _sum_up(reader, stretches, peaks)
+    lines, operators, modules = _sum_up(reader, stretches, peaks).ranked()
     return MemoryReport(
         summarize(reader),
         lines[:limit],
@@ -69,37 +62,18 @@ def _uses(
     return uses.values()
 
 
-def _sum_up(
-    reader: Reader, stretches: Sequence[Stretch], peaks: Mapping[Stretch, Peak]
-) -> tuple[list[MemoryRow], list[OperatorMemory], list[ModuleMemory]]:
+def _sum_up(reader: Reader, stretches: Sequence[Stretch], peaks: Mapping[Stretch, Peak]) -> Tables:
     highest = {each.device: each for each in sorted(stretches, key=lambda s: peaks[s].size)}
     steps: Counter[_Key] = Counter()
     for stretch in stretches:
         steps[_key(stretch)] += len(stretch.steps)
     inexact = {_key(stretch) for stretch in stretches if not stretch.is_exact}
     asked = {s: _spans(s, peaks[s] if highest[s.device] is s else None) for s in stretches}
-    lines: dict[object, MemoryRow] = {}
-    operators: dict[object, OperatorMemory] = {}
-    modules: dict[object, ModuleMemory] = {}
+    tables = Tables()
     for origin in sum_by_origin(reader, functools.cache(read_stacks(reader).find), asked):
-        if not origin.allocations:
-            continue
-        site, device = origin.stack.site, origin.device
-        file, line, function, source = (
-            (site.file, site.line, site.function, site.source) if site else (None,) * 4
-        )
-        row = MemoryRow(device=device, file=file, line=line, function=function, source=source)
-        operator = OperatorMemory(device=device, name=origin.operator)
-        rows: list[Tensors] = [
-            lines.setdefault((device, file, line), row),
-            operators.setdefault((device, origin.operator), operator),
-        ]
-        for path, name in origin.stack.modules[-1:]:
-            module = ModuleMemory(device=device, module=path, module_class=name)
-            rows.append(modules.setdefault((device, path, name), module))
-        for each in rows:
-            _add(each, origin, steps[_key(origin)], _key(origin) not in inexact)
-    return _ranked(lines), _ranked(operators), _ranked(modules)
+        for row in tables.rows_of(origin) if origin.allocations else ():
+            _add(row, origin, steps[_key(origin)], _key(origin) not in inexact)
+    return tables
 
 
 def _key(each: Stretch | Origin) -> _Key:
@@ -126,10 +100,3 @@ def _add(row: Tensors, origin: Origin, steps: int, is_exact: bool) -> None:
     row.peak_bytes += peak
     if steps:
         row.bytes_per_step = (row.bytes_per_step or 0) + round(in_steps / steps)
-
-
-def _ranked(rows: Mapping[object, Row]) -> list[Row]:
-    return sorted(
-        rows.values(),
-        key=lambda row: (-max(row.live_bytes or 0, row.peak_bytes), -row.allocated_bytes, str(row)),
-    )
