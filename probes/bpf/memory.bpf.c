@@ -1,4 +1,4 @@
-/* Where memory comes from: a framework's allocations and frees, and sampled page faults. */
+/* A framework's allocations and frees, each allocation with its operator and Python stack. */
 #include "records.h"
 #include "kernel.h"
 #include "machine.h"
@@ -8,7 +8,6 @@
 #include "spans.h"
 
 #define MAX_NESTED_OPERATORS 32
-#define PAGE_SHIFT 12
 
 /* The integer that the reader gave at this place, or 0 if it gave fewer. */
 INLINE u64 integer_field(struct thread *thread, const u32 index)
@@ -87,43 +86,5 @@ int on_allocation(struct registers *regs)
 	u64 ended = now_ns();
 
 	charge(process, tier, trap_cost(site) + at_most(ended - began, MAX_HANDLER_NS), ended);
-	return 0;
-}
-
-/* struct bpf_perf_event_data */
-struct fault_context {
-	struct registers registers;
-	u64 period;
-	u64 address;
-};
-
-/* The sample is a fixed set of pages, so a page that was given back shows when it is touched again. */
-int on_fault(struct fault_context *context)
-{
-	u64 began = now_ns(), address = context->address >> PAGE_SHIFT << PAGE_SHIFT;
-	struct process *process = current_process();
-
-	if (!process || CONTROL->stopped)
-		return 0;
-	struct allowance *tier = &process->tiers[TIER_FAULTS];
-	u64 ended = began;
-
-	if (is_armed(tier) && !(address % FAULT_SAMPLE_BYTES)) {
-		u64 stack = stack_from(process, innermost_frame(process));
-		struct memory_event event = {
-			.time_ns = began,
-			.address = address,
-			.stack = stack,
-			.pid = process->pid,
-			.tid = visible_id(current_task()),
-			.stretch = tier->epoch << 32 | (u32)process->faults_lost,
-		};
-
-		if (ring_output(MAP(MEMORY), &event, sizeof(event), RING_QUIET))
-			ADD(process->faults_lost, 1);
-		ended = now_ns();
-	}
-	/* Getting here takes no trap of its own. */
-	charge(process, tier, CONTROL->trap_ns / 8 + ended - began, ended);
 	return 0;
 }

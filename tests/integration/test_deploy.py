@@ -33,7 +33,7 @@ def assert_parses(arguments):
 
 def test_prometheus_accepts_the_scrape_configuration():
     result = check("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
-    assert "6 rules found" in result.stdout
+    assert "9 rules found" in result.stdout
 
 
 def test_in_a_cluster_it_scrapes_our_pods_and_names_them_by_node(tmp_path):

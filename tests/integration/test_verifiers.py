@@ -21,6 +21,7 @@ _VERIFIER_LIMIT = 1_000_000
 _FIRST_MAP_FD = 100
 _KINDS = {
     "samples": syscalls.PERF_PROGRAM,
+    "faults": syscalls.PERF_PROGRAM,
     "family": syscalls.RAW_TRACEPOINT_PROGRAM,
 }
 

@@ -23,7 +23,9 @@ def start(program):
 
 
 def of_kind(recording, kind):
-    return {each["evidence"]["pid"]: each for each in findings_of(recording) if each["kind"] == kind}
+    return {
+        each["evidence"]["pid"]: each for each in findings_of(recording) if each["kind"] == kind
+    }
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +67,9 @@ def test_live_bytes_are_exact_and_backward_goes_to_the_forward_line(followed):
 
 
 def test_a_failed_allocation_is_found_although_it_was_caught(followed):
-    findings = [each for each in findings_of(followed.recording) if each["kind"] in ("oom", "errors")]
+    findings = [
+        each for each in findings_of(followed.recording) if each["kind"] in ("oom", "errors")
+    ]
     assert [(each["kind"], place_of(each), each["evidence"]["bytes"]) for each in findings] == [
         ("oom", place_named("memory_job.py", "too_large"), 2**60)
     ]

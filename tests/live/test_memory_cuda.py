@@ -35,4 +35,8 @@ def test_tensors_totals_and_both_kinds_of_failure(cuda_double, start_target, att
         evidence, cause = each["evidence"], each["evidence"]["cause"]
         assert place_of(each) == place_named(JOB, cause)
         assert [evidence["allocated_bytes"], evidence["reserved_bytes"]] == expected[cause]
-        assert (evidence["bytes"], evidence["device"], evidence["failures"]) == (100 * MB, "cuda:0", 1)
+        assert (evidence["bytes"], evidence["device"], evidence["failures"]) == (
+            100 * MB,
+            "cuda:0",
+            1,
+        )

@@ -58,7 +58,9 @@ def read_perfetto(content):
             event = packet.track_event
             track = tracks[event.track_uuid]
             item = SimpleNamespace(event=event, start=packet.timestamp, end=None, track=track)
-            if event.type != TrackEvent.TYPE_SLICE_END:
+            if event.type == TrackEvent.TYPE_COUNTER:
+                item.name, item.kind, item.value = track.name, "counter", event.counter_value
+            elif event.type != TrackEvent.TYPE_SLICE_END:
                 item.name = interned["event_names"][event.name_iid].name
                 item.kind = interned["event_categories"][event.category_iids[0]].name
                 item.args = _annotations(event.debug_annotations, interned)

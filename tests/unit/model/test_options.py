@@ -129,7 +129,13 @@ def test_only_the_probe_options_part_two_plans():
     def plan(**changes):
         return Settings(TraceOptions(**changes), None, 0).plan_options
 
-    assert plan(budget_percent=None, children=False) == plan() != plan(detail="all")
+    assert plan(budget_percent=9, children=False) == plan(memory=True) == plan()
+    assert plan(detail="all") != plan() != plan(budget_percent=None)  # which has no allocations
+
+
+def test_memory_is_outside_the_budget_so_the_daemons_limit_on_that_applies():
+    assert TraceOptions(memory=True).budget_percent is None
+    assert validate(_Attach, {"pids": [1], "memory": True, "budget": 1}).budget_percent is None
 
 
 @pytest.mark.parametrize(
