@@ -31,6 +31,7 @@ heavy)
     ;;
 all)
     scripts/setup.sh heavy
+    scripts/setup-cupti.sh
     scripts/setup-torch-builds.sh
     ;;
 gpu)

@@ -1,7 +1,7 @@
 // The bar above the timeline: what this is, how far to trust it, and the buttons.
 
 import { byId, element, fill } from "./dom.js";
-import { count, duration, percent, plural, printable } from "./format.js";
+import { bytes, count, duration, percent, plural, printable } from "./format.js";
 
 /**
  * @param {State} state
@@ -97,12 +97,47 @@ function stepFigures(steps) {
   ];
 }
 
+/**
+ * Of the worst GPU, with all of them in the tooltip. What NVML did not tell has no figure.
+ * @param {Api["Summary"]} summary
+ * @returns {[name: string, value: string, title: string, alarming?: boolean][]}
+ */
+function gpuFigures({ gpus = [] }) {
+  /**
+   * @param {string} name
+   * @param {(gpu: Api["GpuSummary"]) => number | null} valueOf
+   * @param {(...values: number[]) => number} worstOf
+   * @param {(gpu: Api["GpuSummary"]) => string} remark
+   * @returns {[name: string, value: string, title: string, alarming?: boolean][]}
+   */
+  const figure = (name, valueOf, worstOf, format = percent, remark = () => "") => {
+    const known = gpus.filter((gpu) => valueOf(gpu) !== null);
+    const lines = known.map((gpu) =>
+      printable(`GPU ${gpu.gpu} of ${gpu.host}: ${format(valueOf(gpu) ?? 0)}${remark(gpu)}`),
+    );
+    const worst = worstOf(...known.map((gpu) => valueOf(gpu) ?? 0));
+    return known.length ? [[name, format(worst), lines.join("\n")]] : [];
+  };
+  /** @param {Api["GpuSummary"]} gpu */
+  const capacity = (gpu) => (gpu.total_bytes ? ` of ${bytes(gpu.total_bytes)}, at most` : "");
+  /** @param {Api["GpuSummary"]} gpu */
+  const reasons = (gpu) => ` of the time ${Object.keys(gpu.throttled_by ?? {}).join(", ")}`;
+  /** @param {number | null} number */
+  const size = (number) => bytes(number ?? 0);
+  return [
+    ...figure("GPU use", (gpu) => gpu.utilization, Math.min),
+    ...figure("GPU memory", (gpu) => gpu.peak_used_bytes, Math.max, size, capacity),
+    ...figure("throttled", (gpu) => gpu.throttled_share || null, Math.max, percent, reasons),
+  ];
+}
+
 /** @param {Api["Summary"]} summary */
 function showFigures(summary) {
   const lost = summary.lost_events;
   /** @type {[name: string, value: string, title: string, alarming?: boolean][]} */
   const figures = [
     ...stepFigures(summary.steps),
+    ...gpuFigures(summary),
     ["spans", count(summary.spans), "Spans in the recording"],
     ["coverage", percent(summary.coverage), "The share of time in which every call was traced"],
     ["est. overhead", percent(summary.overhead_ratio), "Estimated slowdown of the worst process"],
@@ -133,6 +168,9 @@ function showNotes({ loaded: { summary }, picture }) {
   const notes = [
     ...summary.warnings,
     ...summary.notes,
+    summary.queue_wait_ns &&
+      `Launches waited ${duration(summary.queue_wait_ns)} for the GPU, whose queue was full. ` +
+        "The tables do not charge that time to their lines.",
     counters.length && `Counters: ${counters.join(", ")}`,
     picture?.complete === false && "This view holds too much to draw all of it. Zoom in.",
   ].filter(Boolean);

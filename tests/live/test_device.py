@@ -1,6 +1,5 @@
 """`tracer run --device` on the test double, whose device keeps a log of what it ran."""
 
-import json
 import os
 import shlex
 import signal
@@ -10,25 +9,15 @@ import sys
 import pytest
 
 from tests.cuda.comparison import demangled_by_gnu, spelling
+from tests.cuda.device import Puppet, activity, codes
 from tests.cuda.double import cuda_double, take_log  # noqa: F401
 from tests.cuda.toolkit import TORCH_PYTHON, real_driver, wheel_file
-from tests.support.harness import PROGRAMS, Target, line_named, wait_until
+from tests.support.harness import PROGRAMS, line_named, wait_until
 
 JOB = PROGRAMS / "device_job.py"
 CLOCK_ERROR_NS = 20_000
 
 pytestmark = pytest.mark.heavy
-
-
-class Puppet(Target):
-    """The job that a `Tracer` runs, and which has its stdin and stdout."""
-
-    def __init__(self, tracer):
-        self.process = tracer.process
-        self.pid = self.result()
-
-    def tell(self, *call):
-        print(json.dumps(call), file=self.process.stdin, flush=True)
 
 
 @pytest.fixture
@@ -53,21 +42,6 @@ def run(start_tracer):
         return start_tracer("run", "--device", *options, "--", *command, **more)
 
     return run
-
-
-def codes(recording):
-    found = (note["code"] for note in recording.manifest["coded_notes"])
-    return {code for code in found if code.startswith("device-")}
-
-
-def activity(recording):
-    names = "kind name pid tid stream correlation start_ns end_ns launch_ns bytes attrs"
-    if not any((recording.path / "device_activity").glob("*.parquet")):
-        return []
-    rows = recording.query(f"SELECT {names.replace(' ', ',')} FROM device_activity")
-    rows = [dict(zip(names.split(), row, strict=True)) for row in rows]
-    rows.sort(key=lambda row: (row["pid"], row["start_ns"]))
-    return [row | json.loads(row["attrs"]) for row in rows]
 
 
 def assert_equals_log(recording, ours, log):

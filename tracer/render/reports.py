@@ -29,6 +29,7 @@ from tracer.analysis.common.results import (
 from tracer.render.devices import render_devices
 from tracer.render.errors import render_errors
 from tracer.render.functions import render_functions, render_opened
+from tracer.render.gpus import render_gpus
 from tracer.render.kernels import render_kernels
 from tracer.render.layout import (
     ESTIMATES_NOTE,
@@ -59,6 +60,8 @@ _ROOM_FOR_SOURCE = 56
 _BASES = {"spans": "time in operators", "device": "device time"}
 _STATE_WORDS = {"running": "run", "gil": "GIL", "runnable": "no CPU", "blocked": "blocked"}
 _STATE_TITLES = {"running": "Running", "gil": "GIL", "runnable": "No CPU", "blocked": "Blocked"}
+_GPU_STATES = {"device": "GPU", "queue": "GPU queue"}
+_STATE_WORDS |= _GPU_STATES
 
 
 def render(report: Report, width: int | None, is_whole: bool = False) -> list[str]:
@@ -115,7 +118,7 @@ def render_head(summary: Summary, width: int | None) -> list[str]:
     title = f"{', '.join(summary.recordings)}: {', '.join(size)}"
     lines = render_step_summary(summary.steps, width)
     lines += [*map(bold, paragraph(title, width)), *paragraph(trust, width)]
-    lines += _render_processes(summary, width)
+    lines += _render_processes(summary, width) + render_gpus(summary, width)
     if summary.counters:
         counters = (f"{name} {value:,}" for name, value in summary.counters.items())
         lines += paragraph(", ".join(counters), width, "Counters: ")
@@ -286,6 +289,11 @@ def _render_threads(report: ThreadReport, width: int | None) -> list[str]:
         Column("Tid", [str(row.tid) for row in rows]),
         Column("Sampled", [duration(row.sampled_ns) for row in rows]),
         *(Column(_STATE_TITLES[state], [_share(row, state) for row in rows]) for state in STATES),
+        *(
+            Column(title, [_share(row, state) for row in rows])
+            for state, title in _GPU_STATES.items()
+            if any(state in row.states_ns for row in rows)
+        ),
         *filled(Column("Idle", [_idle_share(row) for row in rows])),
         Column("CPU delay", [_delay(row.cpu_delay_ns) for row in rows]),
         Column("I/O delay", [_delay(row.io_delay_ns) for row in rows]),

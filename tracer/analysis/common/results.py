@@ -35,6 +35,23 @@ class ProcessSummary:
 
 
 @dataclass
+class GpuSummary:
+    """NVML's readings of a GPU that the job used. What it did not tell is null."""
+
+    host: str
+    gpu: int  # as nvidia-smi numbers it
+    name: str | None
+    ranks: list[int]
+    readings: int
+    utilization: float | None  # the mean share of time in which a kernel of any process ran
+    peak_used_bytes: int | None
+    total_bytes: int | None
+    peak_job_bytes: int | None
+    throttled_share: float | None  # of the readings
+    throttled_by: dict[str, float] = field(default_factory=dict)  # the same, by reason
+
+
+@dataclass
 class Summary:
     """What every view opens with: the size of the recordings and how far to trust them."""
 
@@ -51,6 +68,8 @@ class Summary:
     notes: list[str]
     warnings: list[str]
     steps: StepSummary | None = None  # null if no step was found
+    gpus: list[GpuSummary] = field(default_factory=list)
+    queue_wait_ns: int | None = None  # how long launches waited for a GPU whose queue was full
 
 
 @dataclass

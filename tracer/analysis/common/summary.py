@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tracer.analysis.common.gpus import queue_wait_ns, summarize_gpus
 from tracer.analysis.common.results import ProcessSummary, Summary
 from tracer.analysis.distributed.clocks import clock_notes
 from tracer.analysis.steps.summary import summarize_steps
@@ -74,6 +75,8 @@ def summarize(reader: Reader) -> Summary:
         notes=list(dict.fromkeys([*notes, *clock_notes(reader)])),
         warnings=reader.warnings,
         steps=summarize_steps(reader),
+        gpus=summarize_gpus(reader),
+        queue_wait_ns=queue_wait_ns(reader, by_spans=any(map(is_imported, recordings))),
     )
 
 

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.places import WantedLine
+from tracer.analysis.common.queue_waits import WAITED_FOR_QUEUE
 from tracer.analysis.common.results import KernelReport, KernelRow, Launches, LaunchingLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
@@ -99,7 +100,7 @@ def _find_launches(scratch: Scratch) -> str:
             SELECT recording, tid, kind, name AS raw_name, attrs,
                    coalesce(link_stack_id, stack_id, 0) AS stack_id,
                    link_stack_id NOT NULL AS is_linked, count(*) AS calls,
-                   sum(end_ns - start_ns) FILTER ({HAS_DURATION}) AS ns
+                   sum(if({WAITED_FOR_QUEUE}, 0, end_ns - start_ns)) FILTER ({HAS_DURATION}) AS ns
             FROM spans WHERE kind IN ('launch', 'kernel') AND name NOT NULL AND NOT {_RAN_ON_DEVICE}
             GROUP BY ALL
         ), named AS (
