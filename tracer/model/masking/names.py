@@ -5,7 +5,8 @@ In this field most `token`s and `key`s are none: `eos_token`, `max_tokens`, `sor
 
 import enum
 import functools
-import re
+
+import regex  # `re` has no possessive repeats before Python 3.11
 
 MASK = "***"
 
@@ -23,7 +24,7 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_WORD = re.compile(r"[A-Z]{2,}+(?![a-z])|[A-Z]+(?=[A-Z][a-z])|[A-Z]?[a-z]+|[A-Z]")
+_WORD = regex.compile(r"[A-Z]{2,}+(?![a-z])|[A-Z]+(?=[A-Z][a-z])|[A-Z]?[a-z]+|[A-Z]")
 _PASSWORDS = ("password", "passwd", "passphrase", "passcode", "secret", "apikey", "authkey")
 _CREDENTIALS = _set("auth authorization credential cred cookie bearer jwt secretkey accesskey")
 _AMBIGUOUS = _set("token key pass pwd pw pat sig signature dsn webhook salt login")
@@ -44,15 +45,15 @@ _ABOUT = _set(
     "file path dir folder env var name id type kind mode method url uri endpoint header prompt "
     "length len size count limit budget timeout ttl field column stdin provider backend dim model"
 )
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = regex.compile(
     r"(?i:true|false|none|null|yes|no|on|off|auto)|\**|(?:\w{1,9} )?(?:\$?\{[^{}\"':]{0,80}\}|%s)|"
     r"\$[A-Z_]{1,80}|\$\{oc\.env:\w{1,80}\}|<[^<>]{1,30}>|\[[A-Z]{1,9}\]|"
     r"(?:~|\.{0,2})/[\w./-]{1,200}\.\w{2,5}"
 )
-_SMALL = re.compile(r"-?[\d.]{1,6}|.{1,3}")
-_RUN = re.compile(r"[A-Za-z0-9+]{16,}|[0-9a-f]{8}-[0-9a-f-]{27}|[\w-]{32,}", re.ASCII)
-_SPOKEN = re.compile(r"[a-z]{4,}")
-_DIGIT = re.compile(r"\d")
+_SMALL = regex.compile(r"-?[\d.]{1,6}|.{1,3}")
+_RUN = regex.compile(r"[A-Za-z0-9+]{16,}|[0-9a-f]{8}-[0-9a-f-]{27}|[\w-]{32,}", regex.ASCII)
+_SPOKEN = regex.compile(r"[a-z]{4,}")
+_DIGIT = regex.compile(r"\d")
 
 
 @functools.lru_cache(maxsize=4096)
