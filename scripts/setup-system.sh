@@ -91,6 +91,8 @@ test) want_for_tests ;;
 heavy)
     want_program qemu-system-x86_64 qemu-system-x86
     want busybox-static
+    want_program xz xz-utils
+    want_program zstd zstd
     # The kernel to boot is looked up in the package lists.
     [[ $(apt-cache pkgnames linux-image-) ]] || update_lists linux-image
     ;;

@@ -1,5 +1,6 @@
-"""The package works when installed, far from the checkout. These download its dependencies."""
+"""The package works when installed, on the oldest Python. These download its dependencies."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,15 +8,21 @@ import sys
 
 import pytest
 
-from tests.support.harness import Recording
+from tests.live.test_doctor import AS_NOBODY
+from tests.support.harness import Recording, wait_until
+from tests.support.minimal_root import MinimalRoot
 from tests.support.paths import REPOSITORY
+from tests.support.pythons import find_python
 
-JOB = """
-import math, time
-print(flush=True)
-while True:
-    math.cbrt(time.time())
-    time.sleep(0.01)
+TRAIN = REPOSITORY / "examples/train.py"
+CONV_LINE = (REPOSITORY / "examples/train.py").read_text().partition("self.conv1(x)")[0].count(
+    "\n"
+) + 1
+IMPORT_EVERY_MODULE = """
+import importlib, pkgutil, tracer
+for module in pkgutil.walk_packages(tracer.__path__, "tracer."):
+    if module.name.rpartition(".")[2].isidentifier() and not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
 """
 
 pytestmark = pytest.mark.timeout(900)
@@ -25,6 +32,10 @@ def run(*command, **options):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def oldest_python():
+    return find_python("3.10") or pytest.skip("needs Python 3.10")
 
 
 @pytest.fixture
@@ -43,7 +54,7 @@ def source(tmp_path):
 def venv(tmp_path_factory):
     """The first test to install into it brings the dependencies, and the second finds them."""
     folder = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    run(oldest_python(), "-m", "venv", "--without-pip", folder)
     return folder
 
 
@@ -65,26 +76,50 @@ def assert_is_whole_and_tidy(venv):
         assert sorted(installed) == sorted(os.listdir(REPOSITORY / folder))
 
 
-def assert_traces_with_an_empty_cache(venv, folder):
-    environment = {"PATH": os.defpath, "TRACER_CACHE_DIR": str(folder / "cache")}
-    with subprocess.Popen([venv / "bin/python", "-c", JOB], stdout=subprocess.PIPE) as job:
+@pytest.fixture(scope="module")
+def job():
+    command = [sys.executable, "-u", TRAIN]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        yield job
+        job.kill()
+
+
+@pytest.fixture(scope="module")
+def root(venv, tmp_path_factory):
+    return MinimalRoot(tmp_path_factory.mktemp("root"), venv)
+
+
+def assert_does_the_main_job(root, job, name):
+    """On default settings, until a whole step has been traced."""
+    tracer = root.venv / "bin/tracer"
+    command = root.command(tracer, "attach", "--pid", job.pid, "--listen=off", "-o", name)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as attach:
+        recording = Recording(root.folder / name)
+
+        def has_traced_a_step():
+            assert attach.poll() is None, attach.stderr.read()
+            is_begun = (recording.path / "manifest.json").exists()
+            return is_begun and recording.count("aten::convolution_backward") >= 2
+
         try:
-            job.stdout.readline()
-            run(
-                *(venv / "bin/tracer", "attach", "--pid", job.pid, "--probe", "libm.so.6:cbrt"),
-                *("--budget=off", "--duration=1", "--listen=off", "-o", "recording"),
-                cwd=folder,
-                env=environment,
-            )
+            wait_until(has_traced_a_step, "a step is traced", pause_s=0.5)
         finally:
-            job.kill()
-    spans = Recording(folder / "recording").spans("native")
-    assert {span["stack"][0]["line"] for span in spans} == {5}
-    assert all("cbrt" in span["name"] for span in spans)
+            attach.terminate()
+        assert b"Traceback" not in attach.communicate()[1]
+    assert attach.returncode == 0
+    assert (
+        "x = F.relu(self.conv1(x))"
+        in run(*root.command(tracer, "report", name, "--limit=0")).stdout
+    )
+    assert (
+        "aten::conv2d"
+        in run(*root.command(tracer, "explain", name, f"train.py:{CONV_LINE}")).stdout
+    )
 
 
 @pytest.mark.heavy
-def test_a_wheel(source, venv, tmp_path):
+def test_a_wheel(source, venv, root, job, tmp_path):
     # By way of the source distribution, which so is tested too.
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source, cwd=tmp_path)
     shutil.rmtree(source)
@@ -92,17 +127,54 @@ def test_a_wheel(source, venv, tmp_path):
     install(next(tmp_path.glob("dist/*.whl")), venv)
 
     assert_is_whole_and_tidy(venv)
-    assert_traces_with_an_empty_cache(venv, tmp_path)
+    run(*root.command(venv / "bin/python", "-c", IMPORT_EVERY_MODULE))
+    doctor = json.loads(run(*root.command(venv / "bin/tracer", "doctor", "--json")).stdout)
+    assert {c["name"]: c["status"] for c in doctor["checks"]}["libdw"] == "limited"
+    assert_does_the_main_job(root, job, "from-wheel")
 
 
-@pytest.mark.heavy
-def test_a_git_url(source, venv, tmp_path):
+def git_url(source):
     author = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
         run("git", *author, *arguments, cwd=source)
+    return f"git+{source.as_uri()}"
 
-    install(f"git+{source.as_uri()}", venv)
+
+@pytest.mark.exhaustive
+def test_a_git_url(source, venv, root, job):
+    install(git_url(source), venv)
     shutil.rmtree(source)
 
     assert_is_whole_and_tidy(venv)
-    assert_traces_with_an_empty_cache(venv, tmp_path)
+    assert_does_the_main_job(root, job, "from-git")
+
+
+INSTALLERS = {
+    "pipx": ("pipx", "install", "--python", "{python}", "--backend=pip"),
+    "uv": ("uv", "tool", "install", "--python", "{python}"),
+    "pip-user": ("{python}", "-m", "pip", "install", "--user", "--no-compile"),
+}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("installer", INSTALLERS)
+def test_without_root_the_message_has_a_command_that_works_under_sudo(installer, source, tmp_path):
+    tools, home = tmp_path / "tools", tmp_path / "home"
+    run(sys.executable, "-m", "venv", "--without-pip", tools)
+    if installer != "pip-user":
+        run(sys.executable, "-m", "pip", "--python", tools / "bin/python", "install", installer)
+    environment = {name: value for name, value in os.environ.items() if "XDG_" not in name}
+    environment |= {"HOME": str(home), "PATH": f"{tools}/bin:{home}/.local/bin:{os.defpath}"}
+    words = (word.format(python=oldest_python()) for word in INSTALLERS[installer])
+    run(*words, git_url(source), env=environment)
+    shutil.rmtree(source)
+    traced = [oldest_python(), "-c", "import math; math.erf(0.5)"]
+    command = ["tracer", "run", "--probe=libm.so.6:erf", "--listen=off", "-o", "rec", "--", *traced]
+
+    refusal = subprocess.run(
+        [*AS_NOBODY, *command], env=environment, capture_output=True, text=True
+    )
+    run("sh", "-c", refusal.stderr.partition("Run: ")[2], cwd=tmp_path)
+
+    assert refusal.stderr.startswith("error: Tracing needs root.\n")
+    assert len(Recording(tmp_path / "rec").spans("native")) == 1

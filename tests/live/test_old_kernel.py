@@ -1,4 +1,4 @@
-"""The core live tests on a kernel without `uprobe_multi`, and with an older verifier.
+"""The core live tests on older kernels. Linux 6.1 has no `uprobe_multi`.
 
 Emulation is some twenty times slower, so all that needs no kernel is done out here: collecting the
 tests, and compiling the bytecode, the test library and the BPF programs.
@@ -52,9 +52,15 @@ def cache(tmp_path):
     return tmp_path / "cache"
 
 
-@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("series", "backend"),
+    [
+        pytest.param("6.1", "tracefs", marks=pytest.mark.heavy),
+        pytest.param("6.12", "uprobe_multi", marks=pytest.mark.exhaustive),
+    ],
+)
 @pytest.mark.timeout(_TIMEOUT_S + 300)
-def test_core_tests_pass_on_linux_6_1_through_tracefs(tmp_path, cache):
+def test_core_tests_pass(series, backend, tmp_path, cache):
     demo_library()
     for folder in ("tracer", "tracer/api", "tracer/probes", "tests/programs"):
         compileall.compile_dir(REPOSITORY / folder, quiet=2)
@@ -67,11 +73,11 @@ def test_core_tests_pass_on_linux_6_1_through_tracefs(tmp_path, cache):
         {shlex.join(_PYTEST)} {options} {shlex.join(core_tests())}
     """
 
-    status = boot("6.1", script, log, _TIMEOUT_S)
+    status = boot(series, script, log, _TIMEOUT_S)
 
     console = log.read_text(errors="replace")
     print(console)
     assert status == 0
-    assert re.search(r"ok +kernel +Linux 6\.1\.", console)
-    assert re.search(r"ok +capture +through tracefs;", console)
+    assert re.search(rf"ok +kernel +Linux {series}\.", console)
+    assert re.search(rf"ok +capture +through {backend};", console)
     assert re.search(r"\b\d+ passed\b", console)
