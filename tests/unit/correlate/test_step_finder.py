@@ -108,6 +108,12 @@ def test_without_an_optimizer_the_step_is_the_period_of_most_calls():
     assert lengths(steps) == [30] * 79
 
 
+def test_tokens_that_each_take_longer_than_the_last_are_steps():
+    periods = [3 + 2 * turn for turn in range(30)] * 4
+    times = itertools.accumulate(periods, initial=0)
+    assert lengths(steps_of([(time_ms, op(1)) for time_ms in times])) == periods
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_calls_at_random_times_make_no_steps(seed):
     generator = random.Random(seed)

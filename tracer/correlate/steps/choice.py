@@ -13,6 +13,7 @@ _MIN_PERIOD_NS = 500_000
 _MIN_LOOP_NS = 10**9  # a shorter loop is more likely the set-up of a model than its work
 _MIN_INTERVALS, _ENOUGH_INTERVALS = 3, 6
 _MAX_SPREAD_OF_FEW, _MAX_SPREAD = 1.25, 2.0  # the upper quartile over the lower
+_MIN_DRIFTING, _MAX_DRIFT = 16, 1.3  # the median ratio of neighbours; 3 for random times
 _MIN_SHARE_IN_STEPS = 0.4  # a loop that runs in short bursts is part of something else
 _MAX_TRIED = 24
 
@@ -83,6 +84,14 @@ def _is_regular(intervals: Array) -> bool:
     low, median, high = np.percentile(intervals, [0, 50, 100] if is_few else [25, 50, 75])
     return bool(
         median >= _MIN_PERIOD_NS
-        and high <= low * (_MAX_SPREAD_OF_FEW if is_few else _MAX_SPREAD)
+        and (high <= low * (_MAX_SPREAD_OF_FEW if is_few else _MAX_SPREAD) or _drifts(intervals))
         and median * len(intervals) >= _MIN_SHARE_IN_STEPS * intervals.sum()
     )
+
+
+def _drifts(intervals: Array) -> bool:
+    """Whether each interval is much like the one before, as when every token takes longer."""
+    if len(intervals) < _MIN_DRIFTING:
+        return False
+    changes = np.abs(np.diff(np.log(np.maximum(intervals, 1))))
+    return bool(np.median(changes) <= np.log(_MAX_DRIFT))
