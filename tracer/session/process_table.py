@@ -238,6 +238,8 @@ class ProcessTable:
             tracee.doubt_last_moments(end_ns)
         try:
             self._wind_up(tracee, end_ns)
+            if tracee.view.probed_group:  # its last records have told its rank
+                self._update_rank(tracee)
         finally:
             self._idle.forget(pid)
             self._sweeps_ns.pop(pid, None)  # closing its links clears its children too
