@@ -15,7 +15,7 @@ HIDDEN = "(hidden)"
 
 # Their values come from the tracer's own vocabulary.
 _HARMLESS_LABELS = frozenset(
-    {"kind", "state", "rank", "reason", "version", "stage", "device"}
+    {"kind", "state", "rank", "reason", "version", "stage", "gpu", "device"}
     | {"type", "direction", "action", "waits_for", "operation", "backend"}
 )
 # By kind of span, the names that only a framework or the tracer gives.

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from tracer.api.metrics.gpus import gpu_gauges
 from tracer.api.metrics.public import is_stock_name
 from tracer.api.metrics.source import LABEL_LENGTH, Growth, Numbers, add
 from tracer.api.metrics.text import Family, Labels, Sample
@@ -21,7 +22,7 @@ _MAX_DEVICE_SERIES = 64
 _MAX_MEMORY_SERIES = 3 * MAX_RANKS
 _DEVICE_NAME = re.compile(r"[a-z]{3,16}(:[0-9]{1,3})?")
 _OPERATOR_KINDS = frozenset(kinds.having(Trait.OPERATOR))
-_STATES = frozenset({"running", "gil", "blocked", "runnable"})
+_STATES = frozenset({"running", "gil", "blocked", "runnable", "device", "queue"})
 _STAGES = frozenset(get_args(Stage))
 _PLACE_SHOWN_AFTER_NS = 10 * 10**9  # sooner, a healthy job would make a series of every line
 
@@ -192,6 +193,7 @@ class Target:
                 yield _UP, (), 0
             return
         yield _UP, (), 1
+        yield from gpu_gauges(live)
         yield _PROCESSES, (), sum(not p.exited for manifest in live for p in manifest.processes)
         yield _OVERHEAD, (), max(manifest.recent_overhead_ratio for manifest in live)
         yield _TRACED, (), min(manifest.recent_traced_ratio for manifest in live)

@@ -32,7 +32,9 @@ def kit(tmp_path_factory):
 def run(kit, cuda_double, tmp_path):  # noqa: F811
     def run(*arguments, prefix=()):
         log = tmp_path / "log"
-        job_python = shlex.join(cuda_double.command(log=log, handles="named"))
+        job_python = shlex.join(
+            cuda_double.command(log=log, handles="named", preload=[cuda_double.cupti])
+        )
         command = [
             "unshare",
             "--net",
@@ -54,11 +56,13 @@ def test_every_check_passes(run, tmp_path):
 
     # On a loaded machine the overhead cannot be told.
     assert set(re.findall(r"^(?:FAILED|not run) +(.{34})", verdict, re.M)) <= {
-        "slowdown: within budget".ljust(34)
+        "slowdown: within budget".ljust(34),
+        "device: NVML".ljust(34),
     }
     assert "not on a GPU" in verdict
     for subject in ("launches", "kernel names", "copies", "syncs", "graph replays", "compiled"):
         assert re.search(rf"^ok +work: {subject} +([1-9]\d*), and \1 in", verdict, re.M)
+    assert re.search(r"^ok +device: kernels +([1-9]\d*), and \1 in", verdict, re.M)
     with tarfile.open(tmp_path / "out/recordings-1.tar.gz") as archive:
         assert {"work/eager/manifest.json", "host/log.txt"} <= set(archive.getnames())
 

@@ -99,7 +99,7 @@ class _Profile:
                 leaves: Leaves = ()
                 if function or library:
                     leaves = ((function or f"[{library}]", library or ""),)
-                cpu_ns = weight_ns if state == "running" else 0
+                cpu_ns = weight_ns if state in ("running", "device", "queue") else 0
                 key = recording, pid, tid, stack_id, leaves, "state", state
                 yield key, [1, weight_ns, cpu_ns, 0, 0]
         around: dict[tuple[int, int], list[tuple[int, int | None, Leaves]]] = {}

@@ -55,6 +55,7 @@ class DeviceCollector:
         self._connected: set[int] = set()
         self._launching: set[int] = set()
         self._lost = 0
+        self._end_ns: int | None = None
         self.only_pid: int | None = None  # set if children are not followed
 
     def start(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -81,12 +82,13 @@ class DeviceCollector:
         for source in list(self._sources):
             has_ended = source.connection.has_hung_up  # first, so that no row can follow the drain
             if not self._drain(source) or has_ended:
-                self._finish(source, time.monotonic_ns())
+                self._finish(source, self._end_ns or time.monotonic_ns())
 
     def close(self, end_ns: int) -> None:
         """Ask the processes that go on for their last records."""
         if self._listener is None:
             return
+        self._end_ns = end_ns
         self.poll()
         for source in self._sources:
             with contextlib.suppress(OSError):  # it has exited meanwhile
@@ -120,7 +122,8 @@ class DeviceCollector:
             state = source.ring.state
             for _ in range(RING_ROWS // _BATCH_ROWS + 1):
                 rows = source.ring.take(_BATCH_ROWS)
-                self._write(source, source.activity.take(rows, now, offset_ns))
+                wanted = rows[rows["start_ns"] <= self._end_ns] if self._end_ns else rows
+                self._write(source, source.activity.take(wanted, now, offset_ns))
                 if not len(rows):
                     break
         except BadRing as error:

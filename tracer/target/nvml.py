@@ -83,7 +83,7 @@ def _asking(nvml: ModuleType) -> Callable[..., Any]:
     def ask(function: Callable[..., Any], *arguments: object) -> Any:
         try:
             return function(*arguments)
-        except nvml.NVMLError as error:
+        except (nvml.NVMLError, UnicodeDecodeError) as error:
             _log.debug("%s gave %s", function.__name__, error)
             return None
 

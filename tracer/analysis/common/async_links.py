@@ -25,9 +25,8 @@ class AsyncLinks:
     table: str
     has_any: bool
 
-    @property
-    def charged_spans(self) -> str:
-        """Selects every span, with the stack and the time that it is charged."""
+    def charged(self, spans: str) -> str:
+        """Selects each of `spans`, with the stack and the time that it is charged."""
         return f"""
             SELECT spans.* REPLACE (
                        {CHARGED_STACK} AS stack_id,
@@ -39,7 +38,7 @@ class AsyncLinks:
                    stack_id IS NULL
                        AND (kind = 'backward' OR link_stack_id = forward_stack_id) IS TRUE
                        AS is_own_backward
-            FROM spans LEFT JOIN {self.table} USING (recording, id)
+            FROM {spans} AS spans LEFT JOIN {self.table} USING (recording, id)
         """
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from tracer.analysis.common.estimate import Estimate, figures_of
 from tracer.analysis.common.estimator import Estimator
-from tracer.analysis.common.queue_waits import without_queue_waits
 from tracer.analysis.common.results import Calls, Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.store.reader import Reader
@@ -20,7 +19,6 @@ def measure_calls(
     """`spans` selects span columns and two more: `key` to group by, and `is_call`.
 
     A span that is not a call adds only its self time, unless the SQL `in_total` holds for it.
-    Waits for a device's full queue are in no time.
     """
     rows = reader.rows(
         f"""
@@ -29,7 +27,7 @@ def measure_calls(
                    floor(ln(greatest(end_ns - start_ns, 1)) * {_BUCKETS_PER_E_FOLD})::INTEGER
                        AS bucket,
                    count(*) AS spans, sum(end_ns - start_ns) AS total_ns, sum(self_ns) AS self_ns
-            FROM ({without_queue_waits(reader, spans)}) GROUP BY ALL
+            FROM ({spans}) GROUP BY ALL
         ), ranked AS (
             SELECT *, is_call AND {HAS_DURATION} AS timed,
                    sum(spans) FILTER (timed) OVER (PARTITION BY key ORDER BY bucket)

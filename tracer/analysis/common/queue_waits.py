@@ -8,10 +8,13 @@ from tracer.store.reader import Reader
 WAITED_FOR_QUEUE = """(kind IN ('launch', 'memcpy') AND contains(attrs, '"waits_for": "queue"'))"""
 
 
-def without_queue_waits(reader: Reader, spans: str) -> str:
-    """`spans` selects span columns. Each span ends earlier by the waits that it holds."""
+def spans_less_queue_waits(reader: Reader) -> str:
+    """SQL for the spans, each of which ends earlier by the waits that it holds.
+
+    Its true end is in `true_end_ns`.
+    """
     if not reader.rows(f"SELECT 1 FROM spans WHERE {WAITED_FOR_QUEUE} LIMIT 1"):
-        return spans
+        return "(SELECT *, end_ns AS true_end_ns FROM spans)"
     waited = f"""(
         SELECT recording, tid, end_ns AS until_ns,
                (sum(end_ns - start_ns) OVER thread)::BIGINT AS ns
@@ -22,9 +25,9 @@ def without_queue_waits(reader: Reader, spans: str) -> str:
             AND own.tid = by_{edge}.tid AND own.{edge}_ns >= by_{edge}.until_ns"""
         for edge in ("start", "end")
     )
-    return f"""
+    return f"""(
         SELECT own.* REPLACE (
             greatest(start_ns, end_ns - coalesce(by_end.ns, 0) + coalesce(by_start.ns, 0))
                 AS end_ns,
-            if({WAITED_FOR_QUEUE}, 0, self_ns) AS self_ns)
-        FROM ({spans}) AS own {joins}"""
+            if({WAITED_FOR_QUEUE}, 0, self_ns) AS self_ns), end_ns AS true_end_ns
+        FROM spans AS own {joins})"""

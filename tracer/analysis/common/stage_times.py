@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tracer.analysis.common.async_links import AsyncLinks, find_async_links
 from tracer.analysis.common.calls import HAS_DURATION
+from tracer.analysis.common.queue_waits import spans_less_queue_waits
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_table import marked_stacks
 from tracer.analysis.frameworks import lookup
@@ -31,16 +32,17 @@ class StageTimes:
     links: AsyncLinks
     marked: str  # the table of `marked_stacks`
     around_compiles: str  # a table of the spans that a compile ran inside, and for how long
+    spans: str  # without their waits for a device's queue
 
     @property
     def charged_spans(self) -> str:
-        """Selects `AsyncLinks.charged_spans` less their compiling, with a `stage` for each."""
+        """Selects `AsyncLinks.charged` less their compiling, with a `stage` for each."""
         return f"""
             SELECT charged.* REPLACE (
                        greatest(end_ns - coalesce(compile_ns, 0), start_ns) AS end_ns
                    ),
                    {_STAGE} AS stage
-            FROM ({self.links.charged_spans}) AS charged
+            FROM ({self.links.charged(self.spans)}) AS charged
                  LEFT JOIN {self.around_compiles} USING (recording, id)
                  LEFT JOIN {self.marked} AS marked USING (recording, stack_id)
         """
@@ -61,7 +63,7 @@ class StageTimes:
             SELECT recording, stack_id, sum(ns) AS ns
             FROM (SELECT recording, link_stack_id AS stack_id,
                          greatest(end_ns - start_ns - coalesce(compile_ns, 0), 0) AS ns
-                  FROM spans LEFT JOIN {self.around_compiles} USING (recording, id)
+                  FROM {self.spans} LEFT JOIN {self.around_compiles} USING (recording, id)
                        LEFT JOIN {self.marked} USING (recording, stack_id)
                   WHERE kind = 'backward' AND {HAS_DURATION} AND stage IS DISTINCT FROM 'compile'
                   UNION ALL
@@ -121,4 +123,9 @@ def find_stage_times(scratch: Scratch) -> StageTimes:
         GROUP BY ALL
         """
     )
-    return StageTimes(find_async_links(scratch), marked_stacks(scratch), around)
+    return StageTimes(
+        find_async_links(scratch),
+        marked_stacks(scratch),
+        around,
+        spans_less_queue_waits(scratch.reader),
+    )

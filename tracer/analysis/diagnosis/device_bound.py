@@ -12,18 +12,40 @@ from tracer.analysis.diagnosis.device_time import (
     judged_devices,
 )
 from tracer.analysis.diagnosis.finding import Finding
-from tracer.analysis.diagnosis.job import Instance, Job, finding
+from tracer.analysis.diagnosis.job import Instance, Job, Process, finding, time_in
 from tracer.model.units import flops_text, shapes_text, share_text, time_text, times_text
 from tracer.store.frames import Frame
 
 _LISTED = 5
 _MOSTLY_EXPOSED = 0.25  # of the busy time
+_MIN_QUEUE_SHARE = 0.2  # of a process's time
 
 
 def find(job: Job) -> Iterator[Finding]:
     for device in judged_devices(job):
         if device.is_kept_busy:
             yield _finding(job, device)
+    timed = {device.process for device in judged_devices(job)}
+    for process in job.processes:
+        waited_ns = time_in(process.samples, "queue")
+        if process not in timed and waited_ns >= max(_MIN_QUEUE_SHARE * process.duration_ns, 1):
+            yield _full_queue(process, waited_ns)
+
+
+def _full_queue(process: Process, waited_ns: float) -> Finding:
+    """From the host's side alone, which cannot tell which kernels take the time."""
+    return finding(
+        "device-bound",
+        process,
+        None,
+        Instance(process.info.started_ns, process.info.until_ns, process.pid),
+        0,
+        f"The launches of {process.name} wait {share_text(waited_ns, process.duration_ns)} of the "
+        "time for the GPU, so faster Python would not help.",
+        "Find the kernels with `tracer run --device`, or import a trace of torch.profiler.",
+        ["The GPU's queue was full. Its kernels may themselves be waiting for another rank."],
+        queue_wait_ns=int(waited_ns),
+    )
 
 
 def _finding(job: Job, device: Device) -> Finding:

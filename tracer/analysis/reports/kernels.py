@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.places import WantedLine
-from tracer.analysis.common.queue_waits import WAITED_FOR_QUEUE
+from tracer.analysis.common.queue_waits import WAITED_FOR_QUEUE, spans_less_queue_waits
 from tracer.analysis.common.results import KernelReport, KernelRow, Launches, LaunchingLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
@@ -58,7 +58,8 @@ def _report(
     measured = measure_calls(
         reader,
         summary,
-        f"""SELECT spans.*, key, true AS is_call FROM spans JOIN {launches} AS launches
+        f"""SELECT spans.*, key, true AS is_call
+           FROM {spans_less_queue_waits(reader)} AS spans JOIN {launches} AS launches
            ON spans.recording = launches.recording AND spans.kind = launches.kind
               AND spans.name = launches.raw_name AND spans.attrs = launches.attrs
               AND coalesce(link_stack_id, spans.stack_id, 0) = launches.stack_id

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.idle import judged_samples
-from tracer.analysis.common.queue_waits import without_queue_waits
 from tracer.analysis.common.results import (
     Calls,
     IdleLine,
@@ -210,7 +209,7 @@ def _top_operators(reader: Reader, calls: str, keys: list[int]) -> dict[int, lis
         f"""
         SELECT key, name, coalesce(nullif(count(*) FILTER (is_call), 0), count(*)),
                coalesce(sum(end_ns - start_ns) FILTER ({HAS_DURATION}), 0) AS total_ns
-        FROM (SELECT * REPLACE ({_SHORT_NAME} AS name) FROM ({without_queue_waits(reader, calls)}))
+        FROM (SELECT * REPLACE ({_SHORT_NAME} AS name) FROM ({calls}))
         WHERE first_on_stack AND name NOT NULL AND key IN (SELECT unnest($keys::BIGINT[]))
         GROUP BY key, name
         QUALIFY row_number() OVER (PARTITION BY key ORDER BY total_ns DESC) <= {_TOP_OPERATORS}

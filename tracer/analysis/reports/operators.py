@@ -1,7 +1,7 @@
 """Time by operator, and by every other kind of span."""
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
-from tracer.analysis.common.queue_waits import without_queue_waits
+from tracer.analysis.common.queue_waits import spans_less_queue_waits
 from tracer.analysis.common.results import OperatorReport, OperatorRow, Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
@@ -16,9 +16,10 @@ def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
             """SELECT row_number() OVER () AS key, *
                FROM (SELECT DISTINCT kind, name FROM spans WHERE kind <> 'gap')"""
         )
-        calls = f"SELECT *, true AS is_call FROM spans JOIN {names} USING (kind, name)"
+        spans = spans_less_queue_waits(reader)
+        calls = f"SELECT *, true AS is_call FROM {spans} JOIN {names} USING (kind, name)"
         measured = measure_calls(reader, summary, calls)
-        recursive_ns = _time_inside_itself(reader, names)
+        recursive_ns = _time_inside_itself(reader, spans, names)
         named = reader.rows(f"SELECT key, kind, name FROM {names} WHERE name NOT NULL")
     rows = []
     for key, kind, name in named:
@@ -48,13 +49,12 @@ def _ranked(summary: Summary, rows: list[OperatorRow], limit: int | None) -> Ope
     return OperatorReport(summary, shown, len(rows) - len(shown))
 
 
-def _time_inside_itself(reader: Reader, names: str) -> dict[int, int]:
+def _time_inside_itself(reader: Reader, spans: str, names: str) -> dict[int, int]:
     """By key, the time of spans inside a span of the same name, which a plain sum counts twice."""
-    shortened = without_queue_waits(reader, "SELECT *, end_ns AS true_end_ns FROM spans")
     rows = reader.rows(
         f"""
         WITH timed AS NOT MATERIALIZED (
-            SELECT * FROM ({shortened}) JOIN {names} USING (kind, name) WHERE {HAS_DURATION}
+            SELECT * FROM {spans} JOIN {names} USING (kind, name) WHERE {HAS_DURATION}
         ), suspects AS (
             -- Sorting is expensive, and most names never lie deeper than a namesake with children.
             SELECT key FROM timed GROUP BY key
