@@ -14,6 +14,7 @@ from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.reports.by_name import REPORTS, quick_lines
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.details import span_details, stack_details
+from tracer.analysis.timeline.devices import device_timeline, launch_details
 from tracer.analysis.timeline.flame import flame
 from tracer.analysis.timeline.matches import Position, search
 from tracer.analysis.timeline.memory import live_memory, memory_track
@@ -66,6 +67,14 @@ class Engine:
         frames: Frames,
     ) -> types.Timeline:
         return self._indexed(paths, lambda all_: timeline(all_, *view, buckets, wanted, frames))
+
+    def devices(
+        self, paths: list[Path], view: tuple[int, int], buckets: int
+    ) -> types.DeviceTimeline:
+        return self._read(paths, lambda reader: device_timeline(reader, *view, buckets))
+
+    def launch(self, copies: list[Path], tid: int, time_ns: int) -> types.SpanDetails | None:
+        return self._read(copies, lambda reader: launch_details(reader, tid, time_ns))
 
     def search(
         self, paths: list[Path], wanted: SpanFilter, beyond: Position, backwards: bool

@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import budget, costs, daemon, every_call, page, start
+from benchmarks import budget, costs, daemon, every_call, importing, page, start
 
 PARTS = {
     "budget": budget.budget,
@@ -11,6 +11,7 @@ PARTS = {
     "footprint": costs.footprint,
     "daemon": daemon.daemon,
     "page": page.page,
+    "import": importing.importing,
 }
 USUAL_PARTS = ("budget", "start", "every-call")
 WORKLOADS = ("tiny", "mlp", "distilgpt2", "resnet18", "ranks")

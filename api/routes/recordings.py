@@ -166,6 +166,17 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
         view = _checked(start_ns, end_ns)
         return await queries.answer(lambda e: e.timeline(selection, view, buckets, wanted, frames))
 
+    @router.get("/devices", response_model=types.DeviceTimeline)
+    async def devices(
+        selection: Chosen,
+        start_ns: _Time,
+        end_ns: _Time,
+        buckets: Annotated[int, Query(ge=1, le=8192)] = 1000,
+    ) -> Response:
+        """What the GPUs ran in a range, and their idle time, merged as in `timeline`."""
+        view = _checked(start_ns, end_ns)
+        return await queries.answer(lambda engine: engine.devices(selection, view, buckets))
+
     @router.get("/search", response_model=types.Matches)
     async def search(
         selection: Chosen,
@@ -277,6 +288,13 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
     async def span(copies: One, span_id: _Id) -> Response:
         """One span, with its stack and attributes."""
         return await queries.answer(lambda engine: engine.span(copies, span_id))
+
+    @router.get("/recordings/{recording}/launch", response_model=types.SpanDetails)
+    async def launch(
+        copies: One, tid: Annotated[int, Query(ge=0, lt=2**31)], time_ns: _Time
+    ) -> Response:
+        """The innermost span of a thread at the time of a launch, as `devices` names it."""
+        return await queries.answer(lambda engine: engine.launch(copies, tid, time_ns))
 
     @router.get("/recordings/{recording}/stacks/{stack_id}", response_model=types.StackDetails)
     async def stack(copies: One, stack_id: _Id) -> Response:

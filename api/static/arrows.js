@@ -1,6 +1,7 @@
 // Links, as arrows from the span that caused another to that one.
 
-import { isSame } from "./model.js";
+import { isIdleTime } from "./devices.js";
+import { isSame, trackKey } from "./model.js";
 import { GUTTER, LANE, heightOf } from "./scene.js";
 import { colours } from "./theme.js";
 
@@ -18,7 +19,7 @@ export function paintArrows(context, scene, state) {
   context.beginPath();
   context.rect(GUTTER, 0, scene.width, scene.height);
   context.clip();
-  scene.arrows = [...linksInView(scene, state), ...linksOfSelection(scene, state)];
+  scene.arrows = [linksInView, linksOfSelection, launches].flatMap((find) => find(scene, state));
   for (const arrow of scene.arrows) paintArrow(context, arrow);
   context.restore();
 }
@@ -52,6 +53,48 @@ function linksInView(scene, { filters, hovered }) {
 }
 
 /**
+ * From the calls on the host to what the GPU ran for them.
+ * @param {Scene} scene
+ * @param {State} state
+ * @returns {Arrow[]}
+ */
+function launches(scene, { filters, hovered, selected }) {
+  const runs = scene.boxes.flatMap((box) => {
+    const { item } = box;
+    const isDrawn = item.type === "run" && item.count === 1 && !isIdleTime(item);
+    return isDrawn && item.launch ? [{ box, item, ...item.launch }] : [];
+  });
+  /** @param {(typeof runs)[number]} run */
+  const isPointedAt = ({ item, tid, time }) =>
+    [hovered, selected].some(
+      (at) =>
+        isSame(item, at) ||
+        (at?.type === "span" &&
+          at.recording === item.recording &&
+          at.tid === tid &&
+          at.start <= time &&
+          time <= at.end),
+    );
+  const wide = runs.filter(({ box, time }) => box.width >= MIN_WIDTH && scene.x(time) >= GUTTER);
+  const shown = filters.arrows && wide.length <= MAX_ARROWS ? wide : [];
+  const pointedAt = runs.filter(isPointedAt).slice(0, MAX_ARROWS);
+  return [...new Set([...shown, ...pointedAt])].map((run) => {
+    const { recording, pid } = run.item;
+    const { box, tid, time } = run;
+    const track = scene.tracks.find((row) => row.key === trackKey({ recording, pid, tid }));
+    const around = track?.content?.items.filter(({ start, end }) => start <= time && time <= end);
+    const call = around?.reduce((a, b) => (b.row >= a.row ? b : a), around[0]);
+    const y = heightOf(scene, { recording, pid, tid, id: call?.id }) ?? NaN;
+    return {
+      from: { x: Math.max(scene.x(time), GUTTER - OVERSHOOT), y },
+      to: { x: box.x + Math.min(box.width / 2, 4), y: box.y + box.height / 2 },
+      isStrong: isPointedAt(run),
+      isLaunch: true,
+    };
+  });
+}
+
+/**
  * These come with the span's details, so they also lead out of the view.
  * @param {Scene} scene
  * @param {State} state
@@ -81,10 +124,14 @@ function paintArrow(context, arrow) {
   // From edge to edge, so that it strikes out no name.
   const { isStrong } = arrow;
   const isDownwards = arrow.to.y - arrow.from.y > 2 * LANE;
-  const from = { x: arrow.from.x, y: arrow.from.y + LANE / 2 - 2 };
+  const isUpwards = arrow.isLaunch && !isDownwards;
+  const from = { x: arrow.from.x, y: arrow.from.y + (isUpwards ? -1 : 1) * (LANE / 2 - 2) };
   const to = { x: arrow.to.x, y: arrow.to.y + (isDownwards ? -1 : 1) * (LANE / 2 - 2) };
   const sag = Math.min(90, 2 * LANE + Math.abs(to.x - from.x) / 6);
-  const bend = { x: (from.x + to.x) / 2, y: isDownwards ? (from.y + to.y) / 2 : from.y + sag };
+  const bend = {
+    x: (from.x + to.x) / 2,
+    y: isDownwards || isUpwards ? (from.y + to.y) / 2 : from.y + sag,
+  };
   context.strokeStyle = context.fillStyle = colours().text;
   context.globalAlpha = isStrong ? 0.9 : 0.16;
   context.lineWidth = isStrong ? 1.5 : 1;

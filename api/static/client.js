@@ -80,6 +80,16 @@ export const getSpan = (recording, id) => request("GET", `recordings/${recording
 export const getStack = (recording, id) => request("GET", `recordings/${recording}/stacks/${id}`);
 
 /**
+ * The innermost span of a thread at the Unix time of a launch.
+ * @param {number} recording
+ * @param {number} tid
+ * @param {string} time
+ * @returns {Promise<Api["SpanDetails"]>}
+ */
+export const getLaunch = (recording, tid, time) =>
+  request("GET", `recordings/${recording}/launch?tid=${tid}&time_ns=${time}`);
+
+/**
  * Runs `work` one at a time. While it runs, any number of calls ask for just one more run.
  * @param {() => unknown} work
  */

@@ -1,7 +1,8 @@
 // The first tab: the selection in full, or else the hottest lines.
 
 import { attributeFacts, nativeFrames } from "./attributes.js";
-import { getSpan, getStack } from "./client.js";
+import { getLaunch, getSpan, getStack } from "./client.js";
+import { isIdleTime, runMeaning, runTitle } from "./devices.js";
 import { button, element, facts, heading, titled } from "./dom.js";
 import {
   STATE_NAMES,
@@ -35,6 +36,7 @@ export const details = {
     const { selected } = state;
     if (!selected) return hottestPanel(state);
     if (selected.type === "span") return spanPanel(selected, state);
+    if (selected.type === "run") return runPanel(selected, state);
     if (selected.type === "sample") return samplePanel(selected, state);
     return selected.type === "frame" ? framePanel(selected, state) : gapPanel(selected);
   },
@@ -111,6 +113,40 @@ async function spanPanel(item, state) {
           state,
         ),
     ),
+  ];
+}
+
+/**
+ * @param {Run} run
+ * @param {State} state
+ */
+async function runPanel(run, state) {
+  const { launch, label, recording } = run;
+  const time = launch && state.loaded.origin + BigInt(launch.time);
+  const call =
+    launch && (await getLaunch(state.recordingOf(run), launch.tid, String(time)).catch(() => null));
+  const stack = call && (call.link_stack ?? call.stack);
+  const line = ownLine(stack, state);
+  const name = typeof call?.attrs.api === "string" ? call.attrs.api : call?.name;
+  const goTo = call && button(".link.span", name, () => state.goTo({ ...call, recording }));
+  const isIdle = isIdleTime(run);
+  const about = facts([
+    line && [isIdle ? "Next launch at" : "Line", line],
+    [isIdle ? "Duration" : "GPU time", duration(run.end - run.start)],
+    label.kind !== "lost" && [
+      isIdle ? "Ended by" : "Launched by",
+      goTo ?? (launch ? "a call that was not traced" : "not recorded"),
+    ],
+    !isIdle && launch && ["Queued for", duration(Math.max(run.start - launch.time, 0))],
+    ...(call && !isIdle ? attributeFacts(call) : []),
+    Boolean(label.short) &&
+      label.short !== label.name && ["Full name", element("code", label.name)],
+    ["Start", instant(run.start, 1)],
+  ]);
+  const title = heading(runTitle(run), isIdle ? "GPU" : label.kind);
+  return [
+    element("section", title, isIdle && element("p", runMeaning(run)), about),
+    stack && element("section.stacks", stackSection(stack, "Python stack of the launch", state)),
   ];
 }
 

@@ -2,6 +2,7 @@
 
 import { paintArrows } from "./arrows.js";
 import { hatching, outline, write } from "./brush.js";
+import { paintRun } from "./devices.js";
 import { prepare } from "./dom.js";
 import { gapTitle } from "./format.js";
 import { paintAxis, paintGrid, paintGutter, paintRange, ticksOf } from "./margins.js";
@@ -28,7 +29,8 @@ export function drawTimeline(canvas, scene, state) {
   context.font = `11px ${colours().font}`;
   for (const box of scene.boxes) {
     context.globalAlpha = state.picture?.isSearched && box.item.matches === false ? UNMATCHED : 1;
-    paintBox(context, box);
+    if (box.item.type === "run") paintRun(context, box, box.item, scene.x(1) - scene.x(0));
+    else paintBox(context, box);
   }
   context.globalAlpha = 1;
   paintArrows(context, scene, state);
@@ -61,7 +63,7 @@ function paintBox(context, box) {
   if (item.type === "span") paintSpan(context, box, item);
   else if (item.type === "sample") paintSample(context, box, item);
   else if (item.type === "frame") paintFrame(context, box, item);
-  else paintGap(context, box, item);
+  else if (item.type === "gap") paintGap(context, box, item);
 }
 
 /**

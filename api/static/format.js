@@ -23,6 +23,7 @@ const GAP_MEANINGS = new Map([
   ["dropped", "The oldest data was removed to stay within --max-disk."],
   ["missing", "The recording's files for this time are missing or damaged."],
   ["unsampled", "The recording's samples for this time are missing or damaged."],
+  ["unprofiled", "This time lies between two of the imported traces."],
   ["watchdog", "The tracer fell behind, so its watchdog took the probes out."],
 ]);
 
@@ -126,6 +127,7 @@ export function fieldValue(name, value) {
   if (typeof value !== "number") return String(value);
   if (name.endsWith("_ns")) return duration(value);
   if (/(share|ratio|coverage)$/.test(name)) return percent(value);
+  if (name === "flops_per_second") return `${(value / 1e12).toPrecision(3)} TFLOP/s`;
   if (name.endsWith("bytes")) return bytes(value);
-  return /^(pid|tid|rank|line)$/.test(name) ? String(value) : count(value);
+  return /^(pid|tid|rank|line|device)$/.test(name) ? String(value) : count(value);
 }

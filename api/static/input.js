@@ -85,7 +85,8 @@ export function listenToPointer(canvas, scroller, state, scene) {
     const header = event.offsetX < GUTTER && headerAt(scene(), event.offsetY);
     if (header) state.toggleFolded(header.key);
     else if (event.offsetY < AXIS) state.set({ range: null });
-    else if (item?.type === "span" && item.count > 1) state.frame(item, 8);
+    else if ((item?.type === "span" || item?.type === "run") && item.count > 1)
+      state.frame(item, 8);
     else state.select(item);
   }
 

@@ -1,6 +1,7 @@
 // Loads recordings, overviews and pictures from the server into the state.
 
 import { Refusal, get, messageOf, oneAtATime } from "./client.js";
+import { readDevices } from "./devices.js";
 import { readOverview, readPicture } from "./model.js";
 
 const POLL_MS = 1500;
@@ -121,22 +122,31 @@ export class Loader {
     const state = this.#state;
     const { overview, view, length, shown, filters, query } = state;
     if (!overview) return;
+    const scope = state.scope({
+      start: view.start - MARGIN * length,
+      end: view.end + MARGIN * length,
+    });
+    const buckets = Math.min(8192, Math.max(100, Math.round(this.#width())));
     const common = {
-      ...state.scope({ start: view.start - MARGIN * length, end: view.end + MARGIN * length }),
-      buckets: Math.min(8192, Math.max(100, Math.round(this.#width()))),
+      ...scope,
+      buckets,
       hide: filters.hidden.join(),
       shortest_ns: filters.shortest || null,
     };
-    const [answer, found] = await Promise.all([
+    const [answer, found, devices] = await Promise.all([
       get("timeline", {
         ...common,
         frames: filters.frames,
         match: filters.onlyMatches ? query : "",
       }),
       query && !filters.onlyMatches ? get("timeline", { ...common, match: query }) : null,
+      overview.hasDevices ? get("devices", { ...scope, buckets }) : null,
     ]);
     if (shown !== state.shown) return;
-    state.set({ picture: readPicture(answer, found, overview.origin), problem: null });
+    const picture = readPicture(answer, found, overview.origin);
+    for (const [key, lane] of readDevices(devices, overview.origin)) picture.tracks.set(key, lane);
+    picture.complete &&= devices?.complete ?? true;
+    state.set({ picture, problem: null });
   }
 
   async #fetchOverview() {

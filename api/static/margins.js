@@ -103,7 +103,11 @@ export function paintGutter(context, scene, { processes }) {
 }
 
 /** @param {Track} track */
-function describeTrack({ pid, tid, name, stream, ran }) {
+function describeTrack({ pid, tid, name, stream, device, ran }) {
+  if (device !== undefined) {
+    const gpu = device < 0 ? "GPU" : `GPU ${device}`;
+    return stream ? [`${gpu} stream ${stream}`, "GPU time"] : [gpu, "idle time"];
+  }
   if (stream !== undefined)
     return [streamName(stream).replace(/0x.{3,}(.{8})$/, "…$1"), "host time, not GPU time"];
   const running = ran === null ? "" : ` · ran ${percent(ran)}`;

@@ -19,8 +19,12 @@ const IDLE_SHARE = 0.02; // a thread without spans is idle if it works no more t
 /** @param {ProcessId} process */
 export const processKey = ({ recording, pid }) => `${recording}/${pid}`;
 /** @param {TrackId} track */
-export const trackKey = (track) =>
-  `${processKey(track)}/${track.stream === undefined ? track.tid : `s${track.stream}`}`;
+export function trackKey(track) {
+  const device = track.device === undefined ? "" : `d${track.device}`;
+  return `${processKey(track)}/${device}${track.stream === undefined ? track.tid : `s${track.stream}`}`;
+}
+/** @param {Api["DeviceLane"]} lane */
+export const deviceTrack = (lane) => ({ ...lane, stream: lane.stream ?? "" });
 /** @param {Item} item */
 export const isError = (item) => item.label?.kind === "error";
 
@@ -31,7 +35,7 @@ export function readOverview(answer) {
     answer.summary.processes.map((p) => [processKey(p), { ...p, tracks: [] }]),
   );
   /** @type {(TrackId & Partial<Api["Track"]>)[]} */
-  const tracks = [...answer.tracks, ...answer.streams];
+  const tracks = [...answer.tracks, ...answer.streams, ...answer.devices.map(deviceTrack)];
   for (const track of tracks) {
     const { recording, pid } = track;
     const process = processes.get(processKey(track)) ?? { recording, pid, rank: null, tracks: [] };
@@ -40,10 +44,11 @@ export function readOverview(answer) {
     const sampled = Object.values(states).reduce((sum, ns) => sum + ns, 0);
     const isQuiet = (states.running ?? 0) + (states.gil ?? 0) <= IDLE_SHARE * sampled;
     const isIdle = track.lanes === 0 && track.tid !== track.pid && isQuiet;
-    const ran = sampled ? (states.running ?? 0) / sampled : null;
+    const ran = sampled && !states.unknown ? (states.running ?? 0) / sampled : null;
     // Streams come right after the threads that call them.
     const order = track.stream !== undefined ? 1 : track.lanes || track.tid === track.pid ? 0 : 2;
-    process.tracks.push({ ...track, isIdle, ran, order });
+    // GPUs come first: they are a row each, and would be out of sight below a deep thread.
+    process.tracks.push({ ...track, isIdle, ran, order: track.device === undefined ? order : -1 });
   }
   for (const { tracks } of processes.values()) tracks.sort((a, b) => a.order - b.order);
   const { coverage } = answer.summary;
@@ -59,6 +64,7 @@ export function readOverview(answer) {
     typical: answer.typical && asRange(answer.typical),
     step: answer.step,
     kinds: answer.kinds,
+    hasDevices: answer.devices.length > 0,
     density: answer.density,
     readShare: answer.read_share,
   };
@@ -224,5 +230,5 @@ export function placeOf({ name }) {
 export function isSame(a, b) {
   if (!a || !b || a.type !== b.type || a.recording !== b.recording) return false;
   if (a.type === "span") return a.id === b.id && a.count === b.count;
-  return a.start === b.start && a.tid === b.tid && a.pid === b.pid && a.row === b.row;
+  return a.start === b.start && trackKey(a) === trackKey(b) && a.row === b.row;
 }

@@ -81,11 +81,12 @@ export function buildScene(state, width, height, scrollTop) {
 }
 
 /**
- * A thread with neither spans nor samples in the picture does not exist at that time.
+ * A thread or a GPU's stream with nothing in the picture does not exist at that time.
  * @param {Track} track
  * @param {State} state
  */
 function isShown(track, { filters, picture }) {
+  if (track.device !== undefined && track.stream) return picture?.tracks.has(trackKey(track));
   if (track.tid === track.pid || track.stream !== undefined) return true;
   return (filters.idle || !track.isIdle) && picture?.tracks.has(trackKey(track));
 }

@@ -23,6 +23,7 @@ const TITLES = {
   io_delay_ns: "I/O delay",
   p50_ns: "Median",
   p99_ns: "p99",
+  flops_per_second: "Achieved",
   user: "Your own",
   estimated_calls: "Calls, estimated",
 };
@@ -70,6 +71,16 @@ export const table = {
  * @param {Answer<"report">} report
  */
 function asides(report) {
+  if ("causes" in report) {
+    /** @param {Row} row */
+    const withShapes = (row) => ({ ...row, shapes: row.shapes && JSON.stringify(row.shapes) });
+    /** @type {[string, string, Row[] | undefined][]} */
+    const ofDevices = [
+      ["causes", "Why they stood idle", report.causes],
+      ["kernels", "What kept them busy", report.kernels?.map(withShapes)],
+    ];
+    return ofDevices.filter(([, , rows]) => rows?.length);
+  }
   if (!("opened" in report)) return [];
   const { opened, idle } = report;
   /** @param {Row} row */
@@ -97,7 +108,9 @@ function remarks({ summary, rows, rows_left_out: leftOut }, by, { range }) {
     `${spans} ${range ? "lie wholly within the range" : "in all; Shift+drag to select a range"}.`,
     (summary.coverage ?? 1) < 0.98 && `Spans cover ${percent(summary.coverage)} of the recording.`,
     (by === "kernel" || rows.some((row) => "kind" in row && isHostCall(row.kind))) &&
-      "All times are host time.",
+      (rows.some((row) => "device_ns" in row && row.device_ns)
+        ? "All times but Device are host time."
+        : "All times are host time."),
     leftOut > 0 && `${count(leftOut)} smaller rows are left out.`,
   ]
     .filter(Boolean)
@@ -128,7 +141,7 @@ function columnsOf(rows) {
    * @param {unknown} value
    */
   const says = (name, value) =>
-    typeof value !== "object" && (value || (value === 0 && name === "rank"));
+    typeof value !== "object" && (value || (value === 0 && ["rank", "device"].includes(name)));
   /** @param {string} name */
   const isShown = (name) => !UNSHOWN.has(name) && !(name === "file" && "place" in rows[0]);
   const fields = Object.keys(rows[0] ?? {}).filter(

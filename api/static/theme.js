@@ -34,6 +34,12 @@ export const KINDS = new Map([
     ),
 ]);
 
+/** What a GPU runs. Kernels that compute vary by name, as operators do. */
+const DEVICE_HUES = new Map([
+  ["communication", 28],
+  ["copy", 58],
+]);
+
 const system = matchMedia("(prefers-color-scheme: dark)");
 /** @type {ReturnType<typeof readPalette> | null} */
 let palette = null;
@@ -110,5 +116,5 @@ function shadeOf({ kind, name, user }) {
   if (kind === "doubt" || kind === "state" || (kind === "line" && !user)) return [218, "library"];
   const [hue, tone = "span"] = KINDS.get(kind) ?? [];
   const hash = () => [...name].reduce((sum, c) => (sum * 31 + (c.codePointAt(0) ?? 0)) % 65521, 7);
-  return [hue ?? HUES[hash() % HUES.length], tone];
+  return [hue ?? DEVICE_HUES.get(kind) ?? HUES[hash() % HUES.length], tone];
 }

@@ -1,5 +1,6 @@
 // The tooltip, which describes what is under the pointer.
 
+import { describeRun } from "./devices.js";
 import { byId, element, fill } from "./dom.js";
 import {
   STATE_NAMES,
@@ -54,6 +55,7 @@ export function frameLength(frame) {
 /** @param {Item} item */
 export function describeItem(item) {
   const length = duration(item.end - item.start);
+  if (item.type === "run") return describeRun(item);
   if (item.type === "gap") {
     const extent = item.count > 1 ? `${item.count} gaps in ${length}` : length;
     return [gapTitle(item), gapMeaning(item.reason), extent];

@@ -42,10 +42,14 @@ interface Whose {
   pid: number | null;
 }
 
-/** A thread has a `tid`, and a CUDA stream has a `stream`. */
+/**
+ * A thread has a `tid`, and a CUDA stream has a `stream`. A lane in device time has a `device` too,
+ * and the device's own lane an empty `stream`.
+ */
 interface TrackId extends ProcessId {
   tid?: number;
   stream?: string;
+  device?: number;
 }
 
 interface Track extends TrackId {
@@ -144,8 +148,19 @@ interface Gap extends ItemBase {
   lost: number | null;
 }
 
-type Item = Span | Sample | Frame | Gap;
-type Selected = SpanRef | Sample | Frame | Gap;
+/** Something that a GPU ran, or a time in which it ran nothing. */
+interface Run extends ItemBase {
+  type: "run";
+  label: Label;
+  /** Above 1 for runs that are merged at this zoom. */
+  count: number;
+  busy: number;
+  row: number;
+  launch: { tid: number; time: number } | null;
+}
+
+type Item = Span | Sample | Frame | Gap | Run;
+type Selected = SpanRef | Sample | Frame | Gap | Run;
 type Located = Interval & TrackId & { id: number };
 
 interface Links {
@@ -187,6 +202,8 @@ interface Arrow {
   from: Point;
   to: Point;
   isStrong: boolean;
+  /** It is straight, also where it leads up. */
+  isLaunch?: boolean;
 }
 
 interface Tick {
@@ -196,7 +213,7 @@ interface Tick {
 
 interface TrackContent {
   samples: Sample[];
-  items: (Span | Frame)[];
+  items: (Span | Frame | Run)[];
   rows: number;
 }
 

@@ -12,6 +12,8 @@ import pytest
 from tests.support.browser import open_timeline
 from tests.support.harness import PROGRAMS, Target, line_named, tree, wait_until
 from tests.support.sessions import record_parts
+from tracer import open as open_recording
+from tracer.importer.recording import import_traces
 
 JOB = "torch_job.py"
 
@@ -95,6 +97,19 @@ def test_counts_equal_those_of_torch_profiler(workload, profiled, in_all_detail)
     print(counted.total(), expected.total(), counted - expected, expected - counted)
     assert expected.total() > 400
     assert counted == expected
+
+
+@pytest.mark.parametrize("workload", ["generation", "training"])
+def test_an_imported_trace_has_our_counts(workload, torch_job, in_all_detail, tmp_path):
+    torch_job.export_trace(workload, str(tmp_path / "trace.json"))
+    rows = (
+        open_recording(import_traces([tmp_path / "trace.json"], tmp_path / "rec")).report("op").rows
+    )
+    ours = Counter(
+        span["name"] for span in getattr(in_all_detail, workload).spans("op", "backward")
+    )
+    assert ours.total() > 400
+    assert {row.name: row.calls for row in rows if row.kind in ("op", "backward")} == ours
 
 
 def test_we_and_torch_profiler_are_both_right_at_once(profiled, in_all_detail):

@@ -126,6 +126,12 @@ def profile(name):
     return collections.Counter(name for name in names if name.startswith("aten::"))
 
 
+def export_trace(name, path):
+    with torch.profiler.profile(record_shapes=True, with_stack=True) as profiler:
+        workloads[name]()
+    profiler.export_chrome_trace(path)
+
+
 def describe_profiled(name):
     """Each operator's tensor shapes, and each backward node with its forward operator."""
     with torch.profiler.profile(record_shapes=True) as profiler:

@@ -16,7 +16,9 @@ def export_chrome(selection: Selection) -> Iterator[bytes]:
     reader = selection.reader
     # Viewers hold microseconds as doubles, which at Unix time are 250 ns apart.
     starts = [
-        each.footer.start_ns for table in ("spans", "steps") for each in reader.segments[table]
+        each.footer.start_ns
+        for table in ("spans", "steps", "device_activity")
+        for each in reader.segments[table]
     ]
     origin_ns = min([reader.started_ns, *starts])
     other = to_json({"origin_unix_ns": str(origin_ns), **about(reader)})
@@ -52,7 +54,7 @@ def _events(selection: Selection, origin_ns: int) -> Iterator[str]:
 
     for pid, name, _ in tracks.processes():
         yield _name_event("process_name", pid, pid, name)
-    for span in itertools.chain(selection.steps(), selection.by_start()):
+    for span in itertools.chain(selection.steps(), selection.by_start(with_device=True)):
         what = described(*span.description)
         start, duration = (span.start_ns - origin_ns) / 1000, (span.end_ns - span.start_ns) / 1000
         for copy, (track, _) in enumerate(tracks.place(span)):

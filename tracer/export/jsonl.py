@@ -1,7 +1,9 @@
-"""One span a line, in the order in which they ended."""
+"""One span a line, in the order in which they ended, and then what the GPUs ran."""
 
 import functools
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
 from tracer.export.selection import Selection, Spelling
 from tracer.export.spelling import to_json
@@ -38,7 +40,8 @@ def export_jsonl(selection: Selection) -> Iterator[bytes]:
         doubt = f',"{name}_doubt":{to_json(stack.doubt)}' if stack.doubt else ""
         return f'"{name}":{to_json(frames)}{doubt}'
 
-    for recording, rows in selection.as_written("spans", _COLUMNS):
+    written = selection.as_written("spans", _COLUMNS)
+    for recording, rows in itertools.chain(written, _device_rows(selection)):
         offset = offsets[recording]
         for row in rows:
             id_, parent, link, host, pid, tid, rank = row[:7]
@@ -53,3 +56,13 @@ def export_jsonl(selection: Selection) -> Iterator[bytes]:
                 f'"name":{name},"start_ns":{start_ns},"end_ns":{end_ns},"status":{status},'
                 f'{fields},"attrs":{attrs}}}\n'
             ).encode()
+
+
+def _device_rows(selection: Selection) -> Iterator[tuple[int, list[tuple[Any, ...]]]]:
+    recordings = selection.reader.recordings
+    ranks = [{each.pid: each.rank for each in r.manifest.processes} for r in recordings]
+    for span in selection.on_device():
+        owner = {"host": recordings[span.recording].manifest.host}
+        fields = span._asdict() | owner | {"rank": ranks[span.recording].get(span.pid)}
+        row = (spell(fields[name]) if spell else fields[name] for name, spell in _COLUMNS.items())
+        yield span.recording, [tuple(row)]

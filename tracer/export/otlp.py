@@ -15,7 +15,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2 as otel
 
 from tracer import __version__
 from tracer.export import otlp_settings
-from tracer.export.selection import Selection, Span
+from tracer.export.selection import DEVICE, Selection, Span
 from tracer.export.spelling import about, scalar, stack_text, to_json
 from tracer.export.wire import fixed64, nested
 from tracer.model.kinds import HOST_TIME_KINDS
@@ -72,7 +72,7 @@ def export_otlp_json(selection: Selection) -> Iterator[bytes]:
 def batches(selection: Selection) -> Iterator[Batch]:
     encoder = _Encoder(selection)
     batch, size, resources = Batch(), 0, set[bytes]()
-    for span in selection.by_start():
+    for span in selection.by_start(with_device=True):
         resource, encoded = encoder.resource(span.recording, span.pid), encoder.span(span)
         is_full = size + len(encoded) + len(resource) > _MAX_BYTES
         if batch.spans and (is_full or len(batch.spans) == _MAX_SPANS):
@@ -98,7 +98,7 @@ class _Encoder:
 
     def span(self, span: Span) -> bytes:
         enclosing = []
-        if span.kind != "gap":
+        if span.kind not in ("gap", DEVICE):
             enclosing = self._enclosing.setdefault((span.recording, span.tid), [])
         while enclosing and enclosing[-1][0] != span.parent:
             enclosing.pop()
@@ -158,7 +158,7 @@ class _Encoder:
         attributes = {f"tracer.{key}": value for key, value in parsed.items()} | {
             "tracer.kind": kind,
             "tracer.status": status,
-            "tracer.clock": "host time" if kind in HOST_TIME_KINDS else None,
+            "tracer.clock": "host time" if kind in HOST_TIME_KINDS else parsed.get("clock"),
             "tracer.stack_doubt": stack.doubt,
             "tracer.link_stack": stack_text(link_stack) or None,
             "thread.id": None if kind == "gap" else tid,

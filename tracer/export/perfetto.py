@@ -58,7 +58,9 @@ class _Writer:
 
     def packets(self) -> Iterator[bytes]:
         yield from self._preamble()
-        for span in itertools.chain(self._selection.steps(), self._selection.by_start()):
+        for span in itertools.chain(
+            self._selection.steps(), self._selection.by_start(with_device=True)
+        ):
             yield from self._span(span)
         for track in self._tracks.all:
             for end_ns, _ in reversed(track.open):

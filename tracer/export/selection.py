@@ -9,15 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.device.work import Work, has_device_time
 from tracer.analysis.steps.table import job_steps
 from tracer.store.reader import Reader
+from tracer.store.schema import TIME_COLUMNS
 
 Spelling = Callable[[Any], Any]
 
 STEP = "step"  # the kind of a step that is given as a span
+DEVICE = "device"  # likewise, of a kernel, copy or memset on a GPU
+_FIRST_DEVICE_ID = 2**51
 _PAGE_SPANS = 50_000
 _PAGE_GRAIN_BITS = 22  # pages begin at multiples of 4 ms
-_TIME_COLUMNS = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
 _FOR_EVER_NS = 2**63 - 1
 
 
@@ -88,7 +91,7 @@ class Selection:
         self, table: str, columns: Mapping[str, Spelling | None]
     ) -> Iterator[tuple[int, Iterator[tuple[Any, ...]]]]:
         """The recording's index and some of its rows. A spelling runs once per distinct value."""
-        start, end = _TIME_COLUMNS[table]
+        start, end = TIME_COLUMNS[table]
         for segment in self.reader.segments[table]:
             if segment.footer.start_ns >= self.to_ns or segment.footer.end_ns < self.from_ns:
                 continue
@@ -101,10 +104,22 @@ class Selection:
                 yield segment.recording, zip(*values, strict=True)
                 self._advance(batch.num_rows)
 
-    def by_start(self) -> Iterator[Span]:
-        """Parents before children. Sorted a page of time at a time, to bound memory."""
+    def by_start(self, with_device: bool = False) -> Iterator[Span]:
+        """Parents before children. Sorted a page of time at a time, to bound memory.
+
+        `with_device` adds what the GPUs ran, each linked to its launch and with that call's stack.
+        """
         with Scratch(self.reader) as scratch:
-            yield from self._pages(scratch)
+            spans = self._selected("spans")
+            if with_device and has_device_time(self.reader):
+                spans = f"({spans} UNION ALL BY NAME FROM {self._device_spans(scratch)})"
+            yield from self._pages(scratch, spans)
+
+    def on_device(self) -> Iterator[Span]:
+        """Only what the GPUs ran, as `by_start` has it."""
+        if has_device_time(self.reader):
+            with Scratch(self.reader) as scratch:
+                yield from self._pages(scratch, self._device_spans(scratch))
 
     def steps(self) -> Iterator[Span]:
         """The steps that overlap the range, as spans, in the order in which they began."""
@@ -126,8 +141,23 @@ class Selection:
                     return
                 yield from itertools.starmap(_step_as_span, page)
 
-    def _pages(self, scratch: Scratch) -> Iterator[Span]:
-        spans = self._selected("spans")
+    def _device_spans(self, scratch: Scratch) -> str:
+        facts = """json_object('activity', kind, 'device', device, 'stream', stream, 'bytes', bytes,
+                               'clock', 'device time')"""
+        return scratch.table(
+            f"""FROM (
+                SELECT recording, {_FIRST_DEVICE_ID} + row_number() OVER (
+                           ORDER BY recording, start_ns, pid, device, stream) AS id,
+                       NULL::BIGINT AS parent, launch_id AS link, pid, coalesce(tid, pid) AS tid,
+                       0::SMALLINT AS depth, '{DEVICE}' AS kind, name, start_ns, end_ns,
+                       ns AS self_ns, 'ok' AS status, stack_id, NULL::BIGINT AS link_stack_id,
+                       json_merge_patch(if(json_valid(attrs), attrs, '{{}}'), {facts})::VARCHAR
+                           AS attrs
+                FROM {Work(scratch).placed} AS runs
+            ) WHERE start_ns < {self.to_ns:d} AND end_ns >= {self.from_ns:d}"""
+        )
+
+    def _pages(self, scratch: Scratch, spans: str) -> Iterator[Span]:
         links = scratch.table(
             f"""SELECT effect.recording, effect.id, effect.link, effect.start_ns,
                        cause.start_ns AS cause_start_ns
@@ -160,7 +190,7 @@ class Selection:
             del page
 
     def _selected(self, table: str) -> str:
-        start, end = _TIME_COLUMNS[table]
+        start, end = TIME_COLUMNS[table]
         return f"(FROM {table} WHERE {start} < {self.to_ns:d} AND {end} >= {self.from_ns:d})"
 
 

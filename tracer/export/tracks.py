@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tracer.analysis.reports.threads import known_threads
-from tracer.export.selection import STEP, Span
+from tracer.export.selection import DEVICE, STEP, Span
 from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.manifest import ProcessInfo
@@ -59,6 +59,8 @@ class Tracks:
             return [self._fit(self._named(pid, f"not traced: {reason}"), span)]
         if span.kind == STEP:
             return [self._fit(self._named(pid, "steps"), span, nests=False)]
+        if span.kind == DEVICE:
+            return [self._fit(self._named(pid, _device_title(span.attrs)), span, nests=False)]
         tid = span.tid + self.shifts[span.recording]
         if not (lanes := self._lanes.get((pid, tid))):
             name = self._thread_names.get((span.recording, span.pid, span.tid))
@@ -112,3 +114,9 @@ def _stream_title(attrs: str) -> str | None:
     if not isinstance(stream, int):
         return None
     return f"CUDA stream {hex(stream) if stream else 'default'} (host time)"
+
+
+@functools.lru_cache(maxsize=4096)
+def _device_title(attrs: str) -> str:
+    known = parse_attrs(attrs)
+    return f"GPU {known.get('device', '?')} stream {known.get('stream', '?')}"

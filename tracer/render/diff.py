@@ -4,7 +4,14 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from tracer.analysis.diff.results import Change, Diff, LineChange, OperatorChange, Side
+from tracer.analysis.diff.results import (
+    Change,
+    DeviceChange,
+    Diff,
+    LineChange,
+    OperatorChange,
+    Side,
+)
 from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.render.layout import (
     MISSING,
@@ -38,6 +45,7 @@ def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
             width,
         )
     text.append("")
+    text += _render_device(diff, limit, width)
     for noun, rows in (("line", diff.lines), ("operator", diff.operators)):
         if rows:
             title = "Lines, time" if noun == "line" else "Operators, self time"
@@ -60,6 +68,22 @@ def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
     for note in dict.fromkeys(diff.notes + own_notes):
         text += paragraph(note, width, "Note: ")
     return text
+
+
+def _render_device(diff: Diff, limit: int | None, width: int | None) -> list[str]:
+    if (device := diff.device) is None:
+        return []
+    old, new, rows = device.before_busy_ns, device.after_busy_ns, device.kernels
+    busy = f"{duration(old)} → {duration(new)}" + (f" ({_ratio(new / old)})" if old else "")
+    text = list(map(bold, paragraph(busy, width, f"GPU busy {_PER[device.per]}: ")))
+    if device.is_partial:
+        text += paragraph("Some of the device's records are missing from these totals.", width)
+    if not rows:
+        return [*text, f"No kernel changed clearly by more than {diff.threshold:.0%}.", ""]
+    text += _render_rows(rows[:limit], width)
+    if limit and len(rows) > limit:
+        text.append(dim(f"{len(rows) - limit:,} more; --limit 0 shows all."))
+    return [*text, ""]
 
 
 def _render_step_time(diff: Diff, width: int | None) -> list[str]:
@@ -115,7 +139,7 @@ def _render_rows(rows: Sequence[Change], width: int | None) -> list[str]:
     )
     room = _room(columns, width)
     described = [_describe(row, room) for row in rows]
-    title = "Line" if isinstance(rows[0], LineChange) else "Operator"
+    title = {LineChange: "Line", DeviceChange: "Kernel"}.get(type(rows[0]), "Operator")
     heading, lines = table([*columns, Column(title, [first for first, *_ in described], True)])
     text = [heading]
     for line, (_, *more) in zip(lines, described, strict=True):
@@ -129,8 +153,9 @@ def _room(columns: Sequence[Column], width: int | None) -> int | None:
 
 
 def _describe(row: Change, room: int | None) -> list[str]:
-    if isinstance(row, OperatorChange):
-        name = row.name + (" (host time)" if row.kind in HOST_TIME_KINDS else "")
+    if isinstance(row, OperatorChange | DeviceChange):
+        is_host_time = isinstance(row, OperatorChange) and row.kind in HOST_TIME_KINDS
+        name = row.name + (" (host time)" if is_host_time else "")
         where = [f"  most at {fit_path(row.place, room and room - 10)}"] if row.place else []
         return [fit(name, room), *where]
     assert isinstance(row, LineChange)

@@ -89,19 +89,19 @@ def _by_module(work: Work, keys: str = "path, class, model") -> str:
         USING (recording, stack_id) GROUP BY ALL"""
 
 
-def in_steps(work: Work) -> str:
+def in_steps(reader: Reader, activity: str) -> str:
     """Select the activity that steps launched, with each one's `index` and `step_tid`."""
-    steps = job_steps(work.reader)
+    steps = job_steps(reader)
     joins = [
-        f"""SELECT runs.*, index, steps.tid AS step_tid, is_main
-            FROM (SELECT *, coalesce(launch_ns, start_ns) AS at_ns FROM {{rows}}) AS runs
+        f"""SELECT runs.*, index, steps.tid AS step_tid
+            FROM (SELECT *, coalesce(launch_ns, start_ns) AS at_ns FROM {activity}) AS runs
             ASOF JOIN (FROM {steps} WHERE {condition}) AS steps
             ON runs.recording = steps.recording AND runs.{owner} = steps.{owner}
                AND at_ns >= steps.start_ns
             WHERE at_ns < steps.end_ns"""
         for owner, condition in (("pid", "NOT by_thread"), ("tid", "by_thread"))
     ]
-    return " UNION ALL ".join(join.replace("{rows}", work.activity) for join in joins)
+    return " UNION ALL ".join(joins)
 
 
 def busy_by_step(work: Work) -> str:
@@ -111,7 +111,7 @@ def busy_by_step(work: Work) -> str:
             SELECT *, greatest(end_ns - greatest(start_ns, max(end_ns) OVER (
                 PARTITION BY recording, step_tid, index, device ORDER BY start_ns
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)), 0) AS added_ns
-            FROM ({in_steps(work)})
+            FROM ({in_steps(work.reader, work.activity)})
         ) GROUP BY ALL"""
 
 

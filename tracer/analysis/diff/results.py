@@ -23,7 +23,7 @@ class Change:
     """The figures before and after, and the verdict on them."""
 
     verdict: str  # slower, faster, new, gone or unclear
-    basis: str  # samples, calls or median calls
+    basis: str  # samples, calls, median calls or device
     before_ns: int
     after_ns: int
     before_calls: float
@@ -70,6 +70,25 @@ class MemoryChange:
     after_bytes: int
 
 
+@dataclass(kw_only=True)
+class DeviceChange(Change):
+    """The change in the device time of one kernel, copy or memset."""
+
+    name: str  # a kernel's short name
+    place: str | None  # the line that launches most of it
+
+
+@dataclass
+class DeviceDiff:
+    """What changed on the GPUs."""
+
+    per: str  # step or recording
+    before_busy_ns: int
+    after_busy_ns: int
+    kernels: list[DeviceChange]
+    is_partial: bool  # the figures lack some records
+
+
 @dataclass
 class Diff:
     """All that `tracer diff` reports."""
@@ -84,5 +103,6 @@ class Diff:
     operators: list[OperatorChange]
     notes: list[str]
     steps_are_marked: bool = False  # both recordings list their steps
+    device: DeviceDiff | None = None  # null unless both have device time
     sizes: list[SizeChange] = field(default_factory=list)
     memory: list[MemoryChange] = field(default_factory=list)

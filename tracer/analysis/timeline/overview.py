@@ -18,6 +18,7 @@ from tracer.analysis.timeline.bins import (
     resolution_for,
     union,
 )
+from tracer.analysis.timeline.devices import device_lanes
 from tracer.analysis.timeline.implied_gaps import traced_windows
 from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording, Located
@@ -66,6 +67,7 @@ def overview(recordings: list[IndexedRecording], timeout_s: float | None) -> Ove
         tracks=tracks[:_MAX_TRACKS],
         windows=list(zip(starts.tolist(), ends.tolist(), strict=True))[-_MAX_WINDOWS:],
         streams=streams[:_MAX_TRACKS],
+        devices=device_lanes(reader),
         kinds=sorted({kind for r in recordings for kind, _ in r.names.labels.keys} - _NO_KINDS),
         density=density(recordings, EVERYTHING, only_read=True).tolist(),
         typical=typical and (typical[0] - origin_ns, typical[1] - origin_ns),

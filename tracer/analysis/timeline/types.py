@@ -44,6 +44,16 @@ class Stream:
 
 
 @dataclass
+class DeviceLane:
+    """A row of a GPU on the timeline, in device time."""
+
+    recording: int
+    pid: int
+    device: int  # -1 if it is not known
+    stream: str | None  # the driver's id; null for the device's own row, which has its idle time
+
+
+@dataclass
 class StepPlace:
     """One step of one process."""
 
@@ -135,6 +145,7 @@ class Overview:
     tracks: list[Track]
     windows: list[tuple[int, int]]  # the latest stretches between gaps that hold spans
     streams: list[Stream]
+    devices: list[DeviceLane]
     kinds: list[str]
     density: list[int]  # the spans that start in each of equal parts of the duration
     typical: tuple[int, int] | None  # a legible stretch late in the recording, if the whole is not
@@ -203,6 +214,27 @@ class Timeline:
     streams: list[StreamTimeline] = field(default_factory=list)
     # The lines and modules around spans, as a tree: an earlier step or -1, and a label.
     steps: list[tuple[int, int]] = field(default_factory=list)
+
+
+@dataclass
+class DeviceLaneTimeline(DeviceLane):
+    """One such row in a range of time."""
+
+    # start, end, count, the sum of their times, and of the longest: its label, and the thread and
+    # time of its launch. For idle time that is the launch of the work that ended it.
+    runs: list[tuple[int, int, int, int, int, int | None, int | None]]
+
+
+@dataclass
+class DeviceTimeline:
+    """All that is drawn of the GPUs for one range of time."""
+
+    start_ns: str
+    lanes: list[DeviceLaneTimeline]
+    # Of the kinds `compute`, `communication` and `copy`. Idle time is `late` (the host was),
+    # `queued` or just `idle`, and time whose records may be missing is `lost`.
+    labels: list[Label]
+    complete: bool
 
 
 @dataclass

@@ -48,13 +48,21 @@ def command(
 ) -> None:
     """Show what got slower or faster from one recording to another, by line and operator."""
     from tracer.analysis.diff.compare import compare, prepare
+    from tracer.analysis.diff.device import compare_devices, read_device_profile
     from tracer.render.diff import render_diff
     from tracer.render.layout import output_width, show
 
     profile = functools.partial(prepare, whole=whole)
     with reading([before], own=own) as first, reading([after], own=own) as second:
         old, new = first.analyze(profile), second.analyze(profile)
+        was, now = first.analyze(read_device_profile), second.analyze(read_device_profile)
     diff = compare(old, new, threshold / 100, whole)
+    if was and now:
+        diff.device = compare_devices(was, now, threshold / 100, whole)
+        kernels = [row for row in diff.device.kernels if show_all or row.verdict != "unclear"]
+        diff.device.kernels = kernels[: limit or None] if as_json else kernels
+    elif was or now:
+        diff.notes.append("Only one recording has device time, so that is not compared.")
     if not show_all:
         diff.lines = [row for row in diff.lines if row.verdict != "unclear"]
         diff.operators = [row for row in diff.operators if row.verdict != "unclear"]

@@ -85,7 +85,7 @@ def command(
         with _progress(shown=sys.stderr.isatty() and not to_terminal) as progress:
             task = progress.add_task("exporting", total=None)
             selection = Selection(reader, from_ns, to_ns, lambda rows: progress.advance(task, rows))
-            rows = sum(map(selection.count, _TABLES[format_]))
+            rows = sum(map(selection.count, (*_TABLES[format_], "device_activity")))
             progress.update(task, total=rows)
             if endpoint:
                 _send(selection, endpoint, retry_for)
