@@ -4,7 +4,7 @@ import pickle
 import socket
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -84,6 +84,32 @@ class SetMarkers:
     job: int | None  # ranks with the same number trace the same steps
 
 
+class PackedGroups:
+    """A file's groups, packed once and unpacked once however many processes have the file."""
+
+    def __init__(self, groups: Sequence[ProbeGroup]) -> None:
+        # Plain tuples pickle several times as fast as named ones.
+        plain = [(*group[:2], *map(_plain, group[2:4]), *group[4:]) for group in groups]
+        self._packed = pickle.dumps(plain)
+        self._groups: list[ProbeGroup] | None = None
+
+    def __iter__(self) -> Iterator[ProbeGroup]:
+        if self._groups is None:
+            self._groups = [
+                ProbeGroup(function, tier, _sites(entries), _sites(exits), *rest)
+                for function, tier, entries, exits, *rest in pickle.loads(self._packed)
+            ]
+        return iter(self._groups)
+
+
+def _plain(sites: Sequence[ProbeSite]) -> list[tuple[int, ...]]:
+    return list(map(tuple, sites))
+
+
+def _sites(plain: Sequence[tuple[int, ...]]) -> tuple[ProbeSite, ...]:
+    return tuple(map(ProbeSite._make, plain))
+
+
 @dataclass(frozen=True)
 class AddLibrary:
     """Comes with the file."""
@@ -91,7 +117,7 @@ class AddLibrary:
     slot: int
     cookie: int
     name: str
-    groups: Sequence[ProbeGroup]
+    groups: PackedGroups
     plan: int  # the same number means the same groups
 
 

@@ -10,7 +10,7 @@ from tracer.arch import machine
 from tracer.binary.elf.file import ElfFile
 from tracer.capture.abi import const, struct
 from tracer.capture.maps import MAX_SITES, Maps
-from tracer.capture.messages import ProbeGroup
+from tracer.capture.messages import PackedGroups, ProbeGroup
 from tracer.capture.supervisor.probe_set import AllocatorGroup
 from tracer.capture.supervisor.uprobes import ProbeSite
 from tracer.model.errors import TracerError
@@ -40,7 +40,7 @@ class InstalledFile:
     number: int
     serial: int  # unlike `number`, never reused
     numbers: range  # of its functions
-    groups: Sequence[ProbeGroup]
+    groups: PackedGroups
     code: Sequence[tuple[int, bytes]]  # each site's address in the file, and its instruction
     functions: int  # that give spans or counts
     scope: Scope | None
@@ -112,7 +112,7 @@ class SiteTable:
         )
         numbers = range(first, len(self.probes))
         return InstalledFile(
-            number, next(self._serials), numbers, groups, code, functions, plan.scope
+            number, next(self._serials), numbers, PackedGroups(groups), code, functions, plan.scope
         )
 
     def uninstall(self, file: InstalledFile) -> None:

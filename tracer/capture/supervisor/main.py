@@ -21,6 +21,7 @@ from tracer.capture import family, messages
 from tracer.capture.abi import const
 from tracer.capture.loader.programs import Programs
 from tracer.capture.maps import Maps
+from tracer.capture.messages import PackedGroups
 from tracer.capture.supervisor.calibration import calibrate
 from tracer.capture.supervisor.probe_set import UprobePrograms, has_exited
 from tracer.capture.supervisor.sampler import SamplingPrograms
@@ -38,10 +39,6 @@ _TRACEPOINTS = {
     "on_exec": "sched_process_exec",
     "on_exit": "sched_process_exit",
 }
-
-
-class _Units(list[messages.ProbeGroup]):
-    """A plain list cannot be referred to weakly."""
 
 
 class Supervisor:
@@ -79,7 +76,7 @@ class Supervisor:
         self._workers: dict[int, ProcessWorker] = {}
         self._dismissed: list[ProcessWorker] = []
         # Those of libtorch take 2 MB, so the processes that have the same file share them.
-        self._groups: weakref.WeakValueDictionary[int, _Units] = weakref.WeakValueDictionary()
+        self._groups: weakref.WeakValueDictionary[int, PackedGroups] = weakref.WeakValueDictionary()
         # Only now, so that loading the programs has not taken a CPU from the target.
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, 0, -20)
@@ -132,7 +129,7 @@ class Supervisor:
                 worker.order(message, fds)
                 self._dismissed = [*filter(ProcessWorker.is_alive, self._dismissed), worker]
             case messages.AddLibrary(slot=slot):
-                groups = self._groups.setdefault(message.plan, _Units(message.groups))
+                groups = self._groups.setdefault(message.plan, message.groups)
                 self._workers[slot].order(dataclasses.replace(message, groups=groups), fds)
             case (
                 messages.RemoveLibrary(slot=slot)
