@@ -51,6 +51,7 @@ def test_a_library_on_a_hung_mount_delays_only_its_own_target(mount, start_job):
         daemon.stop()
 
 
+@pytest.mark.heavy
 def test_stacks_are_whole_again_after_definitions_were_lost(start_target, attach, libdemo):
     """The watchdog takes out the probe that lets stacks be remembered, so the ring fills."""
     job = start_target(sys.executable, PROGRAMS / "deep_job.py", libdemo)

@@ -9,6 +9,7 @@ import queue
 import stat
 import threading
 import weakref
+from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -112,7 +113,7 @@ class FileView:
         if self._reader is None or self._reader.rights != self._rights:
             self._reader = _Reader(self._rights)
         self._stuck = self._reader.read(os.dup(self._root), self.absolute(path), limit)
-        with ignoring(_log, TimeoutError):
+        with ignoring(_log, futures.TimeoutError):  # not the built-in one before Python 3.11
             file, self._stuck = self._stuck.result(_TIMEOUT_S), None
             return file
         return None

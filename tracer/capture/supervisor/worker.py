@@ -190,7 +190,7 @@ class ProcessWorker(threading.Thread):
             self._switched,
             random.Random(),
             self._is_running,
-            self._contention.look,
+            lambda: self._contention.look(),
             self.start_credit if self._watch.samples_at_once else None,  # not those attached to
         )
         shared = self._equipment.maps.processes[self._slot]
@@ -221,6 +221,8 @@ class ProcessWorker(threading.Thread):
         if self._has_tried_sampling:
             return
         self._has_tried_sampling = True
+        # The recording begins here, and its overhead is not to include the time before it.
+        self._contention = ContentionMeter(self.pid, self._equipment.own_cpu.share_ns)
         programs = self._equipment.sampling
         self._equipment.maps.processes[self._slot].sample_period_ns = period_ns
         try:
