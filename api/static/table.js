@@ -14,11 +14,18 @@ const MAX_ROWS = 500;
 const GROUPS = { op: "Operator", line: "Line" };
 // Fields that another column shows, or that say nothing in a table.
 const UNSHOWN = new Set(["recording", "line", "stack_doubt", "forward_ns", "short_name"]);
+/**
+ * `device_ns` is the time of kernels, so the state of that name needs another field.
+ * @param {string} state
+ */
+const stateField = (state) => (state === "device" ? "device_wait_ns" : `${state}_ns`);
 const FIRST = ["rank", "name", "place", "module", "module_class", "source", "kind"];
 /** @type {Record<string, string>} */
 const TITLES = {
   gil_ns: "GIL wait",
   runnable_ns: "CPU wait",
+  device_wait_ns: "GPU wait",
+  queue_ns: "GPU queue wait",
   cpu_delay_ns: "CPU delay",
   io_delay_ns: "I/O delay",
   p50_ns: "Median",
@@ -120,7 +127,7 @@ function remarks({ summary, rows, rows_left_out: leftOut }, by, { range }) {
 /** @param {Row} row */
 const withStates = (row) => ({
   ...row,
-  ...Object.fromEntries([...STATE_NAMES.keys()].map((s) => [`${s}_ns`, row.states_ns?.[s]])),
+  ...Object.fromEntries([...STATE_NAMES.keys()].map((s) => [stateField(s), row.states_ns?.[s]])),
 });
 
 /**

@@ -18,6 +18,7 @@ from tracer.probes.cuda.driver import FILE_PREFIX
 _STATES = ("running", "device", "queue")
 _RUNNING, _DEVICE, _QUEUE = range(3)
 _CALLED_WHILE_SPINNING = re.compile(r"_*(clock_gettime|sched_yield)")
+_MAX_WEIGHT_NS = 1_000_000  # of a launch, so that one that lost the CPU does not outweigh the rest
 _STILL_SAMPLES = 10  # in a row. A loop of launches leaves the driver far sooner.
 
 
@@ -64,7 +65,10 @@ class DeviceWaits:
             )
         states = np.where(roles[rows] >= Role.WAITS, _DEVICE, blocked[rows] * _QUEUE)
         self._calls = _Calls(records["tid"][rows], start_ns, end_ns, states)
-        self._learn(self._calls.tid, stack_ids[rows], states, durations_ns)
+        weights_ns = np.where(
+            states == _DEVICE, durations_ns, durations_ns.clip(max=_MAX_WEIGHT_NS)
+        )
+        self._learn(self._calls.tid, stack_ids[rows], states, weights_ns)
         return blocked
 
     def _follow(

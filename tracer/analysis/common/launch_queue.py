@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_SLOW_NS = 50_000
+# A launch is slow beyond this many times the quickest, which probes make dearer on some hosts.
+_SLOW_FACTOR, _MIN_SLOW_NS, _MAX_SLOW_NS = 6, 50_000, 250_000
 _MIN_BACKLOG = 256  # launches since the last sync. Events and memsets take places too.
-_REACH, _MIN_SLOW = 64, 4  # so many launches to either side hold at least so many slow ones
+_REACH, _MIN_SLOW = 64, 8  # so many launches to either side hold at least so many slow ones
 _MAX_STREAMS, _MAX_KERNELS = 1024, 1 << 16
 
 Array = NDArray[Any]
@@ -81,6 +82,7 @@ class LaunchQueues:
     def __init__(self) -> None:
         self._streams: dict[int | None, _Stream] = {}
         self._kernels: set[int] = set()
+        self._quickest_ns = _MAX_SLOW_NS
 
     def forget_backlogs(self) -> None:
         """Call it where calls have gone unseen."""
@@ -90,7 +92,9 @@ class LaunchQueues:
     def find_blocked(self, meanings: Sequence[Meaning], picks: Array, durations_ns: Array) -> Array:
         """Which of the next calls, in the order of time, waited. `meanings[pick]` is each one's."""
         roles = np.array([meaning.role for meaning in meanings], np.int8)[picks]
-        is_slow = (roles == Role.ADDS) & (durations_ns > _SLOW_NS)
+        self._quickest_ns = int(durations_ns[roles == Role.ADDS].min(initial=self._quickest_ns))
+        slow_ns = min(max(_SLOW_FACTOR * self._quickest_ns, _MIN_SLOW_NS), _MAX_SLOW_NS)
+        is_slow = (roles == Role.ADDS) & (durations_ns > slow_ns)
         for pick, first in zip(*np.unique(picks, return_index=True), strict=True):
             if (kernel := meanings[pick].kernel) and kernel not in self._kernels:
                 is_slow[first] = False

@@ -54,6 +54,13 @@ def test_slow_launches_waited_only_behind_a_backlog(before, expected):
 def test_loading_a_kernel_and_losing_the_cpu_are_not_waits():
     assert blocked([call for n in range(50) for call in launches(1, SLOW, f"kernel{n}")]) == 0
     assert blocked((launches(100) + launches(1, 4_000_000)) * 10) == 0
+    assert blocked((launches(20) + launches(1, 4_000_000)) * 50) == 0
+
+
+def test_launches_that_probes_make_dear_are_not_waits():
+    assert blocked((launches(1, 25_000) + launches(1, 70_000)) * 200) == 0
+    assert blocked(launches(1, 25_000) + launches(20, 400_000)) == 20
+    assert blocked(launches(21, 400_000)) == 20  # if all of them wait
 
 
 def test_batches_carry_on_and_a_gap_may_have_filled_the_queue():
@@ -67,7 +74,7 @@ def test_batches_carry_on_and_a_gap_may_have_filled_the_queue():
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    ("name", "waits"), [("v100-device-bound", 696), ("graph-replays", 112), ("nccl-rank-0", 0)]
+    ("name", "waits"), [("v100-device-bound", 696), ("graph-replays", 111), ("nccl-rank-0", 0)]
 )
 def test_on_real_gpus_they_are_launches_behind_a_queue_that_the_device_shows(name, waits, tmp_path):
     run_tracer("import", real_trace(name), "-o", tmp_path / "recording")
