@@ -38,6 +38,10 @@ _PYBIND_CALL = (
 # Where that is inlined too, or Dynamo is still C, as up to 2.6.
 _EVALUATOR = rb"^(dynamo_)?(_?custom_eval_frame(_shim)?|call_callback)(\.\w+\.\d+)*$"
 _VARIADIC_CALLS = ("_PyObject_CallFunction_SizeT", "PyObject_CallFunction")
+# Its `this`, which follows the result, begins with the tuple of arguments.
+_COLLECTOR_CALL = (
+    "_ZNK8pybind116detail16simple_collectorILNS_19return_value_policyE1EE4callEP7_object"
+)
 _COMPILE = Label("compile", "torch.compile")
 _IS_ASCII = 1 << 6
 _REASONS = 8  # in GuardDebugInfo, after its bool
@@ -82,11 +86,13 @@ def _frames(context: Context) -> Iterator[Probe]:
         return
     evaluators = tuple(elf.symbols.functions(_EVALUATOR))
     ways = dict.fromkeys(_VARIADIC_CALLS, read(argument(2), argument(3)))
-    if layout:
-        arguments = argument(1)
+    tuples = {"PyObject_CallObject": argument(1), _COLLECTOR_CALL: argument(1).load()}
+    for name, arguments in tuples.items():
+        if layout is None:
+            break
         items = (arguments.load(layout.tuple_items + at) for at in (0, 8))
         # Its other call there is of a hook, with one argument.
-        ways["PyObject_CallObject"] = arguments.load(layout.bytes_size).as_key() + read(*items)
+        ways[name] = arguments.load(layout.bytes_size).as_key() + read(*items)
     for name, reader in ways.items():
         calls = CallsTo(name, evaluators)
         if evaluators and calls_to(elf, name, evaluators):

@@ -19,7 +19,7 @@ _MAX_CANDIDATES = 4096
 
 
 def calls_to(elf: ElfFile, name: str, callers: Sequence[Symbol] = ()) -> list[FunctionSites]:
-    """Those in `callers`, or else in the whole file.
+    """Those in `callers`, also of a function of the file's own, or else in the whole file.
 
     A call that lies in code which cannot be decoded with certainty is left out.
     """
@@ -30,6 +30,8 @@ def calls_to(elf: ElfFile, name: str, callers: Sequence[Symbol] = ()) -> list[Fu
 
         code_map = CodeMap(elf)
         targets = code_map.linkage.ways_to(name)
+        if callers and (own := elf.symbols.find(name)):
+            targets.add(own.address)
         ends = references(elf, targets, calls_only=True)
         wanted = (end for end in ends if not extents or any(end - 1 in each for each in extents))
         for end in islice(wanted, _MAX_CANDIDATES):
