@@ -93,7 +93,7 @@ export const printable = (text) =>
 
 /** @param {string} file */
 export const shortPath = (file) =>
-  file.replace(/^.*\/((site|dist)-packages|lib\/python3[.\dt]*)\//, "");
+  file.replace(/^(.*\/)?((site|dist)-packages|lib\/python3[.\dt]*)\//, "");
 
 /** @param {number} number */
 export function bytes(number) {

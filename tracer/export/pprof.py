@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from tracer.analysis.device.work import has_device_time
 from tracer.analysis.reports.threads import known_threads
 from tracer.export.memory import origins
 from tracer.export.selection import Selection
@@ -28,6 +29,7 @@ _TYPES = (
 )
 # Only for recordings that have allocations. The last is known only under `--memory`.
 _MEMORY_TYPES = (("alloc_objects", "count"), ("alloc_space", "bytes"), ("inuse_space", "bytes"))
+_DEVICE_TYPES = (("device_time", "nanoseconds"),)  # only for recordings that have it
 _SAMPLE_COLUMNS = dict.fromkeys(
     ("pid", "tid", "weight_ns", "state", "stack_id", "function", "library")
 )
@@ -53,7 +55,9 @@ class _Profile:
             for index, recording in enumerate(reader.recordings)
             for process in recording.manifest.processes
         }
-        self._types = _TYPES + (_MEMORY_TYPES if reader.segments["allocations"] else ())
+        self._types: tuple[tuple[str, str], ...] = _TYPES
+        self._types += _MEMORY_TYPES if reader.segments["allocations"] else ()
+        self._types += _DEVICE_TYPES if has_device_time(reader) else ()
         self._strings: dict[str, int] = {}
         self._functions: dict[tuple[str, str], int] = {}
         self._locations: dict[tuple[str, str, int | None], int] = {}
@@ -122,6 +126,18 @@ class _Profile:
                 self_ns = span.self_ns if span.status in ("ok", "raised") else 0
                 key = span.recording, span.pid, span.tid, stack_id, leaves, "kind", span.kind
                 yield key, [0, 0, 0, 1, self_ns]
+        for run in self._selection.on_device():
+            if run.start_ns >= self._selection.from_ns:
+                key = (
+                    run.recording,
+                    run.pid,
+                    None,
+                    run.stack_id,
+                    ((run.name, ""),),
+                    "kind",
+                    run.kind,
+                )
+                yield key, [*[0] * (len(self._types) - 1), run.self_ns]
         for origin in origins(self._selection, self._find_stack):
             names = [origin.operator, "[backward]" if origin.is_backward else None]
             leaves = tuple((name, "") for name in names if name)

@@ -34,7 +34,7 @@ def import_traces(
     """Return the recording's folder. If any file is no trace, nothing is left there."""
     files = [file for path in paths for file in _files(path)]
     existed = output is not None and output.exists()
-    manifest = Manifest("", 0, time.time_ns() - time.monotonic_ns(), __version__)
+    manifest = Manifest("", 0, time.time_ns() - time.monotonic_ns(), __version__, detail="all")
     writer = RecordingWriter(output, manifest, None, max_bytes=2**62)
     try:
         importer = _Importer(writer)

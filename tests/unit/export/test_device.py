@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.export_readers import exported, read_otlp, read_perfetto
+from tests.support.export_readers import exported, read_otlp, read_perfetto, read_pprof
 from tests.support.traces import BASE_NS, imported, kernel, step, text
 
 GEMM = "void ns::gemm<float, Tile>(float*)"
@@ -55,3 +55,15 @@ def test_jsonl_and_otlp_link_kernels_to_their_launches(path):
     assert run.attributes["tracer.clock"] == "device time"
     assert [link.span_id for link in run.span.links] == [launch.span.span_id]
     assert all(each.span.parent_span_id for each in spans if each.span.name == "aten::mm")
+
+
+def test_pprof_has_device_time_under_the_line_that_launched_it(path):
+    samples = read_pprof(exported("pprof", path)).samples
+    ran = {each.path[0][0]: each for each in samples if each.device_time}
+    assert {name: each.device_time for name, each in ran.items()} == {
+        GEMM: 200_000,
+        "stray": 10_000,
+        "gemm_backward": 300_000,
+    }
+    assert ran["gemm_backward"].path[-1] == ("step", 12)
+    assert not any(each.traced_time for each in ran.values())
