@@ -5,6 +5,8 @@ export const STATE_NAMES = new Map([
   ["gil", "waiting for the GIL"],
   ["runnable", "waiting for a CPU"],
   ["blocked", "blocked"],
+  ["device", "waiting for the GPU"],
+  ["queue", "waiting for room in the GPU's queue"],
 ]);
 
 export const STATUS_MEANINGS = new Map([

@@ -79,6 +79,7 @@ def test_two_ranks_equal_the_log_and_each_kernel_has_its_line(run, on_double, tm
     assert line == line_named(JOB.name, "launch") and 0.99 * 6010 <= count <= 6010
 
 
+@pytest.mark.exhaustive
 def test_real_torch_equals_the_log_until_its_own_profiler_starts(run, on_double, tmp_path):
     command = on_double(PROGRAMS / "cuda_job.py", python=TORCH_PYTHON)
     tracer = run(command, stdin=subprocess.PIPE)
