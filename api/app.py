@@ -11,8 +11,10 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from tracer import __version__
 from tracer.api.metrics.exporter import CONTENT_TYPE, Metrics
+from tracer.api.routes.ending import create_ending_router
 from tracer.api.routes.recordings import Visible, create_router
 from tracer.api.server.access import Access
+from tracer.api.server.ending import Ending
 from tracer.api.server.guard import Guard
 from tracer.model import kinds
 from tracer.model.errors import TracerError
@@ -35,6 +37,7 @@ class Service:
     metrics: Callable[[bool], bytes]  # given whether the client has no token
     routers: Sequence[APIRouter] = ()  # further routes under /api/v1
     own: Sequence[str] = ()  # installed packages to count as the user's
+    ending: Ending | None = None  # if the server ends with its recording
 
     @classmethod
     def of(cls, recordings: list[Path], own: Sequence[str] = ()) -> "Service":
@@ -53,7 +56,8 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         redoc_url=None,
     )
     app.add_middleware(Guard, access=access, loopback=loopback)
-    for router in (create_router(service.visible, service.own), *service.routers):
+    routers = create_router(service.visible, service.own), create_ending_router(service.ending)
+    for router in (*routers, *service.routers):
         app.include_router(router, prefix="/api/v1")
     files = {
         path.name: (path.read_bytes(), _MEDIA_TYPES[path.suffix])

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -12,7 +13,6 @@ _LONGEST_FILES = {
     *(
         "test_mindspore.py",
         "test_oneflow.py",
-        "test_page.py",
         "test_prometheus.py",
         "test_ranks.py",
     ),
@@ -43,7 +43,25 @@ def _forking():
 def _turn(item):
     """Workers take whole files in this order. With the short ones last, they end together."""
     layer = item.path.relative_to(REPOSITORY / "tests").parts[0]
+    if _is_of_page(item.nodeid):
+        return False, False, False
     return item.path.name not in _LONGEST_FILES, layer != "live", layer != "integration"
+
+
+def _is_of_page(nodeid):
+    return re.match(r"tests/(integration/api|live)/test_page(?!_sources)", nodeid) is not None
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """As `--dist loadfile`, but one worker takes all tests of the page, and so one browser."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return "page" if _is_of_page(nodeid) else super()._split_scope(nodeid)
+
+    return Scheduling(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 def pytest_collection_modifyitems(items):

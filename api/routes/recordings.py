@@ -16,6 +16,8 @@ from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.memory_types import LiveMemory, MemoryTrack, WhoseMemory
 from tracer.analysis.timeline.span_filter import SpanFilter
+from tracer.analysis.timeline.status import snapshot_of
+from tracer.analysis.timeline.status_types import SnapshotStatus
 from tracer.api.queries import Queries
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
@@ -55,6 +57,7 @@ class RecordingEntry:
     started_ns: str | None
     duration_ns: int | None
     pids: list[int]
+    snapshot: SnapshotStatus | None = None
 
 
 def _checked(start_ns: int, end_ns: int) -> tuple[int, int]:
@@ -333,4 +336,5 @@ def _entry(index: int, path: Path) -> RecordingEntry:
         str(manifest.started_ns),
         recording.until_ns - manifest.started_ns,
         [process.pid for process in manifest.processes],
+        snapshot_of(recording),
     )

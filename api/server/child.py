@@ -1,5 +1,6 @@
 """The process behind `BackgroundServer`. Arguments: the listener's descriptor, the recording."""
 
+import dataclasses
 import os
 import select
 import socket
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from tracer.api.server.access import Access
 from tracer.api.server.confine import User, confine
+from tracer.api.server.ending import Ending
 from tracer.model.errors import TracerError
 from tracer.model.log import inherit_debug
 from tracer.model.text import printable
@@ -23,15 +25,18 @@ def main() -> None:
         confine(_sudo_caller(), [recording])
     except TracerError as error:
         sys.exit(f"warning: there is no timeline. {printable(str(error))}")
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    ending = Ending()
+    threading.Thread(target=_obey_parent, args=[ending], daemon=True).start()
     # Many attaches are never looked at. Until the first client, cost them no memory or CPU.
     clients = select.poll()
     clients.register(listener, select.POLLIN)
     clients.poll()
 
+    from tracer.api.app import Service
     from tracer.api.server.runner import create_server
 
-    create_server([recording], listener, access).run()
+    service = dataclasses.replace(Service.of([recording]), ending=ending)
+    create_server(service, listener, access).run()
 
 
 def _sudo_caller() -> User | None:
@@ -39,8 +44,15 @@ def _sudo_caller() -> User | None:
     return (int(uid), int(gid)) if uid.isdecimal() and gid.isdecimal() else None
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _obey_parent(ending: Ending) -> None:
+    """A byte from the parent says that the recording is closed, and no more that it is gone."""
+    while os.read(sys.stdin.fileno(), 1):
+        threading.Thread(target=_exit_after_pages, args=[ending], daemon=True).start()
+    os._exit(0)
+
+
+def _exit_after_pages(ending: Ending) -> None:
+    ending.announce_and_wait()
     os._exit(0)
 
 

@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import logging
 import os
+import select
 import socket
 import subprocess
 from pathlib import Path
@@ -86,6 +87,19 @@ class BackgroundServer:
                 start_new_session=True,
             )
         self.pid = self._child.pid
+
+    def announce_end(self) -> None:
+        """Say that the recording is closed. The child ends once open pages have the final data."""
+        with ignoring(_log, BrokenPipeError):
+            if self._child.stdin:
+                os.write(self._child.stdin.fileno(), b"\n")
+
+    def wait(self, timeout_s: float, wake_fd: int) -> bool:
+        """Wait until the child ends or `wake_fd` is readable. False if the time ran out first."""
+        if self._child.poll() is not None:
+            return True
+        with open(os.pidfd_open(self.pid), "rb") as ended:
+            return bool(select.select([ended.fileno(), wake_fd], [], [], timeout_s)[0])
 
     def stop(self) -> None:
         # Without CAP_KILL we cannot signal another user. It also ends when its input does.

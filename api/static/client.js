@@ -1,15 +1,5 @@
 // Requests to /api/v1.
 
-// The printed URL carries the token. Keep it for this tab, and out of the address and history.
-export function takeTokenFromAddress() {
-  const fields = new URLSearchParams(location.hash.slice(1));
-  const token = fields.get("token");
-  if (token === null) return;
-  logIn(token);
-  fields.delete("token");
-  history.replaceState(null, "", fields.size ? `#${fields}` : location.pathname);
-}
-
 /** @param {string} token */
 export const logIn = (token) => sessionStorage.setItem("token", token);
 
@@ -25,29 +15,76 @@ export class Refusal extends Error {
   }
 }
 
+/** The server could not be reached, or has ended. */
+export class NoAnswer extends Error {}
+
+const PROXY_FAILURES = [502, 503, 504];
+
+/** @type {Map<string, unknown> | null} */
+let held = null; // answers by address, from the end of the recording on
+let isAsking = true;
+
+/** Keeps every answer from now on. */
+export const holdAnswers = () => (held = new Map());
+/** From now on only held answers are given: whatever takes the port next is another server. */
+export const stopAsking = () => (isAsking = false);
+
+export function resumeAsking() {
+  [held, isAsking] = [null, true];
+}
+
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
+const authorization = () => ({ Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` });
+
+/** @returns {never} */
+function failToReach() {
+  throw new NoAnswer("The server does not answer.");
+}
+
 /**
- * Throws a `Refusal` if the server answered with an error, and an `Error` if it did not answer.
+ * Waits until the server is about to end, and returns a function that lets it. Returns null at once
+ * if it will not tell.
+ */
+export async function waitForEnd() {
+  const response = await fetch("api/v1/ending", { headers: authorization() });
+  if (response.status !== 200 || !response.body) return null;
+  const reader = response.body.getReader();
+  for (;;) {
+    const { done, value } = await reader.read();
+    if (done) failToReach();
+    if (new TextDecoder().decode(value).trim()) return () => void reader.cancel().catch(() => {});
+  }
+}
+
+/**
+ * Throws a `Refusal` if the server answered with an error, and `NoAnswer` if it did not answer.
  * @param {string} method
  * @param {string} path
  * @param {unknown} [body]
  * @returns {Promise<any>}
  */
 export async function request(method, path, body) {
-  /** @type {Record<string, string>} */
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` };
-  if (body !== undefined) headers["Content-Type"] = "application/json";
   const address = `api/v1/${path.replace(/^\/?(api\/v1\/)?/, "")}`;
-  const response = await fetch(address, { method, headers, body: JSON.stringify(body) }).catch(
-    () => {
-      throw new Error("The server has stopped. To go on, run `tracer serve` on the recording.");
-    },
-  );
-  if (response.ok) return response.status === 204 ? null : response.json();
+  if (!isAsking) {
+    if (held?.has(address)) return held.get(address);
+    throw new NoAnswer("This was not loaded before tracer ended. Run the command at the top.");
+  }
+  /** @type {Record<string, string>} */
+  const headers = authorization();
+  if (body !== undefined) headers["Content-Type"] = "application/json";
+  const holding = held; // an answer to an earlier request need not be final
+  const sent = { method, headers, body: JSON.stringify(body) };
+  const response = await fetch(address, sent).catch(failToReach);
+  if (response.ok) {
+    const answer = response.status === 204 ? null : await response.json().catch(failToReach);
+    holding?.set(address, answer);
+    return answer;
+  }
   const { detail } = await response.json().catch(() => ({}));
   const message = Array.isArray(detail) ? detail.map(({ msg }) => msg).join(" ") : detail;
+  if (PROXY_FAILURES.includes(response.status) && !message) failToReach();
   throw new Refusal(message ?? `The server answered ${response.status}.`, response.status);
 }
 
@@ -91,13 +128,13 @@ export const getLaunch = (recording, tid, time) =>
 
 /**
  * Runs `work` one at a time. While it runs, any number of calls ask for just one more run.
+ * A call's promise is fulfilled when no run is left.
  * @param {() => unknown} work
  */
 export function oneAtATime(work) {
   let wanted = false;
-  const run = async () => {
-    wanted = true;
-    if (run.busy) return;
+  let done = Promise.resolve();
+  async function runWhileWanted() {
     run.busy = true;
     await null; // let the change that woke us finish
     try {
@@ -108,6 +145,11 @@ export function oneAtATime(work) {
     } finally {
       run.busy = false;
     }
+  }
+  const run = () => {
+    wanted = true;
+    if (!run.busy) done = runWhileWanted();
+    return done;
   };
   run.busy = false;
   return run;

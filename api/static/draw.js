@@ -10,6 +10,7 @@ import { isError, isSame } from "./model.js";
 import { isRough } from "./nest.js";
 import { PROCESS } from "./scene.js";
 import { colours } from "./theme.js";
+import { paintUnloaded } from "./unloaded.js";
 
 const STATUS_MARKS = { raised: "✕ ", inferred: "? ", open: "▸ ", ok: "" };
 const UNMATCHED = 0.22;
@@ -33,6 +34,7 @@ export function drawTimeline(canvas, scene, state) {
     else paintBox(context, box);
   }
   context.globalAlpha = 1;
+  paintUnloaded(context, scene, state);
   paintArrows(context, scene, state);
   for (const box of scene.boxes) {
     if (isSame(box.item, state.selected)) outline(context, box, colours().text, 2);

@@ -2,6 +2,8 @@
 
 import { byId, element, fill } from "./dom.js";
 import { bytes, count, duration, percent, plural, printable } from "./format.js";
+import { hint } from "./hint.js";
+import { clockTime } from "./status.js";
 
 /**
  * @param {State} state
@@ -10,8 +12,12 @@ import { bytes, count, duration, percent, plural, printable } from "./format.js"
 export function connectHeader(state, toggleTheme) {
   /** @param {() => void} action */
   const whenLoaded = (action) => () => state.overview && action();
-  byId("previous").onclick = whenLoaded(() => state.stepWindow(-1));
-  byId("next").onclick = whenLoaded(() => state.stepWindow(1));
+  byId("previous").onclick = whenLoaded(
+    () => state.stepWindow(-1) || hint("There is no earlier traced window."),
+  );
+  byId("next").onclick = whenLoaded(
+    () => state.stepWindow(1) || hint("There is no later traced window."),
+  );
   byId("follow").onclick = whenLoaded(() => state.toggleFollowing());
   byId("fit").onclick = whenLoaded(() => state.showAll());
   byId("theme").onclick = toggleTheme;
@@ -47,6 +53,13 @@ export function connectHeader(state, toggleTheme) {
   });
 }
 
+/** @param {Api["RecordingEntry"]} entry */
+function titleOf({ name, state, snapshot }) {
+  if (!snapshot) return state === "finished" ? name : `${name} (${state})`;
+  const length = snapshot.is_growing ? "growing" : duration(snapshot.length_ns);
+  return `${name} (snapshot, ${clockTime(snapshot.taken_ns)}, ${length})`;
+}
+
 /**
  * @param {State} state
  * @param {number[]} shown
@@ -54,10 +67,7 @@ export function connectHeader(state, toggleTheme) {
 function showRecordings({ recordings, hasTargets }, shown) {
   const picker = byId("recordings");
   const several = recordings.length > 1;
-  const entries = recordings.map(({ id, name, state }) => [
-    String(id),
-    state === "finished" ? name : `${name} (${state})`,
-  ]);
+  const entries = recordings.map((entry) => [String(entry.id), titleOf(entry)]);
   const readable = recordings.filter(({ state }) => state !== "unreadable").map(({ id }) => id);
   if (hasTargets) entries.reverse();
   if (readable.length > 1) entries.unshift([String(readable), "All recordings"]);
@@ -157,7 +167,6 @@ function showFigures(summary) {
       ),
     ),
   );
-  byId("live").hidden = !summary.live;
 }
 
 /** @param {State} state */

@@ -1,14 +1,17 @@
 // Loads recordings, overviews and pictures from the server into the state.
 
-import { Refusal, get, messageOf, oneAtATime } from "./client.js";
+import { NoAnswer, Refusal, get, messageOf, oneAtATime, resumeAsking } from "./client.js";
 import { readDevices } from "./devices.js";
+import { hint } from "./hint.js";
 import { readOverview, readPicture } from "./model.js";
 
 const POLL_MS = 1500;
+const SILENCE_MS = 20_000; // a cut cable gives no error, only silence
 const LIST_EVERY_MS = 4000;
 const HOTTEST_EVERY_MS = 5000;
 const [FIRST_TIMEOUT_MS, TIMEOUT_MS] = [60, 400];
 const BAR_WIDTH = 2; // at least, in the strip of steps
+const MAX_BUCKETS = 8192;
 const MARGIN = 0.25; // of the view, fetched on each side so that a pan has something to show
 
 export class Loader {
@@ -19,6 +22,8 @@ export class Loader {
   #hottestAt = -Infinity;
   /** @type {number | undefined} */
   #steps; // how many the strip was last loaded for
+  /** @type {Picture[]} */
+  #held = []; // for when the server has ended, the closest first
   loadPicture = oneAtATime(() => this.#reporting(() => this.#fetchPicture()));
   loadStrip = oneAtATime(() => this.#reporting(() => this.#fetchStrip()));
   #loadOverview = oneAtATime(() => this.#reporting(() => this.#fetchOverview()));
@@ -33,6 +38,7 @@ export class Loader {
     this.#width = width;
     state.on(["view", "filters", "query"], this.loadPicture);
     state.on(["shown"], this.#loadOverview);
+    state.on(["connection"], () => state.connection === "lost" && this.#retry());
     state.on(["stripOf", "stripRange"], this.loadStrip);
     state.on(["overview"], () => {
       const steps = state.overview?.summary.steps?.steps;
@@ -55,10 +61,10 @@ export class Loader {
   /** @param {number} index */
   goToStep(index) {
     return this.#reporting(async () => {
-      if (!this.#state.overview?.summary.steps) return;
-      const step = await this.findStep(Math.max(index, 0), this.#state.stripOf);
+      if (!this.#state.overview?.summary.steps) return hint("This recording has no steps.");
+      const step = index >= 0 && (await this.findStep(index, this.#state.stripOf));
       if (step) this.#state.showStep(step);
-      else this.#state.set({ problem: `There is no step ${index}.` });
+      else hint(`There is no step ${index}.`);
     });
   }
 
@@ -81,17 +87,45 @@ export class Loader {
    */
   start(wanted) {
     return this.#reporting(async () => {
+      resumeAsking();
+      this.#state.set({ connection: "open" });
       const daemon = get("targets").then(Boolean, () => false);
       const recordings = await get("recordings");
-      this.#state.set({ hasTargets: await daemon, loggedIn: true });
+      this.#state.set({ hasTargets: await daemon, loggedIn: true, problem: null });
       this.#receiveList(recordings, wanted);
     });
   }
 
   /** @param {number} id */
-  async open(id) {
-    await this.#reporting(async () => this.#receiveList(await get("recordings"), [id]));
-    this.#state.set({ tab: "details" });
+  open(id) {
+    return this.#reporting(async () => this.#receiveList(await get("recordings"), [id]));
+  }
+
+  /** Loads what the page shows of a closed recording. Returns whether it has all of that. */
+  async loadFinal() {
+    const state = this.#state;
+    await this.#loadOverview();
+    if (!state.overview || state.overview.isGrowing) return false;
+    try {
+      const [inView, whole] = await Promise.all([
+        this.#pictureOf(state.view),
+        this.#pictureOf({ start: 0, end: state.overview.duration }, MAX_BUCKETS),
+        this.#fetchStrip(),
+        this.#fetchHottest(),
+      ]);
+      this.#held = [inView, whole];
+      return true;
+    } catch (error) {
+      this.#report(error);
+      return false;
+    }
+  }
+
+  /** Asks until the server answers again. */
+  #retry() {
+    if (this.#state.connection !== "lost" || !this.#state.loggedIn) return;
+    this.#loadOverview();
+    this.#later("retry", POLL_MS, () => this.#retry());
   }
 
   /**
@@ -120,13 +154,23 @@ export class Loader {
 
   async #fetchPicture() {
     const state = this.#state;
-    const { overview, view, length, shown, filters, query } = state;
+    const { overview, view, shown } = state;
     if (!overview) return;
-    const scope = state.scope({
-      start: view.start - MARGIN * length,
-      end: view.end + MARGIN * length,
-    });
-    const buckets = Math.min(8192, Math.max(100, Math.round(this.#width())));
+    const held = this.#held.find(
+      ({ covers }) => covers.start <= view.start && view.end <= covers.end,
+    );
+    const picture = state.connection === "closed" ? held : await this.#pictureOf(view);
+    if (picture && shown === state.shown) state.set({ picture, problem: null });
+  }
+
+  /** @param {Interval} view */
+  async #pictureOf(view, width = this.#width()) {
+    const state = this.#state;
+    const { loaded: overview, filters, query } = state;
+    const margin = MARGIN * (view.end - view.start);
+    const range = { start: view.start - margin, end: view.end + margin };
+    const scope = state.scope(range);
+    const buckets = Math.min(MAX_BUCKETS, Math.max(100, Math.round(width)));
     const common = {
       ...scope,
       buckets,
@@ -142,26 +186,40 @@ export class Loader {
       query && !filters.onlyMatches ? get("timeline", { ...common, match: query }) : null,
       overview.hasDevices ? get("devices", { ...scope, buckets }) : null,
     ]);
-    if (shown !== state.shown) return;
-    const picture = readPicture(answer, found, overview.origin);
+    const covers = {
+      ...range,
+      end: Math.min(range.end, overview.isGrowing ? overview.duration : Infinity),
+    };
+    const picture = readPicture(answer, found, overview.origin, covers);
     for (const [key, lane] of readDevices(devices, overview.origin)) picture.tracks.set(key, lane);
     picture.complete &&= devices?.complete ?? true;
-    state.set({ picture, problem: null });
+    return picture;
   }
 
   async #fetchOverview() {
     const state = this.#state;
     const { shown, overview: before } = state;
-    if (!shown?.length) return;
-    if (before?.summary.live) this.#later("overview", POLL_MS, this.#loadOverview); // if this fails
+    if (!shown?.length || state.connection === "closed") return;
+    if (before?.isGrowing) this.#later("overview", POLL_MS, this.#loadOverview); // if this fails
     const timeout = before ? TIMEOUT_MS : FIRST_TIMEOUT_MS;
+    const silence = setTimeout(
+      () => before?.isGrowing && state.set({ connection: "lost" }),
+      SILENCE_MS,
+    );
     const overview = readOverview(
-      await get("overview", { recording: shown, patience_ms: timeout }),
+      await get("overview", { recording: shown, patience_ms: timeout }).finally(() =>
+        clearTimeout(silence),
+      ),
     );
     if (shown !== state.shown) return;
+    const wasLost = state.connection === "lost";
     state.receive(overview);
-    const { live } = overview.summary;
-    if (!before || before.summary.live) this.loadPicture();
+    state.set({ connection: "open" });
+    const live = overview.isGrowing;
+    if (!before || before.isGrowing || wasLost) this.loadPicture();
+    if (before?.isGrowing && !live && state.recordings.length > 1) {
+      this.#reporting(async () => this.#receiveList(await get("recordings"), state.shown));
+    }
     // The first picture goes before the rest of a large recording is read.
     if (!before) await this.#pictureLoaded();
     if (overview.readShare < 1) return void this.#loadOverview();
@@ -182,7 +240,7 @@ export class Loader {
 
   #pictureLoaded() {
     return new Promise((resolve) => {
-      for (const field of ["picture", "problem", "shown"]) {
+      for (const field of ["picture", "problem", "shown", "overview", "connection", "refused"]) {
         this.#state.addEventListener(field, resolve, { once: true });
       }
     });
@@ -207,8 +265,22 @@ export class Loader {
     try {
       await work();
     } catch (error) {
-      const isLoggedOut = error instanceof Refusal && error.status === 401;
-      this.#state.set(isLoggedOut ? { loggedIn: false } : { problem: messageOf(error) });
+      this.#report(error);
+    }
+  }
+
+  /** @param {unknown} error */
+  #report(error) {
+    const state = this.#state;
+    if (error instanceof Refusal && error.status === 401) {
+      state.set({ loggedIn: false });
+      state.dispatchEvent(new Event("refused"));
+    } else if (state.connection === "closed") {
+      hint(messageOf(error));
+    } else if (error instanceof NoAnswer && state.overview) {
+      state.set({ connection: "lost" });
+    } else {
+      state.set({ problem: messageOf(error) });
     }
   }
 }

@@ -1,20 +1,22 @@
 // Wires the page together: server → state → scene → canvas, and input → state.
 
 import { connectAddress } from "./address.js";
-import { logIn, takeTokenFromAddress } from "./client.js";
 import { byId } from "./dom.js";
 import { drawTimeline } from "./draw.js";
+import { watchForEnd } from "./ending.js";
 import { connectFilters } from "./filters.js";
 import { connectHeader } from "./header.js";
 import { listenToPointer } from "./input.js";
 import { listenToKeys } from "./keys.js";
 import { Loader } from "./loader.js";
+import { connectLogin, takeTokenFromAddress } from "./login.js";
 import { connectMemory, drawMemory } from "./memory.js";
 import { drawOverview, listenToOverview } from "./overview.js";
-import { connectPanel } from "./panel.js";
+import { TABS, connectPanel } from "./panel.js";
 import { AXIS, LANE, buildScene, heightOf } from "./scene.js";
 import { connectSearch } from "./search.js";
 import { State } from "./state.js";
+import { connectStatus } from "./status.js";
 import { connectSteps, drawSteps } from "./steps.js";
 import { startTheme } from "./theme.js";
 
@@ -58,14 +60,17 @@ function reveal(target) {
   scene = layOut();
 }
 
-function start() {
-  takeTokenFromAddress();
+async function start() {
+  await takeTokenFromAddress();
   const wanted = readAddress();
   state.set({ overview: null, picture: null });
   loader.start(wanted);
 }
 
 connectHeader(state, startTheme(redraw));
+connectLogin(state, start);
+connectStatus(state);
+watchForEnd(state, () => loader.loadFinal(), TABS);
 connectSearch(state);
 connectSteps(state, (index) => loader.goToStep(index));
 connectMemory(state, () => scene, redraw);
@@ -76,7 +81,7 @@ listenToKeys(state, scroller, anchor);
 listenToOverview(byId("overview"), state);
 state.on(["overview", "picture", "view", "hovered", "selected", "links", "range"], redraw);
 state.on(["matches", "query", "filters", "folded", "revealed"], redraw);
-state.on(["step", "strip", "stripRange"], redraw);
+state.on(["step", "strip", "stripRange", "connection"], redraw);
 scroller.addEventListener("scroll", redraw);
 let loadedWidth = 0;
 new ResizeObserver(() => {
@@ -86,12 +91,5 @@ new ResizeObserver(() => {
   }
   redraw();
 }).observe(scroller);
-byId("login").onsubmit = (event) => {
-  event.preventDefault();
-  const pasted = byId("token").value.trim();
-  logIn(new URLSearchParams(pasted.split("#")[1]).get("token") ?? pasted);
-  byId("token").value = "";
-  start();
-};
 addEventListener("hashchange", start); // another URL, pasted into this tab
 start();

@@ -163,7 +163,8 @@ export function connectMemory(state, scene, redraw) {
     showTooltip([title, ...figuresAt(time), "Click to see what is live."], event);
   };
   canvas.onpointerleave = hideTooltip;
-  canvas.onclick = (event) => state.set({ moment: timeOf(event), tab: "memory", following: false });
+  canvas.onclick = (event) =>
+    state.set({ moment: timeOf(event), news: "memory", following: false });
   picker.onchange = () => {
     state.set({ memoryOf: JSON.parse(picker.value) });
     picker.blur();

@@ -58,6 +58,8 @@ export function readOverview(answer) {
     origin: BigInt(answer.origin_ns),
     duration: Math.max(answer.duration_ns, 1e3),
     summary: answer.summary,
+    statuses: answer.statuses,
+    isGrowing: answer.summary.live || answer.statuses.some((each) => each.snapshot?.is_growing),
     processes: [...processes.values()].sort((a, b) => (a.rank ?? 1e9) - (b.rank ?? 1e9)),
     windows: answer.windows.map(asRange),
     mostlyGaps: coverage !== null && coverage < 0.5 && answer.windows.length > 0,
@@ -75,8 +77,9 @@ export function readOverview(answer) {
  * @param {Api["Timeline"]} answer
  * @param {Api["Timeline"] | null} found
  * @param {bigint} origin
+ * @param {Interval} covers The time that it tells of.
  */
-export function readPicture(answer, found, origin) {
+export function readPicture(answer, found, origin, covers) {
   const base = Number(BigInt(answer.start_ns) - origin);
   const labels = answer.labels.map(readLabel);
   /** @type {Label[][]} */
@@ -102,7 +105,7 @@ export function readPicture(answer, found, origin) {
     })),
     processKey,
   );
-  return { tracks, gaps, complete: answer.complete, isSearched: Boolean(found) };
+  return { tracks, gaps, covers, complete: answer.complete, isSearched: Boolean(found) };
 }
 
 /**

@@ -13,7 +13,7 @@ import { table } from "./table.js";
 
 const MIN_HEIGHT = 34; // the tabs alone
 
-const TABS = [details, table, flame, source, findings, step, memory];
+export const TABS = [details, table, flame, source, findings, step, memory];
 
 /**
  * @param {State} state
@@ -42,18 +42,19 @@ export function connectPanel(state, openRecording) {
     /** @param {string} name */
     const has = (name) =>
       panes.has(name) &&
-      (name !== "step" || state.overview?.summary.steps) &&
-      (name !== "memory" || state.hasMemory);
+      (name !== "step" || state.overview?.summary.steps || name === state.tab) &&
+      (name !== "memory" || state.hasMemory || name === state.tab);
     const chosen = has(state.tab) ? state.tab : "details";
     for (const [name, [tab, pane]] of panes) {
       tab.hidden = !has(name);
       tab.ariaSelected = String(name === chosen);
+      tab.classList.toggle("news", name === state.news);
       pane.hidden = name !== chosen;
     }
-    byId("refresh").hidden =
-      !state.overview?.summary.live || ["details", "targets"].includes(chosen);
+    if (state.news === chosen) state.set({ news: null });
+    byId("refresh").hidden = !state.overview?.isGrowing || ["details", "targets"].includes(chosen);
   }
-  state.on(["tab", "overview", "hasMemory"], showTab);
+  state.on(["tab", "news", "overview", "hasMemory"], showTab);
   for (const tab of TABS) keepLoaded(tab, add(tab.name, tab.title), state);
   state.on(["hasTargets"], async () => {
     if (panes.has("targets")) return;
@@ -93,7 +94,7 @@ function keepLoaded(tab, pane, state) {
   state.on([...tab.fields, "shown", "refresh"], outdate);
   state.on(["tab", "hasMemory"], () => (wasLive ? outdate() : load()));
   state.on(["overview"], () => {
-    const isLive = Boolean(state.overview?.summary.live);
+    const isLive = Boolean(state.overview?.isGrowing);
     if (isStale || !state.overview || wasLive !== isLive) outdate();
     wasLive = isLive;
   });

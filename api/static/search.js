@@ -68,7 +68,7 @@ export function connectSearch(state) {
     search();
   });
   state.on(["filters"], search);
-  state.on(["overview"], () => state.query && (!state.matches || state.following) && search());
+  state.on(["overview"], () => state.query && search());
   state.on(["matches"], () => {
     const found = state.matches?.count;
     fill(byId("found"), state.matches && (found ? `${count(found)} found` : "none found"));

@@ -35,6 +35,8 @@ export class State extends EventTarget {
   recordings = [];
   hasTargets = false; // whether a daemon serves us
   loggedIn = true;
+  /** @type {"open" | "lost" | "closed"} */
+  connection = "open"; // closed: the server has ended, after we loaded the final data
   /** @type {number[] | null} */
   shown = null; // the ids of the recordings that are shown together
   /** @type {Overview | null} */
@@ -75,6 +77,8 @@ export class State extends EventTarget {
   /** @type {TrackId & { id?: number } | null} */
   revealed = null; // the track or span to scroll to, once it is laid out
   tab = "details";
+  /** @type {string | null} */
+  news = null; // the tab that tells of what was last chosen. Only the user changes tabs.
   tableBy = "op";
   /** @type {string | null} */
   basis = null; // of the flame graph; null leaves it to the coverage
@@ -96,7 +100,7 @@ export class State extends EventTarget {
   }
 
   /**
-   * @param {(keyof State | "refresh")[]} fields
+   * @param {(keyof State | "refresh" | "refused")[]} fields
    * @param {() => unknown} listener
    */
   on(fields, listener) {
@@ -185,13 +189,12 @@ export class State extends EventTarget {
     this.set({ selected: item, following: this.following && !item });
     const line = item && [...(item.path ?? []), item.label].findLast((l) => l?.kind === "line");
     if (line && this.tab === "source") this.set({ place: placeOf(line) });
-    else if (item) this.set({ tab: "details" });
+    else this.set({ news: item && "details" });
   }
 
   /** @param {NonNullable<State["range"]>} range */
   selectRange(range) {
-    this.set({ range, following: false });
-    if (this.tab === "details") this.set({ tab: "table" });
+    this.set({ range, following: false, news: "table" });
   }
 
   /**
@@ -213,7 +216,7 @@ export class State extends EventTarget {
   /** @param {Api["StepPlace"]} step */
   showStep(step) {
     const { recording, pid, tid } = step;
-    this.set({ following: false, selected: null, tab: "step", revealed: { recording, pid, tid } });
+    this.set({ following: false, selected: null, news: "step", revealed: { recording, pid, tid } });
     this.#frameStep(step);
   }
 
@@ -281,7 +284,10 @@ export class State extends EventTarget {
     this.show(start, start + length);
   }
 
-  /** @param {number} direction */
+  /**
+   * Returns whether there is a window in that direction.
+   * @param {number} direction
+   */
   stepWindow(direction) {
     const { windows } = this.loaded;
     const centre = this.view.start + this.length / 2;
@@ -290,8 +296,9 @@ export class State extends EventTarget {
       direction > 0
         ? windows.find(({ start }) => start > centre)
         : windows.findLast(({ end }) => end < centre);
-    const target = (here < 0 ? beyond : windows[here + direction]) ?? windows[here];
-    if (target) this.frame(target);
+    const next = here < 0 ? beyond : windows[here + direction];
+    if (next ?? windows[here]) this.frame(next ?? windows[here]);
+    return Boolean(next);
   }
 
   toggleFollowing() {

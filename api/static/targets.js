@@ -2,7 +2,7 @@
 
 import { get, messageOf, request } from "./client.js";
 import { element, fill } from "./dom.js";
-import { count, percent } from "./format.js";
+import { count, duration, percent } from "./format.js";
 
 /**
  * @typedef {Api["TargetEntry"]} Target
@@ -194,8 +194,9 @@ function makeRow({ id, name }, act, openRecording) {
 /** @param {Target} entry */
 function factsOf(entry) {
   const children = entry.processes.filter((pid) => !entry.pids.includes(pid)).length;
+  const length = Number(entry.ended_ns) - Number(entry.started_ns);
   return [
-    entry.state === "kept" ? `kept from ${entry.kept_from}` : entry.state,
+    entry.state === "kept" ? `snapshot of ${entry.kept_from}, ${duration(length)}` : entry.state,
     entry.pids.join(", ") + (children && isLive(entry) ? ` +${children}` : ""),
     entry.rule ? "rule" : entry.uid === null ? "root" : `user ${entry.uid}`,
     new Date(Number(entry.started_ns) / 1e6).toLocaleString(),

@@ -316,7 +316,7 @@ def test_the_page_attaches_changes_keeps_and_detaches(daemon, job):
         row.get_by_label("Budget").select_option("off")
         wait_until(lambda: daemon.ask("show", id=number)["budget_percent"] is None, "it is off")
         row.get_by_role("button", name="Keep").click()
-        page.get_by_text(f"kept from {number}").wait_for()
+        page.get_by_text(f"snapshot of {number},").wait_for()
         row.get_by_role("button", name="Detach").click()
         daemon.wait_for(job.pid, "ended")
         row.get_by_role("button", name="python").click()

@@ -255,6 +255,10 @@ def end_worker():
     worker.join()
 
 
+def leave(status):
+    sys.exit(status)
+
+
 def become(*command):
     os.execv(command[0], command)
 

@@ -11,6 +11,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.paths import REPOSITORY
 from tracer.api.server.launch import login_url, open_listener
 from tracer.api.server.runner import create_server
 
@@ -41,6 +42,19 @@ class Timeline:
         # Only a daemon has targets, and the page finds out by asking.
         if line.type == "error" and "api/v1/targets" not in line.location["url"]:
             self.errors.append(line.text)
+
+    def forget_failed_requests(self):
+        """For a test that makes requests fail, of which the browser logs each."""
+        self.errors[:] = [error for error in self.errors if "Failed to load resource" not in error]
+
+    def unloaded(self):
+        """The start and end of each part of the view that is marked as not loaded."""
+        self.settle()
+        return self.page.evaluate("""async () => {
+            const { state } = await import("/static/main.js");
+            const { unloadedParts } = await import("/static/unloaded.js");
+            return unloadedParts(state).map(({ start, end }) => [start, end]);
+        }""")
 
     def pane(self, name=None):
         """The text of the tab that is open, or of this one, once it has loaded."""
@@ -90,6 +104,8 @@ class Timeline:
         """The text of the details that it opens."""
         title = "not traced|lost" if box["type"] == "gap" else "Python stack"
         self.page.mouse.click(box["x"], box["y"])
+        if self.page.is_hidden("#details"):
+            self.page.click("#details-tab")
         self.page.wait_for_selector(f"#details[aria-busy=false] h2:text-matches('{title}')")
         return self.text("#details")
 
@@ -111,6 +127,20 @@ def chromium():
         pytest.skip("needs Chromium: apt install chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextlib.contextmanager
+def firefox():
+    """A stock Firefox, driven through WebDriver BiDi."""
+    program = REPOSITORY / ".pythons/firefox/bin/firefox"
+    if not program.exists():
+        pytest.skip("needs Firefox: scripts/setup-firefox.sh")
+    with sync_playwright() as playwright:
+        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
         try:
             yield browser
         finally:

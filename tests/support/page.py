@@ -1,4 +1,4 @@
-"""Fixtures for the tests of the page."""
+"""Fixtures for the tests of the page. Name it in `pytest_plugins`."""
 
 import contextlib
 
@@ -6,11 +6,29 @@ import pytest
 
 from tests.support.browser import chromium, open_timeline, serving
 
+_running = contextlib.ExitStack()
+_browsers = []
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture
 def browser():
-    with chromium() as browser:
-        yield browser
+    """One Chromium for all tests in a row that want it, whatever their files."""
+    if not _browsers:
+        _browsers.append(_running.enter_context(chromium()))
+        _running.callback(_browsers.clear)
+    return _browsers[0]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(nextitem):
+    """Playwright keeps an event loop running in this thread, which other tests must not meet."""
+    shares = nextitem and "browser" in nextitem.fixturenames
+    if not shares or hasattr(nextitem.module, "own_browser"):
+        _running.close()
+
+
+def pytest_sessionfinish():
+    _running.close()
 
 
 @pytest.fixture

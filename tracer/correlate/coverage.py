@@ -47,6 +47,11 @@ class Coverage:
     def finish(self, end_ns: int) -> None:
         self._end_stretch(self._reason(), end_ns)
 
+    @property
+    def gap_since_ns(self) -> int | None:
+        """The start of the gap that is going on, if one is."""
+        return self._since_ns if self._obstacles else None
+
     def traced_ns(self, now: int) -> int:
         running_ns = 0 if self._obstacles else max(now - self._since_ns, 0)
         return max(self._traced_ns + running_ns, 0)

@@ -27,6 +27,7 @@ from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 from tracer.store.folder import Folder, Readers
 from tracer.store.guard import refuse_inside_recording
+from tracer.store.manifest import SnapshotTimes
 from tracer.store.manifest_file import MANIFEST_NAME, dump_manifest, load_manifest
 from tracer.store.segments import list_segments
 from tracer.store.snapshot import link_recent, remove_superseded
@@ -44,6 +45,7 @@ class Item:
     entry: TargetEntry
     path: Path
     owner: str | None  # a peer's identity; None for root and for rules
+    snapshot: SnapshotTimes | None = None  # if it is one that this daemon took
 
     @property
     def is_live(self) -> bool:
@@ -94,29 +96,37 @@ class Archive:
         self.items.pop(item.entry.id, None)
         shutil.rmtree(item.path, ignore_errors=True)
 
-    def new_window(self, source: Item, since_ns: int, reason: Reason) -> Item:
+    def new_window(self, source: Item, since_ns: int, reason: Reason, grows_s: float = 0) -> Item:
+        """With `grows_s`, the caller goes on filling it for that long."""
         old = source.entry
         since = str(max(since_ns, int(old.started_ns)))
         entry = TargetEntry(0, old.name, "kept", old.pids, since, None, old.rule, old.uid)
         entry.budget_percent, entry.kept_from = old.budget_percent, old.id
         entry.reason_code, entry.reason = reason
         window = self.new_item(entry, source.owner)
+        now = time.time_ns()
+        times = SnapshotTimes(now, now + int(grows_s * 1e9) if grows_s else None)
         try:
-            self.fill_window(window, source)
+            self._fill(window, source, times)
         except TracerError:
             self.remove(window)
             raise
         return window
 
-    def fill_window(self, window: Item, source: Item) -> None:
-        """With all that `source` has from the window's start until now. Segments never change, so
-        links to them will do."""
+    def fill_window(self, window: Item, source: Item, is_last: bool) -> None:
+        """With all that `source` has from the window's start until now."""
+        times = window.snapshot
+        self._fill(window, source, SnapshotTimes(times.taken_ns) if times and is_last else times)
+
+    def _fill(self, window: Item, source: Item, times: SnapshotTimes | None) -> None:
+        """Segments never change, so links to them will do."""
         try:
             manifest, since_ns = load_manifest(source.path), int(window.entry.started_ns)
             self._make_folder(window.path)
             link_recent(source.path, window.path, manifest, since_ns, self._make_folder)
             if source.entry.state != "interrupted":
                 manifest.ended_ns = manifest.ended_ns or manifest.updated_ns
+            manifest.snapshot = window.snapshot = times
             manifest.notes.insert(0, notes.Snapshot(source.path.name, str(window.entry.reason)))
             self._publish(window.path, MANIFEST_NAME, dump_manifest(manifest))
             window.entry.ended_ns = str(manifest.ended_ns or manifest.updated_ns)

@@ -1,5 +1,6 @@
 """One live target: its session, and the flight recorder's watch over it."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -19,6 +20,7 @@ from tracer.session.session import Session
 from tracer.session.settings import Settings
 
 _MAX_TOLD = 100
+_FILL_EVERY_S = 2
 
 
 class Target:
@@ -48,6 +50,7 @@ class Target:
         self._daemon_log = log
         self._triggers = Triggers()
         self._growing: list[tuple[float, Item]] = []  # snapshots, and until when
+        self._fill_due_s = 0.0
 
     def start(self, processes: Sequence[Guarded], limits: Recorder, disk_bytes: int) -> None:
         """It takes over `processes`. If it raises, nothing of it is left."""
@@ -83,10 +86,10 @@ class Target:
         if writer := self.session.writer:
             writer.max_bytes = min(disk_bytes, self.max_disk or disk_bytes)
             writer.max_age_s = None if self.connection else limits.max_age_s
-        if due := [each for each in self._growing if each[0] <= time.monotonic()]:
-            self._growing = [each for each in self._growing if each not in due]
+        now = time.monotonic()
+        if self._growing and now >= min(self._fill_due_s, *(until for until, _ in self._growing)):
             self.session.settle()
-            self._fill([window for _, window in due])
+            self._fill(now)
         self._look_for_triggers(limits)
         self.refresh_entry()
 
@@ -115,7 +118,8 @@ class Target:
         if self.item.is_live:
             self.session.settle()
         since_ns = time.time_ns() - int((ago_s + limits.keep_before_s) * 1e9)
-        window = self._archive.new_window(self.item, since_ns, reason)
+        grows_s = limits.keep_after_s if self.item.is_live else 0
+        window = self._archive.new_window(self.item, since_ns, reason, grows_s)
         self._growing.append((time.monotonic() + limits.keep_after_s, window))
         self._log(f"kept window {window.entry.id}. {reason.text}")
         return window
@@ -135,7 +139,7 @@ class Target:
         entry.spans_per_second = entry.overhead_ratio = entry.traced_ratio = 0
         self._archive.save(self.item)
         self._log(f"{entry.state}. {entry.reason}")
-        self._fill([window for _, window in self._growing])
+        self._fill(math.inf)
         self._look_for_triggers(limits)  # an error is often a job's last act
 
     def _look_for_triggers(self, limits: Recorder) -> None:
@@ -147,11 +151,14 @@ class Target:
             except TracerError as error:
                 self._log(str(error))
 
-    def _fill(self, windows: list[Item]) -> None:
-        for window in windows:
+    def _fill(self, now: float) -> None:
+        """Bring the growing snapshots up to date, and complete those whose time is over."""
+        growing, self._growing = self._growing, [each for each in self._growing if each[0] > now]
+        self._fill_due_s = now + _FILL_EVERY_S
+        for until, window in growing:
             try:
                 if window.entry.id in self._archive.items:
-                    self._archive.fill_window(window, self.item)
+                    self._archive.fill_window(window, self.item, is_last=until <= now)
             except TracerError as error:
                 self._log(str(error))
 

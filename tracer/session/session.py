@@ -193,6 +193,7 @@ class Session:
         for tracee in self.tracees:
             tracee.begin(now, self.manifest.clock_offset_ns, in_stages=has_budget)
             tracee.apply(idle=False)
+            tracee.info.is_root = any(tracee.process.pid == each.pid for each in processes)
             self._list(tracee.info)
         self._note_if_no_python()
 
@@ -405,6 +406,7 @@ class Session:
     def _bring_up_to_date(self, tracee: Tracee, now: int, is_last: bool = False) -> None:
         tracee.update_info(now, self.manifest.clock_offset_ns)
         self._saw_python |= tracee.is_python
+        tracee.info.is_root |= self.tracees.has_launched and tracee.info.parent == os.getpid()
         if tracee.matters or tracee.info.parent == os.getpid():
             self._list(tracee.info)
         if id(tracee.info) in self._listed:

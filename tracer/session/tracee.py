@@ -250,6 +250,8 @@ class Tracee:
         info.always_paused_ns = self._always_before[1] + self.always_coverage.paused_ns(now)
         info.contention_ns = self._contention_before + shared.contention_ns
         info.until_ns = now + clock_offset_ns
+        since_ns = self.coverage.gap_since_ns
+        info.gap_since_ns = since_ns + clock_offset_ns if since_ns and since_ns < now else None
         if self.is_idle:
             info.idle_ns = now - self._since_ns
         elif shared.sample_period_ns > const.SAMPLE_PERIOD_NS and not self.unapplied:

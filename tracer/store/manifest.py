@@ -38,6 +38,11 @@ class ProcessInfo:
     always_paused_ns: int = 0
     idle_ns: int = 0  # from its start, the time for which it did no work and so had no probes
     unsampled_ns: int = 0  # the part of `traced_ns` whose samples a reader found missing
+    gap_since_ns: int | None = None  # the start of a gap that goes on, and so is not yet written
+    is_root: bool = False  # it was attached to or started, and is not just a descendant
+    exit_code: int | None = None  # one of these two, if it was seen to exit
+    exit_signal: int | None = None
+    out_of_memory: bool = False  # the kernel chose to kill it
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,14 @@ class Total:
     count: int
     duration_ns: int
     buckets: list[int]  # counts per bucket of DURATION_BOUNDS_NS, then the rest; not cumulative
+
+
+@dataclass(frozen=True)
+class SnapshotTimes:
+    """When a snapshot was taken. Its `Snapshot` note has the source and the cause."""
+
+    taken_ns: int
+    grows_until_ns: int | None = None  # null once it is complete
 
 
 DURATION_BOUNDS_NS = (10**3, 10**4, 10**5, 10**6, 10**7, 10**8, 10**9, 10**10)
@@ -97,6 +110,7 @@ class Manifest:
     dropped_before_ns: int | None = None  # set once --max-disk has removed the oldest segments
     id: str | None = None  # random, and the same in every copy; format 1 has none
     segments: dict[str, list[SegmentInfo]] | None = None  # by table, oldest first; likewise
+    snapshot: SnapshotTimes | None = None
 
     @property
     def identity(self) -> tuple[object, ...]:

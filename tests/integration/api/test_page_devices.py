@@ -1,11 +1,12 @@
 """The GPUs' lanes on the page, in Chromium."""
 
-from tests.support.page import browser, show  # noqa: F401
 from tests.support.recordings import HOSTILE
 from tests.support.traces import imported, kernel, step, text
 
+pytest_plugins = ["tests.support.page"]
 
-def test_streams_idle_time_and_launches(show, tmp_path):  # noqa: F811
+
+def test_streams_idle_time_and_launches(show, tmp_path):
     events = [*step(), kernel(HOSTILE, 200, 50, correlation=99, stream=9)]
     timeline = show(
         *imported(tmp_path, text(events)).paths, viewport={"width": 1400, "height": 1100}

@@ -2,9 +2,10 @@
 
 import time
 
-from tests.support.page import browser, show  # noqa: F401
 from tests.support.recordings import MS, SECOND, detailed
 from tests.support.stepping import SLOW, STEPS, TRACED, start_of, stepping
+
+pytest_plugins = ["tests.support.page"]
 
 
 def assert_shows(timeline, index):
@@ -23,7 +24,7 @@ def click_step(timeline, index):
     timeline.page.mouse.click(x, box["y"] + 30)
 
 
-def test_it_opens_on_a_traced_step_and_a_click_sets_another_beside_a_typical_one(show, tmp_path):  # noqa: F811
+def test_it_opens_on_a_traced_step_and_a_click_sets_another_beside_a_typical_one(show, tmp_path):
     timeline = show(stepping(tmp_path, ranks=(0, 1)))
     page = timeline.page
     assert_shows(timeline, TRACED[-1])
@@ -34,6 +35,7 @@ def test_it_opens_on_a_traced_step_and_a_click_sets_another_beside_a_typical_one
     assert_shows(timeline, SLOW)
     assert "/job/train.py:36" in {box["name"] for box in timeline.boxes("frame") if box["sampled"]}
 
+    page.click("#step-tab.news")
     page.select_option("#steps-of", label="rank 1")
     timeline.wait_for_text("#step h2 >> nth=0", f"Step {SLOW}, rank 1")
     text = " ".join(timeline.pane().split())
@@ -52,10 +54,10 @@ def test_it_opens_on_a_traced_step_and_a_click_sets_another_beside_a_typical_one
     timeline.wait_for_text("#steps-in-view", "zoomed")
     page.fill("#step-number", "99")
     page.keyboard.press("Enter")
-    timeline.wait_for_text("#problem", "There is no step 99.")
+    timeline.wait_for_text("#hint", "There is no step 99.")
 
 
-def test_a_live_page_follows_the_latest_traced_step(show, tmp_path):  # noqa: F811
+def test_a_live_page_follows_the_latest_traced_step(show, tmp_path):
     builder = stepping(tmp_path, finish=False)
     builder.manifest.clock_offset_ns = time.time_ns() - time.monotonic_ns()
     builder.flush()
@@ -70,7 +72,7 @@ def test_a_live_page_follows_the_latest_traced_step(show, tmp_path):  # noqa: F8
     builder.finish()
 
 
-def test_a_recording_without_steps_shows_nothing_of_them(show, tmp_path):  # noqa: F811
+def test_a_recording_without_steps_shows_nothing_of_them(show, tmp_path):
     timeline = show(detailed(tmp_path))
     assert not any(map(timeline.page.is_visible, ("#step-strip", "#step-tab")))
     assert "p50" not in timeline.text("#figures")

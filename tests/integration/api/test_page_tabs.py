@@ -91,6 +91,7 @@ def test_search_filters_and_the_address_that_restores_them(show, browser, steps)
     assert not named(timeline, "Optimizer.step#SGD.step") and named(timeline, "aten::add_")
     timeline.press("w")
     timeline.drag(300, 600, ruler_y(timeline))
+    page.click("#table-tab")
     page.wait_for_url(lambda url: "range=" in url and "tab=table" in url)
     assert "secret" not in page.url
     with open_timeline(f"{page.url}&token=secret", browser) as again:
@@ -109,6 +110,7 @@ def test_a_range_has_totals_in_a_sortable_table_and_a_flame_graph(show, steps):
     page.keyboard.down("Shift")
     timeline.drag(*edges, ruler_y(timeline) + 200)
     page.keyboard.up("Shift")
+    page.click("#table-tab.news")
     timeline.wait_for_text("#table tr:has-text('aten::linear')", "4.00 ms")
     assert "torch.compile" not in timeline.pane()
     first = "#table tbody tr:first-child td:first-child"

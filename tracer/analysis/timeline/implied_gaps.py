@@ -7,6 +7,7 @@ import numpy as np
 
 from tracer.analysis.timeline.bins import TRACK_SHIFT, Array, joined, union
 from tracer.analysis.timeline.span_index import IndexedRecording
+from tracer.store.manifest import ProcessInfo
 
 _ROUNDING_NS = 1_000_000
 _FOREVER_NS = 2**63 - 1
@@ -16,23 +17,32 @@ def implied_gaps(indexed: IndexedRecording) -> Iterator[tuple[int, int, int, str
     """Pid, start, end and reason. Left blank, these would pass for idle time."""
     recording = indexed.reader.stored[indexed.number]
     dropped_ns = recording.manifest.dropped_before_ns
-    if dropped_ns is not None:
-        for process in recording.manifest.processes:
-            if process.started_ns < dropped_ns:
-                yield process.pid, process.started_ns, min(dropped_ns, process.until_ns), "dropped"
-        return
+    for process in recording.manifest.processes:
+        if dropped_ns is not None and process.started_ns < dropped_ns:
+            yield process.pid, process.started_ns, min(dropped_ns, process.until_ns), "dropped"
+    for process, since_ns in _ongoing_gaps(indexed):
+        yield process.pid, since_ns, process.until_ns, "ongoing"
+
+
+def _ongoing_gaps(indexed: IndexedRecording) -> Iterator[tuple[ProcessInfo, int]]:
+    """The start of each gap that is not written yet, which happens only when it ends."""
+    recording = indexed.reader.stored[indexed.number]
     parts = indexed.read_parts("spans")
-    if recording.state == "finished" or len(parts) < len(indexed.parts["spans"]):
-        return
     gaps = joined([part.gaps for part in parts])
     pids = indexed.pids_of(gaps)
+    # Format 1 does not give the start. With all gaps at hand, it is what they do not account for.
+    can_infer = (
+        recording.state != "finished"
+        and recording.manifest.dropped_before_ns is None
+        and len(parts) == len(indexed.parts["spans"])
+    )
     for process in recording.manifest.processes:
-        # A gap is written when it ends. What no gap accounts for is the one going on.
-        own = gaps.pick(pids == process.pid)
-        accounted_ns = process.started_ns + process.traced_ns + int(own.longest.sum())
-        since_ns = max(int(own.end.max(initial=0)), accounted_ns)
-        if process.until_ns - since_ns > _ROUNDING_NS:
-            yield process.pid, since_ns, process.until_ns, "ongoing"
+        if (since_ns := process.gap_since_ns) is None and can_infer:
+            own = gaps.pick(pids == process.pid)
+            accounted_ns = process.started_ns + process.traced_ns + int(own.longest.sum())
+            since_ns = max(int(own.end.max(initial=0)), accounted_ns)
+        if since_ns is not None and process.until_ns - since_ns > _ROUNDING_NS:
+            yield process, since_ns
 
 
 def traced_windows(indexed: IndexedRecording) -> Iterator[tuple[int, int]]:
@@ -46,13 +56,16 @@ def traced_windows(indexed: IndexedRecording) -> Iterator[tuple[int, int]]:
     for part in parts:
         for pid, stretches in part.active.items():
             active[pid].append(stretches)
+    # The probes that stay in make spans in a gap too, and those are no part of a window.
+    ongoing = {process.pid: since_ns for process, since_ns in _ongoing_gaps(indexed)}
     for pid, found in active.items():
         starts, ends = map(np.concatenate, zip(*found, strict=True))
         starts, ends = union(starts, ends)
         closes, opens = union(gaps.start[pids == pid], gaps.end[pids == pid])
-        opens, closes = np.append(np.int64(0), opens), np.append(closes, _FOREVER_NS)
+        opens = np.append(np.int64(0), opens)
+        closes = np.append(closes, _FOREVER_NS).clip(max=ongoing.get(pid, _FOREVER_NS))
         first, last = np.searchsorted(ends, opens, "right"), np.searchsorted(starts, closes) - 1
-        held = first <= last
+        held = (first <= last) & (opens < closes)
         yield from zip(
             np.maximum(starts[first[held]], opens[held]).tolist(),
             np.minimum(ends[last[held]], closes[held]).tolist(),

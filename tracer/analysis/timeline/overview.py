@@ -22,8 +22,10 @@ from tracer.analysis.timeline.devices import device_lanes
 from tracer.analysis.timeline.implied_gaps import traced_windows
 from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording, Located
+from tracer.analysis.timeline.status import status_of
 from tracer.analysis.timeline.steps import opening_step
 from tracer.analysis.timeline.types import DEEPEST_LANE, Overview, Stream, Track
+from tracer.model.notes import Snapshot
 from tracer.store.reader import Reader
 
 _MAX_TRACKS = 2_000
@@ -44,6 +46,10 @@ def overview(recordings: list[IndexedRecording], timeout_s: float | None) -> Ove
     reader = recordings[0].reader
     origin_ns, until_ns = extent_of(reader)
     summary = summarize(reader)
+    statuses = list(map(status_of, reader.stored))
+    if len(statuses) == 1 and statuses[0].snapshot:  # which says all that its note does
+        told = {str(n) for n in reader.stored[0].manifest.notes if isinstance(n, Snapshot)}
+        summary.notes = [note for note in summary.notes if note not in told]
     typical = _typical_stretch(recordings)
     read_share = _read(recordings, timeout_s, newest_first=summary.live)
     threads = known_threads(reader)
@@ -64,6 +70,7 @@ def overview(recordings: list[IndexedRecording], timeout_s: float | None) -> Ove
         origin_ns=str(origin_ns),
         duration_ns=until_ns - origin_ns,
         summary=summary,
+        statuses=statuses,
         tracks=tracks[:_MAX_TRACKS],
         windows=list(zip(starts.tolist(), ends.tolist(), strict=True))[-_MAX_WINDOWS:],
         streams=streams[:_MAX_TRACKS],

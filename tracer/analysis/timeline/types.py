@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tracer.analysis.common.results import Summary
+from tracer.analysis.timeline.status_types import RecordingStatus
 
 RAISED, INFERRED, OPEN = 1, 2, 4
 DEEPEST_LANE = 63
@@ -142,6 +143,7 @@ class Overview:
     origin_ns: str
     duration_ns: int
     summary: Summary
+    statuses: list[RecordingStatus]  # one for each recording
     tracks: list[Track]
     windows: list[tuple[int, int]]  # the latest stretches between gaps that hold spans
     streams: list[Stream]

@@ -29,7 +29,8 @@ def attach_through(client: Client, runner: Runner, recording: Recording) -> None
     fields = {"attended": True, "max_disk": settings.max_disk_bytes, **settings.options.as_json()}
     runner.pids = present_pids(runner.pids, runner.console.say)
     target = client.attach(runner.pids, **fields)["id"]
-    with contextlib.closing(Mirror(client, target, settings.output, None)) as mirror:
+    mirror = Mirror(client, target, settings.output, None)
+    with contextlib.closing(mirror), recording.serving():
         with recording.showing() as follower:
             if follower:
                 mirror.on_segment = NewRows(follower)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # it loads Arrow
 _log = logging.getLogger(__name__)
 
 _HURRIED_NICENESS = -10
+_QUIET_WAIT_S, _PAGE_WAIT_S = 2, 20
 
 
 def _hurry() -> None:
@@ -86,6 +87,10 @@ class Recording:
         if not self._runner.launches:
             self._runner.signals.on_signal = self._end_now
             self._starting = StartProgress(self._console, "starting")
+        with self.serving():
+            self.conclude(self._record())
+
+    def _record(self) -> Path | None:
         gc.disable()  # what the start makes is nearly all kept, so collecting would only cost
         try:
             with (
@@ -108,7 +113,7 @@ class Recording:
                 _hurry()
         finally:
             self._end_progress()
-        self.conclude(session.path)
+        return session.path
 
     def _enter_stage(self, stage: str) -> None:
         if self._starting:
@@ -141,8 +146,25 @@ class Recording:
                 self._deadline.cancel()
                 self._deadline.join()
             self._console.clear_status()
-            if self._server:
-                self._server.stop()
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Around all else, so that an open page gets the closed recording's final data."""
+        try:
+            yield
+        finally:
+            if server := self._server:
+                try:
+                    self._await_pages(server)
+                finally:
+                    server.stop()
+
+    def _await_pages(self, server: BackgroundServer) -> None:
+        server.announce_end()
+        wake_fd = self._runner.signals.fd
+        if not server.wait(_QUIET_WAIT_S, wake_fd):
+            self._console.say("waiting for the open page to load the final data (Ctrl-C skips)")
+            server.wait(_PAGE_WAIT_S - _QUIET_WAIT_S, wake_fd)
 
     def watch(self, progress: Progress) -> None:
         """Until the runner is done. A started command has the terminal, so it gets no status."""
@@ -168,6 +190,8 @@ class Recording:
 
     def conclude(self, path: Path | None) -> None:
         """Once the recording is closed."""
+        if self._server:
+            self._server.announce_end()  # pages load while the summary is made
         if self._follower:
             self._follower.close()
         if path:
