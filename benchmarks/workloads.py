@@ -78,6 +78,23 @@ def run_profiled(seconds):
         return run(seconds)
 
 
+def cpu_per_step(seconds):
+    began, steps = time.process_time(), 0
+    while (elapsed := time.process_time() - began) < seconds:
+        step()
+        steps += 1
+    return elapsed / steps
+
+
+def cpu_per_profiled_step(seconds, with_stack):
+    """Without the profiler's work when it stops, and with it."""
+    began = time.process_time()
+    with torch.profiler.profile(profile_memory=True, with_stack=with_stack):
+        step_s = cpu_per_step(seconds)
+        running_s = time.process_time() - began
+    return step_s, step_s * (time.process_time() - began) / running_s
+
+
 def ranks():
     """One of four gloo ranks, each with a wider perceptron."""
     torch.distributed.init_process_group("gloo")

@@ -33,6 +33,8 @@ def leaking(path, *, windows=None, kept=KEPT, scratch=lambda index: SCRATCH, **p
         builder.allocation(start + 10 * MS, scratch(index), forward, freed=start + 60 * MS, **where)
         if kept:
             builder.allocation(start + 70 * MS, kept, validation, **where)
+        if index == window.start and index:  # the gradient from before the window
+            builder.allocation(start + 5 * MS, None, stretch=where["stretch"])
         freed = start + STEP + 5 * MS if index + 1 in window else None
         where |= {"operator": "aten::mm", "link_stack_id": forward}
         builder.allocation(start + 50 * MS, GRADIENT, backward, freed=freed, **where)

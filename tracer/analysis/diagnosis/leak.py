@@ -11,8 +11,7 @@ from tracer.analysis.diagnosis.job import OWN, SECOND, Instance, Job, Process, f
 from tracer.analysis.frameworks.allocators import AGAINST_KEPT_TENSORS
 from tracer.analysis.memory import holders
 from tracer.analysis.memory.growth import Growth, steady_growth
-from tracer.analysis.memory.stretches import Stretch, find_stretches
-from tracer.analysis.steps.table import job_steps
+from tracer.analysis.memory.stretches import Stretch, find_stretches, own_steps
 from tracer.model.units import capital, long_time_text, share_text, size_text
 
 _MIN_STEPS = 10
@@ -45,7 +44,7 @@ def find(job: Job) -> Iterator[Finding]:
 def _growing(job: Job) -> Iterator[_Leak]:
     if not job.reader.segments["memory"]:
         return
-    steps = job.scratch.table(f"FROM {job_steps(job.reader)} WHERE is_main")
+    steps = job.scratch.table(f"FROM {own_steps(job.reader)}")
     for recording, pid, device in job.reader.rows(
         "SELECT DISTINCT recording, pid, device FROM memory WHERE device NOT NULL ORDER BY ALL"
     ):
@@ -129,9 +128,10 @@ def _probable_holders(
 ) -> tuple[list[holders.Holder], str]:
     """The lines, where no tensors were seen to stay, and what they are known from."""
     reader, growth, process = job.reader, leak.growth, leak.process
-    if leak.device != "cpu":
-        per_step = growth.bytes_per_second * (leak.step_ns or 0) / SECOND
-        return holders.step_survivors(reader, job.stack, stretches, per_step), "traced steps"
+    per_step = growth.bytes_per_second * (leak.step_ns or 0) / SECOND
+    found = holders.step_survivors(reader, job.stack, stretches, per_step)
+    if found or leak.device != "cpu":
+        return found, "traced steps"
     lifetime_ns = int(2 * leak.step_ns) if leak.step_ns else SECOND // 2
     owner = process.recording, process.pid
     return holders.page_holders(reader, job.stack, owner, *growth[:2], lifetime_ns), "page faults"

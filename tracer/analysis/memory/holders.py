@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from tracer.analysis.memory.growth import Growth
 from tracer.analysis.memory.origins import FindStack, Span, sum_by_origin
-from tracer.analysis.memory.stretches import Owner, Stretch
+from tracer.analysis.memory.stretches import Owner, Stretch, of_owner
 from tracer.store.frames import Frame, Stack
 from tracer.store.reader import Reader
 
 _MIN_SHARE, _MAX_LINES = 0.05, 5
 _MIN_EXPLAINED = 0.4  # of the growth, by tensors
+_JUDGED_WINDOWS = 4
 _LIFETIME_NS = 10**9  # without steps, what lives this long counts as kept
 
 
@@ -56,12 +57,29 @@ def _outliving(stretch: Stretch, growth: Growth) -> Span | None:
 def step_survivors(
     reader: Reader, find: FindStack, stretches: Sequence[Stretch], bytes_per_step: float
 ) -> list[Holder]:
-    """For windows of single steps: the lines that leave about as much behind as is leaked."""
-    asked = {s: [Span(*s.steps[0], s.last_ns)] for s in stretches if s.steps}
+    """For windows of single steps, if each allocated more tensors than it freed: the lines that
+    left tensors behind, and no more than is leaked. Gradients are only replaced."""
+    latest = [each for each in stretches if each.steps][-_JUDGED_WINDOWS:]
+    if not all(_gained_tensors(reader, each) > 0 for each in latest):
+        return []
+    asked = {each: [Span(*each.steps[0], each.last_ns)] for each in latest}
     origins = (each for each in sum_by_origin(reader, find, asked) if not each.is_backward)
     lines = _by_line((each.stack, each.sums[0]) for each in origins)
-    most = 1.5 * bytes_per_step * len(asked)
-    return _shares([(site, size) for site, size in lines if size <= most])
+    leaked = bytes_per_step * len(asked)
+    lines = [(site, size) for site, size in lines if size <= 1.5 * leaked]
+    return _shares(lines) if sum(size for _, size in lines) > _MIN_EXPLAINED * leaked else []
+
+
+def _gained_tensors(reader: Reader, stretch: Stretch) -> int:
+    """In its first step. A free counts although its tensor, and so its size, may be unknown."""
+    start_ns, end_ns = stretch.steps[0]
+    ((gained,),) = reader.rows(
+        f"""SELECT sum(if(bytes > 0, 1, -1)) FROM allocations
+            WHERE {of_owner(stretch.owner)} AND device = $device
+                  AND time_ns >= {start_ns:d} AND time_ns < {end_ns:d}""",
+        device=stretch.device,
+    )
+    return int(gained or 0)
 
 
 def page_holders(

@@ -74,11 +74,20 @@ def find_stretches(reader: Reader, owner: Owner | None = None) -> list[Stretch]:
     return found
 
 
+def own_steps(reader: Reader) -> str:
+    """A subquery of each process's main steps. Another process may have another marker."""
+    return f"""(
+        FROM (SELECT *, sum(ns) OVER series AS series_ns FROM {job_steps(reader)}
+              WINDOW series AS (PARTITION BY recording, pid, if(marker_place IS NULL, '', marker)))
+        QUALIFY series_ns = max(series_ns) OVER (PARTITION BY recording, pid)
+    )"""
+
+
 def _traced_steps(reader: Reader) -> defaultdict[Owner, list[tuple[int, int]]]:
     steps = defaultdict(list)
     for recording, pid, start_ns, end_ns in reader.rows(
-        f"""SELECT recording, pid, start_ns, end_ns FROM {job_steps(reader)}
-            WHERE traced AND is_main ORDER BY start_ns"""
+        f"""SELECT recording, pid, start_ns, end_ns FROM {own_steps(reader)}
+            WHERE traced ORDER BY start_ns"""
     ):
         steps[recording, pid].append((start_ns, end_ns))
     return steps

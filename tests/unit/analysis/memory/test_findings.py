@@ -56,6 +56,17 @@ def test_a_leak_has_its_rate_its_line_and_the_time_left(tmp_path, windows):
     assert "reaches its limit of 1.0 GB in 40 s" in found.summary
 
 
+@pytest.mark.parametrize(("kept", "line"), [(KEPT, VALIDATION), (0, 31)])
+def test_single_steps_that_gain_tensors_count_for_more_than_page_faults(tmp_path, kept, line):
+    builder = leaking(tmp_path / "recording", kept=kept, windows=[range(9, 10), range(50, 51)])
+    builder.step(0, 0, 2 * STEPS * STEP, pid=7, marker="that of another job")
+    first_to_touch = builder.line(31, "a + b")
+    for index in range(STEPS):
+        builder.page_fault(index * STEP, index, first_to_touch)
+    (found,) = diagnosis_of(builder).findings
+    assert [each["line"] for each in found.evidence["lines"]] == [line]
+
+
 def test_pages_that_are_touched_anew_hold_no_leak(tmp_path):
     builder = leaking(tmp_path / "recording", kept=0)
     holder, churner = builder.line(30, "rows.append(np.ones(n))"), builder.line(31, "a + b")
