@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import budget, costs, daemon, every_call, importing, page, start
+from benchmarks import budget, costs, daemon, every_call, importing, memory, page, start
 
 PARTS = {
     "budget": budget.budget,
@@ -9,6 +9,8 @@ PARTS = {
     "span": costs.span,
     "throughput": costs.throughput,
     "footprint": costs.footprint,
+    "memory": memory.cost,
+    "allocations": memory.reading,
     "daemon": daemon.daemon,
     "page": page.page,
     "import": importing.importing,

@@ -28,10 +28,12 @@ def cost(options):
     table("Every allocation", ["Workload", *heads], rows)
 
 
-def _ratios(target, rounds, seconds=0.7):
+def _ratios(target, rounds, seconds=0.15):
+    """The stretches are short, since the profiler takes gigabytes for a second of small steps."""
+
     def followed():
         with attached(target, "--memory") as tracer:
-            target.cpu_per_step(0.3)  # while the tracer shows the stacks
+            target.cpu_per_step(seconds)  # while the tracer shows the stacks
             step_s = target.cpu_per_step(seconds)
             assert not tracer.stop().manifest["counters"].get("allocations_lost")
         return [step_s]
@@ -42,11 +44,13 @@ def _ratios(target, rounds, seconds=0.7):
         "profiler": lambda: target.cpu_per_profiled_step(seconds, False),
         "stacks": lambda: target.cpu_per_profiled_step(seconds, True),
     }
-    target.cpu_per_profiled_step(0.1, True)  # the first use is slower
+    target.cpu_per_profiled_step(0.01, True)  # the first use is slower
     order = random.Random(0)
     results = [{w: ways[w]() for w in order.sample(list(ways), len(ways))} for _ in range(rounds)]
     return [
-        "{:.2f}× ± {:.2f}".format(*interval([each[way][at] / each["untraced"][0] for each in results]))
+        "{:.2f}× ± {:.2f}".format(
+            *interval([each[way][at] / each["untraced"][0] for each in results])
+        )
         for way, at in (("tracer", 0), ("profiler", 0), ("stacks", 0), ("profiler", 1))
     ]
 

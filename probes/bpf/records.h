@@ -218,8 +218,11 @@ struct process {
 	u64 window;
 	u64 window_opened_ns;
 	u64 spent_at_opening_ns;
-	/* Of memory; see memory.bpf.c. The first is the tracer's. */
+	/* Of memory; see memory.bpf.c. The first four are the tracer's. */
 	u64 is_growing;
+	u64 gpu; /* the one whose allocator's totals are read at each step, from these addresses */
+	u64 gpu_allocated_at;
+	u64 gpu_reserved_at;
 	u64 allocations_lost;
 	u64 faults_lost;
 	u64 killed_ns; /* when it died, if the kernel chose it for lack of memory */
@@ -448,6 +451,9 @@ struct mark_record {
 	u64 is_boundary;
 	s64 anonymous_pages; /* with shared memory; 0 if unknown */
 	s64 file_pages;
+	s64 gpu;
+	s64 gpu_allocated;
+	s64 gpu_reserved; /* 0 if unknown */
 };
 
 /* An allocation, a free or, without an `allocator`, a page fault. */

@@ -97,6 +97,9 @@ INLINE void mark(struct process *process, struct thread *thread, struct register
 	};
 
 	read_resident_pages(&record);
+	record.gpu = process->gpu;
+	read_words((u64 *)&record.gpu_allocated, 1, process->gpu_allocated_at, 0);
+	read_words((u64 *)&record.gpu_reserved, 1, process->gpu_reserved_at, 0);
 	if (!record.label || record.stack == STACK_UNKNOWN || define(&record, sizeof(record)))
 		ADD(process->marks_lost, 1);
 	if (record.is_boundary && (!process->wants_cue || process->cues != process->cues_at_boundary))

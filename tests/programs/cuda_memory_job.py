@@ -1,5 +1,7 @@
 """Memory on `cuda`, for a real GPU or for the test double."""
 
+import time
+
 import puppet
 import torch
 
@@ -18,6 +20,17 @@ def keep(count):
         kept.append(scratch[:MB] + 1)  # @kept
     del scratch
     return totals()
+
+
+def train():
+    """Keeps a tensor in every step, until the job is killed."""
+    weight = torch.nn.Parameter(torch.ones(8, device="cuda"))
+    optimizer = torch.optim.SGD([weight], 0.1)
+    print(0, flush=True)
+    while True:
+        keep(1)
+        optimizer.step()
+        time.sleep(0.1)
 
 
 def limit(size):

@@ -68,21 +68,34 @@ class MemoryEvents:
 
     def at_steps(self, marks: Sequence[struct.mark_record]) -> list[Rows]:
         """The sizes that step markers have read."""
-        kept = [m for m in marks if m.is_boundary and m.anonymous_pages > 0]
-        if not kept:
+        if not (raw := b"".join(bytes(mark) for mark in marks if mark.is_boundary)):
             return []
-        time_ns, pid, anonymous, file = np.array(
-            [(m.time_ns, m.pid, m.anonymous_pages, max(m.file_pages, 0)) for m in kept], np.int64
-        ).T
-        values = {
-            "time_ns": time_ns + self._clock_offset_ns,
-            "pid": pid,
-            "device": columns.texts(["cpu"], np.zeros(len(kept), np.int8)),
-            "at_step": np.ones(len(kept), bool),
-            "resident_bytes": (anonymous + file) * mmap.PAGESIZE,
-            "anonymous_bytes": anonymous * mmap.PAGESIZE,
+        read = np.frombuffer(raw, np.dtype(struct.mark_record))
+        cpu, gpu = read[read["anonymous_pages"] > 0], read[read["gpu_reserved"] > 0]
+        anonymous = cpu["anonymous_pages"] * mmap.PAGESIZE
+        of_cpu = {
+            "device": columns.texts(["cpu"], np.zeros(len(cpu), np.int8)),
+            "resident_bytes": anonymous + np.maximum(cpu["file_pages"], 0) * mmap.PAGESIZE,
+            "anonymous_bytes": anonymous,
         }
-        return [("memory", values)]
+        found = [("memory", self._reading(cpu, at_step=True) | of_cpu)] if len(cpu) else []
+        if len(gpu):
+            indices, picks = columns.distinct(gpu["gpu"])
+            of_gpu = {
+                "device": columns.texts([f"cuda:{index}" for index in indices], picks),
+                "allocated_bytes": gpu["gpu_allocated"],
+                "reserved_bytes": gpu["gpu_reserved"],
+            }
+            found.append(("memory", self._reading(gpu, at_step=True) | of_gpu))
+        return found
+
+    def _reading(self, records: Array, *, at_step: bool) -> dict[str, Any]:
+        time_ns = records["time_ns"].astype(np.int64) + self._clock_offset_ns
+        return {
+            "time_ns": time_ns,
+            "pid": records["pid"],
+            "at_step": np.full(len(records), at_step),
+        }
 
     def end(self, pid: int, lost: int) -> list[Rows]:
         """Forget a process. If events were `lost` after its last, a row without a size says so."""
@@ -167,10 +180,8 @@ class MemoryEvents:
             lasts = np.append(firsts[1:], len(own)) - 1
             kept = own[np.unique(np.concatenate([by_size[firsts], by_size[lasts], by_time[lasts]]))]
             values = {
-                "time_ns": kept["time_ns"].astype(np.int64) + self._clock_offset_ns,
-                "pid": kept["pid"],
+                **self._reading(kept, at_step=False),
                 "device": columns.texts(devices, np.full(len(kept), pick)),
-                "at_step": np.zeros(len(kept), bool),
                 "allocated_bytes": kept["allocated"],
                 "reserved_bytes": kept["reserved"],
             }

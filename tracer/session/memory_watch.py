@@ -1,9 +1,10 @@
 """Keeps the `memory` table current, and has page faults sampled while a process grows."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from tracer.session.gpu_allocator import GpuAllocator, GpuTotals
 from tracer.session.tracee import Tracee
 from tracer.store.activity import MemoryTotal
 from tracer.target.memory import Cgroups, Resident, Room, resident
@@ -24,6 +25,8 @@ class _Watched:
     written_ns: int
     high_bytes: int
     grew_ns: int | None = None
+    allocator: GpuAllocator = field(default_factory=GpuAllocator)
+    gpus: dict[str, GpuTotals] = field(default_factory=dict)
     room: Room = Room()  # noqa: RUF009 (it is a tuple)
 
 
@@ -46,10 +49,10 @@ class MemoryWatch:
         if now >= self._rooms_due_ns:
             self._rooms, self._rooms_due_ns = {}, now + _ROOM_INTERVAL_NS
         self._watched = {each: self._watched[each] for each in tracees if each in self._watched}
-        return [row for each in tracees if each.matters and (row := self._read(each, now))]
+        return [row for each in tracees if each.matters for row in self._read(each, now)]
 
     def totals(self, devices: Mapping[int, Mapping[str, tuple[int, int]]]) -> list[MemoryTotal]:
-        """Sum the latest readings by rank. `devices` has allocated and reserved bytes by pid."""
+        """Sum the latest readings by rank. `devices` has the totals that probes saw, by pid."""
         totals: dict[tuple[str, str], MemoryTotal] = {}
         for tracee, watched in self._watched.items():
             rank, room = "" if tracee.view.rank is None else str(tracee.view.rank), watched.room
@@ -57,33 +60,34 @@ class MemoryWatch:
             total.held_bytes += watched.last.resident_bytes
             if total.available_bytes is None or (room.available_bytes or 0) < total.available_bytes:
                 total.limit_bytes, total.available_bytes = room.limit_bytes, room.available_bytes
-            for device, (allocated, reserved) in devices.get(tracee.process.pid, {}).items():
+            gpus = {**devices.get(tracee.process.pid, {}), **watched.gpus}
+            for device, (allocated, reserved) in gpus.items():
                 total = totals.setdefault((rank, device), MemoryTotal(rank, device))
                 total.held_bytes += allocated
                 total.reserved_bytes = (total.reserved_bytes or 0) + reserved
         return list(totals.values())
 
-    def _read(self, tracee: Tracee, now: int) -> dict[str, Any] | None:
+    def _read(self, tracee: Tracee, now: int) -> Iterator[dict[str, Any]]:
         if (size := resident(tracee.process.read_entry("status"))) is None:
-            return None
-        watched = self._watched.setdefault(
-            tracee, _Watched(size, -_REPEAT_NS, size.anonymous_bytes)
-        )
+            return
+        if (watched := self._watched.get(tracee)) is None:
+            watched = self._watched[tracee] = _Watched(size, -_REPEAT_NS, size.anonymous_bytes)
         tracee.shared.is_growing = _is_growing(watched, size.anonymous_bytes, now)
-        if size == watched.last and now - watched.written_ns < _REPEAT_NS:
-            return None
-        watched.last, watched.written_ns = size, now
+        gpus = watched.allocator.read(tracee, now)
+        if (size, gpus) == (watched.last, watched.gpus) and now - watched.written_ns < _REPEAT_NS:
+            return
+        watched.last, watched.gpus, watched.written_ns = size, gpus, now
         watched.room = self._room(tracee.process.read_entry("cgroup"))
-        return {
+        row = {
             "time_ns": now + self._clock_offset_ns,
             "host": self._host,
             "pid": tracee.process.pid,
             "rank": tracee.view.rank,
-            "device": "cpu",
             "at_step": False,
-            **size._asdict(),
-            **watched.room._asdict(),
         }
+        yield {**row, "device": "cpu", **size._asdict(), **watched.room._asdict()}
+        for device, totals in gpus.items():
+            yield {**row, "device": device, **totals._asdict()}
 
     def _room(self, membership: bytes) -> Room:
         if membership not in self._rooms:

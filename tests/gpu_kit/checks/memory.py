@@ -27,7 +27,9 @@ def check(kit):
     live = [(r.line, r.live_bytes) for r in report.rows if r.device == "cuda:0" and r.live_bytes]
     yield compare("live tensors", live, [(line_named(JOB, "kept"), 5 * MB)], ORACLE)
     uses = [each for each in report.processes if each.device == "cuda:0"]
-    ours = [size for use in uses for size in (use.last_bytes, use.reserved_bytes, use.unknown_bytes)]
+    ours = [
+        size for use in uses for size in (use.last_bytes, use.reserved_bytes, use.unknown_bytes)
+    ]
     yield compare("totals", ours, [*totals, before], ORACLE)
     for cause, sizes in failures.items():
         found = [
@@ -35,4 +37,6 @@ def check(kit):
             for each in findings
             if each.kind == "oom" and each.evidence["cause"] == cause
         ]
-        yield compare(f"a {cause} device", found, [(line_named(JOB, cause), *(sizes or ()))], ORACLE)
+        yield compare(
+            f"a {cause} device", found, [(line_named(JOB, cause), *(sizes or ()))], ORACLE
+        )

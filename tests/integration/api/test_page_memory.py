@@ -8,7 +8,9 @@ from tests.support.recordings import MS
 def click_at(timeline, time):
     start, end = timeline.view()
     box = timeline.page.locator("#memory-track").bounding_box()
-    timeline.page.mouse.click(box["x"] + box["width"] * (time - start) / (end - start), box["y"] + 20)
+    timeline.page.mouse.click(
+        box["x"] + box["width"] * (time - start) / (end - start), box["y"] + 20
+    )
 
 
 def test_a_click_on_the_track_shows_what_is_live_at_that_moment(show, tmp_path):  # noqa: F811
