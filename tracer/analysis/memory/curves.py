@@ -59,12 +59,17 @@ def tensors(
     reader: Reader, stretches: Sequence[Stretch], start_ns: int, end_ns: int, bin_ns: int
 ) -> Iterator[Curve]:
     """The highest and the last sum of each bin, for each stretch that is in the range."""
-    shown = [each for each in stretches if each.first_ns <= end_ns and each.last_ns >= start_ns]
+    until_ns = {
+        s: reader.until_ns if s.is_exact and not s.has_ended else s.last_ns for s in stretches
+    }
+    shown = [each for each in stretches if each.first_ns <= end_ns and until_ns[each] >= start_ns]
     parts: dict[Stretch, list[Numbers]] = {}
     for stretch, times, sums in running_sums(reader, shown, (start_ns, end_ns)):
         parts.setdefault(stretch, []).append(_thinned(np.stack([times, sums]), start_ns, bin_ns))
     for each, points in parts.items():
         times, sums = _thinned(np.concatenate(points, axis=1), start_ns, bin_ns).tolist()
+        if times[-1] < (last_ns := min(until_ns[each], end_ns)):
+            times, sums = [*times, last_ns], [*sums, sums[-1]]
         yield Curve(each.recording, each.pid, each.device, "tensors", times, sums)
 
 

@@ -41,37 +41,51 @@ def running_sums(
     reader: Reader, stretches: Sequence[Stretch], within: tuple[int, int] = ALL_TIME
 ) -> Iterator[tuple[Stretch, Numbers, Numbers]]:
     """Yield the moments `within` that range at which a sum changes, and the sums after them.
+    A stretch that began earlier has its first at the start of the range.
 
     Rows are stored in the order in which they happened, so this needs no sort of them all.
     """
     by_key = {(each.recording, each.pid, each.device, each.number): each for each in stretches}
     live = _sums_before(reader, stretches, within[0])
+    for earlier, size in live.items():
+        yield earlier, np.array([within[0]]), np.array([size])
     for segment in reader.segments["allocations"]:
         if segment.footer.end_ns < within[0] or segment.footer.start_ns > within[1]:
             continue
         for batch in segment.batches([*_NUMBERS, "device"]):
-            for key, times, sizes, since in _groups(batch):
+            for key, (times, sizes, since) in _groups(batch):
                 if (stretch := by_key.get((segment.recording, *key))) is None:
                     continue
                 counts = np.where(sizes > 0, times, since) >= stretch.first_ns
                 counts &= (times >= within[0]) & (times <= min(stretch.last_ns, within[1]))
-                if len(order := np.flatnonzero(counts)):
-                    order = order[np.argsort(times[order], kind="stable")]
-                    times, sums = times[order], live[stretch] + np.cumsum(sizes[order])
+                if counts.any():
+                    times, sums = _summed(*_picked(counts, times, sizes), live[stretch])
                     live[stretch] = int(sums[-1])
-                    is_last = np.append(times[1:] != times[:-1], True)
-                    yield stretch, times[is_last], sums[is_last]
+                    yield stretch, times, sums
+
+
+def _summed(times: Numbers, sizes: Numbers, before: int) -> list[Numbers]:
+    """The distinct times in order, and the sum after all the events of each."""
+    if (times[1:] < times[:-1]).any():
+        order = np.argsort(times, kind="stable")
+        times, sizes = times[order], sizes[order]
+    return _picked(np.append(times[1:] != times[:-1], True), times, before + np.cumsum(sizes))
+
+
+def _picked(rows: Numbers, *columns: Numbers) -> list[Numbers]:
+    return list(columns) if rows.all() else [column[rows] for column in columns]
 
 
 def _sums_before(reader: Reader, stretches: Sequence[Stretch], time_ns: int) -> Counter[Stretch]:
     sums: Counter[Stretch] = Counter()
     for each in stretches:
-        if each.first_ns < time_ns <= each.last_ns:
+        if each.first_ns < time_ns:
+            last_ns = min(time_ns - 1, each.last_ns)
             ((size,),) = reader.rows(
                 f"""SELECT sum(bytes) FROM allocations
                     WHERE recording = {each.recording:d} AND pid = {each.pid:d}
                           AND stretch = {each.number:d} AND device = $device
-                          AND time_ns BETWEEN {each.first_ns:d} AND {time_ns - 1:d}
+                          AND time_ns BETWEEN {each.first_ns:d} AND {last_ns:d}
                           AND (bytes > 0 OR allocated_ns >= {each.first_ns:d})""",
                 device=each.device,
             )
@@ -79,7 +93,7 @@ def _sums_before(reader: Reader, stretches: Sequence[Stretch], time_ns: int) -> 
     return sums
 
 
-def _groups(batch: pa.RecordBatch) -> Iterator[tuple[tuple[int, str, int], Any, Any, Any]]:
+def _groups(batch: pa.RecordBatch) -> Iterator[tuple[tuple[int, str, int], list[Numbers]]]:
     times, sizes, since, pids, numbers = (
         batch.column(name).fill_null(0).to_numpy() for name in _NUMBERS
     )
@@ -91,4 +105,4 @@ def _groups(batch: pa.RecordBatch) -> Iterator[tuple[tuple[int, str, int], Any, 
         rows = (pids == pids[first]) & (numbers == numbers[first]) & (devices == devices[first])
         is_left &= ~rows
         key = int(pids[first]), names[devices[first]], int(numbers[first])
-        yield key, times[rows], sizes[rows], since[rows]
+        yield key, _picked(rows, times, sizes, since)

@@ -98,7 +98,7 @@ def test_exports(followed):
     sizes = [(e.name, e.value // MB) for e in events if e.kind == "counter"]
     assert sizes == [
         ("memory: cpu resident", 511),
-        *(("memory: cpu tensors", size) for size in (10, 18, 20, 12, 13)),
+        *(("memory: cpu tensors", size) for size in (12, 10, 18, 20, 12, 13)),
     ]
 
 
