@@ -45,7 +45,7 @@ INLINE void hold_for_library(struct process *process)
 /* A link holds only within one window: in a gap, its key may have been reused unseen. */
 INLINE u64 origin_key(struct process *process, struct thread *thread, struct site *site)
 {
-	return mix(mix(process->salt, process->tiers[at_most(site->tier, LAST_SITE_TIER)].epoch), thread->key);
+	return mix(mix(process->salt, process->tiers[at_most(site->tier, TIERS - 1)].epoch), thread->key);
 }
 
 /* A call that is made from native code has its caller's Python stack, which saves the walk. Each
@@ -274,7 +274,7 @@ int on_site(struct registers *regs)
 
 	if (!site)
 		return 0;
-	struct allowance *tier = &process->tiers[at_most(site->tier, LAST_SITE_TIER)];
+	struct allowance *tier = &process->tiers[at_most(site->tier, TIERS - 1)];
 
 	if (site->action == ACTION_FREE_CODE) {
 		forget_code(process, first_argument(regs));

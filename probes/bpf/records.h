@@ -91,8 +91,6 @@ enum tier {
 	TIERS,
 };
 
-#define LAST_SITE_TIER 7 /* TIER_STEPS; a bound of all ones is the cheapest for the verifier */
-
 struct allowance {
 	u64 epoch; /* odd while armed; disarmed probes are charged but record nothing */
 	u64 spent_ns;

@@ -81,7 +81,7 @@ INLINE void pop(struct process *process, struct thread *thread, u8 status, u64 n
 
 INLINE u32 epoch_of(struct process *process, u64 tier)
 {
-	return process->tiers[at_most(tier, LAST_SITE_TIER)].epoch;
+	return process->tiers[at_most(tier, TIERS - 1)].epoch;
 }
 
 INLINE int is_disarmed(struct process *process, struct open_span *open)
