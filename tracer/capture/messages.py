@@ -28,6 +28,7 @@ class ProbeGroup(NamedTuple):
     # Goes into every window, used or not: it is needed to make sense of the others.
     supporting: bool = False
     is_marker: bool = False  # of steps, from the start
+    is_allocator: bool = False  # its sites run a program of their own
 
 
 @dataclass(frozen=True)

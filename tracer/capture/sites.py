@@ -11,7 +11,6 @@ from tracer.binary.elf.file import ElfFile
 from tracer.capture.abi import const, struct
 from tracer.capture.maps import MAX_SITES, Maps
 from tracer.capture.messages import PackedGroups, ProbeGroup
-from tracer.capture.supervisor.probe_set import AllocatorGroup
 from tracer.capture.supervisor.uprobes import ProbeSite
 from tracer.model.errors import TracerError
 from tracer.plan import FilePlan, PlannedSite
@@ -92,13 +91,14 @@ class SiteTable:
         )
         sites = {address: _probe_site(site, elf) for address, site in plan.sites.items()}
         groups = [
-            (AllocatorGroup if isinstance(planned.probe, Allocator) else ProbeGroup)(
+            ProbeGroup(
                 self._numbers[planned.probe] % const.MAX_FUNCTIONS,
                 _named("TIER", planned.tier),
                 tuple(sites[site.address] for site in planned.entries),
                 tuple(sites[site.address] for site in planned.exits),
                 supporting=isinstance(planned.probe, Hook | Allocator),
                 is_marker=planned.is_marker,
+                is_allocator=isinstance(planned.probe, Allocator),
             )
             for planned in plan.probes
             if planned.entries

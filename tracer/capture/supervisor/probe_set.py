@@ -16,10 +16,6 @@ _CALLS, _DISCOVERY, _STEPS = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_
 _FRONT = const.TIERS  # not a tier: the markers' second copies, which steps.bpf.c explains
 
 
-class AllocatorGroup(ProbeGroup):
-    """The sites of an allocator, which run a program of their own."""
-
-
 @dataclass(frozen=True)
 class UprobePrograms:
     on_site: int
@@ -98,7 +94,7 @@ class ProbeSet:
             self.sampler.watch_faults(True)
         for library in list(self._libraries.values()):
             groups = [u for u in library.description.groups if u.tier == tier and wanted(u)]
-            if sites := [s for g in groups if isinstance(g, AllocatorGroup) for s in g.entries]:
+            if sites := [site for group in groups if group.is_allocator for site in group.entries]:
                 self._attach(library, tier, self._programs.on_allocation(), sites)
             # Exits go first, so that no call is seen to begin whose end would be missed.
             sites = [site for group in groups for site in group.exits]
