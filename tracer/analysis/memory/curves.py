@@ -67,10 +67,10 @@ def tensors(
     for stretch, times, sums in running_sums(reader, shown, (start_ns, end_ns)):
         parts.setdefault(stretch, []).append(_thinned(np.stack([times, sums]), start_ns, bin_ns))
     for each, points in parts.items():
-        times, sums = _thinned(np.concatenate(points, axis=1), start_ns, bin_ns).tolist()
-        if times[-1] < (last_ns := min(until_ns[each], end_ns)):
-            times, sums = [*times, last_ns], [*sums, sums[-1]]
-        yield Curve(each.recording, each.pid, each.device, "tensors", times, sums)
+        times_ns, sizes = _thinned(np.concatenate(points, axis=1), start_ns, bin_ns).tolist()
+        if times_ns[-1] < (last_ns := min(until_ns[each], end_ns)):
+            times_ns, sizes = [*times_ns, last_ns], [*sizes, sizes[-1]]
+        yield Curve(each.recording, each.pid, each.device, "tensors", times_ns, sizes)
 
 
 def _thinned(points: Numbers, start_ns: int, bin_ns: int) -> Numbers:

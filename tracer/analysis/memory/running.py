@@ -59,12 +59,12 @@ def running_sums(
                 counts = np.where(sizes > 0, times, since) >= stretch.first_ns
                 counts &= (times >= within[0]) & (times <= min(stretch.last_ns, within[1]))
                 if counts.any():
-                    times, sums = _summed(*_picked(counts, times, sizes), live[stretch])
+                    times, sums = _summed(live[stretch], *_picked(counts, times, sizes))
                     live[stretch] = int(sums[-1])
                     yield stretch, times, sums
 
 
-def _summed(times: Numbers, sizes: Numbers, before: int) -> list[Numbers]:
+def _summed(before: int, times: Numbers, sizes: Numbers) -> list[Numbers]:
     """The distinct times in order, and the sum after all the events of each."""
     if (times[1:] < times[:-1]).any():
         order = np.argsort(times, kind="stable")
