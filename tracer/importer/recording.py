@@ -173,7 +173,7 @@ def _move_to_unix_time(trace: Trace) -> tuple[int, int]:
 
 
 def _threads(trace: Trace, owners: Owners) -> Iterator[dict[str, object]]:
-    for thread, tid in zip(trace.threads.meanings, owners.tids.tolist(), strict=False):
-        if tid:
-            name = trace.names.get(("thread_name", thread))
-            yield {"time_ns": owners.start_ns, "pid": owners.main.pid, "tid": tid, "name": name}
+    for number in np.unique(trace.calls["thread"]).tolist():
+        name = trace.names.get(("thread_name", trace.threads.meanings[number]))
+        tid = int(owners.tids[number])
+        yield {"time_ns": owners.start_ns, "pid": owners.main.pid, "tid": tid, "name": name}

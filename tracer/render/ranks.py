@@ -54,5 +54,5 @@ def render_ranks(report: RankReport, width: int | None) -> list[str]:
 
 
 def _running(row: RankRow) -> str:
-    sampled_ns = sum(row.states_ns.values())
+    sampled_ns = sum(row.states_ns.values()) - row.states_ns.get("unknown", 0)
     return percent(row.states_ns.get("running", 0) / sampled_ns if sampled_ns else None)

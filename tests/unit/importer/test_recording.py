@@ -100,6 +100,15 @@ def test_without_the_profilers_steps_the_optimizer_marks_them(tmp_path):
     assert rows(imported(tmp_path, text(marks)), query) == [(0, 100_000), (1, 200_000)]
 
 
+def test_single_steps_are_compared_as_steps_and_no_state_is_made_up(tmp_path):
+    paths = [
+        imported(tmp_path / n, text(step(), distributedInfo={"rank": 0})).paths[0] for n in "ab"
+    ]
+    diff = json.loads(run_tracer("diff", *paths, "--json").stdout)
+    assert (diff["steps_are_marked"], diff["after"]["step_ns"]) == (True, 1_000_000)
+    assert "Running" not in run_tracer("report", paths[0], "--by", "rank").output
+
+
 def test_a_bad_file_leaves_nothing_behind(tmp_path):
     with pytest.raises(NotATrace, match=r"1\.json"):
         imported(tmp_path, text(step()), b"hello")

@@ -5,6 +5,7 @@ All times are scaled to the number of steps that were listed.
 
 from tracer.analysis.common.estimator import IS_WINDOWED
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.summary import is_imported
 from tracer.analysis.diff.noise import SLICES
 from tracer.analysis.diff.profile import (
     Calls,
@@ -48,7 +49,8 @@ def read_steps_profile(reader: Reader) -> Profile | None:
                        arg_max(marker, ns), mode(marker_place)
                 FROM {steps}"""
         )
-        if counted < _MIN_STEPS:
+        # A trace often has a step or two, and its user has marked them.
+        if counted < (1 if is_imported(reader.recordings[0]) else _MIN_STEPS):
             return None
         profile, lines = empty_profile(reader, end_ns - start_ns)
         profile.steps = StepTimes(*figures)
