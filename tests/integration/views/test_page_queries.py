@@ -211,6 +211,7 @@ def test_no_route_fails_without_recordings_or_on_an_empty_one(tmp_path):
         client = client_for(*paths)
         for route in get(client, "openapi.json")["paths"]:
             address = re.sub(r"\{\w+\}", "0", route) + "?start_ns=0&end_ns=9&file=x&match=a:1"
+            address += "&index=0&tid=1&time_ns=0"
             assert client.get(address).status_code in (200, 404), route
 
 
