@@ -11,6 +11,8 @@ from tests.support.paths import REPOSITORY
 
 # A "t" marks a free-threaded build.
 VERSIONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
+# The tests of one interpreter take about 7 s.
+_LESS_OFTEN = {"3.13t": [pytest.mark.exhaustive], "3.15": [pytest.mark.heavy]}
 # Static, stripped, and the only one with USDT markers.
 SYSTEM_PYTHON = "/usr/bin/python3"
 
@@ -40,7 +42,8 @@ def _candidates(version):
 
 def _parameter(name, executable, remedy):
     missing = pytest.mark.skip(reason=f"Python ({name}) is not installed: {remedy}")
-    return pytest.param(executable, id=name, marks=[] if executable else [missing])
+    marks = _LESS_OFTEN.get(name, []) + ([] if executable else [missing])
+    return pytest.param(executable, id=name, marks=marks)
 
 
 PYTHONS = [
