@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Make the environments in which the exhaustive tests trace other builds of torch. They take 12 GB.
+# Make the environments in which the exhaustive tests trace other builds of torch. They take 11 GB.
 source "$(dirname "$0")/common.sh"
 source scripts/environment.sh
 scripts/setup-newer-torch.sh

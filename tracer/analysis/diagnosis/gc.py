@@ -20,10 +20,13 @@ from tracer.model.notes import MarkersMissing
 from tracer.model.units import share_text, time_text, times_text
 
 _MIN_SHARE = 0.05
-# The collector's own functions in CPython 3.9 to 3.14, and the tp_traverse slots that it calls.
+# The collector's own functions in CPython 3.9 to 3.15, and the tp_traverse slots that it calls.
 _COLLECTOR = (
     "^(collect|gc_collect_(main|region)|_PyGC_Collect|visit_(decref|reachable)|update_refs"
-    "|(deduce|move)_unreachable|subtract_refs|untrack_(tuples|dicts)|[a-z_]+traverse)($|[. ])"
+    "|(deduce|move)_unreachable|subtract_refs|untrack_(tuples|dicts)|[a-z_]+traverse"
+    # Those of a free-threaded build.
+    r"|gc_(mark|visit)_\w+|(mark|scan)_heap_visitor|mark_reachable|_mi_heap_area_visit_blocks"
+    ")($|[. ])"
 )
 IN_COLLECTOR = f"""(state = 'running' AND library LIKE '%python%'
                     AND regexp_matches(function, '{_COLLECTOR}'))"""
