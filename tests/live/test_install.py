@@ -90,10 +90,10 @@ def root(venv, tmp_path_factory):
     return MinimalRoot(tmp_path_factory.mktemp("root"), venv)
 
 
-def assert_does_the_main_job(root, job, name):
-    """On default settings, until a whole step has been traced."""
+def assert_does_the_main_job(root, job, name, *options):
+    """Attaches until a backward pass has been traced, and reads the recording."""
     tracer = root.venv / "bin/tracer"
-    command = root.command(tracer, "attach", "--pid", job.pid, "--listen=off", "-o", name)
+    command = root.command(tracer, "attach", "--pid", job.pid, "--listen=off", "-o", name, *options)
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as attach:
         recording = Recording(root.folder / name)
 
@@ -130,7 +130,9 @@ def test_a_wheel(source, venv, root, job, tmp_path):
     run(*root.command(venv / "bin/python", "-c", IMPORT_EVERY_MODULE))
     doctor = json.loads(run(*root.command(venv / "bin/tracer", "doctor", "--json")).stdout)
     assert {c["name"]: c["status"] for c in doctor["checks"]}["libdw"] == "limited"
-    assert_does_the_main_job(root, job, "from-wheel")
+    assert_does_the_main_job(
+        root, job, "from-wheel", "--budget=off"
+    )  # a loaded machine earns little
 
 
 def git_url(source):

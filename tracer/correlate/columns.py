@@ -53,7 +53,7 @@ def batch(table: str, count: int, columns: Mapping[str, Any]) -> pa.RecordBatch:
         if column is None:
             column = pa.nulls(count, field.type)
         elif isinstance(column, np.ndarray):
-            column = pa.array(column.astype(field.type.to_pandas_dtype()))
+            column = pa.array(column.astype(_numpy_type(field.type)))
         arrays.append(column)
     return pa.RecordBatch.from_arrays(arrays, schema=TABLES[table])
 
@@ -61,3 +61,9 @@ def batch(table: str, count: int, columns: Mapping[str, Any]) -> pa.RecordBatch:
 def rows(table: str, values: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
     """For the tables that get few rows."""
     return pa.RecordBatch.from_pylist(list(values), schema=TABLES[table])
+
+
+@functools.cache
+def _numpy_type(arrow_type: pa.DataType) -> np.dtype[Any]:
+    """`to_pandas_dtype` imports pandas in pyarrow 25, which is the last for Python 3.10."""
+    return np.asarray(pa.array([], arrow_type)).dtype
