@@ -14,9 +14,11 @@ import pytest
 
 from tests.support import processes
 from tests.support.compiled import demo_library
-from tests.support.old_kernel import boot
+from tests.support.old_kernel import boot, kernel_types
 from tests.support.paths import REPOSITORY
+from tracer.capture.loader import btf
 from tracer.capture.loader.compiled import compiled_programs
+from tracer.capture.loader.compiler import KERNEL_OFFSETS
 
 _TIMEOUT_S = 2400
 _PYTEST = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
@@ -44,10 +46,12 @@ def core_tests():
 
 
 @pytest.fixture
-def cache(tmp_path):
-    """The tracer's cache, with the BPF programs in case their source has changed."""
+def cache(series, tmp_path):
+    """The tracer's cache, with the guest's offsets, and the programs if their source has changed."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
+        patch.setattr(btf, "VMLINUX", kernel_types(series))
+        btf.running_kernel_offsets(KERNEL_OFFSETS)
         compiled_programs()
     return tmp_path / "cache"
 
