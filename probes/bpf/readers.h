@@ -71,6 +71,13 @@ INLINE void run_step(struct thread *thread, struct step *step)
 	close_field(thread, field, length, result, string);
 }
 
+/* A subprogram has one argument, so its step lies behind the copied registers. */
+INLINE struct step *next_step(struct thread *thread)
+{
+	_Static_assert(sizeof(struct registers) + sizeof(struct step) <= sizeof(thread->registers), "no room");
+	return (struct step *)((u8 *)thread->registers + sizeof(struct registers));
+}
+
 /* Fills `thread->fields` and `thread->key`. */
 INLINE void run_reader(struct thread *thread, struct registers *regs, u32 index)
 {
@@ -87,7 +94,8 @@ INLINE void run_reader(struct thread *thread, struct registers *regs, u32 index)
 	for (u32 i = 0; i < MAX_STEPS; i++) {
 		if (reader->steps[i].op == OP_STOP || thread->position >= MAX_FIELDS_SIZE)
 			break;
-		run_step(thread, &reader->steps[i]);
+		*next_step(thread) = reader->steps[i];
+		CALL(run_next_step, thread);
 	}
 }
 

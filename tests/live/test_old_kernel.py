@@ -47,7 +47,7 @@ def core_tests():
 
 @pytest.fixture
 def cache(series, tmp_path):
-    """The tracer's cache, with the guest's offsets, and the programs if their source has changed."""
+    """The tracer's cache, with the guest's offsets, and the programs if they are stale."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
         patch.setattr(btf, "VMLINUX", kernel_types(series))
