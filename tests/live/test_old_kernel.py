@@ -22,15 +22,14 @@ from tracer.capture.loader.compiler import KERNEL_OFFSETS
 
 _TIMEOUT_S = 2400
 _PYTEST = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
+_CORE = {p for p in REPOSITORY.glob("tests/live/**/test_*.py") if b"mark.core\n" in p.read_bytes()}
+# The boot and the imports take 80 s of CPU time, and each test about 20 s more.
+_IN_CI = {p for p in _CORE if p.stem in ("test_calls", "test_hazards", "test_run")}
+_REST = _CORE - _IN_CI
 
 
-def core_tests():
+def core_tests(files):
     """Of a parametrized test, only the first case."""
-    files = [
-        p
-        for p in (REPOSITORY / "tests/live").rglob("test_*.py")
-        if b"mark.core\n" in p.read_bytes()
-    ]
     environment = {
         **os.environ,
         "PYTHONDONTWRITEBYTECODE": "",
@@ -57,14 +56,15 @@ def cache(series, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("series", "backend"),
+    ("series", "backend", "files"),
     [
-        pytest.param("6.1", "tracefs", marks=pytest.mark.heavy),
-        pytest.param("6.12", "uprobe_multi", marks=pytest.mark.exhaustive),
+        pytest.param("6.1", "tracefs", _IN_CI, marks=pytest.mark.heavy, id="6.1-first"),
+        pytest.param("6.1", "tracefs", _REST, marks=pytest.mark.exhaustive, id="6.1-rest"),
+        pytest.param("6.12", "uprobe_multi", _CORE, marks=pytest.mark.exhaustive, id="6.12"),
     ],
 )
 @pytest.mark.timeout(_TIMEOUT_S + 300)
-def test_core_tests_pass(series, backend, tmp_path, cache):
+def test_core_tests_pass(series, backend, files, tmp_path, cache):
     demo_library()
     for folder in ("tracer", "tracer/api", "tracer/probes", "tests/programs"):
         compileall.compile_dir(REPOSITORY / folder, quiet=2)
@@ -74,7 +74,7 @@ def test_core_tests_pass(series, backend, tmp_path, cache):
         export TRACER_TEST_EMULATED=1 TRACER_TEST_SLOWNESS=10 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
         cp -a {shlex.quote(str(cache))} /var/cache/tracer
         {shlex.quote(sys.executable)} -m tracer doctor | cat  # no colours
-        {shlex.join(_PYTEST)} {options} {shlex.join(core_tests())}
+        {shlex.join(_PYTEST)} {options} {shlex.join(core_tests(files))}
     """
 
     status = boot(series, script, log, _TIMEOUT_S)
