@@ -42,7 +42,8 @@ export function readOverview(answer) {
     processes.set(processKey(track), process);
     const states = track.states_ns ?? {};
     const sampled = Object.values(states).reduce((sum, ns) => sum + ns, 0);
-    const isQuiet = (states.running ?? 0) + (states.gil ?? 0) <= IDLE_SHARE * sampled;
+    const busy = ["running", "gil", "device", "queue"].reduce((ns, s) => ns + (states[s] ?? 0), 0);
+    const isQuiet = busy <= IDLE_SHARE * sampled;
     const isIdle = track.lanes === 0 && track.tid !== track.pid && isQuiet;
     const ran = sampled && !states.unknown ? (states.running ?? 0) / sampled : null;
     // Streams come right after the threads that call them.
