@@ -86,8 +86,10 @@ class _Importer:
         spans = Spans(trace, self._stacks)
         tables = Tables(trace, spans, owners, self._next_id)
         self._next_id += len(spans.rows)
-        has_stacks = len(trace.python) or spans.stack_ids.any()
-        self._note(notes.TraceHasFunctions() if has_stacks else notes.TraceLacksStacks())
+        if len(trace.python):
+            self._note(notes.TraceHasFunctions())
+        elif not spans.stack_ids.any():
+            self._note(notes.TraceLacksStacks())
 
         frames, stacks = self._stacks.rows(tables.stack_ids())
         self._writer.append("frames", rows("frames", frames))
