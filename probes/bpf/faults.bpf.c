@@ -40,7 +40,7 @@ int on_fault(struct fault_context *context)
 			ADD(process->faults_lost, 1);
 		ended = now_ns();
 	}
-	/* Getting here takes no trap of its own. */
-	charge(process, tier, CONTROL->trap_ns / 8 + ended - began, ended);
+	/* Getting here takes no trap of its own, and was measured at a third of one. */
+	charge(process, tier, CONTROL->trap_ns / 3 + ended - began, ended);
 	return 0;
 }

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from tracer.spec import Code
 
 _ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
-_ALLOCATOR_WORDS, _DEVICE_WORDS = 2048, 160  # in which to look
+_ALLOCATOR_WORDS, _DEVICE_WORDS = 4096, 128  # in which to look
 _MAX_DEVICES, _MAX_VECTORS = 64, 8
-# Seven figures come first. Each has a current, a peak and two more values for all pools, then for
+# Six figures come first. Each has a current, a peak and two more values for all pools, then for
 # the small and for the large.
-_FIGURES, _POOLS, _VALUES = 7, 3, 4
+_FIGURES, _POOLS, _VALUES = 6, 3, 4
 _ALLOCATED = 4  # reserved bytes come next
 _FIGURE_BYTES = 8 * _POOLS * _VALUES
 _MIN_BLOCK, _MIN_SEGMENT = 512, 1 << 20
@@ -49,10 +49,10 @@ def _totals_in(code: Code, device: int) -> tuple[int, int] | None:
 
 def _are_counters(figures: NDArray[np.int64]) -> bool:
     current, peak = figures[..., 0], figures[..., 1]
-    tensors, _, blocks, _, allocated, reserved, active = current[:, 0].tolist()
+    tensors, _, blocks, _, allocated, reserved = current[:, 0].tolist()
     return bool(
         0 < tensors <= blocks
-        and tensors * _MIN_BLOCK <= allocated <= active <= reserved
+        and tensors * _MIN_BLOCK <= allocated <= reserved
         and not (allocated % _MIN_BLOCK or reserved % _MIN_SEGMENT)
         and (current[:, 0] == current[:, 1] + current[:, 2]).all()
         and ((current >= 0) & (current <= peak)).all()

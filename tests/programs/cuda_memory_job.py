@@ -35,6 +35,7 @@ def train():
 
 def limit(size):
     """So that a large GPU is as soon full as a small one."""
+    time.sleep(0.06)  # the totals so far are then the last of their 50 ms, which are recorded
     kept.clear()
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(size / torch.cuda.mem_get_info()[1])
