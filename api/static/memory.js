@@ -14,7 +14,9 @@ const MIN_SPREAD = 0.01; // of a size, so that noise does not look like growth
 
 /** @typedef {{ name: string, times: number[], sizes: number[] }} Curve */
 
-/** @type {{ holders: Api["MemoryHolder"][], chosen: Api["MemoryHolder"], curves: Curve[] } | null} */
+/** @typedef {{ holders: Api["MemoryHolder"][], chosen: Api["MemoryHolder"] }} Holders */
+
+/** @type {Holders & { curves: Curve[], view: Interval } | null} */
 let track = null;
 
 /** @param {Api["MemoryHolder"]} holder */
@@ -88,11 +90,13 @@ export function drawMemory(canvas, state, scene) {
  * @param {number} time
  */
 const figuresAt = (time) =>
-  (track?.curves ?? []).flatMap(({ name, times, sizes }) => {
-    const at = times.findLastIndex((each) => each <= time);
-    const hasEnded = name === "tensors" && time > times[times.length - 1];
-    return at < 0 || hasEnded ? [] : [`${name} ${bytes(sizes[at])}`];
-  });
+  (track && track.view.start <= time && time <= track.view.end ? track.curves : []).flatMap(
+    ({ name, times, sizes }) => {
+      const at = times.findLastIndex((each) => each <= time);
+      const hasEnded = name === "tensors" && time > times[times.length - 1];
+      return at < 0 || hasEnded ? [] : [`${name} ${bytes(sizes[at])}`];
+    },
+  );
 
 function showControls() {
   byId("memory-strip").hidden = !track;
@@ -144,7 +148,7 @@ export function connectMemory(state, scene, redraw) {
       const curves = answer.curves.map(({ name, offsets_ns: offsets, sizes }) => {
         return { name, sizes, times: offsets.map((offset) => start + offset) };
       });
-      track = answer.chosen && { holders: answer.holders, chosen: answer.chosen, curves };
+      track = answer.chosen && { holders: answer.holders, chosen: answer.chosen, curves, view };
     } else {
       track = null;
     }
@@ -153,7 +157,7 @@ export function connectMemory(state, scene, redraw) {
     redraw();
   });
   state.on(["overview", "memoryOf"], load);
-  state.on(["view"], () => state.hasMemory && load());
+  state.on(["view"], () => (state.hasMemory || load.busy) && load());
   state.on(["moment"], redraw);
   /** @param {MouseEvent} event */
   const timeOf = ({ offsetX }) => Math.round(scene().timeAt(offsetX + GUTTER));
@@ -192,7 +196,7 @@ export const memory = {
       );
     }
     const since = instant(Number(BigInt(live.since_ns) - state.loaded.origin), 1e5);
-    const what = live.is_exact ? "tracing" : "this traced window";
+    const what = live.is_exact ? "tracing began" : `this traced window began, at ${since},`;
     /** @type {[number | null, ...Content[]][]} */
     const lines = live.lines.map((row) => [
       row.live_bytes,
@@ -203,7 +207,7 @@ export const memory = {
       element(
         "section.stacks",
         heading(`${bytes(live.live_bytes)} live at ${when}`, figures.join(", ")),
-        element("p.faint", `Tensors from before ${what} began, at ${since}, are unknown.`),
+        element("p.faint", `Tensors from before ${what} are unknown.`),
         sizes(lines, live.live_bytes),
       ),
       element(
@@ -219,7 +223,10 @@ export const memory = {
           "section",
           heading("Modules", null),
           sizes(
-            live.modules.map((row) => [row.live_bytes, `${row.module ?? ""} ${row.module_class}`]),
+            live.modules.map((row) => [
+              row.live_bytes,
+              `${row.module ?? ""} (${row.module_class})`,
+            ]),
             live.live_bytes,
           ),
         ),

@@ -16,8 +16,9 @@ def click_at(timeline, time):
 def test_a_click_on_the_track_shows_what_is_live_at_that_moment(show, tmp_path):  # noqa: F811
     timeline = show(leaking(tmp_path / "recording", windows=[range(40, 44)]).finish())
     timeline.page.evaluate("location.hash = 'step=42'")
-    timeline.wait_for_text("#step h2 >> nth=0", "Step 42")
+    timeline.page.wait_for_function("() => document.getElementById('step-number').value === '42'")
     timeline.settle()
+    timeline.page.click("#memory-tab")
     timeline.wait_for_text("#memory-key", "tensors up to 11.44 MiB")
 
     click_at(timeline, 42 * STEP + 55 * MS)
