@@ -30,7 +30,7 @@ def test_no_struct_has_padding(record):
 
 
 def test_every_map_has_a_shape():
-    assert sorted(maps._shapes(4096)) == list(range(len(abi.names("MAP_"))))
+    assert sorted(maps.shapes(4096)) == list(range(len(abi.names("MAP_"))))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=map(str, LAYOUTS))

@@ -5,7 +5,7 @@ import os
 import random
 import signal
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import pytest
 from click.testing import CliRunner
@@ -249,7 +249,7 @@ def test_an_empty_recording(tmp_path):
     assert exported("otlp", tmp_path) == b""
 
 
-ISO = datetime.fromtimestamp(START_NS // SECOND + 1, UTC).isoformat()
+ISO = datetime.fromtimestamp(START_NS // SECOND + 1, timezone.utc).isoformat()
 
 
 @pytest.mark.parametrize(

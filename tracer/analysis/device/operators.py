@@ -73,7 +73,8 @@ def _operators(work: Work) -> str:
                 if(bool_or(is_outer) OVER (PARTITION BY recording, id), NULL, flops) AS flops
             ) FROM counted
         )
-        SELECT recording, tid, launch_ns, (recording, id) AS call, name AS operator, flops,
+        SELECT recording, tid, launch_ns, struct_pack(recording, id) AS call,
+               name AS operator, flops,
                {attribute("shapes")} AS shapes, {attribute("$.dtypes[0]")} AS dtype
         FROM (FROM judged QUALIFY row_number() OVER (
               PARTITION BY recording, tid, launch_ns ORDER BY flops IS NULL, hops DESC) = 1)
