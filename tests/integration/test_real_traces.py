@@ -8,7 +8,7 @@ import tracer
 from tests.support.traces import events_of, real_trace
 from tracer.importer.recording import import_traces
 
-pytestmark = pytest.mark.real_traces
+pytestmark = [pytest.mark.real_traces, pytest.mark.heavy]
 
 # Kernels, busy and total milliseconds, and the finding.
 FIGURES = {

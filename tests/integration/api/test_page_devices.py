@@ -1,11 +1,14 @@
 """The GPUs' lanes on the page, in Chromium."""
 
+import pytest
+
 from tests.support.recordings import HOSTILE
 from tests.support.traces import imported, kernel, step, text
 
 pytest_plugins = ["tests.support.page"]
 
 
+@pytest.mark.heavy
 def test_streams_idle_time_and_launches(show, tmp_path):
     events = [*step(), kernel(HOSTILE, 200, 50, correlation=99, stream=9)]
     timeline = show(
