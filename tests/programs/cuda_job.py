@@ -86,7 +86,7 @@ def triton_kernel():
 
 
 def _fused(tensor):
-    return tensor.sin() * 2 + 1
+    return tensor.sin() * 2 + 1  # @fused
 
 
 def compiled():
