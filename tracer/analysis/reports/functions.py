@@ -71,6 +71,8 @@ class _Functions:
             for recording, frame_id in zip(recordings, frame_ids, strict=True):
                 frames[recording][frame_id] = len(self.described)
             self.described.append((function, file, user))
+        wrappers = [not user and is_wrapper(function) for function, _, user in self.described]
+        self.is_wrapper = np.array(wrappers, bool)
         self._frames = {
             recording: (pa.array(list(numbers), pa.int64()), pa.array(list(numbers.values())))
             for recording, numbers in frames.items()
@@ -94,7 +96,11 @@ def _calls(
     rows = pc.list_parent_indices(frame_ids).to_numpy()
     is_wanted = (numbers >= 0) & (weights[rows] > 0)
     numbers, rows = numbers[is_wanted], rows[is_wanted]
-    callees = np.where(np.diff(rows, prepend=-1) == 0, np.roll(numbers, 1), _ITSELF)
+    is_innermost = np.diff(rows, prepend=-1) != 0
+    # All modules are called through the same wrapper, so the callee is what lies below that.
+    is_callee = is_innermost | ~functions.is_wrapper[numbers]
+    nearest = np.maximum.accumulate(np.where(is_callee, np.arange(len(numbers)), 0))
+    callees = np.where(is_innermost, _ITSELF, np.roll(numbers[nearest], 1))
     # A function that calls itself is on a stack twice. It counts once, where it is innermost.
     base = len(functions.described) + 1
     once = np.unique(rows * base + numbers, return_index=True)[1]

@@ -67,6 +67,17 @@ def test_functions_that_only_pass_a_call_on_are_left_out_first(trainer):
     assert [row["function"] for row in rows] == names
 
 
+def test_a_function_that_calls_several_modules_does_not_only_pass_a_call_on(tmp_path):
+    builder = start(tmp_path)
+    call = "Module._call_impl"
+    for count, layer in ((60, "Attention.forward"), (40, "Mlp.forward")):
+        frames = library("generate", call, "Block.forward", call, layer)
+        builder.samples(count, builder.stack(*frames, MAIN))
+    rows = report(builder.finish(), "--by", "function", "--limit", "4")["rows"]
+    names = {"<module>", "Block.forward", "Attention.forward", "Mlp.forward"}
+    assert {row["function"] for row in rows} == names
+
+
 def test_the_line_with_most_of_the_time_is_opened_up(trainer, capsys):
     opened = report(trainer)["opened"]
     assert [(c["depth"], c["function"], c["share"]) for c in opened["callees"]] == [
