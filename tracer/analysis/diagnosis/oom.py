@@ -24,7 +24,14 @@ from tracer.store.frames import Stack
 _MAX_GROUPS = 200
 _MAX_THREADS, _MAX_FRAMES = 8, 12
 _LAST_MOMENT_NS = SECOND
-_SIZES = ("bytes", "allocated_bytes", "reserved_bytes", "capacity_bytes", "free_bytes")
+_SIZES = (
+    "bytes",
+    "allocated_bytes",
+    "reserved_bytes",
+    "capacity_bytes",
+    "free_bytes",
+    "allowed_bytes",
+)
 _SMALLER = (
     "Use a smaller batch, or keep less: `tracer report --by memory` shows what makes the peak."
 )
@@ -60,7 +67,7 @@ def find(job: Job) -> Iterator[Finding]:
 def _failure(
     job: Job, process: Process, stack: Stack, instance: Instance, facts: Mapping[str, Any]
 ) -> Finding:
-    size, allocated, reserved, capacity, free = map(facts.get, _SIZES)
+    size, allocated, reserved, capacity, free, allowed = map(facts.get, _SIZES)
     device, count = facts.get("device"), facts.get("oom") or facts["error"]
     summary = "An allocation" + ("" if size is None else f" of {size_text(size)}")
     summary += (f" on {device}" if device else "") + f" failed {times_text(count)}."
@@ -76,7 +83,9 @@ def _failure(
         details.append(
             f"Tensors held {size_text(allocated)} of the {size_text(reserved)} that were reserved."
         )
-    if capacity and free is not None:
+    if allowed:
+        details.append(f"The process has limited itself to {size_text(allowed)} of the device.")
+    elif capacity and free is not None:
         details.append(f"Of the device's {size_text(capacity)}, {size_text(free)} were free.")
     readings = _readings(job, process, instance.start_ns) if device == "cpu" else {}
     return finding(

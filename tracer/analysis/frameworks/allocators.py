@@ -17,6 +17,7 @@ _FIGURES = {
     "bytes": rf"(?:[Tt]ried to allocate|Requested *:) {_SIZE}",
     "allocated_bytes": rf"Currently allocated *: {_SIZE}",
     "capacity_bytes": rf"(?:total capacity of|Device limit *:) {_SIZE}",
+    "allowed_bytes": rf"{_SIZE} allowed",
     "free_bytes": rf"(?:of which|Free \(according to CUDA\) *:) {_SIZE}",
 }
 
