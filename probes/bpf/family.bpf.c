@@ -132,6 +132,11 @@ int on_exit(struct arguments *arguments)
 		process->killed_ns = now_ns();
 	/* A thread that dies at the same moment may come here too late; the tracer ends its spans. */
 	if (!is_alive(current_task())) {
+		/* The group's code comes first: this thread may have been ending by itself just then. */
+		u32 status = kernel_int(kernel_word(current_task() + TASK_STRUCT_SIGNAL) + SIGNAL_STRUCT_GROUP_EXIT_CODE);
+
+		if (process)
+			process->wait_status = 1 + (status ?: kernel_int(current_task() + TASK_STRUCT_EXIT_CODE));
 		vacate(process);
 		map_delete(MAP(FAMILY), &kernel_pid);
 	}

@@ -224,6 +224,7 @@ struct process {
 	u64 allocations_lost;
 	u64 faults_lost;
 	u64 killed_ns; /* when it died, if the kernel chose it for lack of memory */
+	u64 wait_status; /* as wait(2) gives it, plus one; 0 until it has exited */
 	u64 counters[COUNTERS]; /* its part of those in `control` */
 	struct allowance tiers[TIERS];
 	struct python python;

@@ -11,14 +11,13 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.paths import REPOSITORY
 from tracer.api.server.launch import login_url, open_listener
 from tracer.api.server.runner import create_server
 
 _TIMEOUT_MS = 30_000
 # Without a GPU, Chromium would emulate one. Nor does the page need the browser's own windows.
 _FLAGS = ["--disable-gpu", "--disable-software-rasterizer"]
-_BOXES = """async () => {
+BOXES = """async () => {
     const { scene } = await import("/static/main.js");
     const { left, top } = document.getElementById("timeline").getBoundingClientRect();
     return scene.boxes.map(({ item, x, y, width, height }) => ({
@@ -49,7 +48,6 @@ class Timeline:
 
     def unloaded(self):
         """The start and end of each part of the view that is marked as not loaded."""
-        self.settle()
         return self.page.evaluate("""async () => {
             const { state } = await import("/static/main.js");
             const { unloadedParts } = await import("/static/unloaded.js");
@@ -75,7 +73,7 @@ class Timeline:
 
     def boxes(self, type_="span"):
         self.settle()
-        return [box for box in self.page.evaluate(_BOXES) if box["type"] == type_]
+        return [box for box in self.page.evaluate(BOXES) if box["type"] == type_]
 
     def view(self):
         """Its start and end, in nanoseconds from the start of the recording."""
@@ -134,20 +132,6 @@ def chromium():
 
 
 @contextlib.contextmanager
-def firefox():
-    """A stock Firefox, driven through WebDriver BiDi."""
-    program = REPOSITORY / ".pythons/firefox/bin/firefox"
-    if not program.exists():
-        pytest.skip("needs Firefox: scripts/setup-firefox.sh")
-    with sync_playwright() as playwright:
-        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
-        try:
-            yield browser
-        finally:
-            browser.close()
-
-
-@contextlib.contextmanager
 def open_timeline(url, browser=None, **context):
     """Fails on leaving if the page logged an error, which includes breaking its CSP."""
     with contextlib.ExitStack() as stack:
@@ -158,7 +142,7 @@ def open_timeline(url, browser=None, **context):
         timeline = Timeline(page)
         page.goto(url)
         yield timeline
-        assert not timeline.errors
+        assert not timeline.errors, timeline.errors
 
 
 @contextlib.contextmanager

@@ -22,8 +22,7 @@ def browser():
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(nextitem):
     """Playwright keeps an event loop running in this thread, which other tests must not meet."""
-    shares = nextitem and "browser" in nextitem.fixturenames
-    if not shares or hasattr(nextitem.module, "own_browser"):
+    if nextitem is None or "browser" not in nextitem.fixturenames:
         _running.close()
 
 

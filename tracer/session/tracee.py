@@ -1,5 +1,6 @@
 """One traced process, from when we meet it until it exits or calls exec."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -252,6 +253,10 @@ class Tracee:
         info.until_ns = now + clock_offset_ns
         since_ns = self.coverage.gap_since_ns
         info.gap_since_ns = since_ns + clock_offset_ns if since_ns and since_ns < now else None
+        if shared.wait_status:
+            code = os.waitstatus_to_exitcode(shared.wait_status - 1)
+            info.exit_code, info.exit_signal = (None, -code) if code < 0 else (code, None)
+            info.exited, info.out_of_memory = True, bool(shared.killed_ns)
         if self.is_idle:
             info.idle_ns = now - self._since_ns
         elif shared.sample_period_ns > const.SAMPLE_PERIOD_NS and not self.unapplied:

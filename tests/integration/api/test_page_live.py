@@ -113,9 +113,10 @@ def test_a_wrong_token_is_named_and_a_right_one_works_however_it_was_pasted(brow
             page.fill("#token", pasted)
             page.keyboard.press("Enter")
             page.wait_for_selector("#login", state="hidden")
-            page.evaluate("location.hash = 'token=old'")
+            page.evaluate("sessionStorage.setItem('token', 'old')")
+            page.reload()
             timeline.wait_for_text("#login-problem", "The token is wrong")
-        page.evaluate("url => location.href = url", f"{bare}#token=secret{quote('”')}")
+        page.goto(f"{bare}#token=secret{quote('”')}")
         assert timeline.boxes() and page.is_hidden("#problem")
         timeline.forget_failed_requests()
 

@@ -24,8 +24,8 @@ KERNEL_OFFSET = 15  # the source register of a load that stands for one; the ker
 SUBPROGRAM_SHIFT = 20
 _KERNEL_FIELDS = {
     "task_struct": "__state on_cpu pid tgid thread_pid thread_node signal files mm nvcsw nivcsw "
-    "real_parent",
-    "signal_struct": "live thread_head pids oom_mm",
+    "real_parent exit_code",
+    "signal_struct": "live thread_head pids oom_mm group_exit_code",
     "mm_struct": "exec_vm rss_stat binfmt",
     "percpu_counter": "count",
     "pid": "level numbers",
