@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from tracer.store.segments import segment_name
 from tracer.store.step_scope import StepScope, find_steps
 
 _NAMED_IN_WARNING = 3
+_STREAMED_ROWS = 50_000
 _ADDED_GAPS = segment_name(10**10 - 1, 10**10 - 1)
 
 
@@ -44,13 +45,22 @@ class OutOfMemory(TracerError):
 
 
 @dataclasses.dataclass(frozen=True)
+class Pick:
+    """Some of the rows of some tables, whatever their time and process."""
+
+    selects: Mapping[str, str]  # by table. They read `unpicked_spans` and so on
+    is_by_name: bool  # so a span may be there without those around it on its stack
+
+
+@dataclasses.dataclass(frozen=True)
 class _Scope:
     """What a reader has been narrowed to."""
 
     within: tuple[int, int] = ALL_TIME
     ranks: frozenset[int] | None = None
-    processes: frozenset[tuple[int, int]] = frozenset()  # of those ranks, by recording and pid
+    processes: frozenset[tuple[int, int]] | None = None  # by recording and pid
     steps: StepScope | None = None
+    pick: Pick | None = None
 
 
 class Reader:
@@ -112,7 +122,17 @@ class Reader:
                 f"No process has rank {' or '.join(map(str, sorted(ranks)))}.",
                 f"The ranks are {known}." if known else "None has a rank: leave out --ranks.",
             )
-        return self._with(dataclasses.replace(self._scope, ranks=wanted, processes=kept))
+        return self._with(dataclasses.replace(self._scope, ranks=wanted, processes=self._of(kept)))
+
+    def for_process(self, recording: int | None, pid: int) -> Self:
+        """Return a view of the process with this pid, in one recording or in any."""
+        numbers = range(len(self.stored)) if recording is None else [recording]
+        kept = self._of(frozenset((number, pid) for number in numbers))
+        return self._with(dataclasses.replace(self._scope, ranks=None, processes=kept))
+
+    def picking(self, pick: Pick | None) -> Self:
+        """Return a view with just these rows in place of those picked so far, or with all."""
+        return self._with(dataclasses.replace(self._scope, pick=pick))
 
     def for_steps(self, indices: range) -> Self:
         """Return a view of the steps with these indices, and of what began in them."""
@@ -123,9 +143,10 @@ class Reader:
         """Return a view of the recordings as they are now, narrowed in the same way."""
         paths = [*(recording.path for recording in self.stored), *added]
         with type(self)(paths, self.database, self._own) as whole:
-            scope = dataclasses.replace(self._scope, ranks=None, processes=frozenset())
-            fresh = whole._with(scope)
-        return fresh if self._scope.ranks is None else fresh.for_ranks(self._scope.ranks)
+            if self._scope.ranks is None:
+                return whole._with(self._scope)
+            fresh = whole._with(dataclasses.replace(self._scope, ranks=None, processes=None))
+        return fresh.for_ranks(self._scope.ranks)
 
     @functools.cached_property
     def recordings(self) -> list[Recording]:
@@ -152,6 +173,27 @@ class Reader:
         return None if self._scope.within == ALL_TIME else self._scope.within
 
     @property
+    def processes(self) -> frozenset[tuple[int, int]] | None:
+        """The processes that this view is narrowed to, if any, by recording and pid."""
+        return self._scope.processes
+
+    @property
+    def steps(self) -> StepScope | None:
+        return self._scope.steps
+
+    @property
+    def is_picked(self) -> bool:
+        return self._scope.pick is not None
+
+    @property
+    def is_picked_by_name(self) -> bool:
+        return self._scope.pick is not None and self._scope.pick.is_by_name
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self._scope != _Scope()
+
+    @property
     def started_ns(self) -> int:
         started_ns = min(recording.started_ns for recording in self.stored)
         return max(started_ns, self._scope.within[0])
@@ -163,12 +205,16 @@ class Reader:
 
     def count(self, table: str) -> int:
         """Return the number of recorded rows, without the gaps that stand for missing ones."""
-        if self._condition(table) == "true":
+        if self._condition(table) == "true" and not self.is_picked:
             recorded = (each for each in self.segments[table] if each.path.name != _ADDED_GAPS)
             return sum(segment.footer.rows for segment in recorded)
         is_added = f"kind = 'gap' AND id >= {coverage.FIRST_ADDED_ID}"
         where = f"WHERE ({is_added}) IS NOT true" if table == "spans" else ""
         return int(self.rows(f"SELECT count(*) FROM {table} {where}")[0][0])
+
+    def count_spans(self) -> int:
+        """Return the number of spans that are no gaps."""
+        return int(self.rows("SELECT count(*) FROM spans WHERE kind <> 'gap'")[0][0])
 
     def rows(self, sql: str, **parameters: object) -> list[Any]:
         """Run `sql` and return its rows. Values go in `parameters` and are named `$name`."""
@@ -181,18 +227,26 @@ class Reader:
         table: pa.Table = self._cursor.sql(sql).to_arrow_table()
         return table
 
+    def stream(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """Run `sql` on a connection of its own, and yield its rows a batch at a time."""
+        with self.view() as own:
+            own._make_views(sql)
+            yield from own._cursor.sql(sql).to_arrow_reader(_STREAMED_ROWS)
+
     def select(self, table: str) -> str:
         """Return the SELECT behind a table's view."""
-        rows = f"SELECT * FROM ({self._scan(table)})"
-        select = f"{rows} WHERE {self._condition(table)}"
-        if table != "spans" or not self.within:
-            return select
-        first_ns, last_ns = self.within
-        start, end = f"greatest(start_ns, {first_ns:d})", f"least(end_ns, {last_ns:d})"
-        return f"""{select} UNION ALL
-            SELECT * REPLACE ({start} AS start_ns, {end} AS end_ns, {end} - {start} AS self_ns)
-            FROM ({rows} WHERE kind = 'gap' AND {self._of_ranks()} AND {start} < {end}
-                               AND (start_ns < {first_ns:d} OR end_ns > {last_ns:d}))"""
+        if not self._scope.pick or not (picked := self._scope.pick.selects.get(table)):
+            return self._in_scope(table)
+        sources = ", ".join(
+            f"unpicked_{name} AS NOT MATERIALIZED ({self._in_scope(name)})"
+            for name in TABLES
+            if f"unpicked_{name}" in picked
+        )
+        return f"WITH {sources} {picked}"
+
+    def unpicked(self, table: str) -> str:
+        """SQL for a table with the rows that were not picked, which are context for the rest."""
+        return f"({self._in_scope(table)})" if self.is_picked else table
 
     def batches(self, table: str) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yield a whole table in the order written, with the index of each batch's recording."""
@@ -260,7 +314,7 @@ class Reader:
         if processes and (self.within or not stored.is_whole):
             added = self._added_gaps.get(number, ())
             processes = coverage.remeasured(self._fetch, self._all_spans(number), recording, added)
-        if self._scope.ranks is not None:
+        if self._scope.processes is not None:
             processes = [each for each in processes if (number, each.pid) in self._scope.processes]
         recording = dataclasses.replace(recording, holes=holes)
         manifest = dataclasses.replace(
@@ -278,6 +332,9 @@ class Reader:
             notes.RangeOnly(*(_offset(ns - origin_ns) for ns in (self.started_ns, self.until_ns)))
         ]
 
+    def _of(self, processes: frozenset[tuple[int, int]]) -> frozenset[tuple[int, int]]:
+        return processes if self._scope.processes is None else processes & self._scope.processes
+
     def _ranks(self) -> dict[tuple[int, int], int]:
         ranks = {
             (number, process.pid): process.rank
@@ -290,6 +347,18 @@ class Reader:
                UNION SELECT DISTINCT recording, pid, rank FROM samples WHERE rank NOT NULL"""
         )
         return ranks | {(number, pid): rank for number, pid, rank in found if pid is not None}
+
+    def _in_scope(self, table: str) -> str:
+        rows = f"SELECT * FROM ({self._scan(table)})"
+        select = f"{rows} WHERE {self._condition(table)}"
+        if table != "spans" or not self.within:
+            return select
+        first_ns, last_ns = self.within
+        start, end = f"greatest(start_ns, {first_ns:d})", f"least(end_ns, {last_ns:d})"
+        return f"""{select} UNION ALL
+            SELECT * REPLACE ({start} AS start_ns, {end} AS end_ns, {end} - {start} AS self_ns)
+            FROM ({rows} WHERE kind = 'gap' AND {self._of_processes()} AND {start} < {end}
+                               AND (start_ns < {first_ns:d} OR end_ns > {last_ns:d}))"""
 
     def _scan(self, table: str) -> str:
         if not any(late.affects(table) for late in self._late_ranks):
@@ -306,7 +375,7 @@ class Reader:
         return scan("spans", [each for each in self.segments["spans"] if each.recording == number])
 
     def _condition(self, table: str) -> str:
-        condition = self._of_ranks() if "pid" in TABLES[table].names else "true"
+        condition = self._of_processes() if "pid" in TABLES[table].names else "true"
         may_outlast = table == "device_activity" and self._scope.steps
         if self.within and table in TIME_COLUMNS and not may_outlast:
             (start, end), (first_ns, last_ns) = TIME_COLUMNS[table], self.within
@@ -318,12 +387,12 @@ class Reader:
             condition += f" AND {self._scope.steps.condition(table)}"
         return condition
 
-    def _of_ranks(self) -> str:
-        if self._scope.ranks is None:
+    def _of_processes(self) -> str:
+        if self._scope.processes is None:
             return "true"
         # By process, since gaps and threads carry no rank.
         keys = ", ".join(f"{(number << 32) + pid:d}" for number, pid in self._scope.processes)
-        return f"(recording::BIGINT << 32) + pid IN ({keys})"
+        return f"(recording::BIGINT << 32) + pid IN ({keys or -1})"
 
     def _make_views(self, sql: str) -> None:
         # A view opens its files, so only those that may be needed are made.

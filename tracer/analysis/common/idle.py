@@ -32,7 +32,10 @@ def frames_of(reader: Reader, stacks: str) -> dict[StackKey, list[Frame]]:
 
 def find_waits(reader: Reader) -> dict[StackKey, Wait]:
     """What each stack in which a thread was blocked waits for, where the stack tells."""
-    blocked = frames_of(reader, "SELECT recording, stack_id FROM samples WHERE state = 'blocked'")
+    samples = reader.unpicked("samples")
+    blocked = frames_of(
+        reader, f"SELECT recording, stack_id FROM {samples} WHERE state = 'blocked'"
+    )
     return {key: wait for key, frames in blocked.items() if (wait := wait_of(frames))}
 
 
@@ -51,7 +54,8 @@ def judged_samples(scratch: Scratch) -> str:
             SELECT unnest($recordings::INTEGER[]) AS recording,
                    unnest($stacks::BIGINT[]) AS stack_id, unnest($waits::VARCHAR[]) AS wait
         ), grouped AS (
-            SELECT recording, pid, tid, stack_id, state, sum(weight_ns) AS ns FROM samples
+            SELECT recording, pid, tid, stack_id, state, sum(weight_ns) AS ns
+            FROM {reader.unpicked("samples")}
             WHERE state IN ('blocked', 'running', 'device', 'queue') AND weight_ns > 0 GROUP BY ALL
         )
         SELECT recording, pid, tid, stack_id, state, wait, coalesce(

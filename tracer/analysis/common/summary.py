@@ -65,7 +65,7 @@ def summarize(reader: Reader) -> Summary:
         recordings=[valid(str(recording.path)) for recording in recordings],
         live=any(recording.state == "live" for recording in recordings),
         duration_ns=_duration_ns(recordings),
-        spans=reader.count("spans"),
+        spans=reader.count_spans(),
         samples=reader.count("samples"),
         coverage=_ratio(traced_ns, followed_ns),
         overhead_ratio=max(overheads, default=None),

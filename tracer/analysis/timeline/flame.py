@@ -5,65 +5,98 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tracer.analysis.common.calls import HAS_DURATION
-from tracer.analysis.common.idle import judged_samples
+from tracer.analysis.common.line_work import is_work, samples_with_imports
 from tracer.analysis.common.scratch import Scratch
-from tracer.analysis.timeline.nesting import Step
+from tracer.analysis.common.stage_times import find_stage_times
+from tracer.analysis.timeline.nesting import ROOT_ID, Step
 from tracer.analysis.timeline.row_groups import Numbering
 from tracer.analysis.timeline.span_index import IndexedRecording
 from tracer.analysis.timeline.types import LABEL_LENGTH, Basis, Flame, Frames, Label
+from tracer.model import kinds
+from tracer.store.reader import Reader
 
 _MAX_NODES = 6_000
 _MAX_GROUPS = 100_000  # the time of the rest counts only in the total
 _NO_FRAME = Label("doubt", "no Python frame")
-_SAMPLED = (
-    "SELECT recording, stack_id, {}, sum(weight_ns) AS ns FROM {{samples}} WHERE {} GROUP BY ALL"
-)
-_GROUPS: dict[Basis, str] = {
-    "spans": f"""SELECT recording, coalesce(stack_id, link_stack_id), kind, name, sum(self_ns) AS ns
-                 FROM spans WHERE kind <> 'gap' AND {HAS_DURATION} GROUP BY ALL""",
-    "running": _SAMPLED.format("'native', coalesce(function, library)", "state = 'running'"),
+_SAMPLED: dict[Basis, tuple[str, str]] = {
+    "running": ("'native', coalesce(function, library)", "state = 'running'"),
     # Threads that wait for work would dwarf the rest.
-    "wall": _SAMPLED.format(
-        "'state', state", "NOT idle AND (stack_id NOT NULL OR state <> 'blocked')"
-    ),
+    "wall": ("'state', state", "NOT idle AND (stack_id NOT NULL OR state <> 'blocked')"),
 }
+# What is no work of a line has a branch of its own, so that a line's box has the table's time.
+_APART = {
+    "import": "imports",
+    "range": "ranges, outside their calls",
+    "python": "Python calls, outside operators",
+}
+
+_Fields = dict[str, str]  # of a `Selection`
 
 
 @dataclass(eq=False, slots=True)
 class _Node:
+    selection: _Fields | None = None
     time_ns: int = 0
     children: "dict[Label, _Node]" = field(default_factory=dict)
 
-    def add(self, label: Label, time_ns: int) -> "_Node":
-        child = self.children.setdefault(label, _Node())
+    def add(self, label: Label, time_ns: int, selection: _Fields | None) -> "_Node":
+        child = self.children.setdefault(label, _Node(selection))
         child.time_ns += time_ns
         return child
 
 
-def flame(recordings: list[IndexedRecording], basis: Basis, frames: Frames) -> Flame:
-    reader = recordings[0].reader
+def flame(
+    reader: Reader, recordings: list[IndexedRecording], basis: Basis, frames: Frames
+) -> Flame:
+    """`reader` has the selected rows of `recordings`."""
     with Scratch(reader) as scratch:
-        samples = judged_samples(scratch) if basis == "wall" else "samples"
         groups = reader.rows(
-            f"""SELECT *, sum(ns) OVER () FROM ({_GROUPS[basis].format(samples=samples)})
+            f"""SELECT *, sum(ns) OVER () FROM ({_groups(scratch, basis)})
                 WHERE ns > 0 ORDER BY ns DESC LIMIT {_MAX_GROUPS}"""
         )
     stacks = [
         r.nesting.find(reader, r.number, {g[1] or 0 for g in groups if g[0] == r.number}, frames)
         for r in recordings
     ]
-    root = _Node(groups[0][-1] if groups else 0)
-    by_step: defaultdict[Step | None, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for recording, stack_id, kind, name, time_ns, _ in groups:
-        by_step[stacks[recording][stack_id][0] if stack_id else None][kind, name] += time_ns
-    for step, leaves in by_step.items():
-        node = root
-        for label in step.path() if step else [] if frames == "none" else [_NO_FRAME]:
-            node = node.add(label, leaves.total())
+    root = _Node(None, groups[0][-1] if groups else 0)
+    by_step: defaultdict[tuple[str | None, Step], Counter[tuple[str, str]]] = defaultdict(Counter)
+    for recording, stack_id, apart, kind, name, time_ns, _ in groups:
+        by_step[apart, stacks[recording][stack_id or 0][0]][kind, name] += time_ns
+    for (apart, step), leaves in by_step.items():
+        node, time_ns = root, leaves.total()
+        common = {"kind": apart} if apart and basis == "spans" else {}
+        if apart:
+            title = _APART.get(apart) or kinds.of(apart).title
+            node = node.add(Label("doubt", title), time_ns, common or None)
+        common = common | {"stack_frames": frames}
+        for each in step.path():
+            node = node.add(each.label or _NO_FRAME, time_ns, common | {"path": each.id})
+        here = common | {"path": step.id, "leaf": "true"}
+        if step.id == ROOT_ID and frames != "none":
+            node = node.add(_NO_FRAME, time_ns, here)
         for (kind, name), time_ns in leaves.items():
             if name:
-                node.add(Label(kind or "", name[:LABEL_LENGTH]), time_ns)
+                label = Label(kind or "", name[:LABEL_LENGTH])
+                named = here | {"kind": label.kind, "name": label.name}
+                node.add(label, time_ns, named if basis == "spans" else None)
     return _widest(root, basis)
+
+
+def _groups(scratch: Scratch, basis: Basis) -> str:
+    """Select recording, stack_id, the kind of branch that it is apart in, kind, name and `ns`."""
+    if basis == "spans":
+        # Operators that are no work are those that a compiler traces.
+        return f"""
+            SELECT recording, stack_id,
+                   CASE WHEN {is_work(scratch.reader)} THEN NULL
+                        WHEN kind IN {kinds.LINE_CALL_KINDS} THEN 'compile' ELSE kind END,
+                   kind, name, sum(self_ns) AS ns
+            FROM ({find_stage_times(scratch).charged_spans})
+            WHERE kind <> 'gap' AND {HAS_DURATION} GROUP BY ALL"""
+    leaf, condition = _SAMPLED[basis]
+    return f"""SELECT recording, stack_id, if(is_import, 'import', NULL), {leaf},
+                      sum(weight_ns) AS ns
+               FROM {samples_with_imports(scratch)} WHERE {condition} GROUP BY ALL"""
 
 
 def _widest(root: _Node, basis: Basis) -> Flame:
@@ -80,5 +113,6 @@ def _widest(root: _Node, basis: Basis) -> Flame:
         _, parent, _, label, node = heapq.heappop(waiting)
         offer(node, len(result.nodes))
         result.nodes.append((parent, labels.of(label), node.time_ns))
+        result.selections.append(node.selection)
     result.complete = not waiting
     return result

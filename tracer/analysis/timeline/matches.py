@@ -1,54 +1,101 @@
-"""Searching all the spans of a recording."""
+"""Counts what a selection has, and steps from one match to the next."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracer.analysis.timeline.bins import TRACK_SHIFT
-from tracer.analysis.timeline.overview import density
+from tracer.analysis.selection.criteria import Keys
+from tracer.analysis.timeline.bins import TRACK_SHIFT, Array, Bins
+from tracer.analysis.timeline.overview import DENSITY_BUCKETS, density, extent_of
 from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording
-from tracer.analysis.timeline.types import Matches, SpanPlace
+from tracer.analysis.timeline.types import Matched, Matches, SpanPlace
+from tracer.store.reader import Reader
 
 Position = tuple[int, int, int]  # start, recording and id: the order of spans
 
+# The other things that the picture shows, in the shape of spans.
+_OTHERS: dict[Matched, str] = {
+    "samples": """SELECT recording, tid AS id, pid, tid, state AS name,
+                         time_ns - weight_ns AS start_ns, time_ns AS end_ns
+                  FROM samples WHERE weight_ns > 0 AND state NOT NULL AND $is_by_stack""",
+    "device": """SELECT recording, hash(pid, device, stream) % 1000000007 AS id, pid, pid AS tid,
+                        name, start_ns, end_ns
+                 FROM device_activity WHERE kind <> 'lost' AND $is_by_name""",
+    "gaps": """SELECT recording, pid AS id, pid, tid, name, start_ns, end_ns FROM spans
+               WHERE kind = 'gap' AND contains('not traced: ' || name, nullif($text, ''))""",
+}
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """From where to look for the next match, and whether to count them all."""
+
+    beyond: Position
+    backwards: bool = False
+    counts: bool = True
+
+    @property
+    def wrapped(self) -> "Cursor":
+        return replace(self, beyond=(2**62 if self.backwards else 0, 0, 0))
+
 
 def search(
-    recordings: list[IndexedRecording], wanted: SpanFilter, beyond: Position, backwards: bool
+    recordings: list[IndexedRecording],
+    wanted: SpanFilter,
+    cursor: Cursor,
+    compiling: Callable[[], Keys],
+    narrowed: Callable[[], Reader],
 ) -> Matches:
-    wanted = replace(wanted, outermost=wanted.is_by_stack)
-    counts = density(recordings, wanted, only_read=False)
-    match = _nearest(recordings, wanted, beyond, backwards)
-    if match is None:  # go round
-        match = _nearest(recordings, wanted, (2**62 if backwards else 0, 0, 0), backwards)
-    return Matches(int(counts.sum()), counts.tolist(), match)
+    """`compiling` gives the stacks of a compiler, and `narrowed` a reader of the selection."""
+    for what, meant in _meanings(wanted, compiling):
+        match = _nearest(recordings, meant, cursor) or _nearest(recordings, meant, cursor.wrapped)
+        if match and not cursor.counts:
+            return Matches(0, [], match, what)
+        if match:
+            counts = density(recordings, meant, only_read=False)
+            position = int(match.start_ns), match.recording, match.id
+            number = 1 + sum(_count_before(each, meant, position) for each in recordings)
+            return Matches(int(counts.sum()), counts.tolist(), match, what, number)
+    with narrowed() as reader:
+        return _search_others(reader, wanted, cursor, extent_of(recordings[0].reader))
+
+
+def _meanings(
+    wanted: SpanFilter, compiling: Callable[[], Keys]
+) -> Iterator[tuple[Matched, SpanFilter]]:
+    """A line or a module stands for its calls, unless it has none, as where it opens a range."""
+    if wanted.criteria.stacks and not wanted.criteria.names:
+        yield "calls", replace(wanted, calls_beside=compiling())
+    yield "spans", wanted
 
 
 def _nearest(
-    recordings: list[IndexedRecording], wanted: SpanFilter, beyond: Position, backwards: bool
+    recordings: list[IndexedRecording], wanted: SpanFilter, cursor: Cursor
 ) -> SpanPlace | None:
-    sign = -1 if backwards else 1  # so that the nearest is always the least
-    from_ns, from_recording, from_id = (sign * value for value in beyond)
-    candidates = []
-    for recording in recordings:
-        for located in recording.parts["spans"]:
-            bins = recording.level(located, -1, wanted).of_threads()
-            bins = bins.pick(bins.start <= beyond[0] if backwards else bins.end >= beyond[0])
-            if bins.size:
-                bound_ns = -int(bins.end.max()) if backwards else int(bins.start.min())
-                candidates.append((bound_ns, recording, located))
+    sign = -1 if cursor.backwards else 1  # so that the nearest is always the least
+    from_ns = cursor.beyond[0]
+    candidates = [
+        (-extent.end_ns if cursor.backwards else extent.start_ns, recording, located)
+        for recording in recordings
+        for located in recording.parts["spans"]
+        for extent in [located.part.extent]
+        if (extent.start_ns <= from_ns if cursor.backwards else extent.end_ns >= from_ns)
+    ]
     best: tuple[Position, SpanPlace] | None = None
     for bound_ns, recording, located in sorted(candidates, key=lambda candidate: candidate[0]):
         if best and bound_ns > best[0][0]:
             break
+        if not recording.level(located, -1, wanted).of_threads().size:
+            continue
         spans = recording.level(located, 0, wanted).of_threads()
-        starts, ids, number = sign * spans.start, sign * spans.id, sign * recording.number
-        wins_tie = ids > from_id if number == from_recording else number > from_recording
-        rows = np.flatnonzero((starts > from_ns) | (starts == from_ns) & wins_tie)
+        starts, ids = sign * spans.start, sign * spans.id
+        rows = np.flatnonzero(_lie_beyond(spans, recording.number, cursor.beyond, sign))
         if len(rows):
             rows = rows[starts[rows] == starts[rows].min()]
             row = rows[ids[rows].argmin()]
-            position = int(starts[row]), number, int(ids[row])
+            position = int(starts[row]), sign * recording.number, int(ids[row])
             if best is None or position < best[0]:
                 pid, tid = recording.names.tracks.keys[spans.lane[row] >> TRACK_SHIFT]
                 name = recording.names.labels.keys[spans.label[row]][1]
@@ -56,3 +103,53 @@ def _nearest(
                 span_id = int(spans.id[row])
                 best = position, SpanPlace(recording.number, span_id, pid, tid, name, *times)
     return best[1] if best else None
+
+
+def _lie_beyond(spans: Bins, recording: int, position: Position, sign: int) -> Array:
+    from_ns, from_recording, from_id = (sign * value for value in position)
+    starts, number = sign * spans.start, sign * recording
+    wins_tie = sign * spans.id > from_id if number == from_recording else number > from_recording
+    beyond: Array = (starts > from_ns) | (starts == from_ns) & wins_tie
+    return beyond
+
+
+def _count_before(recording: IndexedRecording, wanted: SpanFilter, position: Position) -> int:
+    count = 0
+    for located in recording.parts["spans"]:
+        if located.part.extent.end_ns < position[0]:
+            count += int(recording.level(located, -1, wanted).of_threads().number.sum())
+        elif located.part.extent.start_ns <= position[0]:
+            spans = recording.level(located, 0, wanted).of_threads()
+            count += int(_lie_beyond(spans, recording.number, position, -1).sum()) if spans.size else 0
+    return count
+
+
+def _search_others(
+    reader: Reader, wanted: SpanFilter, cursor: Cursor, extent: tuple[int, int]
+) -> Matches:
+    names, stacks = wanted.criteria.names, wanted.criteria.stacks
+    text = names.text if names and not stacks else ""
+    given = {"is_by_stack": bool(stacks), "is_by_name": bool(names), "text": text}
+    order, beyond = ("DESC", "<") if cursor.backwards else ("ASC", ">")
+    position = "[start_ns, recording, id]::BIGINT[]"
+    length_ns = max(extent[1] - extent[0], 1)
+    for what, select in _OTHERS.items():
+        parameters = {name: value for name, value in given.items() if f"${name}" in select}
+        rows = f"(FROM ({select}) WHERE pid NOT NULL AND tid NOT NULL AND end_ns >= start_ns)"
+        found = reader.rows(
+            f"""SELECT recording, id, pid, tid, coalesce(name, ''), start_ns::VARCHAR,
+                       end_ns::VARCHAR, row_number() OVER (ORDER BY start_ns, recording, id) AS n
+                FROM {rows} ORDER BY {position} {beyond} $beyond::BIGINT[] DESC, n {order} LIMIT 1""",
+            beyond=list(cursor.beyond),
+            **parameters,
+        )
+        if found:
+            counts = [0] * DENSITY_BUCKETS
+            for share, count in reader.rows(
+                f"""SELECT floor((start_ns - {extent[0]:d}) / {length_ns:d} * {DENSITY_BUCKETS}),
+                           count(*) FROM {rows} GROUP BY ALL""",
+                **parameters,
+            ):
+                counts[min(max(int(share), 0), DENSITY_BUCKETS - 1)] += count
+            return Matches(sum(counts), counts, SpanPlace(*found[0][:-1]), what, found[0][-1])
+    return Matches(0, [0] * DENSITY_BUCKETS, None)

@@ -1,5 +1,6 @@
 """A stack as the boxes that enclose a span: Python lines and modules, outermost first."""
 
+import hashlib
 import logging
 import threading
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from tracer.store.segment_file import DamagedSegment, Identity
 _log = logging.getLogger(__name__)
 _DEEPEST = 96
 _REMEMBERED = 100_000
+ROOT_ID = "root"
 
 
 @dataclass(eq=False, slots=True)
@@ -23,18 +25,21 @@ class Step:
     label: Label | None = None  # none for the root
     parent: "Step | None" = None
     children: "dict[Label, Step]" = field(default_factory=dict)
+    id: str = ROOT_ID  # the same for the same labels, in any recording
 
     def child(self, label: Label) -> "Step":
         if label not in self.children:
-            self.children[label] = Step(label, self)
+            digest = hashlib.blake2b(ascii((self.id, label)).encode(), digest_size=8)
+            self.children[label] = Step(label, self, id=digest.hexdigest())
         return self.children[label]
 
-    def path(self) -> list[Label]:
-        labels, step = [], self
-        while step.parent and step.label:
-            labels.append(step.label)
+    def path(self) -> "list[Step]":
+        """From the root's child down to this one."""
+        steps, step = [], self
+        while step.parent:
+            steps.append(step)
             step = step.parent
-        return labels[::-1]
+        return steps[::-1]
 
 
 class Nesting:

@@ -7,9 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tracer.analysis.selection.criteria import NameTest
+from tracer.analysis.timeline import masks
 from tracer.analysis.timeline.bins import (
     ERROR,
     GAP,
+    NO_BINS,
     STREAM,
     TRACK_SHIFT,
     Array,
@@ -30,6 +33,7 @@ _FLAGS = {"ok": 0, "raised": RAISED, "open": OPEN}
 _ON_STREAMS = having(Trait.ON_STREAM)
 _TEXTS = {"spans": ["kind", "name", "status", "attrs"], "samples": ["state"]}
 _TIMES = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
+_NARROW: dict[str, type[np.integer[Any]]] = {"pid": np.int32, "tid": np.int32, "depth": np.int16}
 _LONGEST_SAMPLE_NS = 10 * 10**9
 
 
@@ -90,44 +94,50 @@ class RowGroup:
         )
         self._group = group
         self._names = names
+        self._recording = segment.recording
+        self._read: dict[str, Array] = {}
 
     def close(self) -> None:
         self._file.close()
 
-    def samples(self) -> Bins:
+    def samples(self, wanted: SpanFilter) -> Bins:
         states, picks = self._texts("state")
         labels = np.array([self._names.labels.of(("state", s)) for s in states], np.int32)[picks]
         end, weight = self._numbers("time_ns"), self._numbers("weight_ns")
-        lane = self._thread_lanes(self._numbers("pid", np.int32))
+        lane = self._thread_lanes(self._numbers("pid"))
         ones, zeros = np.ones(len(end), np.int32), np.zeros(len(end), np.uint8)
         stack = self._numbers("stack_id")
         bins = Bins(
             lane, end - weight, end, ones, weight, zeros, weight, zeros, labels, stack, zeros
         )
-        rows = np.flatnonzero((weight > 0) & (picks < len(states) - 1))
+        is_kept = (weight > 0) & (picks < len(states) - 1)
+        rows = np.flatnonzero(is_kept & masks.of_samples(wanted, self._recording, self._numbers))
         return bins.pick(rows[lane_order(lane[rows])])
 
-    def spans(self, wanted: SpanFilter, stack_ids: Array | None) -> Bins:
+    def spans(self, wanted: SpanFilter) -> Bins:
         """Gaps pass every filter. A span on a stream comes twice: in its thread, and there."""
         kinds, kind = self._texts("kind")
         names, name = self._texts("name")
         pairs, pair = _distinct(kind * len(names) + name, len(kinds) * len(names))
         keys = [(kinds[number // len(names)], names[number % len(names)]) for number in pairs]
         label = np.array([self._names.labels.of(key) for key in keys], np.int32).take(pair)
-        statuses, status = self._texts("status")
-        flags = np.array([_FLAGS.get(text, INFERRED) for text in statuses], np.uint8).take(status)
-        start, end = self._numbers("start_ns"), self._numbers("end_ns")
-        pid, depth = self._numbers("pid", np.int32), self._numbers("depth", np.int16)
-        length, stack = end - start, self._numbers("stack_id")
 
         def has_kind(*these: str) -> Array:
             return np.array([text in these for text in kinds]).take(kind)
 
-        is_kept = (depth >= 0) & (depth <= DEEPEST_LANE) & (length >= wanted.shortest_ns)
+        is_kept = np.array([text not in wanted.hidden_kinds for text in kinds]).take(kind)
+        if test := wanted.criteria.names:
+            is_kept &= self._have_name(test, keys, pair)
+        if not is_kept.any() and "gap" not in kinds:
+            return NO_BINS
+        statuses, status = self._texts("status")
+        flags = np.array([_FLAGS.get(text, INFERRED) for text in statuses], np.uint8).take(status)
+        start, end = self._numbers("start_ns"), self._numbers("end_ns")
+        pid, depth = self._numbers("pid"), self._numbers("depth")
+        length, stack = end - start, self._numbers("stack_id")
+        is_kept &= (depth >= 0) & (depth <= DEEPEST_LANE) & (length >= wanted.shortest_ns)
         if wanted != EVERYTHING:
-            is_kept &= np.array([wanted.admits(*key) for key in keys]).take(pair)
-        if stack_ids is not None:
-            is_kept &= self._is_on(stack, stack_ids, wanted.outermost)
+            is_kept &= masks.of_spans(wanted, self._recording, self._numbers, has_kind)
         lane = self._thread_lanes(pid) | depth & DEEPEST_LANE
         if "error" in kinds:
             lane[has_kind("error")] |= ERROR
@@ -154,16 +164,23 @@ class RowGroup:
             *(column.take(rows) for column in rest),
         )
 
-    def _is_on(self, stack: Array, stack_ids: Array, outermost: bool) -> Array:
-        is_here = np.isin(stack, stack_ids)
-        is_caused = np.isin(self._numbers("link_stack_id"), stack_ids)
-        if outermost:
-            is_here &= np.array(self._column("first_on_stack").to_numpy(False), bool)
-            is_caused &= ~np.isin(self._numbers("parent"), self._numbers("id")[is_caused])
-        return np.logical_or(is_here, is_caused)
+    def _have_name(self, test: NameTest, keys: list[tuple[str, str]], pair: Array) -> Array:
+        passes: Array = np.array([test.admits(*key) for key in keys]).take(pair)
+        is_launch = np.array([kind == "launch" for kind, _ in keys]).take(pair)
+        if test.captured is not None or test.library is not None:
+            rows = np.flatnonzero(passes | is_launch)
+        elif test.text or test.whole_text:  # it may be in a short name
+            rows = np.flatnonzero(is_launch & ~passes)
+        else:
+            return passes
+        if len(rows):
+            described, picks = self._attributes(rows, pair)
+            verdicts = [test.admits_with(*keys[key], attrs) for key, attrs in described]
+            passes[rows] = np.array(verdicts).take(picks)
+        return passes
 
     def _thread_lanes(self, pid: Array) -> Array:
-        tid = self._numbers("tid", np.int32)
+        tid = self._numbers("tid")
         firsts = np.flatnonzero(run_starts(pid, tid))
         threads, picks = self._pairs(pid[firsts], tid[firsts])
         tracks = np.array([self._names.tracks.of(thread) for thread in threads], np.int32)
@@ -193,10 +210,10 @@ class RowGroup:
                 lanes.append(-1)
         return np.array(lanes, np.int32).take(picks)
 
-    def _attributes(self, rows: Array, pid: Array) -> tuple[list[tuple[int, Any]], Array]:
-        """The distinct pairs of pid and attributes in these rows, and each row's among them."""
+    def _attributes(self, rows: Array, key: Array) -> tuple[list[tuple[int, Any]], Array]:
+        """The distinct pairs of key and attributes in these rows, and each row's among them."""
         column = self._column("attrs")
-        pairs, picks = self._pairs(pid[rows], _filled(column.indices, np.int32, -1)[rows])
+        pairs, picks = self._pairs(key[rows], _filled(column.indices, np.int32, -1)[rows])
         texts = column.dictionary
         return [(p, parse_attrs(texts[at].as_py()) if at >= 0 else {}) for p, at in pairs], picks
 
@@ -212,8 +229,14 @@ class RowGroup:
         texts = column.dictionary.to_pylist()
         return [*texts, ""], _filled(column.indices, np.int32, len(texts)).astype(np.intp)
 
-    def _numbers(self, name: str, dtype: type[np.integer[Any]] = np.int64) -> Array:
-        return _filled(self._column(name), dtype, 0)
+    def _numbers(self, name: str) -> Array:
+        if name not in self._read:
+            column = self._column(name)
+            if name == "first_on_stack":
+                self._read[name] = np.array(column.to_numpy(False), bool)
+            else:
+                self._read[name] = _filled(column, _NARROW.get(name, np.int64), 0)
+        return self._read[name]
 
     def _column(self, name: str) -> Any:
         try:

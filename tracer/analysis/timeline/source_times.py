@@ -4,25 +4,24 @@ import itertools
 from typing import Any
 
 from tracer.analysis.common.calls import HAS_DURATION
-from tracer.analysis.common.idle import judged_samples
+from tracer.analysis.common.line_work import is_call, is_work, samples_with_imports
 from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.stage_times import find_stage_times
 from tracer.analysis.timeline.types import SourceExcerpt, SourceFile, SourceLine, SourceText
-from tracer.model import kinds
-from tracer.model.kinds import Trait
+from tracer.model.kinds import Trait, having
 from tracer.store.reader import Reader
 
 _MAX_FILES = 500
 _MAX_LINES = 20_000
 _MAX_CHARACTERS = 1 << 21
-# These hold whatever ran inside them, so their own time is not the work of their line.
-_CONTAINERS = kinds.having(Trait.WRAPS_LINES)
 _IS_CAUSED = "(kind = 'backward' OR stack_id IS NULL AND depth = 0)"
 # A line counts once in a stack, however often it recurs there.
-_STACKS = """SELECT DISTINCT recording, stack_id, {key}
-             FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id FROM stacks)
-             JOIN frames USING (recording, frame_id) WHERE {condition}"""
-_SAMPLED = """SELECT recording, stack_id, sum(weight_ns) AS sampled_ns FROM {samples}
-              WHERE stack_id NOT NULL AND NOT idle GROUP BY ALL"""
+_STACKS = """SELECT recording, stack_id, {key}, bool_or(frame_id = site_id) AS is_site
+             FROM (SELECT recording, stack_id, site_id, unnest(frame_ids) AS frame_id FROM stacks)
+             JOIN frames USING (recording, frame_id) WHERE {condition} GROUP BY ALL"""
+_SAMPLED = """SELECT recording, stack_id, sum(weight_ns) FILTER (NOT is_import) AS sampled_ns,
+                     sum(weight_ns) FILTER (is_import) AS import_ns
+              FROM {samples} WHERE stack_id NOT NULL AND NOT idle GROUP BY ALL"""
 
 
 def source_files(reader: Reader) -> list[SourceFile]:
@@ -34,7 +33,7 @@ def source_files(reader: Reader) -> list[SourceFile]:
             SELECT file, bool_or("user") AS own,
                    file IN (SELECT file FROM sources WHERE file NOT NULL) AS kept,
                    coalesce(sum(sampled_ns), 0) AS ns
-            FROM ({stacks}) LEFT JOIN ({_SAMPLED.format(samples=judged_samples(scratch))})
+            FROM ({stacks}) LEFT JOIN ({_SAMPLED.format(samples=samples_with_imports(scratch))})
             USING (recording, stack_id) GROUP BY file
             ORDER BY own DESC, kept DESC, ns DESC, file LIMIT {_MAX_FILES}
             """
@@ -44,26 +43,29 @@ def source_files(reader: Reader) -> list[SourceFile]:
 
 def source_text(reader: Reader, file: str) -> SourceText | None:
     with Scratch(reader) as scratch:
-        return _source_text(reader, file, _SAMPLED.format(samples=judged_samples(scratch)))
+        return _source_text(scratch, file)
 
 
-def _source_text(reader: Reader, file: str, sampled: str) -> SourceText | None:
+def _source_text(scratch: Scratch, file: str) -> SourceText | None:
+    reader, sampled = scratch.reader, _SAMPLED.format(samples=samples_with_imports(scratch))
+    times = find_stage_times(scratch)
     rows = reader.rows(
         f"""
-        WITH timed AS (
-            SELECT recording, stack_id, link_stack_id, count_if(first_on_stack) AS calls,
-                   sum(self_ns) FILTER ({HAS_DURATION}) AS span_ns,
-                   sum(end_ns - start_ns) FILTER ({HAS_DURATION} AND {_IS_CAUSED}) AS caused_ns
-            FROM spans WHERE kind NOT IN {_CONTAINERS} GROUP BY ALL
-        ), figures AS (
-            SELECT recording, stack_id, calls, span_ns FROM timed
-            UNION ALL BY NAME SELECT recording, link_stack_id AS stack_id, caused_ns FROM timed
+        WITH figures AS (
+            SELECT recording, stack_id, count_if({is_call(reader)}) AS calls,
+                   sum(self_ns) FILTER ({HAS_DURATION}) AS span_ns
+            FROM ({times.charged_spans}) WHERE {is_work(reader)} GROUP BY ALL
+            UNION ALL BY NAME
+            SELECT recording, link_stack_id AS stack_id, sum(end_ns - start_ns) AS caused_ns
+            FROM spans WHERE link_stack_id NOT NULL AND {HAS_DURATION} AND {_IS_CAUSED}
+                             AND kind NOT IN {having(Trait.WRAPS_LINES)} GROUP BY ALL
             UNION ALL BY NAME {sampled}
         ), texts AS (
             SELECT line, max(source) AS source FROM frames WHERE file = $file GROUP BY line
         )
         SELECT line, max(source), coalesce(sum(sampled_ns), 0), coalesce(sum(span_ns), 0),
-               coalesce(sum(caused_ns), 0), coalesce(sum(calls), 0)
+               coalesce(sum(caused_ns), 0), coalesce(sum(calls), 0),
+               coalesce(sum(span_ns) FILTER (is_site), 0), coalesce(sum(import_ns), 0)
         FROM ({_STACKS.format(key="line", condition="file = $file")})
         JOIN texts USING (line) LEFT JOIN figures USING (recording, stack_id)
         GROUP BY line ORDER BY line LIMIT {_MAX_LINES}

@@ -116,7 +116,6 @@ class IndexedRecording:
         self.names = index.names
         self.nesting = index.nesting
         self._cache = cache
-        self._stack_ids: dict[str, Array] = {}
         self.parts: dict[str, list[Located]] = {}
         with cache.lock:
             known, index.parts = index.parts, {}
@@ -157,6 +156,9 @@ class IndexedRecording:
     def level(self, located: Located, level: int, wanted: SpanFilter = EVERYTHING) -> Bins:
         """Level 0 is the rows themselves, and -1 the coarsest."""
         segment, part = located
+        if (meant := wanted.for_extent(part.extent.start_ns, part.extent.end_ns)) is None:
+            return NO_BINS
+        wanted = meant
         level %= len(_LEVELS) + 1
         if wanted == EVERYTHING and level == len(_LEVELS) and part.coarsest is not None:
             return part.coarsest
@@ -187,15 +189,12 @@ class IndexedRecording:
         return bins if level else coarser(bins, resolution_ns)
 
     def _read(self, located: Located, wanted: SpanFilter) -> Bins:
-        if wanted.is_by_stack and wanted.text not in self._stack_ids:
-            found = wanted.stack_ids(self.reader, self.number)
-            self._stack_ids[wanted.text] = np.array(found, np.int64)
         with contextlib.closing(
             RowGroup(located.segment, located.part.group, self.names)
         ) as row_group:
             if located.segment.table == "samples":
-                return row_group.samples()
-            return row_group.spans(wanted, self._stack_ids.get(wanted.text))
+                return row_group.samples(wanted)
+            return row_group.spans(wanted)
 
     def _summarize(self, part: Part, table: str, levels: list[Bins]) -> None:
         rows, finest = levels[:2]

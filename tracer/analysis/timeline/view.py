@@ -20,7 +20,7 @@ from tracer.analysis.timeline.bins import (
 from tracer.analysis.timeline.implied_gaps import implied_gaps
 from tracer.analysis.timeline.nesting import Step
 from tracer.analysis.timeline.row_groups import Numbering
-from tracer.analysis.timeline.span_filter import SpanFilter
+from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
 from tracer.analysis.timeline.span_index import BinCache, IndexedRecording, SpanIndex
 from tracer.analysis.timeline.types import (
     LABEL_LENGTH,
@@ -72,10 +72,11 @@ def timeline(
     buckets: int,
     wanted: SpanFilter,
     frames: Frames,
+    sampled: SpanFilter = EVERYTHING,
 ) -> Timeline:
     resolution_ns = resolution_for(end_ns - start_ns, buckets)
     spans = [r.bins("spans", start_ns, end_ns, resolution_ns, wanted) for r in recordings]
-    samples = [r.bins("samples", start_ns, end_ns, resolution_ns) for r in recordings]
+    samples = [r.bins("samples", start_ns, end_ns, resolution_ns, sampled) for r in recordings]
     for _ in range(_COARSENINGS):
         if _fit(spans):
             break
