@@ -24,10 +24,12 @@ from tracer.analysis.diagnosis.finding import Diagnosis, Finding
 from tracer.analysis.reports.by_name import REPORTS, make_report
 from tracer.analysis.reports.kernels import report_kernels
 from tracer.analysis.reports.steps import steps_table
+from tracer.analysis.selection.narrow import narrow
 from tracer.model.code import parse_package
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 from tracer.model.moments import Moment, resolve_range
+from tracer.model.selection import Selection
 from tracer.model.verbosity import Verbosity
 from tracer.store.database import Database
 from tracer.store.locations import find_folders
@@ -99,6 +101,19 @@ class Recordings:
         if not (indices := range(first, (first if last is None else last) + 1)):
             raise TracerError(f"Step {first} comes after step {last}.")
         return type(self)(self.analyze(lambda reader: reader.for_steps(indices)), self._urls)
+
+    def select(self, selection: Selection | None = None, /, **fields: object) -> Self:
+        """Narrow as `--select` does: `select(module="fc", model="Net")`.
+
+        It takes the place of the names, lines and modules that were selected before.
+        """
+        try:
+            given = ((name, str(value)) for name, value in fields.items())
+            chosen = selection or Selection.parse(given)
+        except ValueError as error:
+            raise TracerError(str(error)) from error
+        with self._reader.picking(None) as reader, explaining_failures():
+            return type(self)(narrow(reader, chosen), self._urls)
 
     def refreshed(self) -> Self:
         """Return the same view with all that has been recorded, or uploaded, since."""

@@ -30,9 +30,11 @@ def counters(selection: Selection) -> Iterator[Counter]:
         end_ns,
         max((min(reader.until_ns, end_ns) - start_ns) // _MAX_POINTS, _FINEST_NS),
     )
-    stretches = find_stretches(reader)
+    with reader.picking(None) as whole:  # a curve is that of all tensors
+        stretches = find_stretches(whole)
+        drawn = [*curves.readings(whole, *within), *curves.tensors(whole, stretches, *within)]
     exact = {each.owner for each in stretches if each.is_exact}
-    for curve in (*curves.readings(reader, *within), *curves.tensors(reader, stretches, *within)):
+    for curve in drawn:
         points = zip(curve.times_ns, curve.sizes, strict=True)
         kept = [point for point in points if start_ns <= point[0] < end_ns]
         name: str = curve.name
@@ -45,7 +47,10 @@ def counters(selection: Selection) -> Iterator[Counter]:
 
 def origins(selection: Selection, find: FindStack) -> Iterator[Origin]:
     """With two sums: what was allocated in the range, and what of that is known to be live."""
-    with selection.reader.between(selection.from_ns, selection.to_ns) as reader:
+    with (
+        selection.reader.between(selection.from_ns, selection.to_ns) as reader,
+        reader.picking(None) as whole,
+    ):
         asked = {
             each: [
                 Span(each.first_ns, selection.to_ns),
@@ -53,6 +58,6 @@ def origins(selection: Selection, find: FindStack) -> Iterator[Origin]:
                 if each.is_exact and not each.has_ended
                 else NOTHING,
             ]
-            for each in find_stretches(reader)
+            for each in find_stretches(whole)
         }
         yield from (each for each in sum_by_origin(reader, find, asked) if each.allocations)

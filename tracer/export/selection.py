@@ -78,9 +78,10 @@ class Selection:
         recordings = range(len(self.reader.recordings))
         if len(recordings) == 1:
             return [0]
+        spans = self.reader.unpicked("spans")
         highest = dict(
             self.reader.rows(
-                "SELECT recording, max(greatest(id, parent, link)) FROM spans GROUP BY ALL"
+                f"SELECT recording, max(greatest(id, parent, link)) FROM {spans} GROUP BY ALL"
             )
         )
         return list(
@@ -91,7 +92,22 @@ class Selection:
         self, table: str, columns: Mapping[str, Spelling | None]
     ) -> Iterator[tuple[int, Iterator[tuple[Any, ...]]]]:
         """The recording's index and some of its rows. A spelling runs once per distinct value."""
+        for recording, batch in self._batches(table, list(columns)):
+            values = [_values(batch.column(name), spell) for name, spell in columns.items()]
+            yield recording, zip(*values, strict=True)
+            self._advance(batch.num_rows)
+
+    def _batches(self, table: str, columns: list[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
         start, end = TIME_COLUMNS[table]
+        if self.reader.is_narrowed:
+            names = ", ".join(f'"{name}"' for name in columns)
+            for recording in range(len(self.reader.stored)):
+                for batch in self.reader.stream(
+                    f"""SELECT {names} FROM {self._selected(table)} WHERE recording = {recording}
+                        ORDER BY {end}, {start} DESC"""
+                ):
+                    yield recording, batch
+            return
         for segment in self.reader.segments[table]:
             if segment.footer.start_ns >= self.to_ns or segment.footer.end_ns < self.from_ns:
                 continue
@@ -100,9 +116,7 @@ class Selection:
                     began = pc.less(batch.column(start), pa.scalar(self.to_ns))
                     lasted = pc.greater_equal(batch.column(end), pa.scalar(self.from_ns))
                     batch = batch.filter(pc.and_(began, lasted))
-                values = [_values(batch.column(name), spell) for name, spell in columns.items()]
-                yield segment.recording, zip(*values, strict=True)
-                self._advance(batch.num_rows)
+                yield segment.recording, batch
 
     def by_start(self, with_device: bool = False) -> Iterator[Span]:
         """Parents before children. Sorted a page of time at a time, to bound memory.

@@ -68,12 +68,14 @@ def render(report: Report, width: int | None, is_whole: bool = False) -> list[st
     match report:
         case LineReport():
             body = render_lines(report, width)
-            after = render_opened(report.opened, width) + render_idle(report, width)
+            after = render_opened(report.opened, width) + render_imports(report, width)
+            after += render_idle(report, width)
             after += explain_estimates(report.rows, width)
         case FunctionReport():
             body, after = render_functions(report, width), []
         case OperatorReport():
-            body, after = render_operators(report, width), explain_estimates(report.rows, width)
+            body, after = render_operators(report, width), _render_imported(report, width)
+            after += explain_estimates(report.rows, width)
         case ModuleReport():
             body, after = _render_modules(report, width), explain_estimates(report.rows, width)
         case ThreadReport():
@@ -245,6 +247,32 @@ def _lines_stacked(
         if detail := "; ".join(filter(None, details)):
             lines.append(margin + dim(fit(detail, room)))
     return lines
+
+
+def render_imports(report: LineReport, width: int | None) -> list[str]:
+    if not report.imports:
+        return []
+    columns = [Column("Sampled", [duration(line.sampled_ns) for line in report.imports])]
+    room = room_after(columns, width)
+    places = [place_and_source(line.place, line.source, room) for line in report.imports]
+    heading, rows = table([*columns, Column("Line", places, left=True)])
+    if more_ns := report.import_ns - sum(line.sampled_ns for line in report.imports):
+        rows.append(dim(f"and {duration(more_ns)} elsewhere."))
+    return ["", bold("Imports, left out of the shares"), heading, *rows]
+
+
+def _render_imported(report: OperatorReport, width: int | None) -> list[str]:
+    if not (imports := report.imports):
+        return []
+    columns = [
+        Column("Total", [duration(row.total_ns) for row in imports]),
+        Column("Self", [duration(row.self_ns) for row in imports]),
+    ]
+    names = [fit(row.name, room_after(columns, width)) for row in imports]
+    heading, rows = table([*columns, Column("Module", names, left=True)])
+    if report.imports_left_out:
+        rows.append(dim(f"{report.imports_left_out:,} more; --select kind=import lists them."))
+    return ["", bold("Imports"), heading, *rows]
 
 
 def render_idle(report: LineReport, width: int | None) -> list[str]:

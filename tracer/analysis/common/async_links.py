@@ -46,6 +46,7 @@ def find_async_links(scratch: Scratch) -> AsyncLinks:
     # The join below hashes every span, even where it has none to look for.
     has_any = bool(scratch.reader.rows(f"SELECT 1 FROM spans WHERE {IS_HANDED_OVER} LIMIT 1"))
     spans = "spans" if has_any else "(FROM spans LIMIT 0)"
+    around = scratch.reader.unpicked("spans") if has_any else spans
     table = scratch.table(
         f"""
         WITH RECURSIVE climb AS (
@@ -61,7 +62,7 @@ def find_async_links(scratch: Scratch) -> AsyncLinks:
                    if({HAS_DURATION} AND (stack_id NOT NULL OR kind = 'backward'),
                       least(ns, {_OVERLAP}), 0),
                    kind = 'backward', link_stack_id
-            FROM climb JOIN {spans} USING (recording) WHERE id = next AND hops < {_MAX_HOPS}
+            FROM climb JOIN {around} USING (recording) WHERE id = next AND hops < {_MAX_HOPS}
         )
         SELECT recording, work AS id, max(overlap_ns) AS shared_ns,
                arg_min(forward_stack_id, hops) FILTER (is_node) AS forward_stack_id,

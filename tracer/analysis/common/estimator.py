@@ -78,7 +78,8 @@ class Estimator:
                 FROM {self._units} GROUP BY ALL
             ) USING (recording, pid) LEFT JOIN (
                 SELECT recording, pid, count(*) FILTER (state = 'runnable') / count(*) AS starved
-                FROM samples WHERE {self._has_units} AND state IN ('running', 'runnable')
+                FROM {reader.unpicked("samples")}
+                WHERE {self._has_units} AND state IN ('running', 'runnable')
                 GROUP BY ALL
             ) USING (recording, pid) LEFT JOIN (
                 SELECT recording, pid, max(end_ns) AS attached_ns FROM spans

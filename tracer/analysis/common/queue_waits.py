@@ -13,12 +13,13 @@ def spans_less_queue_waits(reader: Reader) -> str:
 
     Its true end is in `true_end_ns`.
     """
-    if not reader.rows(f"SELECT 1 FROM spans WHERE {WAITED_FOR_QUEUE} LIMIT 1"):
+    every = reader.unpicked("spans")
+    if not reader.rows(f"SELECT 1 FROM {every} WHERE {WAITED_FOR_QUEUE} LIMIT 1"):
         return "(SELECT *, end_ns AS true_end_ns FROM spans)"
     waited = f"""(
         SELECT recording, tid, end_ns AS until_ns,
                (sum(end_ns - start_ns) OVER thread)::BIGINT AS ns
-        FROM spans WHERE {WAITED_FOR_QUEUE}
+        FROM {every} WHERE {WAITED_FOR_QUEUE}
         WINDOW thread AS (PARTITION BY recording, tid ORDER BY end_ns))"""
     joins = " ".join(
         f"""ASOF LEFT JOIN {waited} AS by_{edge} ON own.recording = by_{edge}.recording

@@ -138,6 +138,17 @@ class IdleLine:
 
 
 @dataclass
+class ImportLine:
+    """A line that imports, or that calls a library which does."""
+
+    place: str
+    file: str
+    line: int | None
+    source: str | None
+    sampled_ns: int
+
+
+@dataclass
 class Callee:
     """A function that runs below a line. It belongs to the last one before it of lesser depth."""
 
@@ -260,6 +271,8 @@ class LineReport:
     backward_ns: int
     unlinked_backward_ns: int  # the part whose forward line is not known
     idle_ns: int = 0  # of all idle threads, also those at lines that `idle` does not list
+    imports: list[ImportLine] = field(default_factory=list)
+    import_ns: int = 0  # sampled, also at lines that `imports` does not list
     opened: OpenedLine | None = None
     errors: Errors = field(default_factory=Errors)
     by: str = "line"
@@ -300,6 +313,8 @@ class OperatorReport:
     errors: Errors = field(default_factory=Errors)
     by: str = "op"
     ranked_by: str = "spans"
+    imports: list[OperatorRow] = field(default_factory=list)
+    imports_left_out: int = 0
 
 
 @dataclass

@@ -33,6 +33,19 @@ class StageTimes:
     marked: str  # the table of `marked_stacks`
     around_compiles: str  # a table of the spans that a compile ran inside, and for how long
     spans: str  # without their waits for a device's queue
+    is_by_name: bool  # whether they were selected so, and may lack those around them
+
+    @property
+    def nested_spans(self) -> str:
+        """`charged_spans`, in which `first_on_stack` counts the time of those selected once."""
+        if not self.is_by_name:
+            return self.charged_spans
+        return f"""
+            SELECT * REPLACE ((true_end_ns <= max(true_end_ns) OVER (
+                       PARTITION BY recording, tid, stack_id ORDER BY start_ns, depth
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                   )) IS NOT TRUE AS first_on_stack)
+            FROM ({self.charged_spans}) WHERE kind <> 'gap'"""
 
     @property
     def charged_spans(self) -> str:
@@ -51,7 +64,7 @@ class StageTimes:
     def forward_by_stack(self) -> str:
         """Selects (recording, stack_id, ns) of the calls that are forward work."""
         return f"""
-            SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({self.charged_spans})
+            SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({self.nested_spans})
             WHERE stage = 'forward' AND kind IN {kinds.LINE_CALL_KINDS} AND first_on_stack
                   AND {HAS_DURATION}
         """
@@ -75,7 +88,8 @@ class StageTimes:
     @property
     def compile_by_stack(self) -> str:
         """Selects (recording, stack_id, ns) of the compiles that are inside no other."""
-        return f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({_OUTERMOST_COMPILES})"
+        compiles = _outermost_compiles("spans")
+        return f"SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({compiles})"
 
     def compiling_in_backward_ns(self, reader: Reader) -> int:
         """The sampled compiling inside backward nodes that has no span, as in format 1."""
@@ -98,23 +112,24 @@ class StageTimes:
         return int(time_ns)
 
 
-_OUTERMOST_COMPILES = f"""
-    FROM spans WHERE kind = 'compile' AND {HAS_DURATION}
-    QUALIFY end_ns > coalesce(max(end_ns) OVER (
-        PARTITION BY recording, tid ORDER BY start_ns, depth
-        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0)
-"""
+def _outermost_compiles(spans: str) -> str:
+    return f"""
+        FROM {spans} WHERE kind = 'compile' AND {HAS_DURATION}
+        QUALIFY end_ns > coalesce(max(end_ns) OVER (
+            PARTITION BY recording, tid ORDER BY start_ns, depth
+            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0)"""
 
 
 def find_stage_times(scratch: Scratch) -> StageTimes:
     # The join below hashes every span, even where it has none to look for.
-    nested = "SELECT 1 FROM spans WHERE kind = 'compile' AND parent NOT NULL LIMIT 1"
-    spans = "spans" if scratch.reader.rows(nested) else "(FROM spans LIMIT 0)"
+    every = scratch.reader.unpicked("spans")
+    nested = f"SELECT 1 FROM {every} WHERE kind = 'compile' AND parent NOT NULL LIMIT 1"
+    spans = every if scratch.reader.rows(nested) else "(FROM spans LIMIT 0)"
     around = scratch.table(
         f"""
         WITH RECURSIVE climb AS (
             SELECT recording, parent AS id, end_ns - start_ns AS ns, 0 AS hops
-            FROM ({_OUTERMOST_COMPILES})
+            FROM ({_outermost_compiles(every)})
             UNION ALL
             SELECT recording, parent, ns, hops + 1 FROM climb JOIN {spans} USING (recording, id)
             WHERE hops < {_MAX_DEPTH}
@@ -128,4 +143,5 @@ def find_stage_times(scratch: Scratch) -> StageTimes:
         marked_stacks(scratch),
         around,
         spans_less_queue_waits(scratch.reader),
+        scratch.reader.is_picked_by_name,
     )

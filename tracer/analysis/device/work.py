@@ -57,7 +57,8 @@ class Work:
                 SELECT DISTINCT recording, tid, launch_ns FROM {self.activity}
                 WHERE launch_ns NOT NULL
             ), calls AS NOT MATERIALIZED (
-                FROM spans SEMI JOIN launches USING (recording, tid) WHERE kind <> 'gap'
+                FROM {self.reader.unpicked("spans")} SEMI JOIN launches USING (recording, tid)
+                WHERE kind <> 'gap'
             ), latest AS (
                 SELECT launches.*, id FROM launches ASOF JOIN (
                     SELECT recording, tid, id,

@@ -1,6 +1,7 @@
 """The reports by name."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tracer.analysis.common.results import Errors, LineReport, OperatorReport, Report, SyncRow
 from tracer.analysis.common.scratch import Scratch
@@ -45,16 +46,55 @@ REPORTS: dict[str, Callable[[Reader, int | None], Report]] = {
 }
 
 
-def make_report(reader: Reader, by: str, limit: int | None, by_device_time: bool = False) -> Report:
-    # Kernels are in the order of their device time already.
-    is_sorted = by_device_time and by != "kernel"
-    report = REPORTS[by](reader, None if is_sorted else limit)
-    add_device_time(reader, report)
-    if is_sorted:
-        keep_busiest(reader, report, limit)
-    report.errors = list_errors(reader, limit)
-    add_typical_stages(reader, report.summary.steps)
+# Their rows are of whole steps, devices and processes, of which a part has no figures.
+_OF_WHOLES = ("step", "device", "rank")
+
+
+class Order(NamedTuple):
+    """By which field to sort the rows. A state's time is such as `running_ns`."""
+
+    field: str
+    descending: bool = True
+
+
+def make_report(
+    reader: Reader,
+    by: str,
+    limit: int | None,
+    by_device_time: bool = False,
+    order: Order | None = None,
+) -> Report:
+    with reader.picking(None) as whole:
+        source = whole if by in _OF_WHOLES else reader
+        # Kernels are in the order of their device time already.
+        is_sorted = by_device_time and by != "kernel"
+        report = REPORTS[by](source, None if is_sorted or order else limit)
+        add_device_time(source, report)
+        if order:
+            _sort(report, order, limit)
+        elif is_sorted:
+            keep_busiest(source, report, limit)
+        report.errors = list_errors(source, limit)
+        add_typical_stages(whole, report.summary.steps)
+    if reader.is_picked and by in _OF_WHOLES:
+        report.summary.notes.append(f"Only a selection's time and process apply to a {by}.")
     return report
+
+
+def _sort(report: Any, order: Order, limit: int | None) -> None:
+    def value(row: Any) -> Any:
+        states_ns = getattr(row, "states_ns", {})
+        found = vars(row).get(order.field, states_ns.get(order.field.removesuffix("_ns")))
+        return found if isinstance(found, int | float | str) else None
+
+    known = [row for row in report.rows if value(row) is not None]
+    rows = sorted(known, key=value, reverse=order.descending)
+    rows += [row for row in report.rows if value(row) is None]
+    report.rows, report.rows_left_out = rows[:limit], len(rows) - len(rows[:limit])
+    for name, aside in vars(report).items():
+        if isinstance(aside, list) and hasattr(report, f"{name}_left_out") and aside[limit or len(aside) :]:
+            setattr(report, f"{name}_left_out", len(aside) - len(aside[:limit]))
+            del aside[limit:]
 
 
 def quick_errors(reader: Reader, limit: int) -> Errors:
@@ -80,7 +120,7 @@ def quick_lines(reader: Reader, limit: int) -> LineReport:
 
 
 def quick_operators(reader: Reader, limit: int) -> OperatorReport:
-    """Without imports and Python calls, which enclose the operators and would fill the list,
+    """Without Python calls, which enclose the operators and would fill the list,
     and without errors, which have a list of their own."""
     report = (report_operators if _is_small(reader) else report_operator_totals)(reader, None)
     rows = [row for row in report.rows if row.kind not in _NOT_IN_SUMMARY] or report.rows

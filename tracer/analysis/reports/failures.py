@@ -2,6 +2,7 @@
 
 from tracer.analysis.common.async_links import CHARGED_STACK
 from tracer.analysis.common.attributes import native_frames_of, native_function_of, text_of
+from tracer.analysis.common.line_work import IS_IMPORT_FRAME
 from tracer.analysis.common.results import ErrorRow, Errors
 from tracer.store.attrs import parse_attrs
 from tracer.store.frames import place
@@ -26,7 +27,7 @@ def list_errors(reader: Reader, limit: int | None) -> Errors:
             FROM (SELECT recording, stack_id, unnest(frame_ids) AS frame_id
                   FROM stacks SEMI JOIN alike USING (recording, stack_id))
             JOIN frames USING (recording, frame_id)
-            WHERE regexp_matches(file, 'importlib[./]_bootstrap')
+            WHERE {IS_IMPORT_FRAME}
         )
         SELECT sum(sum(errors)) OVER (), sum(errors) AS errors, name, min(attrs), file, line,
                max(source)

@@ -4,10 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
-from tracer.analysis.common.idle import judged_samples
+from tracer.analysis.common.line_work import is_call, is_work, samples_with_imports
 from tracer.analysis.common.results import (
     Calls,
     IdleLine,
+    ImportLine,
     LineReport,
     LineRow,
     OperatorShare,
@@ -16,7 +17,6 @@ from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_times import StageTimes, find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports import opened_line
-from tracer.model.kinds import LINE_CALL_KINDS, Trait, having
 from tracer.model.units import time_text
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
@@ -24,7 +24,7 @@ from tracer.store.reader import Reader
 
 ENOUGH_SAMPLES = 50
 _TOP_OPERATORS = 3
-_IDLE_LINES = 3
+_IDLE_LINES = _IMPORT_LINES = 3
 _QUICKLY_OPENED_STACKS = 20_000
 _NO_LINE, _UNREADABLE = 0, -1  # keys beside those of real lines
 _KEY = f"if(stack_id IS NULL, {_NO_LINE}, coalesce(key, {_UNREADABLE}))"
@@ -37,6 +37,7 @@ class _Sampled:
     states_ns: dict[str, int] = field(default_factory=dict)
     idle_ns: int = 0
     idle_threads: int = 0
+    import_ns: int = 0
 
     @property
     def time_ns(self) -> int:
@@ -53,7 +54,7 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     reader = scratch.reader
     summary = summarize(reader)
     lines, sites = _number_lines(scratch)
-    judged = judged_samples(scratch)
+    judged = samples_with_imports(scratch)
     sampled = _sample_lines(reader, judged, sites)
     calls: dict[int, Calls] = {}
     backward_ns: dict[int, int] = {}
@@ -61,7 +62,7 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     compile_ns: dict[int, int] = {}
     if read_spans:
         times = find_stage_times(scratch)
-        calls = measure_calls(reader, summary, _calls(times, sites), "first_on_stack")
+        calls = measure_calls(reader, summary, _calls(reader, times, sites), "first_on_stack")
         backward_ns = _time_by_line(reader, times.backward_by_forward_stack, sites)
         compile_ns = _time_by_line(reader, times.compile_by_stack, sites)
         if backward_ns:
@@ -86,8 +87,11 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     idle = [key for key, line in sampled.items() if line.idle_ns and key != _UNREADABLE]
     idle = sorted(idle, key=lambda key: -sampled[key].idle_ns)[:_IDLE_LINES]
 
-    rows = _describe_lines(reader, lines, shown + idle)
-    operators = _top_operators(reader, _calls(times, sites), shown) if calls else {}
+    imports = [key for key, line in sampled.items() if line.import_ns and key > _NO_LINE]
+    imports = sorted(imports, key=lambda key: -sampled[key].import_ns)[:_IMPORT_LINES]
+
+    rows = _describe_lines(reader, lines, shown + idle + imports)
+    operators = _top_operators(reader, _calls(reader, times, sites), shown) if calls else {}
     no_calls = Calls(calls=0, raised=0, inferred=0, open=0) if read_spans else Calls()
     whole_ns = sum(first.values())
     for key in shown:
@@ -107,7 +111,8 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     opened = None
     is_dominant = by_samples and shown and (rows[shown[0]].share or 0) > opened_line.MIN_SHARE
     if is_dominant and (read_spans or reader.count("stacks") <= _QUICKLY_OPENED_STACKS):
-        opened = opened_line.open_line(scratch, judged, rows[shown[0]], whole_ns)
+        working = f"(FROM {judged} WHERE NOT is_import)"
+        opened = opened_line.open_line(scratch, working, rows[shown[0]], whole_ns)
     return LineReport(
         summary,
         rows=[rows[key] for key in shown],
@@ -122,17 +127,21 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
         backward_ns=sum(backward_ns.values()) + unlinked_ns,
         unlinked_backward_ns=unlinked_ns,
         idle_ns=sum(line.idle_ns for line in sampled.values()),
+        imports=[_import_line(rows[key], sampled[key].import_ns) for key in imports],
+        import_ns=sum(line.import_ns for line in sampled.values()),
         opened=opened,
     )
 
 
-def _calls(times: StageTimes, sites: str) -> str:
+def _import_line(row: LineRow, time_ns: int) -> ImportLine:
+    return ImportLine(row.place or "", row.file or "", row.line, row.source, time_ns)
+
+
+def _calls(reader: Reader, times: StageTimes, sites: str) -> str:
     return f"""
-        SELECT charged.*, {_KEY} AS key, first_on_stack AND NOT is_handed_over AS is_call
-        FROM ({times.charged_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
-        WHERE kind IN {LINE_CALL_KINDS}
-              -- A compiler calls operators only to trace them.
-              AND (stage <> 'compile' OR kind IN {having(Trait.COMPILER)})
+        SELECT charged.*, {_KEY} AS key, {is_call(reader)} AS is_call
+        FROM ({times.nested_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
+        WHERE {is_work(reader)}
     """
 
 
@@ -170,8 +179,9 @@ def _number_lines(scratch: Scratch) -> tuple[str, str]:
 def _sample_lines(reader: Reader, samples: str, sites: str) -> defaultdict[int, _Sampled]:
     rows = reader.rows(
         f"""
-        SELECT {_KEY}, state, idle, sum(samples), sum(ns), count(DISTINCT (recording, tid))
-        FROM (SELECT recording, tid, stack_id, state, idle, count(*) AS samples,
+        SELECT {_KEY}, state, idle, is_import, sum(samples), sum(ns),
+               count(DISTINCT (recording, tid))
+        FROM (SELECT recording, tid, stack_id, state, idle, is_import, count(*) AS samples,
                      sum(weight_ns) AS ns
               FROM {samples} WHERE stack_id NOT NULL AND state NOT NULL AND weight_ns > 0
               GROUP BY ALL) LEFT JOIN {sites} USING (recording, stack_id)
@@ -179,10 +189,12 @@ def _sample_lines(reader: Reader, samples: str, sites: str) -> defaultdict[int, 
         """
     )
     lines: defaultdict[int, _Sampled] = defaultdict(_Sampled)
-    for key, state, idle, count, time_ns, threads in rows:
+    for key, state, idle, is_import, count, time_ns, threads in rows:
         line = lines[key]
         if idle:
             line.idle_ns, line.idle_threads = time_ns, threads
+        elif is_import:
+            line.import_ns += time_ns
         else:
             line.samples += count
             line.states_ns[state] = time_ns

@@ -20,9 +20,10 @@ _Key = tuple[int, int, str]  # recording, pid and device
 
 def report_memory(reader: Reader, limit: int | None) -> MemoryReport:
     """The rows that hold the most come first."""
-    stretches = find_stretches(reader)
-    peaks = find_peaks(reader, stretches)
-    uses = _uses(reader, stretches, peaks)
+    with reader.picking(None) as whole:  # a peak is that of all tensors
+        stretches = find_stretches(whole)
+        peaks = find_peaks(whole, stretches)
+        uses = _uses(whole, stretches, peaks)
     lines, operators, modules = _sum_up(reader, stretches, peaks).ranked()
     return MemoryReport(
         summarize(reader),

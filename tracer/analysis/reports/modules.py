@@ -3,11 +3,13 @@
 from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.common.estimate import Estimate, figures_of
 from tracer.analysis.common.estimator import SCALED_BY, SUMMED, Estimator
+from tracer.analysis.common.line_work import is_call
 from tracer.analysis.common.results import ModuleReport, ModuleRow, Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_times import find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports.lines import ENOUGH_SAMPLES
+from tracer.analysis.selection.criteria import NOT_FORWARD
 from tracer.model.kinds import LINE_CALL_KINDS
 from tracer.store.reader import Reader
 
@@ -18,8 +20,6 @@ _INSIDE = """
            generate_subscripts(module_classes, 1) = len(module_classes) AS innermost
     FROM stacks
 """
-# A module is also on the stack while it is compiled, or recomputed for the backward pass.
-_NOT_FORWARD = ("backward", "compile")
 _KEYS = {"module": "path, class, model", "class": "NULL AS path, class, NULL AS model"}
 
 
@@ -95,14 +95,17 @@ def _row(
 def _sum_by_stack(scratch: Scratch, summary: Summary) -> str:
     times = find_stage_times(scratch)
     estimator = Estimator(scratch, summary)
+    reader = scratch.reader
+    is_counted = f"kind IN {LINE_CALL_KINDS} AND first_on_stack"
     forward = f"""
-        SELECT recording, pid, tid, start_ns, stack_id, {SCALED_BY} AS scaled_by, is_handed_over,
-               if({HAS_DURATION}, end_ns - start_ns, NULL) AS ns
-        FROM ({times.charged_spans})
-        WHERE kind IN {LINE_CALL_KINDS} AND first_on_stack AND stage NOT IN {_NOT_FORWARD}"""
+        SELECT recording, pid, tid, start_ns, stack_id, {SCALED_BY} AS scaled_by,
+               {is_call(reader)} AS is_call,
+               if({HAS_DURATION} AND first_on_stack, end_ns - start_ns, NULL) AS ns
+        FROM ({times.nested_spans})
+        WHERE ({reader.is_picked_by_name} OR {is_counted}) AND stage NOT IN {NOT_FORWARD}"""
     counted = scratch.table(
         f"""SELECT stack_id AS key, recording, pid, scaled_by, unit,
-                   count(*) FILTER (NOT is_handed_over) AS calls, sum(ns) AS forward_ns
+                   count(*) FILTER (is_call) AS calls, sum(ns) AS forward_ns
             FROM ({estimator.placed(forward)}) GROUP BY ALL"""
     )
     return scratch.table(
@@ -114,7 +117,7 @@ def _sum_by_stack(scratch: Scratch, summary: Summary) -> str:
         SELECT recording, stack_id, ns AS backward_ns FROM ({times.backward_by_forward_stack})
         UNION ALL BY NAME
         SELECT recording, stack_id, count(*) AS samples, sum(weight_ns) AS sampled_ns
-        FROM samples ANTI JOIN (FROM {times.marked} WHERE stage IN {_NOT_FORWARD})
+        FROM samples ANTI JOIN (FROM {times.marked} WHERE stage IN {NOT_FORWARD})
              USING (recording, stack_id)
         WHERE weight_ns > 0 AND state IS DISTINCT FROM 'queue' GROUP BY ALL
         """

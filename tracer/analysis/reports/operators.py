@@ -7,6 +7,8 @@ from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.store.reader import Reader
 
+_IMPORTS = 5
+
 
 def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
     summary = summarize(reader)
@@ -45,8 +47,13 @@ def report_operator_totals(reader: Reader, limit: int | None) -> OperatorReport:
 
 def _ranked(summary: Summary, rows: list[OperatorRow], limit: int | None) -> OperatorReport:
     rows.sort(key=lambda row: (-(row.total_ns or 0), -(row.calls or 0), row.name, row.kind))
-    shown = rows[:limit]
-    return OperatorReport(summary, shown, len(rows) - len(shown))
+    # Unless there is nothing else, imports have a list of their own: they come by the thousand.
+    others = [row for row in rows if row.kind != "import"] or rows
+    imports = [row for row in rows if row.kind == "import" and others is not rows]
+    report = OperatorReport(summary, others[:limit], len(others) - len(others[:limit]))
+    report.imports = imports[: limit and min(limit, _IMPORTS)]
+    report.imports_left_out = len(imports) - len(report.imports)
+    return report
 
 
 def _time_inside_itself(reader: Reader, spans: str, names: str) -> dict[int, int]:

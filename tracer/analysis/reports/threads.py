@@ -25,6 +25,8 @@ def known_threads(reader: Reader) -> dict[ThreadKey, ThreadRow]:
 
 def sampled_threads(reader: Reader) -> dict[ThreadKey, ThreadRow]:
     threads = known_threads(reader)
+    if reader.within:
+        _keep_delays_within(reader, threads, reader.within)
     for recording, pid, tid, state, time_ns in reader.rows(
         """SELECT recording, pid, tid, state, sum(weight_ns) AS ns FROM samples
            WHERE pid NOT NULL AND tid NOT NULL AND state NOT NULL AND weight_ns > 0
@@ -35,6 +37,27 @@ def sampled_threads(reader: Reader) -> dict[ThreadKey, ThreadRow]:
         thread.states_ns[state] = time_ns
         thread.sampled_ns += time_ns
     return threads
+
+
+def _keep_delays_within(
+    reader: Reader, threads: dict[ThreadKey, ThreadRow], within: tuple[int, int]
+) -> None:
+    """The delays are running totals. What one gained between two readings is spread evenly."""
+    for name in ("cpu_delay_ns", "io_delay_ns"):
+        for *key, delay_ns in reader.rows(
+            f"""SELECT recording, pid, tid, coalesce(sum(
+                           greatest(ns - before_ns, 0) / (time_ns - since_ns)
+                           * greatest(least(time_ns, $last) - greatest(since_ns, $first), 0)
+                       ) FILTER (time_ns > since_ns), 0)::BIGINT
+                FROM (SELECT *, {name} AS ns, lag(ns) OVER thread AS before_ns,
+                             lag(time_ns) OVER thread AS since_ns
+                      FROM threads WHERE ns NOT NULL AND pid NOT NULL AND tid NOT NULL
+                      WINDOW thread AS (PARTITION BY recording, pid, tid ORDER BY time_ns))
+                GROUP BY ALL""",
+            first=within[0],
+            last=within[1],
+        ):
+            setattr(threads[key[0], key[1], key[2]], name, delay_ns)
 
 
 def report_threads(reader: Reader, limit: int | None) -> ThreadReport:
@@ -59,9 +82,12 @@ def report_threads(reader: Reader, limit: int | None) -> ThreadReport:
         ):
             if thread := threads.get((recording, pid, tid)):
                 thread.idle_ns = idle_ns
+    summary = summarize(reader)
+    if reader.within and any(row.cpu_delay_ns or row.io_delay_ns for row in threads.values()):
+        summary.notes.append("Delays are read every few seconds, and spread evenly in between.")
     rows = sorted(
-        threads.values(),
+        (row for row in threads.values() if row.sampled_ns or not reader.is_picked),
         key=lambda row: (row.states_ns.get("blocked", 0) - row.sampled_ns, row.pid, row.tid),
     )
     shown = rows[:limit]
-    return ThreadReport(summarize(reader), shown, len(rows) - len(shown))
+    return ThreadReport(summary, shown, len(rows) - len(shown))

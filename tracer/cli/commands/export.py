@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 import click
 
 from tracer.cli.options.own import own_option
+from tracer.cli.options.selection import select_option
 from tracer.cli.options.time_range import range_options, steps_option
 from tracer.cli.options.values import DURATION_OR_ZERO
 from tracer.cli.reading import reading, recordings_argument, unix_range, warn
+from tracer.model import selection as model
 from tracer.model.moments import Moment
 from tracer.model.text import printable
 
@@ -42,6 +44,7 @@ _TEXT_FORMATS = ("jsonl", "chrome")
 @click.option("-o", "--output", metavar="FILE", help="Default: standard output.")
 @range_options
 @steps_option
+@select_option
 @own_option
 @click.option(
     "--endpoint",
@@ -65,6 +68,7 @@ def command(
     from_: Moment | None,
     to: Moment | None,
     steps: range | None,
+    selection: model.Selection,
     own: tuple[str, ...],
     url: str | None,
     headers: tuple[str, ...],
@@ -84,13 +88,13 @@ def command(
     def export(reader: "Reader") -> int:
         with _progress(shown=sys.stderr.isatty() and not to_terminal) as progress:
             task = progress.add_task("exporting", total=None)
-            selection = Selection(reader, from_ns, to_ns, lambda rows: progress.advance(task, rows))
-            rows = sum(map(selection.count, (*_TABLES[format_], "device_activity")))
+            part = Selection(reader, from_ns, to_ns, lambda rows: progress.advance(task, rows))
+            rows = sum(map(part.count, (*_TABLES[format_], "device_activity")))
             progress.update(task, total=rows)
             if endpoint:
-                _send(selection, endpoint, retry_for)
+                _send(part, endpoint, retry_for)
             else:
-                _write(selection, format_, output or "-")
+                _write(part, format_, output or "-")
         return rows
 
     with reading(recordings, own=own, memory_mb=256, threads=2) as whole, _unwinding_on_signals():
@@ -99,7 +103,7 @@ def command(
         if steps:
             wanted = whole.between_ns(from_ns, to_ns).for_steps(steps[0], steps[-1])
             from_ns, to_ns = wanted.started_ns, wanted.until_ns
-        if not whole.analyze(export) and (from_ or to):
+        if not whole.select(selection).analyze(export) and (from_ or to):
             warn(["Nothing was recorded in that range."])
 
 

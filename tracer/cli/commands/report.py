@@ -19,10 +19,12 @@ from tracer.analysis.reports.by_name import (
 )
 from tracer.cli.commands.explain import parse_optional_line
 from tracer.cli.options.own import own_option
+from tracer.cli.options.selection import select_option
 from tracer.cli.options.time_range import range_options, steps_option
 from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_options
 from tracer.cli.reading import print_json, reading, recordings_argument
 from tracer.model.moments import Moment
+from tracer.model.selection import ALL, Selection
 from tracer.model.text import printable
 from tracer.render.devices import render_usage
 from tracer.render.errors import render_errors
@@ -34,6 +36,7 @@ from tracer.render.reports import (
     render,
     render_head,
     render_idle,
+    render_imports,
     render_lines,
     render_operators,
     render_tree,
@@ -57,6 +60,7 @@ _SUMMARY_ERRORS = 3
 )
 @range_options
 @steps_option
+@select_option
 @own_option
 @verbosity_options
 @click.option(
@@ -76,6 +80,7 @@ def command(
     from_: Moment | None,
     to: Moment | None,
     steps: range | None,
+    selection: Selection,
     own: tuple[str, ...],
     limit: int | None,
     as_json: bool,
@@ -94,11 +99,14 @@ def command(
         raise click.UsageError("Give either --by, for a table, or -v, for the call tree.")
     if by is None and replace(verbosity, ranks=None) != Verbosity():
         is_tree = True  # only the tree has Python stacks
+    if is_tree and selection != ALL:
+        raise click.UsageError("--select goes with a table. For a line's tree, use `tracer explain`.")
     usual = _TREE_BRANCHES if is_tree else _TABLE_ROWS
     most = usual if limit is None and not as_json else limit or None
 
     report: Report | TreeReport
-    with reading(recordings, from_, to, verbosity.ranks, own=own, steps=steps) as view:
+    with reading(recordings, from_, to, verbosity.ranks, own=own, steps=steps) as whole:
+        view = whole.select(selection)
         if is_tree:
             report = view.tree(verbosity, limit=most)
         elif is_narrowed:
@@ -135,6 +143,7 @@ def print_summary(path: Path) -> None:
             *[""] * bool(devices),
             *render_lines(lines, width),
             *render_opened(lines.opened, width),
+            *render_imports(lines, width),
             *render_idle(lines, width),
             "",
             *render_operators(operators, width),
