@@ -29,6 +29,18 @@ _LAYERS, _LINES = 24, 12
 _CALLS_A_FLUSH = 12_000  # of each rank, with four spans each
 _CALL_NS = 80 * US
 _VIEWS = 200
+# Until an element has this text or, with none given, until another span is selected.
+_TIME_A_CLICK = """async ([selector, text]) => {
+    const { state } = await import("/static/main.js");
+    const before = state.selected;
+    const isDone = () => selector ? document.querySelector(selector).textContent.includes(text)
+                                  : state.selected && state.selected !== before;
+    window.answered = new Promise((resolve) => addEventListener("click", ({ timeStamp }) => {
+        const look = () =>
+            isDone() ? resolve(performance.now() - timeStamp) : requestAnimationFrame(look);
+        requestAnimationFrame(look);
+    }, { once: true }));
+}"""
 
 
 def write_recording(path, spans):
@@ -146,6 +158,40 @@ def _first_picture(browser, server):
         return drawn_ms / 1000, cpu_s
 
 
+def _clicks(browser, server):
+    """From a click until what it asks for is on the page, once the recording has been read."""
+    server.get("overview")
+    with open_timeline(server.url, browser) as timeline:
+        page = timeline.page
+        timeline.wait_for_text("#details h2", "Hottest lines")
+        box = timeline.wait_for_span()
+
+        def timed(click, selector, pattern):
+            _, cpu_s = server.timed(
+                lambda: (
+                    page.evaluate(_TIME_A_CLICK, [selector, pattern]),
+                    click(),
+                    page.evaluate("window.answered"),
+                )
+            )
+            return _words(page.evaluate("window.answered") / 1000, cpu_s)
+
+        def click_row(number):
+            return lambda: page.click(f"#table tbody tr >> nth={number} >> button >> nth=0")
+
+        figures = {
+            "Click on a span, to its details": timed(
+                lambda: page.mouse.click(box["x"], box["y"]), "#details", "Python stack"
+            )
+        }
+        timeline.pane("table")
+        figures["Click on a row, to its first match"] = timed(click_row(0), None, None)
+        timeline.wait_for_text("#found", " of ")
+        timeline.settle()
+        figures["Click on a row, to its count"] = timed(click_row(1), "#found", " of ")
+        return figures
+
+
 def _views(server):
     """As the page asks, at random places, from the whole recording down to 100 µs."""
     overview = json.loads(server.get("overview"))
@@ -172,6 +218,7 @@ def _one_query(server, route, **parameters):
 def measure(browser, path):
     with contextlib.closing(_Server(path)) as server:
         figures = {"First picture, in Chromium": _words(*_first_picture(browser, server))}
+        figures |= _clicks(browser, server)
     with contextlib.closing(_Server(path)) as server:
         figures["Reading all of it, once"] = _one_query(server, "overview")
         quantiles = [statistics.quantiles(s, n=100) for s in zip(*_views(server), strict=True)]

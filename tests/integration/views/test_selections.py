@@ -293,7 +293,11 @@ def test_a_row_or_a_box_selects_what_it_counts(job, client):
 
 @pytest.mark.parametrize(("text", "of"), [("GC", "spans"), ("not traced: Att", "gaps")])
 def test_matches_are_numbered_in_order_and_go_round(client, text, of):
-    wanted, position, numbers = {"match": text, "steps": "0-0"} if of == "spans" else {"match": text}, {}, []
+    wanted, position, numbers = (
+        {"match": text, "steps": "0-0"} if of == "spans" else {"match": text},
+        {},
+        [],
+    )
     for _ in range(RANKS + 1):
         found = get(client, "search", **wanted, **position)
         match = found["match"]
@@ -306,7 +310,14 @@ def test_matches_are_numbered_in_order_and_go_round(client, text, of):
 def test_search_finds_every_label_in_any_case(job, client):
     counts = {
         text: get(client, "search", match=text)["count"]
-        for text in ("CODE_11(", "conv2D", "TRAIN.py:29", "MODULE:CRITIC", '"ATEN::conv"', "nothing")
+        for text in (
+            "CODE_11(",
+            "conv2D",
+            "TRAIN.py:29",
+            "MODULE:CRITIC",
+            '"ATEN::conv"',
+            "nothing",
+        )
     }
     calls = [(row, stack, cause) for row, stack, cause in job.spans if row["first_on_stack"]]
     charged = Counter(stack or cause for _, stack, cause in calls)
@@ -335,7 +346,10 @@ def test_imports_have_a_place_of_their_own(tmp_path):
     assert [(row["line"], row["share"]) for row in report["rows"]] == [(3, 0.5), (57, 0.5)]
     assert [(row["line"], row["sampled_ns"]) for row in report["imports"]] == [(57, 700 * MS)]
     operators = get(client, "report", by="op")
-    assert [row["name"] for row in operators["rows"] + operators["imports"]] == ["aten::empty", "torch._dynamo"]
+    assert [row["name"] for row in operators["rows"] + operators["imports"]] == [
+        "aten::empty",
+        "torch._dynamo",
+    ]
     assert len(operators["rows"]) == len(get(client, "report", by="op", kind="import")["rows"]) == 1
     assert flame_by_line(get(client, "flame")) == {57: MS}
     assert flame_by_line(get(client, "flame", basis="wall")) == {57: 200 * MS, 3: 100 * MS}
@@ -351,7 +365,11 @@ def test_any_text_selects_and_a_wrong_field_is_named(tmp_path):
     with tracer.open(builder.finish()) as whole:
         selected = whole.select(name=HOSTILE, line=f"{HOSTILE}:1")
         assert selected.spans()["name"].to_pylist() == [HOSTILE]
-    for given, words in (("nmae=x", "is not one of"), ("line=a.py", "train.py:31"), ("x", "FIELD=")):
+    for given, words in (
+        ("nmae=x", "is not one of"),
+        ("line=a.py", "train.py:31"),
+        ("x", "FIELD="),
+    ):
         result = CliRunner().invoke(group, ["report", str(tmp_path), "--select", given])
         assert result.exit_code == 2 and words in result.output
     assert client_for(tmp_path).get("/api/v1/report?steps=3-1").status_code == 422

@@ -1,7 +1,7 @@
 """The one rule for what counts as a line's work, in tables, the flame graph and the source."""
 
-from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.idle import judged_samples
+from tracer.analysis.common.scratch import Scratch
 from tracer.model.kinds import LINE_CALL_KINDS, Trait, having
 from tracer.store.reader import Reader
 

@@ -16,7 +16,11 @@ from tracer.analysis.reports.kernels import report_kernels
 from tracer.analysis.reports.lines import report_lines
 from tracer.analysis.reports.memory import report_memory
 from tracer.analysis.reports.modules import report_classes, report_modules
-from tracer.analysis.reports.operators import report_operator_totals, report_operators
+from tracer.analysis.reports.operators import (
+    IMPORTS_LISTED,
+    report_operator_totals,
+    report_operators,
+)
 from tracer.analysis.reports.ranks import report_ranks
 from tracer.analysis.reports.steps import report_steps
 from tracer.analysis.reports.threads import report_threads
@@ -91,10 +95,12 @@ def _sort(report: Any, order: Order, limit: int | None) -> None:
     rows = sorted(known, key=value, reverse=order.descending)
     rows += [row for row in report.rows if value(row) is None]
     report.rows, report.rows_left_out = rows[:limit], len(rows) - len(rows[:limit])
-    for name, aside in vars(report).items():
-        if isinstance(aside, list) and hasattr(report, f"{name}_left_out") and aside[limit or len(aside) :]:
-            setattr(report, f"{name}_left_out", len(aside) - len(aside[:limit]))
-            del aside[limit:]
+    for name, aside in vars(report).items():  # the smaller tables were made without a limit too
+        if name != "rows" and isinstance(aside, list) and hasattr(report, f"{name}_left_out"):
+            most = IMPORTS_LISTED if name == "imports" else limit
+            left_out = getattr(report, f"{name}_left_out") + len(aside) - len(aside[:most])
+            setattr(report, f"{name}_left_out", left_out)
+            setattr(report, name, aside[:most])
 
 
 def quick_errors(reader: Reader, limit: int) -> Errors:

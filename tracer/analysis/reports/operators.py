@@ -7,7 +7,7 @@ from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.store.reader import Reader
 
-_IMPORTS = 5
+IMPORTS_LISTED = 5
 
 
 def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
@@ -51,7 +51,7 @@ def _ranked(summary: Summary, rows: list[OperatorRow], limit: int | None) -> Ope
     others = [row for row in rows if row.kind != "import"] or rows
     imports = [row for row in rows if row.kind == "import" and others is not rows]
     report = OperatorReport(summary, others[:limit], len(others) - len(others[:limit]))
-    report.imports = imports[: limit and min(limit, _IMPORTS)]
+    report.imports = imports[: limit and min(limit, IMPORTS_LISTED)]
     report.imports_left_out = len(imports) - len(report.imports)
     return report
 

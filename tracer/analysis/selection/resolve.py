@@ -129,7 +129,9 @@ def _on_path(reader: Reader, selection: Selection, nestings: Sequence[Nesting]) 
     ):
         steps = nestings[recording].find(reader, recording, [0, *ids], selection.stack_frames)
         for stack_id, (step, _) in steps.items():
-            if any(each.id == selection.path for each in ([step] if selection.leaf else step.path())):
+            if any(
+                each.id == selection.path for each in ([step] if selection.leaf else step.path())
+            ):
                 found.add((recording, stack_id))
     return frozenset(found)
 

@@ -120,7 +120,9 @@ def _count_before(recording: IndexedRecording, wanted: SpanFilter, position: Pos
             count += int(recording.level(located, -1, wanted).of_threads().number.sum())
         elif located.part.extent.start_ns <= position[0]:
             spans = recording.level(located, 0, wanted).of_threads()
-            count += int(_lie_beyond(spans, recording.number, position, -1).sum()) if spans.size else 0
+            count += (
+                int(_lie_beyond(spans, recording.number, position, -1).sum()) if spans.size else 0
+            )
     return count
 
 
@@ -139,7 +141,8 @@ def _search_others(
         found = reader.rows(
             f"""SELECT recording, id, pid, tid, coalesce(name, ''), start_ns::VARCHAR,
                        end_ns::VARCHAR, row_number() OVER (ORDER BY start_ns, recording, id) AS n
-                FROM {rows} ORDER BY {position} {beyond} $beyond::BIGINT[] DESC, n {order} LIMIT 1""",
+                FROM {rows}
+                ORDER BY {position} {beyond} $beyond::BIGINT[] DESC, n {order} LIMIT 1""",
             beyond=list(cursor.beyond),
             **parameters,
         )

@@ -100,7 +100,9 @@ def command(
     if by is None and replace(verbosity, ranks=None) != Verbosity():
         is_tree = True  # only the tree has Python stacks
     if is_tree and selection != ALL:
-        raise click.UsageError("--select goes with a table. For a line's tree, use `tracer explain`.")
+        raise click.UsageError(
+            "--select goes with a table. For a line's tree, use `tracer explain`."
+        )
     usual = _TREE_BRANCHES if is_tree else _TABLE_ROWS
     most = usual if limit is None and not as_json else limit or None
 
