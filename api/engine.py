@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,30 +12,32 @@ from fastapi import HTTPException
 
 from tracer.analysis.common.results import LineReport, Report
 from tracer.analysis.diagnosis.finding import Diagnosis
-from tracer.analysis.reports.by_name import REPORTS, quick_lines
+from tracer.analysis.reports.by_name import REPORTS, Order, make_report, quick_lines
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.details import span_details, stack_details
 from tracer.analysis.timeline.devices import device_timeline, launch_details
 from tracer.analysis.timeline.flame import flame
-from tracer.analysis.timeline.matches import Position, search
+from tracer.analysis.timeline.matches import Cursor, Position, search
 from tracer.analysis.timeline.memory import live_memory, memory_track
 from tracer.analysis.timeline.memory_types import LiveMemory, MemoryTrack, WhoseMemory
 from tracer.analysis.timeline.overview import overview
+from tracer.analysis.timeline.selections import Selections
 from tracer.analysis.timeline.source_times import source_files, source_text
-from tracer.analysis.timeline.span_filter import SpanFilter
+from tracer.analysis.timeline.span_filter import EVERYTHING
 from tracer.analysis.timeline.span_index import IndexedRecording
 from tracer.analysis.timeline.steps import Whose, step_details, step_strip
-from tracer.analysis.timeline.types import Basis, Frames
+from tracer.analysis.timeline.types import Basis
 from tracer.analysis.timeline.view import Indexes, timeline
 from tracer.linux.heap import release_heap
 from tracer.model.log import ignoring
+from tracer.model.selection import Frames, Selection
 from tracer.recordings import Recordings
 from tracer.store import memory_limits
 from tracer.store.database import Database
 from tracer.store.reader import OutOfMemory, Reader
 
 Result = TypeVar("Result")
-Range = tuple[int, int] | None
+Hidden = tuple[frozenset[str], int]  # from the picture: kinds, and spans shorter than this
 
 _MAX_MB = 256  # for DuckDB, in place of the timeline's caches
 
@@ -53,6 +56,7 @@ class Engine:
             memory_limits.query_mb, memory_limits.query_threads, may_spill=False
         )
         self._indexes = Indexes()
+        self._selections = Selections()
         self._stretching = threading.Lock()
 
     def overview(self, paths: list[Path], timeout_s: float | None) -> types.Overview:
@@ -63,10 +67,18 @@ class Engine:
         paths: list[Path],
         view: tuple[int, int],
         buckets: int,
-        wanted: SpanFilter,
+        selection: Selection,
+        hidden: Hidden,
         frames: Frames,
+        selects_samples: bool,
     ) -> types.Timeline:
-        return self._indexed(paths, lambda all_: timeline(all_, *view, buckets, wanted, frames))
+        def draw(recordings: list[IndexedRecording]) -> types.Timeline:
+            selected = self._selections.filter_of(recordings, selection)
+            wanted = replace(selected, hidden_kinds=hidden[0], shortest_ns=hidden[1])
+            sampled = selected if selects_samples else EVERYTHING
+            return timeline(recordings, *view, buckets, wanted, frames, sampled)
+
+        return self._indexed(paths, draw)
 
     def devices(
         self, paths: list[Path], view: tuple[int, int], buckets: int
@@ -77,12 +89,32 @@ class Engine:
         return self._read(copies, lambda reader: launch_details(reader, tid, time_ns))
 
     def search(
-        self, paths: list[Path], wanted: SpanFilter, beyond: Position, backwards: bool
+        self,
+        paths: list[Path],
+        selection: Selection,
+        hidden: Hidden,
+        beyond: Position,
+        backwards: bool,
+        counts: bool,
     ) -> types.Matches:
-        return self._indexed(paths, lambda all_: search(all_, wanted, beyond, backwards))
+        def find(recordings: list[IndexedRecording]) -> types.Matches:
+            selected = self._selections.filter_of(recordings, selection)
+            return search(
+                recordings,
+                replace(selected, hidden_kinds=hidden[0], shortest_ns=hidden[1]),
+                Cursor(beyond, backwards, counts),
+                lambda: self._selections.compiling(recordings[0].reader),
+                lambda: self._selections.reader_of(recordings, selection),
+            )
 
-    def flame(self, paths: list[Path], range_: Range, basis: Basis, frames: Frames) -> types.Flame:
-        return self._indexed(paths, lambda recordings: flame(recordings, basis, frames), range_)
+        return self._indexed(paths, find)
+
+    def flame(
+        self, paths: list[Path], selection: Selection, basis: Basis, frames: Frames
+    ) -> types.Flame:
+        return self._selected(
+            paths, selection, lambda r: flame(r, self._indexes.open(r), basis, frames)
+        )
 
     def steps(
         self,
@@ -106,16 +138,25 @@ class Engine:
     def live_memory(self, paths: list[Path], whose: WhoseMemory, time_ns: int) -> LiveMemory:
         return self._read(paths, lambda reader: live_memory(reader, whose, time_ns))
 
-    def report(self, paths: list[Path], range_: Range, by: str, limit: int) -> Report:
+    def report(
+        self,
+        paths: list[Path],
+        selection: Selection,
+        by: str,
+        limit: int,
+        order: tuple[str, bool] | None,
+    ) -> Report:
         if by not in REPORTS:
             raise HTTPException(422, f"`by` must be one of: {', '.join(REPORTS)}.")
-        return self._ask(paths, lambda view: view.report(by, limit=limit), range_)
+        return self._selected(
+            paths, selection, lambda r: make_report(r, by, limit, order=order and Order(*order))
+        )
 
     def report_names(self) -> list[str]:
         return list(REPORTS)
 
-    def hottest_lines(self, paths: list[Path], limit: int) -> LineReport:
-        return self._read(paths, lambda reader: quick_lines(reader, limit))
+    def hottest_lines(self, paths: list[Path], selection: Selection, limit: int) -> LineReport:
+        return self._selected(paths, selection, lambda reader: quick_lines(reader, limit))
 
     def findings(self, paths: list[Path]) -> Diagnosis:
         diagnosis = self._ask(paths, Recordings.diagnosis)
@@ -124,11 +165,11 @@ class Engine:
                 finding.evidence[name] = str(finding.evidence[name])  # too large for a double
         return diagnosis
 
-    def source_files(self, paths: list[Path]) -> list[types.SourceFile]:
-        return self._read(paths, source_files)
+    def source_files(self, paths: list[Path], selection: Selection) -> list[types.SourceFile]:
+        return self._selected(paths, selection, source_files)
 
-    def source(self, paths: list[Path], range_: Range, file: str) -> types.SourceText | None:
-        return self._read(paths, lambda reader: source_text(reader, file), range_)
+    def source(self, paths: list[Path], selection: Selection, file: str) -> types.SourceText | None:
+        return self._selected(paths, selection, lambda reader: source_text(reader, file))
 
     def span(self, copies: list[Path], span_id: int) -> types.SpanDetails | None:
         return self._read(copies, lambda reader: span_details(reader, span_id))
@@ -136,27 +177,26 @@ class Engine:
     def stack(self, copies: list[Path], stack_id: int) -> types.StackDetails:
         return self._read(copies, lambda reader: stack_details(reader, stack_id))
 
+    def _selected(
+        self, paths: list[Path], selection: Selection, query: Callable[[Reader], Result]
+    ) -> Result:
+        def run(recordings: list[IndexedRecording]) -> Result:
+            with self._selections.reader_of(recordings, selection) as reader:
+                return query(reader)
+
+        return self._indexed(paths, run)
+
     def _indexed(
-        self,
-        paths: list[Path],
-        query: Callable[[list[IndexedRecording]], Result],
-        range_: Range = None,
+        self, paths: list[Path], query: Callable[[list[IndexedRecording]], Result]
     ) -> Result:
-        return self._read(paths, lambda reader: query(self._indexes.open(reader)), range_)
+        return self._read(paths, lambda reader: query(self._indexes.open(reader)))
 
-    def _read(
-        self, paths: list[Path], query: Callable[[Reader], Result], range_: Range = None
-    ) -> Result:
-        return self._ask(paths, lambda view: view.analyze(query), range_)
+    def _read(self, paths: list[Path], query: Callable[[Reader], Result]) -> Result:
+        return self._ask(paths, lambda view: view.analyze(query))
 
-    def _ask(
-        self, paths: list[Path], question: Callable[[Recordings], Result], range_: Range = None
-    ) -> Result:
+    def _ask(self, paths: list[Path], question: Callable[[Recordings], Result]) -> Result:
         def answer() -> Result:
-            with (
-                Recordings(Reader(paths, self._database, self._own)) as whole,
-                whole.between_ns(*range_ or (None, None)) as view,
-            ):
+            with Recordings(Reader(paths, self._database, self._own)) as view:
                 return question(view)
 
         # Leaving the handler frees what the query held.

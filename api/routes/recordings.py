@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi import Path as InPath
@@ -15,20 +15,25 @@ from tracer.analysis.common.results import LineReport, Report
 from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.memory_types import LiveMemory, MemoryTrack, WhoseMemory
-from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.analysis.timeline.status import snapshot_of
 from tracer.analysis.timeline.status_types import SnapshotStatus
 from tracer.api.queries import Queries
+from tracer.api.routes.selection import (
+    LONGEST_RANGE_NS,
+    UNIX_TIME,
+    Selected,
+    SelectedInRange,
+    checked_range,
+)
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
+from tracer.model.selection import Frames
 from tracer.model.text import valid
 from tracer.store.manifest_file import MANIFEST_NAME, load_manifest
 from tracer.store.recording import open_recording
 
-_LONGEST_RANGE_NS = 2**53  # so that offsets within it are exact in a browser
 _MAX_RECORDINGS = 1024
-_UNIX_TIME = Query(ge=0, lt=2**62, description="Unix time in nanoseconds")
-_Time = Annotated[int, _UNIX_TIME]
+_Time = Annotated[int, UNIX_TIME]
 _Id = Annotated[int, InPath(ge=-(2**63), lt=2**63)]
 _STEP_INDEX = Query(ge=0, le=2**53)
 _Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -60,32 +65,11 @@ class RecordingEntry:
     snapshot: SnapshotStatus | None = None
 
 
-def _checked(start_ns: int, end_ns: int) -> tuple[int, int]:
-    if not 0 < end_ns - start_ns <= _LONGEST_RANGE_NS:
-        raise HTTPException(422, "end_ns must come after start_ns, by at most 104 days.")
-    return start_ns, end_ns
-
-
-async def _range(
-    start_ns: Annotated[int | None, _UNIX_TIME] = None,
-    end_ns: Annotated[int | None, _UNIX_TIME] = None,
-) -> tuple[int, int] | None:
-    if start_ns is None and end_ns is None:
-        return None
-    if start_ns is None or end_ns is None:
-        raise HTTPException(422, "Give both start_ns and end_ns, or neither.")
-    return _checked(start_ns, end_ns)
-
-
-async def _filter(
-    match: Annotated[
-        str,
-        Query(max_length=4096, description='Part of a name, `"NAME"`, `FILE:LINE`, `module:PATH`'),
-    ] = "",
+async def _hidden(
     hide: Annotated[str, Query(max_length=512, description="Kinds, with commas between")] = "",
-    shortest_ns: Annotated[int, Query(ge=0, le=_LONGEST_RANGE_NS)] = 0,
-) -> SpanFilter:
-    return SpanFilter(match, frozenset(filter(None, hide.split(","))), shortest_ns)
+    shortest_ns: Annotated[int, Query(ge=0, le=LONGEST_RANGE_NS)] = 0,
+) -> tuple[frozenset[str], int]:
+    return frozenset(filter(None, hide.split(","))), shortest_ns
 
 
 async def _whose(
@@ -102,8 +86,7 @@ async def _whose(
 
 _Whose = Annotated[tuple[int, int | None], Depends(_whose)]
 _Device = Annotated[str | None, Query(max_length=64, description="Such as `cpu` or `cuda:0`")]
-_Range = Annotated[tuple[int, int] | None, Depends(_range)]
-_Filter = Annotated[SpanFilter, Depends(_filter)]
+_Hidden = Annotated[tuple[frozenset[str], int], Depends(_hidden)]
 
 
 def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
@@ -118,7 +101,7 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
             raise HTTPException(404, "No such recording.")
         return paths[recording]
 
-    async def chosen(
+    async def chosen_paths(
         paths: Paths,
         recording: Annotated[
             list[int] | None,
@@ -136,7 +119,7 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
         others = (other for other in paths.values() if identity and other != path)
         return [path, *(other for other in others if _identity(other) == identity)]
 
-    Chosen = Annotated[list[Path], Depends(chosen)]
+    Chosen = Annotated[list[Path], Depends(chosen_paths)]
     One = Annotated[list[Path], Depends(copies_of)]
 
     @router.get("/recordings")
@@ -146,7 +129,7 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
 
     @router.get("/overview", response_model=types.Overview)
     async def overview(
-        selection: Chosen,
+        chosen: Chosen,
         patience_ms: Annotated[
             int | None,
             Query(ge=0, le=60_000, description="Answer with what could be read in this time"),
@@ -154,66 +137,74 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
     ) -> Response:
         """The extent, coverage, threads, streams and traced windows."""
         timeout_s = None if patience_ms is None else patience_ms / 1000
-        return await queries.answer(lambda engine: engine.overview(selection, timeout_s))
+        return await queries.answer(lambda engine: engine.overview(chosen, timeout_s))
 
     @router.get("/timeline", response_model=types.Timeline)
     async def timeline(
-        selection: Chosen,
+        chosen: Chosen,
         start_ns: _Time,
         end_ns: _Time,
-        wanted: _Filter,
+        selection: Selected,
+        hidden: _Hidden,
         buckets: Annotated[int, Query(ge=1, le=8192)] = 1000,
-        frames: types.Frames = "none",
+        frames: Frames = "none",
+        samples: Literal["all", "selected"] = "all",
     ) -> Response:
         """Spans, samples and gaps in a range, merged where they are shorter than a bucket."""
-        view = _checked(start_ns, end_ns)
-        return await queries.answer(lambda e: e.timeline(selection, view, buckets, wanted, frames))
+        view = checked_range(start_ns, end_ns)
+        return await queries.answer(
+            lambda e: e.timeline(
+                chosen, view, buckets, selection, hidden, frames, samples == "selected"
+            )
+        )
 
     @router.get("/devices", response_model=types.DeviceTimeline)
     async def devices(
-        selection: Chosen,
+        chosen: Chosen,
         start_ns: _Time,
         end_ns: _Time,
         buckets: Annotated[int, Query(ge=1, le=8192)] = 1000,
     ) -> Response:
         """What the GPUs ran in a range, and their idle time, merged as in `timeline`."""
-        view = _checked(start_ns, end_ns)
-        return await queries.answer(lambda engine: engine.devices(selection, view, buckets))
+        view = checked_range(start_ns, end_ns)
+        return await queries.answer(lambda engine: engine.devices(chosen, view, buckets))
 
     @router.get("/search", response_model=types.Matches)
     async def search(
-        selection: Chosen,
-        wanted: _Filter,
+        chosen: Chosen,
+        selection: SelectedInRange,
+        hidden: _Hidden,
         from_ns: _Time = 0,
         from_recording: Annotated[int, Query(ge=0, le=_MAX_RECORDINGS)] = 0,
         from_id: Annotated[int, Query(ge=0, le=2**53)] = 0,
         backwards: bool = False,
+        count: Annotated[bool, Query(description="If not, only the next match is found")] = True,
     ) -> Response:
         """How many spans match, and the next in the order of start, recording and id."""
         beyond = from_ns, from_recording, from_id
-        return await queries.answer(lambda e: e.search(selection, wanted, beyond, backwards))
+        return await queries.answer(
+            lambda e: e.search(chosen, selection, hidden, beyond, backwards, count)
+        )
 
     @router.get("/steps", response_model=types.StepStrip)
     async def steps(
-        selection: Chosen,
+        chosen: Chosen,
         whose: _Whose,
         first: Annotated[int | None, _STEP_INDEX] = None,
         last: Annotated[int | None, _STEP_INDEX] = None,
         buckets: Annotated[int, Query(ge=1, le=4096)] = 500,
     ) -> Response:
         """The durations of the steps with these indices, merged into at most `buckets` bars."""
-        return await queries.answer(lambda e: e.steps(selection, whose, (first, last), buckets))
+        return await queries.answer(lambda e: e.steps(chosen, whose, (first, last), buckets))
 
     @router.get("/step", response_model=types.StepDetails)
-    async def step(
-        selection: Chosen, whose: _Whose, index: Annotated[int, _STEP_INDEX]
-    ) -> Response:
+    async def step(chosen: Chosen, whose: _Whose, index: Annotated[int, _STEP_INDEX]) -> Response:
         """One step's stages and lines, beside those of a typical step."""
-        return await queries.answer(lambda e: e.step(selection, whose, index), is_slow=True)
+        return await queries.answer(lambda e: e.step(chosen, whose, index), is_slow=True)
 
     @router.get("/memory", response_model=MemoryTrack)
     async def memory(
-        selection: Chosen,
+        chosen: Chosen,
         whose: _Whose,
         start_ns: _Time,
         end_ns: _Time,
@@ -221,19 +212,19 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
         buckets: Annotated[int, Query(ge=1, le=4096)] = 1000,
     ) -> Response:
         """The memory of one process on one device, with at most two points in a bucket."""
-        view, wanted = _checked(start_ns, end_ns), WhoseMemory(*whose, device)
+        view, wanted = checked_range(start_ns, end_ns), WhoseMemory(*whose, device)
         return await queries.answer(
-            lambda engine: engine.memory_track(selection, wanted, view, buckets), is_slow=True
+            lambda engine: engine.memory_track(chosen, wanted, view, buckets), is_slow=True
         )
 
     @router.get("/live-tensors", response_model=LiveMemory)
     async def live_tensors(
-        selection: Chosen, whose: _Whose, time_ns: _Time, device: _Device = None
+        chosen: Chosen, whose: _Whose, time_ns: _Time, device: _Device = None
     ) -> Response:
         """The tensors that were live at one moment, by line, operator and module."""
         wanted = WhoseMemory(*whose, device)
         return await queries.answer(
-            lambda engine: engine.live_memory(selection, wanted, time_ns), is_slow=True
+            lambda engine: engine.live_memory(chosen, wanted, time_ns), is_slow=True
         )
 
     @router.get("/reports", response_model=list[str])
@@ -243,48 +234,57 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
 
     @router.get("/report", response_model=Report)
     async def report(
-        selection: Chosen,
-        range_: _Range,
+        chosen: Chosen,
+        selection: SelectedInRange,
         by: Annotated[str, Query(max_length=32, description="One of `reports`")] = "line",
         limit: _Limit = 50,
+        sort: Annotated[str | None, Query(max_length=64, description="A field of the rows")] = None,
+        descending: bool = True,
     ) -> Response:
         """What `tracer report --json` prints."""
-        return await queries.answer(lambda e: e.report(selection, range_, by, limit), is_slow=True)
+        order = (sort, descending) if sort else None
+        return await queries.answer(
+            lambda e: e.report(chosen, selection, by, limit, order), is_slow=True
+        )
 
     @router.get("/flame", response_model=types.Flame)
     async def flame(
-        selection: Chosen,
-        range_: _Range,
+        chosen: Chosen,
+        selection: SelectedInRange,
         basis: types.Basis = "spans",
-        frames: types.Frames = "own",
+        frames: Frames = "own",
     ) -> Response:
         """Time by path of Python lines and modules."""
         return await queries.answer(
-            lambda engine: engine.flame(selection, range_, basis, frames), is_slow=True
+            lambda engine: engine.flame(chosen, selection, basis, frames), is_slow=True
         )
 
     @router.get("/findings", response_model=Diagnosis)
-    async def findings(selection: Chosen) -> Response:
+    async def findings(chosen: Chosen) -> Response:
         """What `tracer diagnose` finds, and what it could not check."""
-        return await queries.answer(lambda engine: engine.findings(selection), is_slow=True)
+        return await queries.answer(lambda engine: engine.findings(chosen), is_slow=True)
 
     @router.get("/sources", response_model=list[types.SourceFile])
-    async def sources(selection: Chosen) -> Response:
+    async def sources(chosen: Chosen, selection: SelectedInRange) -> Response:
         """The files that frames name."""
-        return await queries.answer(lambda engine: engine.source_files(selection), is_slow=True)
+        return await queries.answer(
+            lambda engine: engine.source_files(chosen, selection), is_slow=True
+        )
 
     @router.get("/source", response_model=types.SourceExcerpt | types.SourceText)
     async def source(
-        selection: Chosen, range_: _Range, file: Annotated[str, Query(max_length=4096)]
+        chosen: Chosen, selection: SelectedInRange, file: Annotated[str, Query(max_length=4096)]
     ) -> Response:
         """A file as the recording keeps it, with the time of each line."""
-        return await queries.answer(lambda e: e.source(selection, range_, file), is_slow=True)
+        return await queries.answer(lambda e: e.source(chosen, selection, file), is_slow=True)
 
     @router.get("/hottest-lines", response_model=LineReport)
-    async def hottest_lines(selection: Chosen, limit: _Limit = 10) -> Response:
+    async def hottest_lines(
+        chosen: Chosen, selection: SelectedInRange, limit: _Limit = 10
+    ) -> Response:
         """The report by line; for a large recording from its samples alone, to be quick."""
         return await queries.answer(
-            lambda engine: engine.hottest_lines(selection, limit), is_slow=True
+            lambda engine: engine.hottest_lines(chosen, selection, limit), is_slow=True
         )
 
     @router.get("/recordings/{recording}/spans/{span_id}", response_model=types.SpanDetails)

@@ -1,11 +1,15 @@
 // The view as the fragment of the URL, so that a reload or a colleague gets the same picture.
+// Each jump adds an entry to the history, so that Back undoes it.
 
 import { getSpan } from "./client.js";
+import { processKey, trackKey } from "./model.js";
+import { PICKABLE } from "./selection.js";
 import { NO_FILTERS, keysOf } from "./state.js";
 import { spellWhose } from "./steps.js";
 
 const SETTLE_MS = 250; // browsers limit how often the address may change
 const WORDS = { query: "", tab: "details", tableBy: "op", basis: null }; // and their defaults
+const PICKED = "select.";
 const KEPT = /** @type {const} */ (["shown", "view", "following", "range", "selected", "filters"]);
 
 /** @typedef {(index: number, whose: Whose | null) => Promise<Api["StepPlace"] | null>} FindStep */
@@ -22,32 +26,72 @@ function rangeIn(text) {
 }
 
 /**
- * Returns the recordings that the address names. The rest applies once they are loaded.
+ * Returns a function that applies the address. If that needs the recordings to be loaded first, it
+ * returns those that the address names, and applies the rest once they are.
  * @param {State} state
  * @param {FindStep} findStep
  */
 export function connectAddress(state, findStep) {
   /** @type {URLSearchParams | null} */
   let waiting = null;
+  /** @type {URLSearchParams | null} */
+  let restoring = null;
   /** @type {number | null} */
   let timer = null;
+  /** @type {string | null} */
+  let previous = null; // the address that Back leads to, where we know it
+  let isJumping = false; // the parts of one action make one entry
+
+  const mayWrite = () => state.overview && !waiting && !restoring;
+  const write = () => mayWrite() && history.replaceState(null, "", `#${describe(state)}`);
+  /** @param {URLSearchParams} fields */
+  async function apply(fields) {
+    restoring = fields;
+    await restore(state, fields, findStep, () => restoring === fields);
+    if (restoring !== fields) return;
+    restoring = null;
+    write();
+  }
+
   state.on(["view"], () => {
     if (!waiting) return;
-    const fields = waiting;
+    const fields = (restoring = waiting);
     waiting = null;
-    queueMicrotask(() => restore(state, fields, findStep)); // after the first view has been chosen
+    queueMicrotask(() => apply(fields)); // after the first view has been chosen
   });
-  state.on([...keysOf(WORDS), ...KEPT, "folded", "place", "step"], () => {
+  state.on([...keysOf(WORDS), ...KEPT, "picked", "folded", "place", "step", "moment"], () => {
     timer ??= setTimeout(() => {
       timer = null;
-      if (state.overview && !waiting) history.replaceState(null, "", `#${describe(state)}`);
+      write();
     }, SETTLE_MS);
   });
-  return function read() {
-    waiting = new URLSearchParams(location.hash.slice(1));
-    return numbers(waiting.get("recordings"));
+  state.on(["jump"], () => {
+    if (isJumping || !state.overview || waiting) return;
+    isJumping = true;
+    queueMicrotask(() => (isJumping = false));
+    restoring = null;
+    write();
+    if (location.hash !== previous) history.pushState(null, "", location.href);
+    previous = location.hash;
+  });
+  /** @param {boolean} mustLoad */
+  return function read(mustLoad) {
+    const fields = new URLSearchParams(location.hash.slice(1));
+    const wanted = numbers(fields.get("recordings"));
+    previous = null;
+    const isLoaded = state.overview && (!wanted.length || String(wanted) === String(state.shown));
+    if (isLoaded && !mustLoad) return void apply(fields);
+    waiting = fields;
+    return wanted;
   };
 }
+
+/**
+ * Tells a box of the picture from the others at its time.
+ * @param {Selected} item
+ */
+const laneOf = (item) =>
+  `${item.type}/${item.type === "gap" ? processKey(item) : trackKey(item)}/${item.row ?? 0}`;
 
 /** @param {State} state */
 function describe(state) {
@@ -61,6 +105,8 @@ function describe(state) {
     of: !state.following && step && spellWhose(step),
     range: range && spellRange(range),
     span: isSpan && `${selected.recording}_${selected.id}`,
+    item: selected && !isSpan && `${laneOf(selected)}_${spellRange(selected)}`,
+    moment: state.moment !== null && String(Math.round(state.moment)),
     file: place?.file,
     line: place?.line,
     folded: [...state.folded].join("_"),
@@ -72,6 +118,7 @@ function describe(state) {
     fields[name] = String(filters[name]) !== String(NO_FILTERS[name]) && String(filters[name]);
   }
   const given = Object.entries(fields).filter(([, value]) => value);
+  for (const [name, value] of Object.entries(state.picked)) given.push([PICKED + name, value]);
   return new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
 }
 
@@ -79,16 +126,23 @@ function describe(state) {
  * @param {State} state
  * @param {URLSearchParams} fields
  * @param {FindStep} findStep
+ * @param {() => boolean} isCurrent Whether nothing else has been asked for since.
  */
-async function restore(state, fields, findStep) {
+async function restore(state, fields, findStep, isCurrent) {
   const view = rangeIn(fields.get("view"));
   if (view) state.show(view.start, view.end);
+  else state.resetView();
+  const picked = PICKABLE.map((name) => [name, fields.get(PICKED + name)]);
   /** @param {"onlyMatches" | "arrows" | "idle"} name */
   const flag = (name) => (fields.has(name) ? fields.get(name) === "true" : NO_FILTERS[name]);
   const [file, line] = [fields.get("file"), numbers(fields.get("line"))[0] ?? null];
   state.set({
     ...Object.fromEntries(Object.entries(WORDS).map(([k, usual]) => [k, fields.get(k) ?? usual])),
     range: rangeIn(fields.get("range")),
+    picked: Object.fromEntries(picked.filter(([, value]) => value !== null)),
+    selected: null,
+    step: view && !fields.has("step") ? null : state.step,
+    moment: numbers(fields.get("moment"))[0] ?? null,
     place: file ? { file, line } : null,
     folded: new Set(fields.get("folded")?.split("_")),
     filters: {
@@ -100,15 +154,39 @@ async function restore(state, fields, findStep) {
       idle: flag("idle"),
     },
   });
-  await restoreStep(state, fields, findStep);
+  await Promise.all([
+    restoreStep(state, fields, findStep, isCurrent),
+    restoreItem(state, fields.get("item"), isCurrent),
+  ]);
   const [recording, id] = numbers(fields.get("span"));
   const { shown } = state;
   if (!id || !shown || !(recording in shown)) return;
   const span = await getSpan(shown[recording], id).catch(() => null);
-  if (!span || shown !== state.shown) return;
+  if (!span || shown !== state.shown || !isCurrent()) return;
   /** @type {SpanRef} */
   const selected = { ...state.located(span), recording, type: "span", count: 1 };
   state.set({ selected, revealed: selected });
+}
+
+/**
+ * A line, a run of samples or a gap has no id, so it is looked for in the picture.
+ * @param {State} state
+ * @param {string | null} text
+ * @param {() => boolean} isCurrent
+ */
+async function restoreItem(state, text, isCurrent) {
+  const [lane, ...times] = text?.split("_") ?? [];
+  const extent = rangeIn(times.join("_"));
+  if (!extent) return;
+  await new Promise((resolve) => state.addEventListener("picture", resolve, { once: true }));
+  if (!state.picture || !isCurrent()) return;
+  const { tracks, gaps } = state.picture;
+  const items = [...tracks.values()].flatMap(({ samples, items }) => [...samples, ...items]);
+  const middle = (extent.start + extent.end) / 2;
+  const selected = [...items, ...[...gaps.values()].flat()].find(
+    (item) => item.start <= middle && middle <= item.end && laneOf(item) === lane,
+  );
+  if (selected) state.set({ selected });
 }
 
 /**
@@ -116,15 +194,16 @@ async function restore(state, fields, findStep) {
  * @param {State} state
  * @param {URLSearchParams} fields
  * @param {FindStep} findStep
+ * @param {() => boolean} isCurrent
  */
-async function restoreStep(state, fields, findStep) {
+async function restoreStep(state, fields, findStep, isCurrent) {
   const [index] = numbers(fields.get("step"));
   if (index === undefined) return;
   const [recording, pid = null] = numbers(fields.get("of"));
   const step = await findStep(index, recording === undefined ? null : { recording, pid }).catch(
     () => null,
   );
-  if (!step) return;
+  if (!step || !isCurrent()) return;
   if (fields.has("view")) state.markStep(step);
-  else state.showStep(step);
+  else state.withoutJumps(() => state.showStep(step));
 }

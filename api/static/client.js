@@ -89,7 +89,7 @@ export async function request(method, path, body) {
 }
 
 /**
- * A list is a repeated parameter. What is null or empty is left out.
+ * A list is a repeated parameter. What is null is left out.
  * @template {Route} R
  * @param {R} path
  * @param {Query<R>} [parameters]
@@ -98,7 +98,7 @@ export async function request(method, path, body) {
 export function get(path, parameters) {
   const pairs = Object.entries(parameters ?? {})
     .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
-    .filter(([, value]) => value !== null && value !== undefined && value !== "");
+    .filter(([, value]) => value !== null && value !== undefined);
   return request("GET", `${path}?${new URLSearchParams(pairs)}`);
 }
 

@@ -1,7 +1,7 @@
 // The first tab: the selection in full, or else the hottest lines.
 
 import { attributeFacts, nativeFrames } from "./attributes.js";
-import { getLaunch, getSpan, getStack } from "./client.js";
+import { get, getLaunch, getSpan, getStack } from "./client.js";
 import { isIdleTime, runMeaning, runTitle } from "./devices.js";
 import { button, element, facts, heading, titled } from "./dom.js";
 import {
@@ -17,7 +17,8 @@ import {
   shortPath,
 } from "./format.js";
 import { isHostCall } from "./kinds.js";
-import { placeOf, queryFor } from "./model.js";
+import { placeOf } from "./model.js";
+import { fieldsOfLabel, scopeWords, selectionOf } from "./selection.js";
 import { frameLength } from "./tooltip.js";
 
 const DOUBTS = new Map([
@@ -32,6 +33,7 @@ export const details = {
   name: "details",
   title: "Details",
   fields: ["selected", "hottest"],
+  selection: (state) => (state.selected ? {} : selectionOf(state)),
   async render(state) {
     const { selected } = state;
     if (!selected) return hottestPanel(state);
@@ -153,14 +155,19 @@ async function runPanel(run, state) {
 /**
  * @param {RawLabel} label
  * @param {State} state
+ * @param {Label[]} [path]
  */
-function titleWithSearch(label, state) {
+function titleWithSearch(label, state, path = []) {
   const title = heading(
     label.kind === "line" ? baseName(label.name) : label.short || label.name,
     label.kind,
   );
-  const query = queryFor(label);
-  if (query) title.append(button(".link", "Find all", () => state.set({ query })));
+  const picked = fieldsOfLabel(label, path);
+  const findAll = () => {
+    state.jump();
+    state.set({ picked: picked ?? {}, query: "" });
+  };
+  if (picked) title.append(button(".link", "Find all", findAll));
   return title;
 }
 
@@ -254,7 +261,7 @@ async function framePanel(item, state) {
   ]);
   const title = `Python stack at the first ${sampled ? "sample" : "span"}`;
   return [
-    element("section", titleWithSearch(label, state), about),
+    element("section", titleWithSearch(label, state, first.path), about),
     element("section.stacks", stackSection(stack, title, state)),
   ];
 }
@@ -274,8 +281,11 @@ async function gapPanel(gap) {
 }
 
 /** @param {State} state */
-function hottestPanel(state) {
-  const report = state.hottest;
+async function hottestPanel(state) {
+  const isWhole = !state.range && !state.isSearching;
+  const report = isWhole
+    ? state.hottest
+    : await get("hottest-lines", { ...selectionOf(state), limit: 25 });
   if (!report) return element("p.faint", "Working out the hottest lines…");
   const basis = report.ranked_by === "samples" ? "by sampled time" : "by time in operators";
   /** @param {Api["LineRow"]} row */
@@ -292,8 +302,10 @@ function hottestPanel(state) {
   );
   return element(
     "section",
-    heading("Hottest lines", `${basis}, in the whole recording`),
+    heading("Hottest lines", `${basis}, ${scopeWords(state)}`),
     rows.length ? element("table", rows) : element("p", "No Python line was seen at work."),
+    Boolean(report.import_ns) &&
+      element("p.faint", `Imports took ${duration(report.import_ns)}, and are in no share.`),
   );
 }
 

@@ -4,11 +4,13 @@ import { get } from "./client.js";
 import { sourceLink } from "./details.js";
 import { button, choices, element, fill } from "./dom.js";
 import { STATE_NAMES, baseName, duration, percent } from "./format.js";
-import { placeOf, queryFor, readLabel } from "./model.js";
+import { placeOf, readLabel } from "./model.js";
+import { scopeWords, selectionOf, without } from "./selection.js";
 import { cssColour } from "./theme.js";
 import { describeLabel, hideTooltip, showTooltip } from "./tooltip.js";
 
-/** @typedef {{ label: Label, time: number, parent?: FlameNode, children: FlameNode[] }} FlameNode */
+/** @typedef {{ label: Label, time: number, parent?: FlameNode, children: FlameNode[] }} Branch */
+/** @typedef {Branch & { selection?: Picked | null }} FlameNode */
 
 const ROW = 19;
 const NARROWEST = 0.001; // of the width
@@ -19,17 +21,28 @@ const BASES = [
   ["wall", "Wall clock, sampled"],
 ];
 
+/**
+ * A box picks its path, and some boxes a kind or a name with it.
+ * @param {State} state
+ * @returns {import("./selection.js").Group[]}
+ */
+const ownGroups = ({ picked }) => (picked.box && picked.kind ? ["path", "name"] : ["path"]);
+
 /** @type {Tab} */
 export const flame = {
   name: "flame",
   title: "Flame graph",
-  fields: ["range", "basis", "filters"],
+  fields: ["basis"],
+  selection: (state) => selectionOf(state, ownGroups(state)),
   async render(state) {
     const { mostlyGaps, summary } = state.loaded;
-    const usual = mostlyGaps || !summary.spans ? "running" : "spans";
+    const selection = selectionOf(state, ownGroups(state));
+    // A sample has no name.
+    const isByName = selection.match || "name" in selection || "kind" in selection;
+    const usual = (mostlyGaps && !isByName) || !summary.spans ? "running" : "spans";
     const basis = BASES.find(([name]) => name === state.basis)?.[0] ?? usual;
     const { frames } = state.filters;
-    const answer = await get("flame", { ...state.scope(state.range), basis, frames });
+    const answer = await get("flame", { ...selection, basis, frames });
     const [graph, about] = [element("div.graph"), element("span.faint")];
     /** @param {FlameNode} node */
     const focus = (node) => {
@@ -44,13 +57,13 @@ export const flame = {
         choices(BASES, basis, (chosen) => state.set({ basis: chosen })),
         about,
       ),
-      element("div.scrolls", answer.total_ns ? graph : element("p", "Nothing was recorded here.")),
+      element("div.scrolls", answer.total_ns ? graph : element("p", "There is nothing here.")),
     ];
   },
 };
 
 /** @param {Api["Flame"]} answer */
-function treeOf({ nodes, labels, total_ns: time }) {
+function treeOf({ nodes, labels, selections = [], total_ns: time }) {
   /** @type {FlameNode} */
   const root = { label: readLabel({ kind: "doubt", name: "all" }), time, children: [] };
   const read = labels.map((label) =>
@@ -62,7 +75,13 @@ function treeOf({ nodes, labels, total_ns: time }) {
   const made = [];
   for (const [above, label, ns] of nodes) {
     const parent = made[above] ?? root;
-    const node = { label: read[label], time: ns, parent, children: [] };
+    const node = {
+      label: read[label],
+      time: ns,
+      parent,
+      children: [],
+      selection: selections[made.length],
+    };
     made.push(node);
     parent.children.push(node);
   }
@@ -74,22 +93,26 @@ function treeOf({ nodes, labels, total_ns: time }) {
  * @param {Api["Flame"]} answer
  * @param {State} state
  */
-function describeFocus({ label, time, parent }, { basis, complete }, state) {
+function describeFocus({ label, time, parent, selection }, { basis, complete }, state) {
   if (!parent) {
-    const scope = state.range ? "in the range" : "in the whole recording";
+    const scope = scopeWords(state, ownGroups(state));
     const cut = complete ? "" : " The narrowest boxes are left out.";
     const { coverage } = state.loaded.summary;
     const part = coverage !== null && coverage < 0.98 ? ` Spans cover ${percent(coverage)}.` : "";
-    const leaves = basis === "spans" ? `${part} A span's box is its self time.` : "";
+    const leaves =
+      basis === "spans"
+        ? `${part} A span's box is its self time, and a line's includes its callees.`
+        : "";
     return `${duration(time)} ${scope}, summed over threads.${leaves}${cut} Click to zoom.`;
   }
-  // A sample's native function is no span.
-  const query = (basis === "spans" || label.kind !== "native") && queryFor(label);
+  const isLeaf = selection?.name !== undefined && parent.parent;
+  const box = (isLeaf ? parent : { label }).label.texts[0];
+  const pick = () => state.pick({ ...without(state.picked, ownGroups(state)), ...selection, box });
   const place = label.kind === "line" && placeOf(label);
   return [
     place ? sourceLink(place, baseName(place.file), state) : element("code", label.name),
     ` ${duration(time)} `,
-    query && button(".link", "Show its spans", () => state.find(query)),
+    selection && button(".link", "Show its spans", pick),
   ];
 }
 

@@ -64,6 +64,7 @@ export function listenToPointer(canvas, scroller, state, scene) {
       const to = scene().timeAt(Math.max(GUTTER, event.offsetX));
       const [start, end] = [press.from, to].map(Math.round).sort((a, b) => a - b);
       clearHover();
+      if (!state.range?.isGrowing) state.jump();
       state.set({ range: { start, end: Math.max(end, start + 1), isGrowing: true } });
     }
   });

@@ -4,6 +4,7 @@ import { NoAnswer, Refusal, get, messageOf, oneAtATime, resumeAsking } from "./c
 import { readDevices } from "./devices.js";
 import { hint } from "./hint.js";
 import { readOverview, readPicture } from "./model.js";
+import { selectionOf } from "./selection.js";
 
 const POLL_MS = 1500;
 const SILENCE_MS = 20_000; // a cut cable gives no error, only silence
@@ -36,7 +37,8 @@ export class Loader {
   constructor(state, width) {
     this.#state = state;
     this.#width = width;
-    state.on(["view", "filters", "query"], this.loadPicture);
+    state.on(["view", "filters", "query", "picked"], this.loadPicture);
+    state.on(["range"], () => state.isSearching && !state.range?.isGrowing && this.loadPicture());
     state.on(["shown"], this.#loadOverview);
     state.on(["connection"], () => state.connection === "lost" && this.#retry());
     state.on(["stripOf", "stripRange"], this.loadStrip);
@@ -166,31 +168,35 @@ export class Loader {
   /** @param {Interval} view */
   async #pictureOf(view, width = this.#width()) {
     const state = this.#state;
-    const { loaded: overview, filters, query } = state;
+    const { loaded: overview, filters, isSearching } = state;
     const margin = MARGIN * (view.end - view.start);
     const range = { start: view.start - margin, end: view.end + margin };
     const scope = state.scope(range);
     const buckets = Math.min(MAX_BUCKETS, Math.max(100, Math.round(width)));
-    const common = {
-      ...scope,
-      buckets,
-      hide: filters.hidden.join(),
-      shortest_ns: filters.shortest || null,
-    };
-    const [answer, found, devices] = await Promise.all([
-      get("timeline", {
-        ...common,
-        frames: filters.frames,
-        match: filters.onlyMatches ? query : "",
-      }),
-      query && !filters.onlyMatches ? get("timeline", { ...common, match: query }) : null,
+    const whole = { ...scope, buckets, frames: filters.frames };
+    const filtered = { ...whole, hide: filters.hidden.join(), shortest_ns: filters.shortest };
+    const isFiltered = filters.hidden.length > 0 || filters.shortest > 0;
+    const onlyMatches = isSearching && filters.onlyMatches;
+    const selected = { ...filtered, ...selectionOf(state), samples: "selected" };
+    const [answer, visible, found, devices] = await Promise.all([
+      get("timeline", whole),
+      isFiltered && !onlyMatches ? get("timeline", filtered) : null,
+      isSearching
+        ? get("timeline", onlyMatches ? selected : { ...selected, frames: "none" })
+        : null,
       overview.hasDevices ? get("devices", { ...scope, buckets }) : null,
     ]);
     const covers = {
       ...range,
       end: Math.min(range.end, overview.isGrowing ? overview.duration : Infinity),
     };
-    const picture = readPicture(answer, found, overview.origin, covers);
+    const picture = readPicture(
+      answer,
+      onlyMatches ? found : visible,
+      found,
+      overview.origin,
+      covers,
+    );
     for (const [key, lane] of readDevices(devices, overview.origin)) picture.tracks.set(key, lane);
     picture.complete &&= devices?.complete ?? true;
     return picture;

@@ -15,6 +15,7 @@ import { drawOverview, listenToOverview } from "./overview.js";
 import { TABS, connectPanel } from "./panel.js";
 import { AXIS, LANE, buildScene, heightOf } from "./scene.js";
 import { connectSearch } from "./search.js";
+import { connectSelection } from "./selection.js";
 import { State } from "./state.js";
 import { connectStatus } from "./status.js";
 import { connectSteps, drawSteps } from "./steps.js";
@@ -60,9 +61,11 @@ function reveal(target) {
   scene = layOut();
 }
 
-async function start() {
+async function start(mustLoad = true) {
+  mustLoad ||= location.hash.includes("token=");
   await takeTokenFromAddress();
-  const wanted = readAddress();
+  const wanted = readAddress(mustLoad);
+  if (!wanted) return;
   state.set({ overview: null, picture: null });
   loader.start(wanted);
 }
@@ -72,6 +75,7 @@ connectLogin(state, start);
 connectStatus(state);
 watchForEnd(state, () => loader.loadFinal(), TABS);
 connectSearch(state);
+connectSelection(state);
 connectSteps(state, (index) => loader.goToStep(index));
 connectMemory(state, () => scene, redraw);
 connectFilters(state);
@@ -80,7 +84,7 @@ const anchor = listenToPointer(canvas, scroller, state, () => scene);
 listenToKeys(state, scroller, anchor);
 listenToOverview(byId("overview"), state);
 state.on(["overview", "picture", "view", "hovered", "selected", "links", "range"], redraw);
-state.on(["matches", "query", "filters", "folded", "revealed"], redraw);
+state.on(["matches", "query", "picked", "filters", "folded", "revealed"], redraw);
 state.on(["step", "strip", "stripRange", "connection"], redraw);
 scroller.addEventListener("scroll", redraw);
 let loadedWidth = 0;
@@ -91,5 +95,5 @@ new ResizeObserver(() => {
   }
   redraw();
 }).observe(scroller);
-addEventListener("hashchange", start); // another URL, pasted into this tab
+addEventListener("hashchange", () => start(false)); // Back, or a URL pasted into this tab
 start();

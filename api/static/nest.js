@@ -15,29 +15,33 @@ export const isRough = (frame) => frame.sampled || frame.certainty < 0;
 
 /**
  * Gives every span a `row`, and adds the boxes of type "frame".
+ * A hidden span gets no box, nor does a line that has only such spans.
  * @param {Span[]} spans
  * @param {Sample[]} samples
  * @param {number} resolution
+ * @param {boolean} onlyMatches
  */
-export function nest(spans, samples, resolution) {
+export function nest(spans, samples, resolution, onlyMatches) {
   const longHole = Math.max(LONG_HOLE, 2 * resolution);
   const children = Map.groupBy(spans, parentFinder(spans));
   /** @type {(Span | Frame)[]} */
   const items = [];
+  /** @type {Set<Span | Frame>} */
+  const shown = new Set();
   let rows = 0;
 
   /**
-   * Returns whether the search finds anything among them.
+   * Returns whether the search finds anything among them, and whether any is shown.
    * @param {Span | null} parent
    * @param {number} top
-   * @returns {boolean}
+   * @returns {[boolean, boolean]}
    */
   function place(parent, top) {
     const own = (children.get(parent) ?? []).sort((a, b) => a.start - b.start);
     const hasHoles = !parent || (parent.count === 1 && runsPython(parent.label.kind));
     /** @type {Frame[]} */
     const open = [];
-    let anyMatches = false;
+    let [anyMatches, anyShown] = [false, false];
     for (const leaf of hasHoles ? withSamples(own, parent, samples, longHole) : own) {
       const sampled = leaf.type === "sample";
       // The spans in a merged box may belong to any of those merged above it.
@@ -65,26 +69,33 @@ export function nest(spans, samples, resolution) {
         open.push(frame);
         items.push(frame);
       }
-      let matches = false;
+      let matches = Boolean(leaf.matches);
+      let isShown = sampled ? matches || !onlyMatches : !leaf.isHidden;
+      const height = sampled || leaf.isHidden ? 0 : 1;
       if (!sampled) {
         leaf.row = top + steps.length;
         items.push(leaf);
-        matches = (children.has(leaf) || runsPython(leaf.label.kind)) && place(leaf, leaf.row + 1);
-        matches ||= leaf.matches;
+        if (isShown) shown.add(leaf);
+        if (children.has(leaf) || runsPython(leaf.label.kind)) {
+          const inside = place(leaf, leaf.row + height);
+          [matches, isShown] = [matches || inside[0], isShown || inside[1]];
+        }
       }
       for (const frame of open) {
         frame.end = Math.max(frame.end, leaf.end);
         frame.matches ||= matches;
+        if (isShown) shown.add(frame);
         frame.certainty += (leaf.count === 1 ? 1 : -1) * (leaf.end - leaf.start);
       }
       anyMatches ||= matches;
-      rows = Math.max(rows, top + steps.length + (sampled ? 0 : 1));
+      anyShown ||= isShown;
+      if (isShown) rows = Math.max(rows, top + steps.length + height);
     }
-    return anyMatches;
+    return [anyMatches, anyShown];
   }
 
   place(null, 0);
-  return { items, rows };
+  return { items: items.filter((item) => shown.has(item)), rows };
 }
 
 /**

@@ -76,10 +76,13 @@ export function connectPanel(state, openRecording) {
 function keepLoaded(tab, pane, state) {
   let isStale = true;
   let wasLive = false;
+  let asked = "";
+  const selection = () => JSON.stringify(tab.selection?.(state));
   const load = oneAtATime(async () => {
     if (pane.hidden || !state.overview || state.range?.isGrowing) return;
     if (!isStale) return tab.shown?.(pane, state);
     isStale = false;
+    asked = selection();
     pane.ariaBusy = "true";
     const content = await tab.render(state).catch((error) => element("p.doubt", error.message));
     if (isStale || !state.overview) return;
@@ -92,6 +95,10 @@ function keepLoaded(tab, pane, state) {
     load();
   };
   state.on([...tab.fields, "shown", "refresh"], outdate);
+  state.on(["range", "query", "picked", "filters"], () => {
+    if (tab.selection && state.overview && asked !== selection()) outdate();
+    else load();
+  });
   state.on(["tab", "hasMemory"], () => (wasLive ? outdate() : load()));
   state.on(["overview"], () => {
     const isLive = Boolean(state.overview?.isGrowing);
@@ -109,7 +116,10 @@ function connectRange(state) {
     fill(byId("fit-range"), range && `Range: ${duration(range.end - range.start)}`);
   });
   byId("fit-range").onclick = () => state.range && state.frame(state.range);
-  byId("clear-range").onclick = () => state.set({ range: null });
+  byId("clear-range").onclick = () => {
+    state.jump();
+    state.set({ range: null });
+  };
 }
 
 function connectSplitter() {

@@ -3,16 +3,19 @@
 import { get, messageOf } from "./client.js";
 import { button, element, titled } from "./dom.js";
 import { baseName, fieldValue, shortPath } from "./format.js";
+import { scopeWords, selectionOf, without } from "./selection.js";
 import { highlighter } from "./syntax.js";
 
-/** @typedef {"sampled_ns" | "span_ns" | "caused_ns" | "calls"} Figure */
+/** @typedef {Exclude<keyof Api["SourceLine"], "line" | "source">} Figure */
 
 /** @type {[Figure, string, string][]} */
 const COLUMNS = [
-  ["sampled_ns", "Sampled", "Wall-clock time of samples with this line on the stack"],
-  ["span_ns", "In spans", "Traced time of the calls that this line made, directly or not"],
+  ["sampled_ns", "Sampled", "Wall-clock time of samples with this line on the stack, less imports"],
+  ["import_ns", "Imports", "Sampled time of the imports that it set off, directly or not"],
+  ["self_ns", "Self", "Traced time of this line's own calls, as in the table by line"],
+  ["span_ns", "With callees", "The same with the lines that it called, as in the flame graph"],
   ["caused_ns", "Caused", "Traced time of its backward nodes, and of its work on other threads"],
-  ["calls", "Calls", "Outerhighest traced calls"],
+  ["calls", "Calls", "Outermost traced calls, with those of the lines that it called"],
 ];
 const NOT_KEPT =
   "The recording has only these lines: the file was unreadable, too large, " +
@@ -24,8 +27,8 @@ const EXCERPT =
 /** @param {string} file */
 const nameOf = (file) => (shortPath(file) === file ? baseName(file) : shortPath(file));
 
-/** @type {{ overview: Overview | null, list: Api["SourceFile"][] } | null} */
-let files = null; // with the overview that they belong to
+/** @type {{ overview: Overview | null, asked: string, list: Api["SourceFile"][] } | null} */
+let files = null; // with the overview and the selection that they belong to
 /** @type {{ file?: string, place?: Place | null, top: number }} */
 let scrolled = { top: 0 };
 
@@ -33,14 +36,17 @@ let scrolled = { top: 0 };
 export const source = {
   name: "source",
   title: "Source",
-  fields: ["range", "place"],
+  fields: ["place"],
+  selection: (state) => selectionOf(state, ["line"]),
   async render(state) {
-    const { overview, place, range } = state;
-    if (!files || files.overview !== overview)
-      files = { overview, list: await get("sources", state.scope()) };
+    const { overview, place } = state;
+    const selection = selectionOf(state, ["line"]);
+    const asked = JSON.stringify(selection);
+    if (files?.overview !== overview || files.asked !== asked)
+      files = { overview, asked, list: await get("sources", selection) };
     const file = place?.file ?? files.list[0]?.file;
     if (file === undefined) return element("p", "No Python frame was recorded.");
-    const answer = await get("source", { ...state.scope(range), file }).catch(
+    const answer = await get("source", { ...selection, file }).catch(
       (error) => new Error(messageOf(error)),
     );
     const text =
@@ -125,14 +131,16 @@ function listing({ file, text, lines, left_out: leftOut }, state) {
     node.append(element("code", (text === null ? highlighter() : highlight)(code)));
     node.classList.toggle("chosen", number === state.place?.line);
     node.classList.toggle("hottest", figures?.[ranked] === highest[ranked]);
-    if (number && (figures?.calls || figures?.span_ns || figures?.caused_ns)) {
+    if (number && figures) {
       node.classList.add("leads");
       node.title = "Click for its spans, and again for the next";
-      node.onclick = () => {
+      node.onclick = ({ target }) => {
         if (getSelection()?.isCollapsed === false) return; // the click ended a selection of text
         node.parentNode?.querySelector(".chosen")?.classList.remove("chosen");
         node.classList.add("chosen");
-        state.find(`${file}:${number}`);
+        const isCaused = target === cells[columns.findIndex(([name]) => name === "caused_ns")];
+        const part = isCaused && figures.caused_ns ? { part: "caused" } : {};
+        state.pick({ ...without(state.picked, ["line"]), line: `${file}:${number}`, ...part });
       };
     }
     return node;
@@ -141,7 +149,7 @@ function listing({ file, text, lines, left_out: leftOut }, state) {
     "div.line.head",
     columns.map(([, title, meaning]) => titled(element("span.number", title), meaning)),
     element("span.at"),
-    titled(element("code", nameOf(file), state.range && " · in the range"), file),
+    titled(element("code", nameOf(file), ` · ${scopeWords(state, ["line"])}`), file),
   );
   const doubt = text === null ? NOT_KEPT : leftOut && EXCERPT;
   const node = element("div.listing", head, doubt && element("p.doubt", doubt));

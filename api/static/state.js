@@ -69,6 +69,8 @@ export class State extends EventTarget {
   /** @type {number | null} */
   moment = null; // whose live tensors are shown
   query = "";
+  /** @type {Picked} */
+  picked = {};
   /** @type {Api["Matches"] | null} */
   matches = null;
   filters = NO_FILTERS;
@@ -86,6 +88,7 @@ export class State extends EventTarget {
   place = null; // the file and line of the source view
   /** @type {string | null} */
   problem = null;
+  #isInJump = false;
   #followedLength = LIVE_VIEW;
   #hasMoved = false; // whether the user has moved the view
 
@@ -100,7 +103,7 @@ export class State extends EventTarget {
   }
 
   /**
-   * @param {(keyof State | "refresh" | "refused")[]} fields
+   * @param {(keyof State | "jump" | "find" | "refresh" | "refused")[]} fields
    * @param {() => unknown} listener
    */
   on(fields, listener) {
@@ -111,6 +114,26 @@ export class State extends EventTarget {
   get loaded() {
     if (!this.overview) throw new Error("The overview has not been loaded.");
     return this.overview;
+  }
+
+  get isSearching() {
+    return Boolean(this.query) || Object.keys(this.picked).length > 0;
+  }
+
+  /** Announces that a change which Back should undo is about to be made. */
+  jump() {
+    if (!this.#isInJump) this.dispatchEvent(new Event("jump"));
+  }
+
+  /** @param {() => unknown} change It is a part of the last jump. */
+  withoutJumps(change) {
+    const before = this.#isInJump;
+    this.#isInJump = true;
+    try {
+      change();
+    } finally {
+      this.#isInJump = before;
+    }
   }
 
   get length() {
@@ -167,6 +190,8 @@ export class State extends EventTarget {
 
   /** @param {number[]} shown */
   choose(shown) {
+    this.jump();
+    this.set({ picked: {} });
     const forgotten = ["overview", "picture", "hottest", "selected", "hovered", "range", "matches"];
     forgotten.push("step", "strip", "stripOf", "stripRange", "memoryOf", "moment");
     this.set({ ...Object.fromEntries(forgotten.map((name) => [name, null])), place: null, shown });
@@ -194,14 +219,16 @@ export class State extends EventTarget {
 
   /** @param {NonNullable<State["range"]>} range */
   selectRange(range) {
+    if (!this.range?.isGrowing) this.jump();
     this.set({ range, following: false, news: "table" });
   }
 
   /**
-   * Selects a span that the server has named, and moves no more than it takes to see it.
+   * Goes to a place that the server has named, and moves no more than it takes to see it.
    * @param {Api["SpanPlace"]} place
    */
-  goTo(place) {
+  goTo(place, isSpan = true) {
+    this.jump();
     /** @type {SpanRef} */
     const selected = { ...this.located(place), type: "span", count: 1 };
     const [length, middle] = [selected.end - selected.start, (selected.start + selected.end) / 2];
@@ -210,11 +237,12 @@ export class State extends EventTarget {
     } else if (selected.start < this.view.start || selected.end > this.view.end) {
       this.show(middle - this.length / 2, middle + this.length / 2);
     }
-    this.set({ selected, following: false, revealed: selected });
+    this.set({ selected: isSpan ? selected : null, following: false, revealed: selected });
   }
 
   /** @param {Api["StepPlace"]} step */
   showStep(step) {
+    this.jump();
     const { recording, pid, tid } = step;
     this.set({ following: false, selected: null, news: "step", revealed: { recording, pid, tid } });
     this.#frameStep(step);
@@ -225,15 +253,22 @@ export class State extends EventTarget {
    * @param {number | null} line
    */
   showSource(file, line) {
+    this.jump();
     this.set({ place: { file, line }, tab: "source" });
   }
 
   /**
-   * Searches, and goes to the first match from the view on; or to the next, if it is the same.
-   * @param {string} query
+   * Picks these fields, and goes to the first match from the view on; or to the next, if they are
+   * the same. Filters would hide some of what was clicked, so they are lifted.
+   * @param {Picked} picked
    */
-  find(query) {
-    if (query !== this.query) this.set({ query, selected: null });
+  pick(picked) {
+    this.jump();
+    /** @param {Picked} fields */
+    const spelled = (fields) => JSON.stringify(Object.entries(fields).sort());
+    if (spelled(picked) !== spelled(this.picked)) this.set({ picked, selected: null });
+    if (this.filters.hidden.length || this.filters.shortest)
+      this.filter({ hidden: [], shortest: 0 });
     this.dispatchEvent(new Event("find"));
   }
 
@@ -264,6 +299,7 @@ export class State extends EventTarget {
 
   /** @param {Interval} range */
   frame(range, margin = 0.1) {
+    this.jump();
     this.set({ following: false });
     this.#frame(range, margin);
   }
@@ -299,6 +335,12 @@ export class State extends EventTarget {
     const next = here < 0 ? beyond : windows[here + direction];
     if (next ?? windows[here]) this.frame(next ?? windows[here]);
     return Boolean(next);
+  }
+
+  /** As when the page opens. */
+  resetView() {
+    this.set({ following: this.loaded.summary.live, step: null });
+    this.#showFirstView();
   }
 
   toggleFollowing() {

@@ -115,6 +115,8 @@ interface Span extends SpanRef {
   row: number;
   busy: number;
   matches: boolean;
+  /** By the filters. It still counts for the extent of the lines around it. */
+  isHidden?: boolean;
   status: "ok" | "raised" | "inferred" | "open";
   label: Label;
   path: Label[];
@@ -169,6 +171,9 @@ interface Links {
   causes: Located[];
   effects: Located[];
 }
+
+/** Fields of the server's selection, as the address has them. */
+type Picked = Record<string, string | undefined>;
 
 interface Filters {
   frames: string;
@@ -269,6 +274,8 @@ interface Tab {
   title: string;
   /** The fields of the state that it shows. It is rendered again when one changes. */
   fields: (keyof State)[];
+  /** What it asks the server about. It is rendered again when that changes. */
+  selection?(state: State): object;
   render(state: State): Promise<Content>;
   shown?(pane: HTMLElement, state: State): void;
   /** Loads what its badge needs, before the tab is opened. */

@@ -17,7 +17,7 @@ from tests.support.recordings import run_tracer
 RELEASED = DATA / "released"
 OUTPUTS = sorted(str(path.relative_to(RELEASED))[:-3] for path in RELEASED.glob("*/*.xz"))
 # Where the release was wrong: a pattern of `recording/command: path.to.value`, and why.
-CORRECTED = {}
+CORRECTED = {r".*: summary\.spans": "it counted gaps as spans"}
 
 
 def arguments_of(command):

@@ -11,8 +11,9 @@ from tracer.analysis.common.stage_times import find_stage_times
 from tracer.analysis.timeline.nesting import ROOT_ID, Step
 from tracer.analysis.timeline.row_groups import Numbering
 from tracer.analysis.timeline.span_index import IndexedRecording
-from tracer.analysis.timeline.types import LABEL_LENGTH, Basis, Flame, Frames, Label
+from tracer.analysis.timeline.types import LABEL_LENGTH, Basis, Flame, Label
 from tracer.model import kinds
+from tracer.model.selection import Frames
 from tracer.store.reader import Reader
 
 _MAX_NODES = 6_000

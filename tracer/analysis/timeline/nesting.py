@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tracer.analysis.frameworks.lookup import MODULE_CALLS
-from tracer.analysis.timeline.types import LABEL_LENGTH, Frames, Label
+from tracer.analysis.timeline.types import LABEL_LENGTH, Label
+from tracer.model.selection import Frames
 from tracer.store.frames import Frame, Stack, StackTable, place
 from tracer.store.reader import Reader
 from tracer.store.segment_file import DamagedSegment, Identity

@@ -30,7 +30,7 @@ from tracer.store.reader import Reader
 
 _MAX_TRACKS = 2_000
 _MAX_WINDOWS = 5_000
-_DENSITY_BUCKETS = 256
+DENSITY_BUCKETS = 256
 _LEGIBLE_SPANS = 600  # of one process, across a screen
 _TYPICAL_AT = 0.9  # of the spans: after imports and warm-up, and before the shutdown
 _NO_KINDS = {"state", "gap", ""}
@@ -87,13 +87,13 @@ def density(recordings: list[IndexedRecording], wanted: SpanFilter, only_read: b
     """How many spans start in each of equal parts of the whole."""
     origin_ns, until_ns = extent_of(recordings[0].reader)
     length_ns = max(until_ns - origin_ns, 1)
-    resolution_ns = resolution_for(length_ns, 8 * _DENSITY_BUCKETS)
-    counts = np.zeros(_DENSITY_BUCKETS)
+    resolution_ns = resolution_for(length_ns, 8 * DENSITY_BUCKETS)
+    counts = np.zeros(DENSITY_BUCKETS)
     for recording in recordings:
         bins = recording.bins("spans", 0, until_ns, resolution_ns, wanted, only_read).of_threads()
         shares = (bins.start.astype(np.int64) - origin_ns) / length_ns
-        buckets = (shares * _DENSITY_BUCKETS).clip(0, _DENSITY_BUCKETS - 1).astype(int)
-        counts += np.bincount(buckets, bins.number, _DENSITY_BUCKETS)
+        buckets = (shares * DENSITY_BUCKETS).clip(0, DENSITY_BUCKETS - 1).astype(int)
+        counts += np.bincount(buckets, bins.number, DENSITY_BUCKETS)
     return counts.astype(np.int64)
 
 

@@ -14,10 +14,10 @@ RAISED, INFERRED, OPEN = 1, 2, 4
 DEEPEST_LANE = 63
 LABEL_LENGTH = 300
 
-# Which Python frames enclose a span. `own` is the user's lines and the modules.
-Frames = Literal["none", "own", "all"]
 # Self time of spans, samples on a CPU, or samples in any state.
 Basis = Literal["spans", "running", "wall"]
+# What a search counts. Each is tried only if there are none of those before it.
+Matched = Literal["calls", "spans", "samples", "device", "gaps"]
 # depth, start, end, count, busy time, flags (1 raised, 2 inferred, 4 open), and the id and
 # label of the longest. A count above 1 stands for spans too short to tell apart.
 SpanRow = tuple[int, int, int, int, int, int, int, int]
@@ -259,6 +259,8 @@ class Matches:
     count: int
     density: list[int]  # as in the overview
     match: SpanPlace | None
+    of: Matched = "spans"
+    number: int = 0  # of `match` among them, from 1
 
 
 @dataclass
@@ -270,6 +272,8 @@ class Flame:
     nodes: list[tuple[int, int, int]]  # an earlier node or -1, a label, and the time
     labels: list[Label]
     complete: bool  # false if the narrowest nodes are left out
+    # For each node, the parameters that select its spans or samples, if any do.
+    selections: list[dict[str, str] | None] = field(default_factory=list)
 
 
 @dataclass
@@ -284,7 +288,7 @@ class SourceFile:
 
 @dataclass
 class SourceLine:
-    """Each time includes what the line called."""
+    """Each time but `self_ns` includes what the line called."""
 
     line: int
     source: str | None
@@ -292,6 +296,8 @@ class SourceLine:
     span_ns: int
     caused_ns: int  # in backward nodes and on workers
     calls: int
+    self_ns: int  # the part of `span_ns` in which it was the innermost line of the user's
+    import_ns: int  # sampled, and not in `sampled_ns`
 
 
 @dataclass

@@ -24,13 +24,13 @@ from tracer.analysis.timeline.span_filter import EVERYTHING, SpanFilter
 from tracer.analysis.timeline.span_index import BinCache, IndexedRecording, SpanIndex
 from tracer.analysis.timeline.types import (
     LABEL_LENGTH,
-    Frames,
     Gap,
     Label,
     StreamTimeline,
     Timeline,
     TrackTimeline,
 )
+from tracer.model.selection import Frames
 from tracer.store.reader import Reader
 
 _MAX_ROWS = 40_000  # each of spans and samples
