@@ -13,7 +13,6 @@ const STATUS_FLAGS = [
   [2, "inferred"],
   [1, "raised"],
 ];
-const LONGEST_NAME = 1000; // in a search, a name this long matches all that begin with it
 const IDLE_SHARE = 0.02; // a thread without spans is idle if it works no more than this
 
 /** @param {ProcessId} process */
@@ -74,28 +73,42 @@ export function readOverview(answer) {
 }
 
 /**
- * `found` is the same view with only what the search finds, or null.
+ * `visible` is the same view with only what the filters let through, and `found` with only what is
+ * selected. Either may be null. Lines and modules get their extent from the whole `answer`.
  * @param {Api["Timeline"]} answer
+ * @param {Api["Timeline"] | null} visible
  * @param {Api["Timeline"] | null} found
  * @param {bigint} origin
  * @param {Interval} covers The time that it tells of.
  */
-export function readPicture(answer, found, origin, covers) {
+export function readPicture(answer, visible, found, origin, covers) {
   const base = Number(BigInt(answer.start_ns) - origin);
-  const labels = answer.labels.map(readLabel);
-  /** @type {Label[][]} */
-  const paths = [];
-  for (const [parent, label] of answer.steps) paths.push([...(paths[parent] ?? []), labels[label]]);
-  const matching = new Map(
-    [...(found?.tracks ?? []), ...(found?.streams ?? [])].map((t) => [trackKey(t), t.spans]),
+  /** @type {Map<string, Label>} */
+  const known = new Map(); // boxes join by the identity of their labels
+  const [whole, filtered] = [readLabels(answer, known), visible && readLabels(visible, known)];
+  const [shown, matching] = [visible, found].map(
+    (each) =>
+      new Map([...(each?.tracks ?? []), ...(each?.streams ?? [])].map((t) => [trackKey(t), t])),
   );
   /** @type {Map<string, TrackContent>} */
   const tracks = new Map();
   for (const track of [...answer.tracks, ...answer.streams]) {
-    const spans = readSpans(track, base, labels, paths);
-    if (found) markMatches(spans, matching.get(trackKey(track)) ?? [], base);
-    const samples = readSamples(track, base, labels, paths);
-    tracks.set(trackKey(track), { samples, ...nest(spans, samples, answer.resolution_ns) });
+    const key = trackKey(track);
+    let spans = readSpans(track, base, ...whole);
+    if (filtered) {
+      const kept = shown.get(key) ?? { ...track, spans: [] };
+      const isKept = isAmong(kept.spans, base);
+      const hidden = spans.filter((span) => !isKept(span)).map((s) => ({ ...s, isHidden: true }));
+      spans = [...readSpans(kept, base, ...filtered), ...hidden];
+    }
+    const samples = readSamples(track, base, ...whole);
+    if (found) {
+      const isFound = isAmong(matching.get(key)?.spans ?? [], base);
+      for (const span of spans) span.matches = isFound(span);
+      markSamples(samples, matching.get(key), base);
+    }
+    const onlyMatches = found !== null && visible === found;
+    tracks.set(key, { samples, ...nest(spans, samples, answer.resolution_ns, onlyMatches) });
   }
   const gaps = Map.groupBy(
     answer.gaps.map((gap) => ({
@@ -107,6 +120,24 @@ export function readPicture(answer, found, origin, covers) {
     processKey,
   );
   return { tracks, gaps, covers, complete: answer.complete, isSearched: Boolean(found) };
+}
+
+/**
+ * @param {Api["Timeline"]} answer
+ * @param {Map<string, Label>} known
+ * @returns {[labels: Label[], paths: Label[][]]}
+ */
+function readLabels(answer, known) {
+  const labels = answer.labels.map((raw) => {
+    const key = JSON.stringify(raw);
+    const label = known.get(key) ?? readLabel(raw);
+    known.set(key, label);
+    return label;
+  });
+  /** @type {Label[][]} */
+  const paths = [];
+  for (const [parent, label] of answer.steps) paths.push([...(paths[parent] ?? []), labels[label]]);
+  return [labels, paths];
 }
 
 /**
@@ -168,11 +199,29 @@ function readSamples(
 }
 
 /**
- * @param {Span[]} spans
+ * @param {Sample[]} samples
+ * @param {TrackRows | undefined} found
+ * @param {number} base
+ */
+function markSamples(samples, found, base) {
+  const runs = (found?.samples ?? []).map(([start, end, , , stackId]) => ({
+    start: base + start,
+    end: base + end,
+    stackId,
+  }));
+  const byStack = Map.groupBy(runs, ({ stackId }) => stackId);
+  for (const sample of runs.length ? samples : []) {
+    const own = byStack.get(sample.stackId) ?? [];
+    sample.matches = own[firstEndingAfter(own, sample.start)]?.start < sample.end;
+  }
+}
+
+/**
+ * Tells whether a span, or any of those merged into it, is among these rows.
  * @param {TrackRows["spans"]} rows
  * @param {number} base
  */
-function markMatches(spans, rows, base) {
+function isAmong(rows, base) {
   const found = rows.map(([depth, start, end, , , , id]) => ({
     depth,
     id,
@@ -184,10 +233,10 @@ function markMatches(spans, rows, base) {
     found.sort((a, b) => a.start - b.start),
     ({ depth }) => depth,
   );
-  for (const span of spans) {
+  return (/** @type {Span} */ span) => {
     const lane = span.count > 1 ? (byDepth.get(span.depth) ?? []) : [];
-    span.matches = ids.has(span.id) || lane[firstEndingAfter(lane, span.start)]?.start < span.end;
-  }
+    return ids.has(span.id) || lane[firstEndingAfter(lane, span.start)]?.start < span.end;
+  };
 }
 
 /**
@@ -206,16 +255,6 @@ export function readLabel(label) {
     texts = source && source !== name ? [`${name}  ${source}`, `${leaf}  ${source}`, leaf] : [name];
   }
   return { ...label, texts: texts.map(printable) };
-}
-
-/**
- * What to search for, to find the spans of a label.
- * @param {RawLabel} label
- */
-export function queryFor({ kind, name, source }) {
-  if (kind === "doubt" || kind === "state" || name.endsWith(":?")) return null;
-  if (kind === "module") return `module:${name === "?" ? source : name}`;
-  return kind === "line" ? name : `"${[...name].slice(0, LONGEST_NAME).join("")}"`;
 }
 
 /**

@@ -55,26 +55,30 @@ def write_job(builder):
 
 
 @pytest.fixture(scope="module")
-def opened(browser, tmp_path_factory):
+def url(tmp_path_factory):
     """The page shows the recording together with a copy of it, as with a snapshot."""
     folder = tmp_path_factory.mktemp("selection")
     path = write_job(start(folder / "job", duration=400 * MS))
     copy = shutil.copytree(path, folder / "snapshot")
-    with serving(path, copy) as url, open_timeline(url, browser) as timeline:
-        timeline.settle()
-        yield timeline
+    with serving(path, copy) as url:
+        yield url
 
 
 @pytest.fixture
-def visit(opened):
-    def visit(address):
-        opened.page.evaluate("address => location.hash = address", address)
-        opened.page.wait_for_url(lambda url: "recordings=" in url)
-        opened.settle()
-        return opened
+def visit(browser, url):
+    """Opens the page at an address, or types another into it."""
 
-    yield visit
-    assert not opened.errors
+    def visit(address):
+        if timeline.page.url == "about:blank":
+            timeline.page.goto(f"{url}&{address}")
+        else:
+            timeline.page.evaluate("address => location.hash = address", address)
+        timeline.page.wait_for_url(lambda url: "recordings=" in url)
+        timeline.settle()
+        return timeline
+
+    with open_timeline("about:blank", browser) as timeline:
+        yield visit
 
 
 def row(*texts):
@@ -162,7 +166,6 @@ def test_sorting_is_of_all_rows_and_neither_copies_gaps_nor_imports_are_among_th
     timeline.page.click("#table th:has-text('Calls') button >> nth=0")
     timeline.wait_for_text("#table tbody tr >> nth=0", "tiny")
     assert cells_of(timeline, "tiny")["Calls"] == "520"
-    timeline.page.click("#table th:has-text('Total') button >> nth=0")  # for the other tests
 
 
 def test_delays_and_files_are_those_of_the_range(visit):

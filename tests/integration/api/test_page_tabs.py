@@ -77,7 +77,7 @@ def test_search_filters_and_the_address_that_restores_them(show, browser, steps)
     timeline.press("/")
     page.keyboard.type("addmm")
     page.keyboard.press("Enter")
-    timeline.wait_for_text("#found", "6 found")
+    timeline.wait_for_text("#found", "1 of 6")
     timeline.wait_for_text("#details h2 >> nth=0", "aten::addmm")
     page.keyboard.press("Enter")
     timeline.wait_for_text("#details h2 >> nth=0", "AddmmBackward0")
@@ -95,7 +95,7 @@ def test_search_filters_and_the_address_that_restores_them(show, browser, steps)
     page.wait_for_url(lambda url: "range=" in url and "tab=table" in url)
     assert "secret" not in page.url
     with open_timeline(f"{page.url}&token=secret", browser) as again:
-        again.wait_for_text("#found", "6 found")
+        again.wait_for_text("#found", "2 of 6")
         assert again.pane() == timeline.pane()
         assert again.view() == pytest.approx(timeline.view(), abs=1)
         assert [b["id"] for b in again.boxes()] == [b["id"] for b in timeline.boxes()]
@@ -129,14 +129,18 @@ def test_a_span_leads_to_its_source_and_a_line_back_to_its_spans(show, steps):
     timeline.click(named(timeline, "aten::linear")[0])
     timeline.page.click("#details dd .place")
     timeline.wait_for_text(".line.chosen", "return self.fc(x)")
-    assert timeline.text(".line.chosen").split()[:6] == ["6.00", "ms", "9.00", "ms", "3", "12"]
+    assert timeline.text(".line.chosen").split()[:8] == [
+        *["6.00", "ms"] * 2,
+        "9.00",
+        "ms",
+        "3",
+        "12",
+    ]
     assert timeline.page.locator(".listing .string").all_inner_texts()[-1] == 'model."""'
-    timeline.page.click(".line.chosen")
-    timeline.wait_for_text("#found", "6 found")  # three calls, and their backward nodes
-    assert {b["name"] for b in timeline.boxes() if b["matches"] and not b["depth"]} == {
-        "aten::linear",
-        "AddmmBackward0",
-    }
+    for cell, name in (("code", "aten::linear"), (".number:text-is('9.00 ms')", "AddmmBackward0")):
+        timeline.page.click(f".line.chosen {cell}")
+        timeline.wait_for_text("#found", " of 3")
+        assert {b["name"] for b in timeline.boxes() if b["matches"] and not b["depth"]} == {name}
     timeline.page.click(".files button:has-text('train.py')")
     timeline.wait_for_text(".listing", "only these lines")
     assert "loss.backward()" in timeline.pane()
@@ -205,7 +209,7 @@ def test_hostile_text_stays_text_in_every_tab_and_in_the_address(show, tmp_path)
     for tab in ("table", "flame", "source"):
         assert printable(HOSTILE) in timeline.pane(tab)
     page.click(".line.leads")
-    timeline.wait_for_text("#found", "1 found")
+    timeline.wait_for_text("#found", "1 of 1")
     timeline.pane("table")
     for group in page.locator("#table .choices button").all():
         group.click()

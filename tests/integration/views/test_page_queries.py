@@ -179,7 +179,9 @@ def test_source_comes_from_the_recording_and_never_from_a_path(tmp_path):
     builder.span("MmBackward0", 5 * MS, 7 * MS, kind="backward", tid=1, link_stack_id=recursive)
     builder.samples(2, recursive)
     client = client_for(builder.finish())
-    figures = {"sampled_ns": 20 * MS, "span_ns": 3 * MS, "caused_ns": 7 * MS, "calls": 1}
+    # As in the table, a node on a thread without Python frames is a call of its forward line.
+    figures = {"sampled_ns": 20 * MS, "span_ns": 10 * MS, "caused_ns": 7 * MS, "calls": 2}
+    figures |= {"self_ns": 10 * MS, "import_ns": 0}
     assert get(client, "source", file=HOSTILE) == {
         "file": HOSTILE,
         "text": "a\nb",

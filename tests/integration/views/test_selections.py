@@ -337,8 +337,8 @@ def test_imports_have_a_place_of_their_own(tmp_path):
     loader = ("/venv/site-packages/<frozen importlib._bootstrap>", 1, "_find_and_load", None)
     importing, working = builder.stack(loader, line), builder.stack(line)
     builder.samples(70, importing)
-    builder.samples(10, builder.stack(("/job/lib.py", 3, "<module>", "work()"), loader, line))
-    builder.samples(10, working)
+    builder.samples(30, builder.stack(("/job/lib.py", 3, "<module>", "work()"), loader, line))
+    builder.samples(30, working)
     builder.span("torch._dynamo", 0, 700 * MS, working, kind="import")
     builder.span("aten::empty", 800 * MS, MS, working)
     client = client_for(builder.finish())
@@ -352,9 +352,9 @@ def test_imports_have_a_place_of_their_own(tmp_path):
     ]
     assert len(operators["rows"]) == len(get(client, "report", by="op", kind="import")["rows"]) == 1
     assert flame_by_line(get(client, "flame")) == {57: MS}
-    assert flame_by_line(get(client, "flame", basis="wall")) == {57: 200 * MS, 3: 100 * MS}
+    assert flame_by_line(get(client, "flame", basis="wall")) == {57: 600 * MS, 3: 300 * MS}
     (figures,) = get(client, "source", file="/job/train.py")["lines"]
-    assert [figures[name] // MS for name in ("span_ns", "sampled_ns", "import_ns")] == [1, 200, 700]
+    assert [figures[name] // MS for name in ("span_ns", "sampled_ns", "import_ns")] == [1, 600, 700]
     assert "Imports, left out of the shares" in run_tracer("report", tmp_path).stdout
 
 
