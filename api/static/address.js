@@ -40,10 +40,15 @@ export function connectAddress(state, findStep) {
   let timer = null;
   /** @type {string | null} */
   let previous = null; // the address that Back leads to, where we know it
+  let known = ""; // the address as we last read or wrote it
   let isJumping = false; // the parts of one action make one entry
 
-  const mayWrite = () => state.overview && !waiting && !restoring;
-  const write = () => mayWrite() && history.replaceState(null, "", `#${describe(state)}`);
+  function write() {
+    // The browser tells of a new address a little after it has it.
+    if (!state.overview || waiting || restoring || location.hash !== known) return;
+    history.replaceState(null, "", `#${describe(state)}`);
+    known = location.hash;
+  }
   /** @param {URLSearchParams} fields */
   async function apply(fields) {
     restoring = fields;
@@ -78,7 +83,7 @@ export function connectAddress(state, findStep) {
   return function read(mustLoad) {
     const fields = new URLSearchParams(location.hash.slice(1));
     const wanted = numbers(fields.get("recordings"));
-    previous = null;
+    [previous, known] = [null, location.hash];
     const isLoaded = state.overview && (!wanted.length || String(wanted) === String(state.shown));
     if (isLoaded && !mustLoad) return void apply(fields);
     waiting = fields;
