@@ -365,7 +365,8 @@ function fillGrid(grid, by, rows, state, isPartial = false) {
  */
 function pickButton(content, row, name, by, state) {
   const [, cells, pickedBy] = (by === "imports" ? PICKS.op : PICKS[by]) ?? [];
-  const fields = content && cells?.includes(name) && pickedBy?.(row);
+  const fields =
+    content && !(name === "calls" && !row.calls) && cells?.includes(name) && pickedBy?.(row);
   if (!fields) return null;
   const part = name === "backward_ns" ? { part: "caused" } : {};
   const kept = () => without(state.picked, ownGroups(state.tableBy));

@@ -8,6 +8,7 @@ from tests.support.browser import open_timeline, serving
 from tests.support.recordings import MS, PID, US, start
 
 pytest_plugins = ["tests.support.page"]
+pytestmark = pytest.mark.heavy
 
 STEPS, STEP_NS = 20, 10 * MS
 

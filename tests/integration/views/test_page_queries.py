@@ -99,7 +99,10 @@ def test_stepping_visits_the_matches_of_a_line_in_order_and_goes_round(
     meant = [
         span
         for span in written
-        if span["stack_id"] == stacks[1] and not span["depth"] and span["self_ns"] * 2 >= 28 * MS
+        if span["stack_id"] == stacks[1]
+        and not span["depth"]
+        and span["self_ns"] * 2 >= 28 * MS
+        and span["kind"] == "op"  # garbage collection is no call of a line
     ]
     meant.sort(key=lambda span: (span["start_ns"], span["id"]), reverse=backwards)
     position, visited = {"from_ns": 2**61 if backwards else 0}, []

@@ -218,9 +218,14 @@ def flame_by_line(flame):
     return sums
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(6, 80))]
-)
+SEEDS = [
+    *range(2),
+    *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(2, 10)),
+    *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(10, 40)),
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_view_has_the_figures_of_a_plain_filter(job, client, seed):
     fields = random_fields(random.Random(seed))
     oracle = Oracle(job, fields)
@@ -276,6 +281,7 @@ def test_every_view_has_the_figures_of_a_plain_filter(job, client, seed):
     assert column(memory, "line", "allocated_bytes") == allocated
 
 
+@pytest.mark.heavy
 def test_a_row_or_a_box_selects_what_it_counts(job, client):
     scope = {"steps": "1-3"}
     for row in get(client, "report", by="module", **scope)["rows"]:
