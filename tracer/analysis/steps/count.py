@@ -91,7 +91,7 @@ def _of_requests(listed: int, recording: Recording, process: ProcessInfo) -> Ste
 def _of_loop(listed: int, unlisted: float, probes: float, sampled: _Sampled) -> StepCount:
     """`unlisted` is the time without steps, and `probes` what tracing took of it, both in steps.
 
-    Samples tell how much of it went to the loop, and not to setting up or to waiting for a CPU.
+    Samples tell how much went to the loop, and not to setting up, compiling or waiting for a CPU.
     """
     usual = 1.0
     doubt = _UNSAMPLED_DOUBT * max(unlisted - _EDGES, 0)
@@ -111,11 +111,21 @@ def _of_loop(listed: int, unlisted: float, probes: float, sampled: _Sampled) -> 
 
 def _sample(reader: Reader) -> dict[tuple[int, int], _Sampled]:
     steps = f"FROM {job_steps(reader)} WHERE is_main AND NOT by_thread"
-    own = f"FROM samples SEMI JOIN ({steps}) USING (recording, tid) WHERE weight_ns > 0"
+    # Compiling is on the loop's lines and inside its model, but makes none of a step's calls.
+    compiles = """SELECT recording, tid, start_ns,
+                         max(end_ns) OVER (PARTITION BY recording, tid ORDER BY start_ns) AS end_ns
+                  FROM spans WHERE kind = 'compile'"""
+    own = f"""SELECT own.*, (time_ns < compiles.end_ns) IS true AS is_compiling
+              FROM (FROM samples SEMI JOIN ({steps}) USING (recording, tid)) AS own
+              ASOF LEFT JOIN ({compiles}) AS compiles
+              ON own.recording = compiles.recording AND own.tid = compiles.tid
+                 AND time_ns >= compiles.start_ns
+              WHERE weight_ns > 0"""
     rows = reader.rows(
         f"""
         WITH placed AS MATERIALIZED (
-            SELECT recording, pid, index, step_counts, state <> 'runnable' AS works, site_id,
+            SELECT recording, pid, index, step_counts, site_id,
+                   state <> 'runnable' AND NOT is_compiling AS works,
                    frame_ids[1] AS frame_id, len(module_classes) > 0 AS in_model
             FROM ({in_steps(own, steps, "time_ns", keep_others=True)})
                  LEFT JOIN stacks USING (recording, stack_id)

@@ -84,6 +84,14 @@ def test_time_without_steps_counts_as_far_as_the_loop_ran_in_it(tmp_path, job, c
     assert operator(loop(tmp_path, **job), "aten::mm")[0] == calls
 
 
+def test_compiling_is_neither_steps_nor_an_evaluation(tmp_path):
+    builder = loop(tmp_path, unlisted=range(8), evaluates=[60])
+    first = builder.span("torch.compile", 0, 8 * STEP, kind="compile")
+    builder.span("torch.compile", MS, MS, kind="compile", inside=first)
+    builder.span("torch.compile", 63 * STEP, 39 * STEP, kind="compile")  # most of turn 60
+    assert operator(builder, "aten::mm") == (2 * 92, None)
+
+
 def test_an_untraced_evaluation_widens_the_range(tmp_path):
     _, (low, high) = operator(loop(tmp_path, evaluates=[60]), "aten::mm")
     assert low == 200
