@@ -37,13 +37,20 @@ def stage_table(scratch: Scratch) -> str:
 
     Where the frames do not tell, the spans do: a line is `forward` if a backward node leads back
     to it, or, in a recording with no backward pass, if it calls operators. The rest is `other`.
+    A line that runs a model through a library, as `pipe(prompt)` does, also runs its progress bar
+    and its tokenizer. Below such a line, the library's own lines are judged instead.
     """
     marked = marked_stacks(scratch)
     return scratch.table(
         f"""
-        WITH lines AS (
-            SELECT DISTINCT s.recording, stack_id, file, line FROM stacks s
-            LEFT JOIN frames f ON s.recording = f.recording AND site_id = frame_id
+        WITH sites AS (
+            SELECT s.recording, stack_id,
+                   if(bool_or(len(module_classes) > 0) OVER (PARTITION BY s.recording, file, line),
+                      frame_ids[1], site_id) AS judged_id
+            FROM stacks s LEFT JOIN frames f ON s.recording = f.recording AND site_id = frame_id
+        ), lines AS (
+            SELECT DISTINCT s.recording, stack_id, file, line FROM sites s
+            LEFT JOIN frames f ON s.recording = f.recording AND judged_id = frame_id
         ), calls AS (
             SELECT DISTINCT recording, kind = 'backward' AS is_node,
                    if(is_node, link_stack_id, stack_id) AS stack_id

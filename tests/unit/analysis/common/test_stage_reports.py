@@ -87,6 +87,23 @@ def test_spans_tell_the_stage_of_the_users_own_lines(tmp_path, trains, metric):
     assert [stages[line] for line in lines] == ["forward", metric, "other", "optimizer"]
 
 
+def test_a_pipeline_s_progress_bar_is_not_forward(tmp_path):
+    builder = start(tmp_path)
+
+    def below(line, file, **fields):
+        own = "/job/a.py", line, "main", "run()"
+        return builder.stack((f"/venv/site-packages/{file}", 1, "call", None), own, **fields)
+
+    model, scheduler = below(1, "unet.py", modules=NET), below(1, "scheduler.py")
+    bar, rearranging = below(1, "tqdm/std.py"), below(2, "einops/parsing.py")
+    for stack in (model, scheduler, below(2, "einops/backends.py")):
+        builder.span("aten::mul", 0, MS, stack)
+    with Database() as database, Reader([builder.finish()], database) as reader:
+        stages = dict(reader.rows(f"SELECT stack_id, stage FROM {stage_table(Scratch(reader))}"))
+    assert stages[bar] == "other"
+    assert {stages[stack] for stack in (model, scheduler, rearranging)} == {"forward"}
+
+
 def test_compiling_without_a_span_is_said_to_be_in_the_backward_time(one_line, tmp_path):
     builder = start(tmp_path)
     line = builder.line(3, "model(x).backward()")
