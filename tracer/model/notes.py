@@ -314,8 +314,8 @@ class OffCpuProbesPaused(Note):
     """Stacks were not read at context switches for a time."""
 
     template = (
-        "Some samples of waiting threads have no stack: "
-        "their probes were paused to keep to the budget."
+        "Some samples of waiting threads have no stack: their probes were paused to keep to the "
+        "budget. Such waits for a CPU are shared out among lines like the thread's other ones."
     )
 
 

@@ -1,5 +1,6 @@
 """Sets apart the samples of threads that only wait for work."""
 
+from tracer.analysis.common.cpu_waits import with_cpu_waits_shared
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.frameworks.waits import Wait, wait_of
 from tracer.store.frames import Frame
@@ -7,6 +8,7 @@ from tracer.store.reader import Reader
 
 # Of the time in which it was blocked or ran, from which a helper thread counts as idle.
 _IDLE_SHARE = 0.98
+_WAKING = "('runnable', 'gil')"
 
 StackKey = tuple[int, int]  # recording, stack id
 
@@ -44,7 +46,8 @@ def judged_samples(scratch: Scratch) -> str:
 
     A blocked sample is idle if its stack shows a wait for work. Where the stack does not tell, it
     is idle if it belongs to a helper thread that does next to nothing else, such as a watchdog.
-    Waits for a device's full queue are left out, since they are no cost of their stack.
+    Two waits are left out, since they are no cost of their stack: for a device's full queue, and
+    such a helper's wait for a CPU or the GIL as it wakes.
     """
     reader = scratch.reader
     waits = find_waits(reader)
@@ -56,27 +59,36 @@ def judged_samples(scratch: Scratch) -> str:
         ), grouped AS (
             SELECT recording, pid, tid, stack_id, state, sum(weight_ns) AS ns
             FROM {reader.unpicked("samples")}
-            WHERE state IN ('blocked', 'running', 'device', 'queue') AND weight_ns > 0 GROUP BY ALL
+            WHERE weight_ns > 0 GROUP BY ALL
+        ), threads AS (
+            SELECT *,
+                (tid <> pid OR list_contains($helpers::BIGINT[], (recording::BIGINT << 32) + pid))
+                AND sum(ns) FILTER (state = 'blocked' AND (wait IS NULL OR wait = '{Wait.WORK}'))
+                    OVER thread
+                    >= {_IDLE_SHARE} * sum(ns) FILTER (state NOT IN {_WAKING}) OVER thread
+                AS is_bystander
+            FROM grouped LEFT JOIN waits USING (recording, stack_id)
+            WINDOW thread AS (PARTITION BY recording, pid, tid)
         )
-        SELECT recording, pid, tid, stack_id, state, wait, coalesce(
-            wait = '{Wait.WORK}',
-            (tid <> pid OR list_contains($helpers::BIGINT[], (recording::BIGINT << 32) + pid))
-            AND sum(ns) FILTER (state = 'blocked' AND (wait IS NULL OR wait = '{Wait.WORK}'))
-                OVER thread >= {_IDLE_SHARE} * sum(ns) OVER thread
-        ) AS idle
-        FROM grouped LEFT JOIN waits USING (recording, stack_id)
-        WINDOW thread AS (PARTITION BY recording, pid, tid) QUALIFY state = 'blocked'
+        SELECT recording, pid, tid, stack_id, state, wait,
+               coalesce(wait = '{Wait.WORK}', is_bystander) AS idle
+        FROM threads
+        QUALIFY state = 'blocked' OR state IN {_WAKING} AND is_bystander AND idle
+                AND bool_or(state = 'blocked') OVER (PARTITION BY recording, pid, tid, stack_id)
         """,
         recordings=[recording for recording, _ in waits],
         stacks=[stack_id for _, stack_id in waits],
         waits=[wait.value for wait in waits.values()],
         helpers=_helper_processes(reader),
     )
-    return f"""(SELECT samples.*, wait, idle IS true AS idle FROM samples LEFT JOIN {blocked} AS b
+    samples = with_cpu_waits_shared(scratch, "samples", reader.unpicked("samples"))
+    return f"""(SELECT samples.*, wait, idle IS true AS idle
+                FROM {samples} AS samples LEFT JOIN {blocked} AS b
                 ON samples.recording = b.recording AND samples.pid = b.pid AND samples.tid = b.tid
                    AND samples.state = b.state
                    AND coalesce(samples.stack_id, 0) = coalesce(b.stack_id, 0)
-                WHERE samples.state IS DISTINCT FROM 'queue')"""
+                WHERE samples.state IS DISTINCT FROM 'queue'
+                      AND (b.state IS NULL OR b.state = 'blocked'))"""
 
 
 def _helper_processes(reader: Reader) -> list[int]:

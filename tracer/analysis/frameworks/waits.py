@@ -133,6 +133,8 @@ _FUNCTIONS: dict[_Role, dict[str, str]] = {
         "ipykernel/iostream.py": "_watch_pipe_fd",
         "core/history.py": "run",
         "tqdm/_monitor.py": "run",
+        "rich/live.py": "run",
+        "progress/rich_progress.py": "run",
         "logging/handlers.py": "dequeue",
     },
     _Role.EVENT_LOOP: {"asyncio/base_events.py": "_run_once"},
