@@ -328,6 +328,8 @@ class BudgetGovernor(Governor):
         total += paid - steady
         self._charged_ns += total
         self._savings += self._main.settle(now, total)
+        if self._start_windows and not self._meters[CALLS].expected_armed:
+            self._main.credit = max(self._main.credit, 0)  # the start delays no window
         for tier, bucket in self._sides.items():
             bucket.settle(now, by_tier[tier])
         self._faults.settle(now, by_tier[FAULTS])
@@ -389,7 +391,8 @@ class BudgetGovernor(Governor):
             self._take_out(DISCOVERY, "budget")
         self._settle()
         if calls.expected_armed:
-            calls.allow((self._main.credit - self._window_cost) / self._stretch)
+            if self._process.is_complete or not self._start_windows:
+                calls.allow((self._main.credit - self._window_cost) / self._stretch)
             if not self._process.is_complete and 0 < self._savings >= self._cost_of_completing():
                 self._complete_calls()
         elif self._main.credit >= self._threshold:
@@ -429,7 +432,8 @@ class BudgetGovernor(Governor):
         used = self._put_in_used()
         self._settle()
         allowance = max(self._main.credit - self._window_cost, MIN_WINDOW_NS / 2)
-        self._arm(CALLS, allowance / self._stretch)
+        # The first windows must show the job's step, however loaded the host is.
+        self._arm(CALLS, allowance if self._start_windows else allowance / self._stretch)
         if bytes(self._process.used) != used:
             self._close_window("budget")
 
@@ -441,10 +445,10 @@ class BudgetGovernor(Governor):
             self._main.credit += cost  # it was paid for in advance
         self._process.is_complete, self._savings = False, 0
         if was_open and self._start_windows:
-            self._start_windows -= 1
             self._settle()
-            self._main.credit = max(self._main.credit, 0)  # the start delays no later window
-        if was_open:
+            self._start_windows -= 1
+            self._threshold = MIN_WINDOW_NS / 4
+        elif was_open:
             least = max(MIN_WINDOW_NS, 5 * self._window_cost)
             # The jitter keeps windows from locking onto one phase of a training step.
             wanted = least * self._around.jitter.uniform(1, 2)
