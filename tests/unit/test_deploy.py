@@ -19,10 +19,11 @@ def test_it_scrapes_the_default_address():
 @pytest.mark.parametrize("name", ["grafana/dashboard.json", "prometheus/alerts.yml"])
 def test_queries_name_only_documented_metrics(name):
     """test_metrics.py holds the manual to what is served."""
-    documented = re.findall(
-        r"`(tracer_\w+)", (REPOSITORY / "docs/reference/metrics.md").read_text()
-    )
-    used = re.findall(r"\b(tracer_\w+?)(?:_bucket)?\b", (DEPLOY / name).read_text())
+    manual = (REPOSITORY / "docs/reference/metrics.md").read_text()
+    documented = re.findall(r"`(tracer_\w+)", manual)
+    for histogram in re.findall(r"^\| `(tracer_\w+).*\bhistogram\b", manual, re.MULTILINE):
+        documented += [f"{histogram}_{series}" for series in ("bucket", "count", "sum")]
+    used = re.findall(r"\btracer_\w+", (DEPLOY / name).read_text())
     assert used and set(used) <= set(documented)
 
 

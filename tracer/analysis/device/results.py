@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from tracer.analysis.frameworks.lookup import PROFILERS
+
 # Why a device was idle, and the words for each. The host is to blame for all but the last two.
 CAUSES = {
     "data": "loading data",
@@ -14,7 +16,7 @@ CAUSES = {
     "unknown": "before work that has no launch record",
 }
 HOST_CAUSES = tuple(CAUSES)[:-2]
-HOW_TO_GET_IT = "Record with `tracer run --device`, or `tracer import` a trace of torch.profiler."
+HOW_TO_GET_IT = f"Record with `tracer run --device`, or `tracer import` a trace of {PROFILERS}."
 
 
 @dataclass

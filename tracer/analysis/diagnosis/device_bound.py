@@ -13,6 +13,7 @@ from tracer.analysis.diagnosis.device_time import (
 )
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import Instance, Job, Process, finding, time_in
+from tracer.analysis.frameworks.lookup import PROFILERS
 from tracer.model.units import flops_text, shapes_text, share_text, time_text, times_text
 from tracer.store.frames import Frame
 
@@ -42,7 +43,7 @@ def _full_queue(process: Process, waited_ns: float) -> Finding:
         0,
         f"The launches of {process.name} wait {share_text(waited_ns, process.duration_ns)} of the "
         "time for the GPU, so faster Python would not help.",
-        "Find the kernels with `tracer run --device`, or import a trace of torch.profiler.",
+        f"Find the kernels with `tracer run --device`, or import a trace of {PROFILERS}.",
         ["The GPU's queue was full. Its kernels may themselves be waiting for another rank."],
         queue_wait_ns=int(waited_ns),
     )

@@ -187,7 +187,7 @@ def _describe_drift(job: Job, process: Process, history: History, drift: Drift) 
         drift.lost_ns,
         f"Steps get slower{_on(job, process)}: the time {where} grew from "
         f"{time_text(before_ns)} to {time_text(after_ns)} a step.",
-        "Look for a list, a cache or an autograd graph that grows from step to step.",
+        "Look for a list, a cache or a graph of gradients that grows from step to step.",
         [
             f"A step took {time_text(first_ns)} in the first fifth of the recording, and "
             f"{time_text(last_ns)} in the last, of which this is {share_text(after_ns, last_ns)}.",

@@ -75,6 +75,7 @@ class Framework:
     shared_functions: tuple[str, ...] = ()  # parts of C++ names that many operators pass through
     compute_libraries: tuple[str, ...] = ()  # starts of the names of those that run without the GIL
     fuse_with: str | None = None  # what makes one call out of many small ones
+    profiler: str | None = None  # its own, whose traces `tracer import` reads
     # From an operator's name and attributes to its floating-point operations.
     flops: Callable[[str, Mapping[str, Any]], float | None] | None = None
     loader: Loader | None = None

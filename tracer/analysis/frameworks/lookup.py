@@ -27,6 +27,7 @@ STEP_SPANS = tuple(name for each in FRAMEWORKS for name in each.step_spans)
 SPAN_STAGES = {name: stage for each in FRAMEWORKS for name, stage in each.span_stages.items()}
 # A regular expression for the kernels of NCCL, RCCL and other libraries that communicate.
 COMMUNICATION_KERNELS = r"\b(nccl|rccl|msccl|nvshmem)\w*[kK]ernel|deep_ep::|cross_device_reduce"
+PROFILERS = " or ".join(each.profiler for each in FRAMEWORKS if each.profiler)
 # The frameworks that have a loader all name it and its options alike.
 LOADER: Loader = next(each.loader for each in FRAMEWORKS if each.loader)
 

@@ -130,6 +130,7 @@ TORCH = Framework(
     operator_symbol=_operator_symbol,
     shared_functions=("DispatchStubImpl",),  # the lookup of a CPU kernel
     compute_libraries=("libtorch_c",),
+    profiler="torch.profiler",
     fuse_with="torch.compile",
     flops=flops_of,
     loader=Loader(
