@@ -32,6 +32,7 @@ heavy)
 all)
     scripts/setup.sh heavy
     scripts/setup-cupti.sh
+    scripts/setup-firefox.sh
     scripts/setup-torch-builds.sh
     ;;
 gpu)

@@ -58,6 +58,7 @@ export function connectAddress(state, findStep) {
     write();
   }
 
+  state.on(["tab"], () => waiting?.set("tab", state.tab)); // chosen while the page was loading
   state.on(["view"], () => {
     if (!waiting) return;
     const fields = (restoring = waiting);

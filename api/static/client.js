@@ -22,15 +22,16 @@ const PROXY_FAILURES = [502, 503, 504];
 
 /** @type {Map<string, unknown> | null} */
 let held = null; // answers by address, from the end of the recording on
-let isAsking = true;
+let asking = new AbortController();
 
 /** Keeps every answer from now on. */
 export const holdAnswers = () => (held = new Map());
 /** From now on only held answers are given: whatever takes the port next is another server. */
-export const stopAsking = () => (isAsking = false);
+export const stopAsking = () => asking.abort();
 
 export function resumeAsking() {
-  [held, isAsking] = [null, true];
+  held = null;
+  if (asking.signal.aborted) asking = new AbortController();
 }
 
 /** @param {unknown} error */
@@ -67,15 +68,28 @@ export async function waitForEnd() {
  */
 export async function request(method, path, body) {
   const address = `api/v1/${path.replace(/^\/?(api\/v1\/)?/, "")}`;
-  if (!isAsking) {
+  const { signal } = asking;
+  try {
+    return await ask(method, address, body, signal);
+  } catch (error) {
+    if (!signal.aborted) throw error;
     if (held?.has(address)) return held.get(address);
     throw new NoAnswer("This was not loaded before tracer ended. Run the command at the top.");
   }
+}
+
+/**
+ * @param {string} method
+ * @param {string} address
+ * @param {unknown} body
+ * @param {AbortSignal} signal
+ */
+async function ask(method, address, body, signal) {
   /** @type {Record<string, string>} */
   const headers = authorization();
   if (body !== undefined) headers["Content-Type"] = "application/json";
   const holding = held; // an answer to an earlier request need not be final
-  const sent = { method, headers, body: JSON.stringify(body) };
+  const sent = { method, headers, signal, body: JSON.stringify(body) };
   const response = await fetch(address, sent).catch(failToReach);
   if (response.ok) {
     const answer = response.status === 204 ? null : await response.json().catch(failToReach);

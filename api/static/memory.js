@@ -59,6 +59,11 @@ export function drawMemory(canvas, state, scene) {
   const scales = scalesOf(track.curves);
   /** @param {number} time */
   const x = (time) => Math.min(Math.max(scene.x(time) - GUTTER, -10), scene.width);
+  const [from, to] = [x(track.view.start), x(track.view.end)];
+  Object.assign(context, { fillStyle: colours().rule, globalAlpha: 0.6 }); // what is not loaded
+  context.fillRect(0, 0, Math.max(Math.floor(from), 0), HEIGHT);
+  context.fillRect(Math.ceil(to), 0, scene.width, HEIGHT);
+  context.globalAlpha = 1;
   for (const { name, times, sizes } of track.curves) {
     const [low, high] = name === "resident" ? scales.resident : scales.rest;
     /** @param {number} size */

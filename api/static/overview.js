@@ -40,8 +40,8 @@ export function drawOverview(canvas, state, pageWidth) {
    * @param {string} colour
    * @param {number} opacity
    */
-  const paintBars = (counts, colour, opacity) => {
-    const [highest, step] = [Math.max(...counts), width / counts.length];
+  const paintBars = (counts, colour, opacity, until = duration) => {
+    const [highest, step] = [Math.max(...counts), (width * until) / duration / counts.length];
     const bars = new Path2D();
     counts.forEach((count, at) => {
       const height = count && Math.max(2, ((FLOOR - TOP) * count) / highest);
@@ -52,7 +52,7 @@ export function drawOverview(canvas, state, pageWidth) {
   };
 
   paintBars(density, accent, state.matches ? 0.2 : 0.5);
-  if (state.matches) paintBars(state.matches.density, found, 1);
+  if (state.matches) paintBars(state.matches.density, found, 1, state.matches.duration_ns);
   // Between windows the target may also have been traced, and idle.
   context.fillStyle = state.overview.mostlyGaps ? hatching(context, hatch) : hatch;
   if (readShare === 1) context.fillRect(0, FLOOR + 1, width, 4);

@@ -77,7 +77,6 @@ def test_the_page_holds_the_end_of_a_job(browser, request, tmp_path, libdemo, co
         drawn = [box for box in timeline.boxes() if box["name"] == "demo::leaf"]
         assert sum(box["count"] for box in drawn) == 777 and not timeline.unloaded()
         assert page.is_hidden("#follow") and page.is_hidden("#problem")
-        timeline.forget_failed_requests()  # for a further tab, if that took too long
     assert recording.count("demo::leaf") == 777
 
 

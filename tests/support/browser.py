@@ -39,8 +39,11 @@ class Timeline:
 
     def _note(self, line):
         # Only a daemon has targets, and the page finds out by asking.
-        if line.type == "error" and "api/v1/targets" not in line.location["url"]:
-            self.errors.append(line.text)
+        url = line.location["url"]
+        # The browser asks for the icon at each change of the address, even if the server has ended.
+        is_icon = url.endswith("icon.svg") and "ERR_CONNECTION" in line.text
+        if line.type == "error" and "api/v1/targets" not in url and not is_icon:
+            self.errors.append(f"{line.text} ({url})")
 
     def forget_failed_requests(self):
         """For a test that makes requests fail, of which the browser logs each."""

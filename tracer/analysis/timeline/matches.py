@@ -57,7 +57,9 @@ def search(
             counts = density(recordings, meant, only_read=False)
             position = int(match.start_ns), match.recording, match.id
             number = 1 + sum(_count_before(each, meant, position) for each in recordings)
-            return Matches(int(counts.sum()), counts.tolist(), match, what, number)
+            origin_ns, until_ns = extent_of(recordings[0].reader)
+            total = int(counts.sum())
+            return Matches(total, counts.tolist(), match, what, number, until_ns - origin_ns)
     with narrowed() as reader:
         return _search_others(reader, wanted, cursor, extent_of(recordings[0].reader))
 
@@ -154,5 +156,6 @@ def _search_others(
                 **parameters,
             ):
                 counts[min(max(int(share), 0), DENSITY_BUCKETS - 1)] += count
-            return Matches(sum(counts), counts, SpanPlace(*found[0][:-1]), what, found[0][-1])
+            match = SpanPlace(*found[0][:-1])
+            return Matches(sum(counts), counts, match, what, found[0][-1], length_ns)
     return Matches(0, [0] * DENSITY_BUCKETS, None)

@@ -261,6 +261,7 @@ class Matches:
     match: SpanPlace | None
     of: Matched = "spans"
     number: int = 0  # of `match` among them, from 1
+    duration_ns: int = 0  # that `density` divides. A live recording soon grows past it.
 
 
 @dataclass

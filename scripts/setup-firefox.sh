@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Install into .pythons/ the Firefox in which the exhaustive tests open the page.
+source "$(dirname "$0")/common.sh"
+
+[[ -x .pythons/firefox/bin/geckodriver ]] && exit
+if ! has micromamba; then
+    echo "Tests in Firefox will be skipped. With micromamba on PATH, it is installed." >&2
+    exit
+fi
+echo "Installing Firefox into .pythons/" >&2
+# Copies, because hard links would share their owner with micromamba's cache.
+micromamba create --yes --always-copy --prefix "$PWD/.pythons/firefox" \
+    --override-channels --channel conda-forge firefox geckodriver
