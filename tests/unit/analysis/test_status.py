@@ -4,11 +4,12 @@ import time
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 
 from tests.support.recordings import MS, PID, SECOND, START_NS, start
-from tracer.analysis.timeline.span_filter import EVERYTHING
 from tracer.analysis.timeline.status import status_of
-from tracer.api.engine import Engine
+from tracer.api.app import Service, create_app
+from tracer.api.server.access import Access
 from tracer.model.notes import Snapshot
 from tracer.store.manifest import Manifest, SnapshotTimes
 from tracer.store.recording import Recording, open_recording
@@ -57,9 +58,11 @@ def test_a_window_ends_where_the_unwritten_gap_begins(tmp_path, gap_since_ns, dr
     builder.span("aten::mm", 100 * MS, 100 * MS)
     builder.span("gc", 900 * MS, MS, kind="gc")  # its probe stays in between windows
     builder.flush()
-    engine = Engine()
-    overview = engine.overview([tmp_path], None)
-    origin = int(overview.origin_ns) - START_NS
-    assert overview.windows == [(100 * MS - origin, 200 * MS - origin)]
-    picture = engine.timeline([tmp_path], (START_NS, START_NS + SECOND), 100, EVERYTHING, "none")
-    assert (200 * MS, SECOND, "ongoing") in [(g.start, g.end, g.reason) for g in picture.gaps]
+    app = create_app(Service.of([tmp_path]), Access("secret"))
+    client = TestClient(app, "http://localhost", headers={"Authorization": "Bearer secret"})
+    overview = client.get("/api/v1/overview").json()
+    origin = int(overview["origin_ns"]) - START_NS
+    assert overview["windows"] == [[100 * MS - origin, 200 * MS - origin]]
+    view = {"start_ns": START_NS, "end_ns": START_NS + SECOND}
+    gaps = client.get("/api/v1/timeline", params=view).json()["gaps"]
+    assert (200 * MS, SECOND, "ongoing") in [(g["start"], g["end"], g["reason"]) for g in gaps]
