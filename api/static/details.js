@@ -21,6 +21,7 @@ import { placeOf } from "./model.js";
 import { fieldsOfLabel, scopeWords, selectionOf } from "./selection.js";
 import { frameLength } from "./tooltip.js";
 
+const NO_SAMPLES = "No sample is selected. The table by line counts the spans.";
 const DOUBTS = new Map([
   ["cut", "The stack was deeper: its outer frames are missing."],
   ["unreadable", "Some or all of the frames could not be read."],
@@ -303,7 +304,9 @@ async function hottestPanel(state) {
   return element(
     "section",
     heading("Hottest lines", `${basis}, ${scopeWords(state)}`),
-    rows.length ? element("table", rows) : element("p", "No Python line was seen at work."),
+    rows.length
+      ? element("table", rows)
+      : element("p", isWhole ? "No Python line was seen at work." : NO_SAMPLES),
     Boolean(report.import_ns) &&
       element("p.faint", `Imports took ${duration(report.import_ns)}, and are in no share.`),
   );

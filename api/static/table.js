@@ -35,6 +35,7 @@ const FIRST = [
   "module_class",
   "model",
   "source",
+  "function",
   "kind",
   "share",
 ];

@@ -214,7 +214,11 @@ class Reader:
 
     def count_spans(self) -> int:
         """Return the number of spans that are no gaps."""
-        return int(self.rows("SELECT count(*) FROM spans WHERE kind <> 'gap'")[0][0])
+        if self.is_narrowed:
+            return int(self.rows("SELECT count(*) FROM spans WHERE kind <> 'gap'")[0][0])
+        # Most row groups have no gap, and are skipped.
+        ((gaps,),) = self.rows("SELECT count(*) FROM spans WHERE kind = 'gap'")
+        return sum(segment.footer.rows for segment in self.segments["spans"]) - int(gaps)
 
     def rows(self, sql: str, **parameters: object) -> list[Any]:
         """Run `sql` and return its rows. Values go in `parameters` and are named `$name`."""

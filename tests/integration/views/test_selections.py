@@ -349,7 +349,7 @@ def test_imports_have_a_place_of_their_own(tmp_path):
     builder.span("aten::empty", 800 * MS, MS, working)
     client = client_for(builder.finish())
     report = get(client, "report")
-    assert [(row["line"], row["share"]) for row in report["rows"]] == [(3, 0.5), (57, 0.5)]
+    assert [(row["line"], row["share"]) for row in report["rows"]] == [(57, 0.5), (3, 0.5)]
     assert [(row["line"], row["sampled_ns"]) for row in report["imports"]] == [(57, 700 * MS)]
     operators = get(client, "report", by="op")
     assert [row["name"] for row in operators["rows"] + operators["imports"]] == [

@@ -60,6 +60,16 @@ class StageTimes:
                  LEFT JOIN {self.marked} AS marked USING (recording, stack_id)
         """
 
+    def self_times(self, is_call: str) -> str:
+        """Selects `charged_spans` by stack, kind and name, with `self_ns` and `calls`."""
+        return f"""
+            SELECT summed.*, {_STAGE} AS stage FROM (
+                SELECT recording, stack_id, kind, name, is_own_backward,
+                       sum(self_ns) FILTER ({HAS_DURATION}) AS self_ns, count_if({is_call}) AS calls
+                FROM ({self.links.charged(self.spans)}) GROUP BY ALL
+            ) AS summed LEFT JOIN {self.marked} AS marked USING (recording, stack_id)
+        """
+
     @property
     def forward_by_stack(self) -> str:
         """Selects (recording, stack_id, ns) of the calls that are forward work."""

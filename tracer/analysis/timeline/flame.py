@@ -4,7 +4,6 @@ import heapq
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.common.line_work import is_work, samples_with_imports
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_times import find_stage_times
@@ -92,8 +91,8 @@ def _groups(scratch: Scratch, basis: Basis) -> str:
                    CASE WHEN {is_work(scratch.reader)} THEN NULL
                         WHEN kind IN {kinds.LINE_CALL_KINDS} THEN 'compile' ELSE kind END,
                    kind, name, sum(self_ns) AS ns
-            FROM ({find_stage_times(scratch).charged_spans})
-            WHERE kind <> 'gap' AND {HAS_DURATION} GROUP BY ALL"""
+            FROM ({find_stage_times(scratch).self_times("false")})
+            WHERE kind <> 'gap' GROUP BY ALL"""
     leaf, condition = _SAMPLED[basis]
     return f"""SELECT recording, stack_id, if(is_import, 'import', NULL), {leaf},
                       sum(weight_ns) AS ns

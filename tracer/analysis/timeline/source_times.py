@@ -52,9 +52,8 @@ def _source_text(scratch: Scratch, file: str) -> SourceText | None:
     rows = reader.rows(
         f"""
         WITH figures AS (
-            SELECT recording, stack_id, count_if({is_call(reader)}) AS calls,
-                   sum(self_ns) FILTER ({HAS_DURATION}) AS span_ns
-            FROM ({times.charged_spans}) WHERE {is_work(reader)} GROUP BY ALL
+            SELECT recording, stack_id, sum(calls) AS calls, sum(self_ns) AS span_ns
+            FROM ({times.self_times(is_call(reader))}) WHERE {is_work(reader)} GROUP BY ALL
             UNION ALL BY NAME
             SELECT recording, link_stack_id AS stack_id, sum(end_ns - start_ns) AS caused_ns
             FROM spans WHERE link_stack_id NOT NULL AND {HAS_DURATION} AND {_IS_CAUSED}
