@@ -74,7 +74,10 @@ export function connectAddress(state, findStep) {
   state.on(["jump"], () => {
     if (isJumping || !state.overview || waiting) return;
     isJumping = true;
-    queueMicrotask(() => (isJumping = false));
+    queueMicrotask(() => {
+      isJumping = false;
+      write();
+    });
     restoring = null;
     write();
     if (location.hash !== previous) history.pushState(null, "", location.href);

@@ -95,5 +95,5 @@ new ResizeObserver(() => {
   }
   redraw();
 }).observe(scroller);
-addEventListener("hashchange", () => start(false)); // Back, or a URL pasted into this tab
+addEventListener("popstate", () => start(false)); // Back, or a URL pasted into this tab
 start();

@@ -15,6 +15,7 @@ export function connectSearch(state) {
   const input = byId("search");
   let typing = 0; // the timer that waits for a pause in the typing
   let direction = 0; // in which to step, with the next answer
+  let isStepping = false; // we are selecting a match, whose number we know
   let isJump = false; // false where the step is part of a click, which Back undoes as one
   /** @type {Api["SpanPlace"] | null} */
   let visited = null; // the last match that we went to, if that is no span
@@ -38,7 +39,9 @@ export function connectSearch(state) {
       if (step && matches.match) {
         visited = matches.of in NO_SPANS ? matches.match : null;
         if (isJump) state.jump();
+        isStepping = true;
         state.withoutJumps(() => matches.match && state.goTo(matches.match, !visited));
+        isStepping = false;
       }
       if (counts) state.set({ matches });
       else search();
@@ -87,7 +90,7 @@ export function connectSearch(state) {
   });
   state.on(["filters", "overview"], () => state.isSearching && search());
   state.on(["selected"], () => {
-    if (!state.isSearching || search.busy) return;
+    if (!state.isSearching || isStepping) return;
     visited = null;
     search();
   });

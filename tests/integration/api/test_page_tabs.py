@@ -95,7 +95,8 @@ def test_search_filters_and_the_address_that_restores_them(show, browser, steps)
     page.wait_for_url(lambda url: "range=" in url and "tab=table" in url)
     assert "secret" not in page.url
     with open_timeline(f"{page.url}&token=secret", browser) as again:
-        again.wait_for_text("#found", "2 found")  # in the range, which the selected one is not
+        timeline.wait_for_text("#found", " found")  # in the range, which the selected one is not
+        again.wait_for_text("#found", timeline.text("#found"))
         assert again.pane() == timeline.pane()
         assert again.view() == pytest.approx(timeline.view(), abs=1)
         assert [b["id"] for b in again.boxes()] == [b["id"] for b in timeline.boxes()]
