@@ -19,8 +19,12 @@ MS, SECOND = 10**6, 10**9
     ],
 )
 def test_our_cpu_time_is_a_loss_only_to_a_thread_that_waited(ran_ms, waited_ms, lost_ms, stretch):
-    found = contention_of(SECOND, 20 * MS, ran_ms * MS, waited_ms * MS)
+    found = contention_of(SECOND, 20 * MS, ran_ms * MS, waited_ms * MS, turns=ran_ms // 3)
     assert (found.lost_ns / MS, found.stretch) == pytest.approx((lost_ms, stretch), abs=0.01)
+
+
+def test_waits_after_waking_hardly_grow_with_our_hits():
+    assert contention_of(SECOND, 0, 20 * MS, 200 * MS, turns=200).stretch < 1.3
 
 
 def test_short_lived_workers_run_out_of_credit_and_long_lived_ones_do_not():

@@ -15,6 +15,7 @@ from typing import NamedTuple
 _PERIOD_NS = 10**9
 _MAX_THREADS = 256
 _MAX_STRETCH = 16.0
+_SLICE_NS = 10**6  # about the least that the scheduler lets a busy thread run
 
 
 class Contention(NamedTuple):
@@ -75,28 +76,32 @@ class ContentionMeter:
             return self._contention._replace(lost_ns=0)
         _, cpu_ns, threads = self._last = now, self._own_cpu_ns(), self._read_threads()
         growths = (
-            (ran_ns - threads_then[tid][0], waited_ns - threads_then[tid][1])
-            for tid, (ran_ns, waited_ns) in threads.items()
+            [new - old for new, old in zip(counts, threads_then[tid], strict=True)]
+            for tid, counts in threads.items()
             if tid in threads_then
         )
-        ran_ns, waited_ns = max(growths, key=sum, default=(0, 0))
-        self._contention = contention_of(now - then, cpu_ns - cpu_then, ran_ns, waited_ns)
+        busiest = max(growths, key=lambda growth: growth[0] + growth[1], default=[0, 0, 0])
+        self._contention = contention_of(now - then, cpu_ns - cpu_then, *busiest)
         return self._contention
 
-    def _read_threads(self) -> dict[str, tuple[int, int]]:
+    def _read_threads(self) -> dict[str, list[int]]:
+        """For each: the time that it has run, the time that it has waited, and its turns."""
         threads = {}
         with contextlib.suppress(OSError):  # it has exited, or the kernel keeps no such times
             for tid in os.listdir(f"/proc/{self._pid}/task")[:_MAX_THREADS]:
                 with open(f"/proc/{self._pid}/task/{tid}/schedstat", "rb", buffering=0) as file:
-                    ran_ns, waited_ns, _ = map(int, file.read(100).split())
-                threads[tid] = ran_ns, waited_ns
+                    threads[tid] = list(map(int, file.read(100).split()))
         return threads
 
 
-def contention_of(elapsed_ns: int, own_cpu_ns: int, ran_ns: int, waited_ns: int) -> Contention:
+def contention_of(
+    elapsed_ns: int, own_cpu_ns: int, ran_ns: int, waited_ns: int, turns: int
+) -> Contention:
     """A thread that never waited lost nothing to us, and one that did, at most our CPU time."""
     # One that mostly sleeps would have been kept waiting in only that part of our time.
     busy_share = min((ran_ns + waited_ns) / elapsed_ns, 1)
     lost_ns = int(min(own_cpu_ns * busy_share, waited_ns))
-    stretch = 1 + busy_share * (waited_ns - lost_ns) / ran_ns if ran_ns else 1
+    # One that sleeps before its slice is over waits once a turn, however much we add to the turn.
+    preempted_share = min(ran_ns / max(turns, 1) / _SLICE_NS, 1)
+    stretch = 1 + busy_share * preempted_share * (waited_ns - lost_ns) / ran_ns if ran_ns else 1
     return Contention(lost_ns, min(stretch, _MAX_STRETCH), lost_ns > own_cpu_ns / 2)
