@@ -119,10 +119,14 @@ def code(number, function):
     return bytes(header) + b"".join(parts)
 
 
+def instruction(offset):
+    """What a frame holds at a bytecode offset: an index on 3.10, and later an address."""
+    return offset // 2 if VERSION == (3, 10) else CODE_AT + LAYOUT.code_instructions + offset
+
+
 def stack(key, *frames, doubt=const.DOUBT_NONE):
     """Each frame is a code id, a bytecode offset, and perhaps an object with its type."""
-    first = CODE_AT + LAYOUT.code_instructions
-    packed = (bytes(struct.frame(id, CODE_AT, first + at, *self)) for id, at, *self in frames)
+    packed = (bytes(struct.frame(id, CODE_AT, instruction(at), *self)) for id, at, *self in frames)
     return bytes(struct.stack_record(const.DEFINES_STACK, doubt, key)) + b"".join(packed)
 
 
