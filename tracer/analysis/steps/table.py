@@ -26,22 +26,28 @@ def job_steps(reader: Reader, *, check_gaps: bool = False) -> str:
     With `check_gaps`, which reads the spans, a step that has a gap in it is not `traced`.
     """
     is_whole = not check_gaps and all(recording.is_whole for recording in reader.stored)
+    # A window over all steps, or a stored `timed`, would hold them all in memory.
     return f"""(
-        WITH timed AS (
+        WITH timed AS {"NOT MATERIALIZED" if is_whole else ""} (
             SELECT *, end_ns - start_ns AS ns, if(marker_place IS NULL, '', marker) AS series
             FROM ({"FROM steps" if is_whole else _WITHOUT_LOST_SPANS})
             WHERE end_ns > start_ns AND index NOT NULL
-        ), main AS (
-            SELECT series, count(*) FILTER (NOT slowed)
-                           >= greatest({_MIN_UNSLOWED}, {_MIN_UNSLOWED_SHARE} * count(*)) AS enough
-            FROM timed GROUP BY series ORDER BY sum(ns) DESC, series LIMIT 1
+        ), own AS (
+            SELECT recording AS own_recording, pid AS own_pid, series AS own_series,
+                   bool_or({STEP_IS_RANGE}) IS true OR min(tid) <> max(tid) AS by_thread,
+                   sum(sum(ns)) OVER alike AS series_ns,
+                   sum(count(*) FILTER (NOT slowed)) OVER alike >= greatest(
+                       {_MIN_UNSLOWED}, {_MIN_UNSLOWED_SHARE} * sum(count(*)) OVER alike) AS enough
+            FROM timed GROUP BY recording, pid, series WINDOW alike AS (PARTITION BY series)
         )
-        SELECT timed.* EXCLUDE (series), enough NOT NULL AS is_main,
-               coalesce(NOT (enough AND slowed), false) AND is_main AS counts,
-               bool_or({STEP_IS_RANGE}) OVER own IS true OR min(tid) OVER own <> max(tid) OVER own
-                   AS by_thread
-        FROM timed LEFT JOIN main USING (series)
-        WINDOW own AS (PARTITION BY recording, pid, series)
+        SELECT timed.* EXCLUDE (series), is_main,
+               coalesce(NOT (enough AND slowed), false) AND is_main AS counts, by_thread
+        FROM timed JOIN (
+            SELECT *, dense_rank() OVER (ORDER BY series_ns DESC, own_series) = 1
+                      AND own_series NOT NULL AS is_main
+            FROM own
+        ) ON recording = own_recording AND pid IS NOT DISTINCT FROM own_pid
+             AND series IS NOT DISTINCT FROM own_series
     )"""
 
 
