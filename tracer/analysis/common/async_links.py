@@ -43,17 +43,20 @@ class AsyncLinks:
 
 
 def find_async_links(scratch: Scratch) -> AsyncLinks:
-    # The join below hashes every span, even where it has none to look for.
-    has_any = bool(scratch.reader.rows(f"SELECT 1 FROM spans WHERE {IS_HANDED_OVER} LIMIT 1"))
-    spans = "spans" if has_any else "(FROM spans LIMIT 0)"
-    around = scratch.reader.unpicked("spans") if has_any else spans
+    if not scratch.reader.rows(f"SELECT 1 FROM spans WHERE {IS_HANDED_OVER} LIMIT 1"):
+        empty = scratch.table(
+            """SELECT recording, id, self_ns AS shared_ns, stack_id AS forward_stack_id,
+                      self_ns AS backward_ns FROM spans LIMIT 0"""
+        )
+        return AsyncLinks(empty, has_any=False)
+    around = scratch.reader.unpicked("spans")
     table = scratch.table(
         f"""
         WITH RECURSIVE climb AS (
             SELECT recording, id AS work, start_ns AS since_ns, end_ns AS until_ns, link AS next,
                    if({HAS_DURATION}, end_ns - start_ns, 0) AS ns, 0 AS hops,
                    0::BIGINT AS overlap_ns, false AS is_node, NULL::BIGINT AS forward_stack_id
-            FROM {spans} WHERE {IS_HANDED_OVER}
+            FROM spans WHERE {IS_HANDED_OVER}
             UNION ALL
             SELECT recording, work, since_ns, until_ns,
                    CASE WHEN stack_id NOT NULL AND first_on_stack THEN NULL
@@ -70,4 +73,4 @@ def find_async_links(scratch: Scratch) -> AsyncLinks:
         FROM climb GROUP BY ALL
         """
     )
-    return AsyncLinks(table, has_any)
+    return AsyncLinks(table, has_any=True)

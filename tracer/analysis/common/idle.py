@@ -16,6 +16,8 @@ StackKey = tuple[int, int]  # recording, stack id
 def frames_of(reader: Reader, stacks: str) -> dict[StackKey, list[Frame]]:
     """The frames, innermost first, of the rows of `recording, stack_id` that `stacks` selects."""
     chosen = f"stacks SEMI JOIN ({stacks}) USING (recording, stack_id)"
+    if not (rows := reader.rows(f"SELECT recording, stack_id, frame_ids FROM {chosen}")):
+        return {}
     frames = {
         (recording, frame_id): Frame(file or "", line, function or "", bool(user), source)
         for recording, frame_id, file, line, function, user, source in reader.rows(
@@ -26,9 +28,7 @@ def frames_of(reader: Reader, stacks: str) -> dict[StackKey, list[Frame]]:
     }
     return {
         (recording, stack_id): [frames[recording, i] for i in ids or () if (recording, i) in frames]
-        for recording, stack_id, ids in reader.rows(
-            f"SELECT recording, stack_id, frame_ids FROM {chosen}"
-        )
+        for recording, stack_id, ids in rows
     }
 
 

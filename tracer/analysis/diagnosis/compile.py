@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tracer.analysis.common.attributes import Attrs, text_of
+from tracer.analysis.common.presence import has_spans
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
     MILLISECOND,
@@ -99,6 +100,8 @@ def find(job: Job) -> Iterator[Finding]:
 
 def _groups(job: Job) -> list[_Group]:
     """The costliest first. A backward graph is charged to its forward line, if that is known."""
+    if not has_spans(job.reader, "compile"):
+        return []
     groups: dict[object, _Group] = {}
     for recording, pid, stack_id, name, attrs, guard, has_phases, *instance in job.reader.rows(
         f"""

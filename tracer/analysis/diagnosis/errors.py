@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from tracer.analysis.common.attributes import native_function_of, text_of
+from tracer.analysis.common.presence import has_spans
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
     OWN,
@@ -25,6 +26,8 @@ _UNWINDING_NS = SECOND // 4
 
 
 def find(job: Job) -> Iterator[Finding]:
+    if not has_spans(job.reader, "error"):
+        return
     found: dict[object, Finding] = {}
     last_at_work = functools.cache(_last_at_work)
     messages: dict[object, str] = {}

@@ -174,6 +174,8 @@ def _collective_call(stack: Stack) -> str | None:
 
 def _unfinished_wait(job: Job, process: Process) -> _Wait | None:
     """One that was open at the end, or that ended in an error such as a timeout."""
+    if not job.collectives:
+        return None
     rows = job.reader.rows(
         f"""
         WITH waits AS (

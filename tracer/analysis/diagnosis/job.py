@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from tracer.analysis.common.calls import estimate_calls
 from tracer.analysis.common.estimator import IS_WINDOWED
+from tracer.analysis.common.presence import has_spans
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stages import mark_of, stage_of_stack
 from tracer.analysis.common.summary import call_scale, summarize
 from tracer.analysis.diagnosis.finding import Finding
-from tracer.analysis.distributed.arrivals import match_arrivals
-from tracer.analysis.distributed.collectives import compare_arrivals, sum_by_rank
+from tracer.analysis.distributed.arrivals import Matched, match_arrivals
+from tracer.analysis.distributed.collectives import RankCollectives, compare_arrivals, sum_by_rank
 from tracer.analysis.frameworks import lookup
 from tracer.analysis.frameworks.interface import Role
 from tracer.store.frames import Frame, Stack, place
@@ -101,9 +102,9 @@ class Job:
         self.reader = reader = scratch.reader
         self.unchecked: list[str] = []
         self.stack = functools.cache(read_stacks(reader).find)
-        self.matched = match_arrivals(scratch)
-        self.lateness = compare_arrivals(scratch, self.matched)  # the name of a table
-        self.collectives = sum_by_rank(reader, self.matched, self.lateness)
+        self.collectives: list[RankCollectives] = []
+        if has_spans(reader, "collective"):
+            self.collectives = sum_by_rank(reader, self.matched, self.lateness)
         ranks = {(each.recording, each.pid): each.rank for each in self.collectives}
         self._processes: dict[tuple[int, int], Process] = {}
         for index, recording in enumerate(reader.recordings):
@@ -119,6 +120,15 @@ class Job:
                 owner.samples.append(Sampled(tid, stack_id, self.stack(index, stack_id), state, ns))
                 owner.sample_ns = max(owner.sample_ns, sample_ns)
         self.processes = list(self._processes.values())
+
+    @functools.cached_property
+    def matched(self) -> Matched:
+        return match_arrivals(self.scratch)
+
+    @functools.cached_property
+    def lateness(self) -> str:
+        """The name of the table of `compare_arrivals`."""
+        return compare_arrivals(self.scratch, self.matched)
 
     def process(self, recording: int, pid: int | None) -> Process | None:
         return self._processes.get((recording, pid or 0))

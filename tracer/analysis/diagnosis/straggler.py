@@ -43,6 +43,8 @@ class _Lateness(NamedTuple):
 
 
 def find(job: Job) -> Iterator[Finding]:
+    if not job.collectives:
+        return
     ranks = _lateness(job)
     _say_what_is_unmatched(job, ranks)
     for own in ranks:

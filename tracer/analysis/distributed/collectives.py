@@ -7,6 +7,7 @@ that is sound, and never say how long a device waited.
 
 from dataclasses import dataclass
 
+from tracer.analysis.common.presence import has_spans
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.distributed.arrivals import Matched, match_arrivals
 from tracer.analysis.distributed.clocks import clocks_from_arrivals
@@ -31,6 +32,8 @@ class RankCollectives:
 
 def collectives_by_rank(reader: Reader) -> list[RankCollectives]:
     """Match the collectives of all processes, and sum them up in the order of their ranks."""
+    if not has_spans(reader, "collective"):
+        return []
     with Scratch(reader) as scratch:
         matched = match_arrivals(scratch)
         return sum_by_rank(reader, matched, compare_arrivals(scratch, matched))

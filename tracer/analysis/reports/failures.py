@@ -3,6 +3,7 @@
 from tracer.analysis.common.async_links import CHARGED_STACK
 from tracer.analysis.common.attributes import native_frames_of, native_function_of, text_of
 from tracer.analysis.common.line_work import IS_IMPORT_FRAME
+from tracer.analysis.common.presence import has_spans
 from tracer.analysis.common.results import ErrorRow, Errors
 from tracer.store.attrs import parse_attrs
 from tracer.store.frames import place
@@ -16,6 +17,8 @@ def list_errors(reader: Reader, limit: int | None) -> Errors:
 
     Those raised only during imports come last: a library often catches many of its own.
     """
+    if not has_spans(reader, "error"):
+        return Errors()
     rows = reader.rows(
         f"""
         WITH alike AS (

@@ -10,6 +10,8 @@ _WITHOUT_LOST_SPANS = """
     FROM steps ASOF LEFT JOIN (FROM spans WHERE kind = 'gap') AS gaps
     ON steps.recording = gaps.recording AND steps.pid = gaps.pid AND steps.start_ns < gaps.end_ns
 """
+_NONE = """(SELECT *, end_ns AS ns, false AS is_main, false AS counts, false AS by_thread
+            FROM steps)"""
 
 
 def job_steps(reader: Reader, *, check_gaps: bool = False) -> str:
@@ -25,6 +27,8 @@ def job_steps(reader: Reader, *, check_gaps: bool = False) -> str:
 
     With `check_gaps`, which reads the spans, a step that has a gap in it is not `traced`.
     """
+    if not reader.segments["steps"]:
+        return _NONE
     is_whole = not check_gaps and all(recording.is_whole for recording in reader.stored)
     # A window over all steps, or a stored `timed`, would hold them all in memory.
     return f"""(
