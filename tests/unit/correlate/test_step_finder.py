@@ -108,6 +108,11 @@ def test_without_an_optimizer_the_step_is_the_period_of_most_calls():
     assert lengths(steps) == [30] * 79
 
 
+def test_calls_that_have_ceased_do_not_outvote_the_step():
+    layers = loop(8, 70, *map(op, range(1, 61)))
+    assert lengths(steps_of(layers + loop(60, 30, op(0), start_ms=2000))) == [30] * 59
+
+
 def test_tokens_that_each_take_longer_than_the_last_are_steps():
     periods = [3 + 2 * turn for turn in range(30)] * 4
     times = itertools.accumulate(periods, initial=0)

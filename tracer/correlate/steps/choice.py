@@ -16,6 +16,7 @@ _MAX_SPREAD_OF_FEW, _MAX_SPREAD = 1.25, 2.0  # the upper quartile over the lower
 _MIN_DRIFTING, _MAX_DRIFT = 16, 1.3  # the median ratio of neighbours; 3 for random times
 _MIN_SHARE_IN_STEPS = 0.4  # a loop that runs in short bursts is part of something else
 _MAX_TRIED = 24
+_SILENT_PERIODS = 3
 
 
 def by_hint(sightings: Array, candidates: Candidates, times: int = 2) -> Candidate | None:
@@ -57,6 +58,7 @@ def periodic(
     Nearly every call of a step comes from a stack of its own, once, so the commonest count is that
     of the steps. `may_loop` is given a thread's id.
     """
+    sightings = _still_coming(sightings)
     numbers, counts = np.unique(sightings["candidate"], return_counts=True)
     enough = {n: c for n, c in zip(numbers.tolist(), counts.tolist(), strict=True) if c > 3}
     votes = Counter(enough.values())
@@ -75,6 +77,21 @@ def periodic(
         if (own["tid"] == tid).all() and _is_regular(intervals_of(own)) and may_loop(tid):
             return candidates[number]
     return None
+
+
+def _still_coming(sightings: Array) -> Array:
+    """Without the calls that have ceased or are no longer watched, which would outvote the rest."""
+    if not len(sightings):
+        return sightings
+    numbers, times_ns = sightings["candidate"], sightings["time_ns"]
+    _, firsts, picks, counts = np.unique(
+        numbers, return_index=True, return_inverse=True, return_counts=True
+    )
+    lasts_ns = times_ns[::-1][np.unique(numbers[::-1], return_index=True)[1]]
+    periods_ns = (lasts_ns - times_ns[firsts]) / np.maximum(counts - 1, 1)
+    is_current = times_ns[-1] - lasts_ns <= np.maximum(_SILENT_PERIODS * periods_ns, _MIN_LOOP_NS)
+    current: Array = sightings[is_current[picks]]
+    return current
 
 
 def _is_regular(intervals: Array) -> bool:
