@@ -68,8 +68,10 @@ def find(job: Job) -> Iterator[Finding]:
 
 
 def _judge(job: Job, process: Process, lines: dict[object, _Line]) -> Iterator[Finding]:
-    if (scale := job.call_scale(process)) is None:
+    if not process.info.traced_ns:
         return
+    # Where probes took nearly all of the windows' time, the coverage still gives a lower bound.
+    scale = job.call_scale(process) or process.duration_ns / process.info.traced_ns
     for each in process.samples:
         if each.state == "running" and (line := lines.get(line_of(each.stack.site))):
             line.samples.append(each)
