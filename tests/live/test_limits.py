@@ -23,8 +23,9 @@ def resident_mb(pid):
 
 
 def scrape(tracer):
-    base = re.search(r"http://[^#]+", tracer.announcement)[0]
-    with urllib.request.urlopen(f"{base}metrics") as response:
+    base, token = re.search(r"(http://[^#]+)#token=(\S+)", tracer.announcement).groups()
+    request = urllib.request.Request(f"{base}metrics", headers={"Authorization": f"Bearer {token}"})
+    with urllib.request.urlopen(request) as response:
         return response.read()
 
 
@@ -49,7 +50,7 @@ def test_odd_names_are_exact_and_harmless(job, attach):
 
 
 def test_50000_call_sites_and_1000_threads_stay_bounded(job, attach):
-    tracer = attach(job, "--listen", "127.0.0.1:0")
+    tracer = attach(job, "--listen", "127.0.0.1:0", fresh=True)
     job.many_sites(50_000)
     job.short_threads(1000)
     job.short_threads(1000)  # more than there is room for, unless the dead are freed

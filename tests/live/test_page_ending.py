@@ -74,8 +74,9 @@ def test_the_page_holds_the_end_of_a_job(browser, request, tmp_path, libdemo, co
         timeline.wait_for_text("#table tr:has-text('demo::leaf')", "777")
         assert int(spans_figure(timeline).replace(",", "")) >= 777
         timeline.press("0")
-        drawn = [box for box in timeline.boxes() if box["name"] == "demo::leaf"]
-        assert sum(box["count"] for box in drawn) == 777 and not timeline.unloaded()
+        # Calls and collections within one pixel share a box.
+        drawn = sum(box["count"] for box in timeline.boxes())
+        assert drawn == 777 + len(recording.spans("gc")) and not timeline.unloaded()
         assert page.is_hidden("#follow") and page.is_hidden("#problem")
     assert recording.count("demo::leaf") == 777
 
