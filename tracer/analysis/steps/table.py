@@ -1,5 +1,8 @@
 """The `steps` table as analyses want it."""
 
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
 from tracer.store.reader import Reader
 from tracer.store.schema import STEP_IS_RANGE
 
@@ -10,8 +13,21 @@ _WITHOUT_LOST_SPANS = """
     FROM steps ASOF LEFT JOIN (FROM spans WHERE kind = 'gap') AS gaps
     ON steps.recording = gaps.recording AND steps.pid = gaps.pid AND steps.start_ns < gaps.end_ns
 """
-_NONE = """(SELECT *, end_ns AS ns, false AS is_main, false AS counts, false AS by_thread
-            FROM steps)"""
+_IS_TIMED = "end_ns > start_ns AND index NOT NULL"
+_SERIES = "if(marker_place IS NULL, '', marker)"
+_OWNER = f"hash(concat(recording, ' ', pid, ' ', {_SERIES}))"
+
+
+class _Conditions(NamedTuple):
+    """SQL that tests a single step. It names markers by their hash, since they are untrusted."""
+
+    is_main: str = "false"
+    counts: str = "false"
+    by_thread: str = "false"
+
+
+# A reader never changes. Without these, each query would need a window over all steps.
+_conditions: WeakKeyDictionary[Reader, _Conditions] = WeakKeyDictionary()
 
 
 def job_steps(reader: Reader, *, check_gaps: bool = False) -> str:
@@ -27,32 +43,43 @@ def job_steps(reader: Reader, *, check_gaps: bool = False) -> str:
 
     With `check_gaps`, which reads the spans, a step that has a gap in it is not `traced`.
     """
-    if not reader.segments["steps"]:
-        return _NONE
+    if reader not in _conditions:
+        _conditions[reader] = _find_conditions(reader)
+    is_main, counts, by_thread = _conditions[reader]
     is_whole = not check_gaps and all(recording.is_whole for recording in reader.stored)
-    # A window over all steps, or a stored `timed`, would hold them all in memory.
+    steps = "steps" if is_whole or not reader.segments["steps"] else f"({_WITHOUT_LOST_SPANS})"
     return f"""(
-        WITH timed AS {"NOT MATERIALIZED" if is_whole else ""} (
-            SELECT *, end_ns - start_ns AS ns, if(marker_place IS NULL, '', marker) AS series
-            FROM ({"FROM steps" if is_whole else _WITHOUT_LOST_SPANS})
-            WHERE end_ns > start_ns AND index NOT NULL
-        ), own AS (
-            SELECT recording AS own_recording, pid AS own_pid, series AS own_series,
-                   bool_or({STEP_IS_RANGE}) IS true OR min(tid) <> max(tid) AS by_thread,
-                   sum(sum(ns)) OVER alike AS series_ns,
-                   sum(count(*) FILTER (NOT slowed)) OVER alike >= greatest(
-                       {_MIN_UNSLOWED}, {_MIN_UNSLOWED_SHARE} * sum(count(*)) OVER alike) AS enough
-            FROM timed GROUP BY recording, pid, series WINDOW alike AS (PARTITION BY series)
-        )
-        SELECT timed.* EXCLUDE (series), is_main,
-               coalesce(NOT (enough AND slowed), false) AND is_main AS counts, by_thread
-        FROM timed JOIN (
-            SELECT *, dense_rank() OVER (ORDER BY series_ns DESC, own_series) = 1
-                      AND own_series NOT NULL AS is_main
-            FROM own
-        ) ON recording = own_recording AND pid IS NOT DISTINCT FROM own_pid
-             AND series IS NOT DISTINCT FROM own_series
+        SELECT *, end_ns - start_ns AS ns, {is_main} AS is_main, {counts} AS counts,
+               {by_thread} AS by_thread
+        FROM {steps} WHERE {_IS_TIMED}
     )"""
+
+
+def _find_conditions(reader: Reader) -> _Conditions:
+    if not reader.segments["steps"]:
+        return _Conditions()
+    rows = reader.rows(
+        f"""
+        SELECT series NOT NULL, hash(series), sum(steps), sum(unslowed),
+               list(owner) FILTER (by_thread)
+        FROM (SELECT {_SERIES} AS series, {_OWNER} AS owner, sum(end_ns - start_ns) AS ns,
+                     count(*) AS steps, count(*) FILTER (NOT slowed) AS unslowed,
+                     bool_or({STEP_IS_RANGE}) OR min(tid) <> max(tid) AS by_thread
+              FROM steps WHERE {_IS_TIMED} GROUP BY series, owner)
+        GROUP BY series ORDER BY sum(ns) DESC, series
+        """
+    )
+    if not rows:
+        return _Conditions()
+    is_named, series, steps, unslowed, _ = rows[0]
+    is_main = f"(hash({_SERIES}) = {series:d}::UBIGINT)" if is_named else "false"
+    has_enough = unslowed >= max(_MIN_UNSLOWED, _MIN_UNSLOWED_SHARE * steps)
+    owners = ", ".join(f"{owner:d}::UBIGINT" for *_, listed in rows for owner in listed or ())
+    return _Conditions(
+        is_main,
+        counts=f"({is_main} AND slowed IS false)" if has_enough else is_main,
+        by_thread=f"({_OWNER} IN ({owners}))" if owners else "false",
+    )
 
 
 def in_steps(rows: str, steps: str, time: str, *, keep_others: bool = False) -> str:
