@@ -1,6 +1,7 @@
 """Fixtures that share DuckDB engines among tests. Import both into a conftest.py."""
 
 import gc
+from unittest import mock
 
 import duckdb
 import pytest
@@ -27,10 +28,11 @@ def connect_to_shared_engine(tmp_path_factory):
         engine.close()
 
 
-@pytest.fixture(autouse=True)
-def shared_engines(connect_to_shared_engine, monkeypatch):
+@pytest.fixture(scope="module", autouse=True)
+def shared_engines(connect_to_shared_engine):
     """Starting an engine takes longer than most queries here, so each `Database` gets a cursor.
 
     Tests cannot see each other's data, since a reader's tables belong to its own cursor.
     """
-    monkeypatch.setattr(duckdb, "connect", connect_to_shared_engine)
+    with mock.patch.object(duckdb, "connect", connect_to_shared_engine):
+        yield
