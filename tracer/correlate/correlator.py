@@ -31,6 +31,7 @@ _STATUSES = abi.names("STATUS_")
 _TIERS = (kinds.WINDOWED, kinds.ALWAYS)
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # to hash with
 _FIRST_GAP_ID = 1 << 52  # the kernel's ids count up from 1
+_MAX_PENDING_STACKS = 2000  # as rows of Python objects, they take several times their size
 
 
 class Correlator:
@@ -72,6 +73,8 @@ class Correlator:
     ) -> None:
         for raw in definitions:
             self._definers[raw[0]](raw)
+            if len(self._stacks.new_stacks) >= _MAX_PENDING_STACKS:
+                self._pass_on_definitions()
         named = self._name_spans(spans) if spans else None
         marks = [self._decode_mark(mark) for mark in self._marks]
         of_memory = self.memory.at_steps(self._marks) + self.memory.decode(memory)
@@ -80,13 +83,20 @@ class Correlator:
             "spans": named and self._decode_spans(named),
             "samples": samples and self._samples.decode(samples, self._manifest.clock_offset_ns),
         }
-        self.totals.define(self._stacks.new_frames, self._stacks.new_stacks)
+        self._pass_on_definitions()
         if isinstance(decoded["samples"], dict):
             self._device_waits.judge(decoded["samples"], self._manifest.clock_offset_ns)
             self.totals.add_samples(decoded["samples"])
         if self.steps:
-            self.steps.define(self._stacks.new_frames, self._stacks.new_stacks)
             self.steps.take(marks, named, decoded["samples"] or None)
+        for table, values in (*decoded.items(), *of_memory):
+            if isinstance(values, dict):
+                self._append_columns(table, values)
+
+    def _pass_on_definitions(self) -> None:
+        self.totals.define(self._stacks.new_frames, self._stacks.new_stacks)
+        if self.steps:
+            self.steps.define(self._stacks.new_frames, self._stacks.new_stacks)
         for table, rows in (
             ("sources", self._stacks.sources.new_rows),
             ("frames", self._stacks.new_frames),
@@ -96,9 +106,6 @@ class Correlator:
             if rows:
                 self._append(table, columns.rows(table, rows))
                 rows.clear()
-        for table, values in (*decoded.items(), *of_memory):
-            if isinstance(values, dict):
-                self._append_columns(table, values)
 
     def add_gaps(self, pid: int, gaps: Sequence[Gap]) -> None:
         rows = [

@@ -9,7 +9,8 @@ from tests.support.paths import DOCS
 from tests.support.recordings import HOSTILE, SECOND, hostile, start
 from tests.unit.api.test_metrics import Job
 from tracer.api.metrics.exporter import Metrics
-from tracer.store.activity import DeviceTotal, LineTotal, RankTotal, Usage
+from tracer.store.activity import DeviceTotal, LineTotal, MemoryTotal, RankTotal, StepTotal, Usage
+from tracer.store.gpus import GpuState
 
 
 def test_promtool_accepts_a_scrape_with_hostile_names(tmp_path):
@@ -23,6 +24,9 @@ def test_promtool_accepts_a_scrape_with_hostile_names(tmp_path):
     live.activity.capture = Usage(1, 1, 1)
     kinds = ("launch", "memcpy", "alloc", "sync", "collective", HOSTILE)
     live.activity.device = [DeviceTotal(kind, HOSTILE, HOSTILE, 1, 1, 1) for kind in kinds]
+    live.activity.steps = StepTotal([1], SECOND, {"forward": SECOND, HOSTILE: 1})
+    live.activity.memory = [MemoryTotal("", HOSTILE, 1, 1, 1, 1)]
+    live.manifest.gpus = [GpuState(0, 0.5, 1, 1, 1, 1, ["power"])]
     text = Metrics([hostile(tmp_path / "a"), budgeted.finish(), live.flush()]).render()
     check = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
     assert (check.returncode, check.stdout + check.stderr) == (0, b"")
