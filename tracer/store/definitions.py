@@ -53,7 +53,7 @@ class Definitions:
         self._written = 0  # stacks and threads, in this generation
         self._used: set[int] = set()  # their ids and tids, since `mostly_unused` was last called
         self._counts_uses = False
-        self._turns: deque[dict[tuple[str, int], _Definition]] = deque([{}], _TURNS)
+        self._turns: deque[dict[int, _Definition]] = deque([{}], _TURNS)  # frames' ids negated
         # Stacks keep their frames alive.
         self._frames: weakref.WeakValueDictionary[int, _Definition] = weakref.WeakValueDictionary()
         self._sources: dict[str, list[_Definition]] = {}  # the parts of each file
@@ -96,7 +96,8 @@ class Definitions:
         else:
             own_id, *frame_ids = _ids(row)
             needs = tuple(filter(None, map(self._frames.get, dict.fromkeys(frame_ids))))
-            definition = self._turns[0][table, own_id] = _Definition(table, row, needs)
+            definition = _Definition(table, row, needs)
+            self._turns[0][-own_id if table == "frames" else own_id] = definition
             if table == "frames":
                 self._frames[own_id] = definition
         self._write(definition, row)
@@ -124,10 +125,9 @@ class Definitions:
         return pa.RecordBatch.from_arrays(list(columns.values()), schema=batch.schema)
 
     def _use_stack(self, stack_id: int) -> None:
-        key = "stacks", stack_id
         for turn in self._turns:
-            if stack := turn.pop(key, None):
-                self._turns[0][key] = stack
+            if stack := turn.pop(stack_id, None):
+                self._turns[0][stack_id] = stack
                 self._note_use(stack_id, stack)
                 return
 

@@ -113,6 +113,16 @@ def test_calls_that_have_ceased_do_not_outvote_the_step():
     assert lengths(steps_of(layers + loop(60, 30, op(0), start_ms=2000))) == [30] * 59
 
 
+def test_calls_that_came_once_make_room_for_a_loop():
+    finder = StepFinder(StepRule(), MarkersDouble(), (), lambda _: True)
+    admitted = [op(n) for n in range(1, 9000) if finder.candidates.admit(op(n))]
+    finder.add(np.array([(0, TID, finder.candidates.number(c), 0, 1) for c in admitted], SIGHTING))
+    finder.take_steps(1000 * MS)
+    assert finder.candidates.admit(op(1)) and not finder.candidates.admit(op(0))
+    finder.take_steps(11_000 * MS)
+    assert finder.candidates.admit(op(0))
+
+
 def test_tokens_that_each_take_longer_than_the_last_are_steps():
     periods = [3 + 2 * turn for turn in range(30)] * 4
     times = itertools.accumulate(periods, initial=0)

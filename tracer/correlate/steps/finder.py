@@ -101,7 +101,7 @@ class StepFinder:
             joined = np.concatenate([self._kept, *self._new])[-_MAX_SIGHTINGS:]
             self._kept = joined[np.argsort(joined["time_ns"], kind="stable")]
             self._new.clear()
-            self.candidates.forget_all_but(self._kept)
+        self._kept = self.candidates.make_room(self._kept, now)
         steps = list(self._steps()) if self.marker else []
         if (marker := self._choose(now)) != self.marker:
             self.marker = marker

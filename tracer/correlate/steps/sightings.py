@@ -17,7 +17,8 @@ SIGHTING = np.dtype(
     ]
 )
 NO_SIGHTINGS = np.empty(0, SIGHTING)
-_MAX_CANDIDATES = 50_000
+_MAX_CANDIDATES = 5000  # any one call of a step can mark it
+_STALE_NS = 10 * 10**9
 
 
 class Candidate(NamedTuple):
@@ -52,12 +53,22 @@ class Candidates:
             self._next += 1
         return number
 
-    def forget_all_but(self, sightings: Array) -> None:
-        """Stay bounded in a job that keeps making new names or stacks."""
-        if len(self._numbers) > _MAX_CANDIDATES:
-            kept = np.unique(sightings["candidate"]).tolist()
-            self._by_number = {number: self._by_number[number] for number in kept}
-            self._numbers = {candidate: number for number, candidate in self._by_number.items()}
+    def admit(self, candidate: Candidate) -> bool:
+        """Number it if there is room. One that is admitted stays so for as long as it comes."""
+        has_room = len(self._numbers) < _MAX_CANDIDATES or candidate in self._numbers
+        if has_room:
+            self.number(candidate)
+        return has_room
+
+    def make_room(self, sightings: Array, now: int) -> Array:
+        """Once full, forget the candidates that have stopped coming, and their sightings."""
+        if len(self._numbers) < _MAX_CANDIDATES:
+            return sightings
+        kept = np.unique(sightings["candidate"][sightings["time_ns"] > now - _STALE_NS])
+        self._by_number = {number: self._by_number[number] for number in kept.tolist()}
+        self._numbers = {candidate: number for number, candidate in self._by_number.items()}
+        current: Array = sightings[np.isin(sightings["candidate"], kept)]
+        return current
 
 
 def once_per_cue(sightings: Array) -> Array:

@@ -227,7 +227,8 @@ class StepTracker:
         for pick, first in zip(used.tolist(), firsts.tolist(), strict=True):
             function, stack_id = int(records["function"][first]), int(spans.stack_ids[rows[first]])
             candidate = self._candidate(function, spans.labels[pick], stack_id)
-            if not candidate.priority and self._is_wanted(finder, candidate):
+            may_mark = not candidate.priority and self._is_wanted(finder, candidate)
+            if may_mark and (candidate == finder.marker or finder.candidates.admit(candidate)):
                 wanted[pick] = candidate
         is_wanted = np.isin(picks, list(wanted))
         if self._rule.kind == "range":
