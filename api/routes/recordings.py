@@ -213,9 +213,7 @@ def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
     ) -> Response:
         """The memory of one process on one device, with at most two points in a bucket."""
         view, wanted = checked_range(start_ns, end_ns), WhoseMemory(*whose, device)
-        return await queries.answer(
-            lambda engine: engine.memory_track(chosen, wanted, view, buckets), is_slow=True
-        )
+        return await queries.answer(lambda e: e.memory_track(chosen, wanted, view, buckets))
 
     @router.get("/live-tensors", response_model=LiveMemory)
     async def live_tensors(
