@@ -191,7 +191,8 @@ def test_the_budget_takes_the_probes_out_and_names_stay_right(handles, on_double
     reasons = recording.query("select attrs->>'reason' from spans where kind = 'gap'")
     assert ("budget",) in reasons
     assert 0 < info["traced_ns"] < 0.2 * elapsed_ns()
-    assert info["overhead_ns"] < 0.025 * elapsed_ns()
+    # The tracer's own CPU time, much of it at the start, counts only if the host is loaded.
+    assert info["overhead_ns"] - info["contention_ns"] < 0.025 * elapsed_ns()
     seen = recording.query(
         "select distinct name, (attrs->>'$.grid[0]')::int from spans where kind = 'launch'"
     )

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,6 +32,7 @@ from tracer.analysis.distributed.clocks import compare_clocks
 from tracer.analysis.distributed.collectives import collectives_by_rank
 from tracer.store.database import Database
 from tracer.store.reader import Reader
+from tracer.store.segments import segment_name
 
 NEWER_TORCH = Path(__file__).parents[2] / ".pythons" / "torch-2.14.1" / "bin" / "python"
 ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
@@ -300,8 +302,20 @@ def as_if_elsewhere(recording, path, ahead_ns):
             table = table.set_column(index, name, pc.add(table[name], ahead_ns))
         pq.write_table(table, segment)
     manifest = recording.manifest | {"host": "elsewhere", "clock_error_ns": None}
-    for record in (manifest, *manifest["processes"]):
-        for name in {"started_ns", "ended_ns", "until_ns", "updated_ns"} & set(record):
+    for table, segments in manifest["segments"].items():
+        for info in segments:
+            written = path / table / segment_name(info["first"], info["last"])
+            info["crc32"] = zlib.crc32(written.read_bytes())
+    timed = [info for infos in manifest["segments"].values() for info in infos if info["end_ns"]]
+    for record in (manifest, *manifest["processes"], *timed):
+        for name in {
+            "started_ns",
+            "ended_ns",
+            "until_ns",
+            "updated_ns",
+            "start_ns",
+            "end_ns",
+        } & set(record):
             record[name] += ahead_ns
     (path / "manifest.json").write_text(json.dumps(manifest))
     return Recording(path)

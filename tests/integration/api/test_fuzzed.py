@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tests.support.fuzzing import fuzz
-from tests.support.recordings import SECOND, START_NS, detailed, hostile, hostile_details
+from tests.support.recordings import MS, PID, SECOND, START_NS, detailed, hostile, hostile_details
 from tests.support.stepping import stepping
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
@@ -31,6 +31,8 @@ def test_no_generated_request_is_a_server_error(tmp_path):
                 file="/job/train.py",
                 by="op",
                 index=3,
+                tid=PID,
+                time_ns=START_NS + MS // 2,
             )
         finally:
             serve.kill()
