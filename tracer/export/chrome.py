@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from tracer.export.selection import Selection
+from tracer.export.excerpt import Excerpt
 from tracer.export.spelling import about, site_fields, to_json
 from tracer.export.tracks import ID_LIMIT, Tracks
 from tracer.model.kinds import HOST_TIME_KINDS
@@ -12,8 +12,8 @@ from tracer.store.attrs import parse_attrs
 from tracer.store.stacks import read_stacks
 
 
-def export_chrome(selection: Selection) -> Iterator[bytes]:
-    reader = selection.reader
+def export_chrome(excerpt: Excerpt) -> Iterator[bytes]:
+    reader = excerpt.reader
     # Viewers hold microseconds as doubles, which at Unix time are 250 ns apart.
     starts = [
         each.footer.start_ns
@@ -24,16 +24,16 @@ def export_chrome(selection: Selection) -> Iterator[bytes]:
     other = to_json({"origin_unix_ns": str(origin_ns), **about(reader)})
     yield f'{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":['.encode()
     separator = "\n"
-    for event in _events(selection, origin_ns):
+    for event in _events(excerpt, origin_ns):
         yield (separator + event).encode()
         separator = ",\n"
     yield b"\n]}\n"
 
 
-def _events(selection: Selection, origin_ns: int) -> Iterator[str]:
-    stacks = read_stacks(selection.reader)
-    tracks = Tracks(selection.reader)
-    offsets = selection.id_offsets()
+def _events(excerpt: Excerpt, origin_ns: int) -> Iterator[str]:
+    stacks = read_stacks(excerpt.reader)
+    tracks = Tracks(excerpt.reader)
+    offsets = excerpt.id_offsets()
     first_spare_tid = max(tracks.shifts) + ID_LIMIT
 
     @functools.lru_cache(maxsize=4096)
@@ -54,7 +54,7 @@ def _events(selection: Selection, origin_ns: int) -> Iterator[str]:
 
     for pid, name, _ in tracks.processes():
         yield _name_event("process_name", pid, pid, name)
-    for span in itertools.chain(selection.steps(), selection.by_start(with_device=True)):
+    for span in itertools.chain(excerpt.steps(), excerpt.by_start(with_device=True)):
         what = described(*span.description)
         start, duration = (span.start_ns - origin_ns) / 1000, (span.end_ns - span.start_ns) / 1000
         for copy, (track, _) in enumerate(tracks.place(span)):

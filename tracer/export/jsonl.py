@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from tracer.export.selection import Selection, Spelling
+from tracer.export.excerpt import Excerpt, Spelling
 from tracer.export.spelling import to_json
 from tracer.store.attrs import parse_attrs
 from tracer.store.stacks import read_stacks
@@ -29,9 +29,9 @@ _COLUMNS: dict[str, Spelling | None] = {
 }
 
 
-def export_jsonl(selection: Selection) -> Iterator[bytes]:
-    stacks = read_stacks(selection.reader)
-    offsets = selection.id_offsets()
+def export_jsonl(excerpt: Excerpt) -> Iterator[bytes]:
+    stacks = read_stacks(excerpt.reader)
+    offsets = excerpt.id_offsets()
 
     @functools.lru_cache(maxsize=4096)
     def stack_fields(recording: int, stack_id: int | None, name: str = "stack") -> str:
@@ -40,8 +40,8 @@ def export_jsonl(selection: Selection) -> Iterator[bytes]:
         doubt = f',"{name}_doubt":{to_json(stack.doubt)}' if stack.doubt else ""
         return f'"{name}":{to_json(frames)}{doubt}'
 
-    written = selection.as_written("spans", _COLUMNS)
-    for recording, rows in itertools.chain(written, _device_rows(selection)):
+    written = excerpt.as_written("spans", _COLUMNS)
+    for recording, rows in itertools.chain(written, _device_rows(excerpt)):
         offset = offsets[recording]
         for row in rows:
             id_, parent, link, host, pid, tid, rank = row[:7]
@@ -58,10 +58,10 @@ def export_jsonl(selection: Selection) -> Iterator[bytes]:
             ).encode()
 
 
-def _device_rows(selection: Selection) -> Iterator[tuple[int, list[tuple[Any, ...]]]]:
-    recordings = selection.reader.recordings
+def _device_rows(excerpt: Excerpt) -> Iterator[tuple[int, list[tuple[Any, ...]]]]:
+    recordings = excerpt.reader.recordings
     ranks = [{each.pid: each.rank for each in r.manifest.processes} for r in recordings]
-    for span in selection.on_device():
+    for span in excerpt.on_device():
         owner = {"host": recordings[span.recording].manifest.host}
         fields = span._asdict() | owner | {"rank": ranks[span.recording].get(span.pid)}
         row = (spell(fields[name]) if spell else fields[name] for name, spell in _COLUMNS.items())

@@ -1,4 +1,4 @@
-"""The memory of a selection, as the exports want it."""
+"""The memory of an excerpt, as the exports want it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tracer.analysis.memory import curves
 from tracer.analysis.memory.origins import NOTHING, FindStack, Origin, Span, sum_by_origin
 from tracer.analysis.memory.stretches import find_stretches
-from tracer.export.selection import Selection
+from tracer.export.excerpt import Excerpt
 
 _MAX_POINTS = 100_000  # of one counter
 _FINEST_NS = 1000
@@ -21,10 +21,10 @@ class Counter(NamedTuple):
     points: list[tuple[int, int]]  # time and bytes
 
 
-def counters(selection: Selection) -> Iterator[Counter]:
+def counters(excerpt: Excerpt) -> Iterator[Counter]:
     """Several may have the same title, and then belong on one track."""
-    reader = selection.reader
-    start_ns, end_ns = max(reader.started_ns, selection.from_ns), selection.to_ns
+    reader = excerpt.reader
+    start_ns, end_ns = max(reader.started_ns, excerpt.from_ns), excerpt.to_ns
     within = (
         start_ns,
         end_ns,
@@ -45,15 +45,15 @@ def counters(selection: Selection) -> Iterator[Counter]:
             yield Counter(curve.recording, curve.pid, f"memory: {curve.device} {name}", kept)
 
 
-def origins(selection: Selection, find: FindStack) -> Iterator[Origin]:
+def origins(excerpt: Excerpt, find: FindStack) -> Iterator[Origin]:
     """With two sums: what was allocated in the range, and what of that is known to be live."""
     with (
-        selection.reader.between(selection.from_ns, selection.to_ns) as reader,
+        excerpt.reader.between(excerpt.from_ns, excerpt.to_ns) as reader,
         reader.picking(None) as whole,
     ):
         asked = {
             each: [
-                Span(each.first_ns, selection.to_ns),
+                Span(each.first_ns, excerpt.to_ns),
                 Span(each.first_ns, each.last_ns + 1, each.last_ns)
                 if each.is_exact and not each.has_ended
                 else NOTHING,

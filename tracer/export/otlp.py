@@ -15,7 +15,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2 as otel
 
 from tracer import __version__
 from tracer.export import otlp_settings
-from tracer.export.selection import DEVICE, Selection, Span
+from tracer.export.excerpt import DEVICE, Excerpt, Span
 from tracer.export.spelling import about, scalar, stack_text, to_json
 from tracer.export.wire import fixed64, nested
 from tracer.model.kinds import HOST_TIME_KINDS
@@ -52,13 +52,13 @@ class Batch:
         )
 
 
-def export_otlp(selection: Selection) -> Iterator[bytes]:
-    return (batch.request() for batch in batches(selection))
+def export_otlp(excerpt: Excerpt) -> Iterator[bytes]:
+    return (batch.request() for batch in batches(excerpt))
 
 
-def export_otlp_json(selection: Selection) -> Iterator[bytes]:
+def export_otlp_json(excerpt: Excerpt) -> Iterator[bytes]:
     """A request a line, as in OpenTelemetry's file format."""
-    for encoded in export_otlp(selection):
+    for encoded in export_otlp(excerpt):
         request = ExportTraceServiceRequest.FromString(encoded)
         fields = MessageToDict(request, use_integers_for_enums=True)
         for resource in fields["resourceSpans"]:
@@ -69,10 +69,10 @@ def export_otlp_json(selection: Selection) -> Iterator[bytes]:
         yield (to_json(fields) + "\n").encode()
 
 
-def batches(selection: Selection) -> Iterator[Batch]:
-    encoder = _Encoder(selection)
+def batches(excerpt: Excerpt) -> Iterator[Batch]:
+    encoder = _Encoder(excerpt)
     batch, size, resources = Batch(), 0, set[bytes]()
-    for span in selection.by_start(with_device=True):
+    for span in excerpt.by_start(with_device=True):
         resource, encoded = encoder.resource(span.recording, span.pid), encoder.span(span)
         is_full = size + len(encoded) + len(resource) > _MAX_BYTES
         if batch.spans and (is_full or len(batch.spans) == _MAX_SPANS):
@@ -86,10 +86,10 @@ def batches(selection: Selection) -> Iterator[Batch]:
 
 
 class _Encoder:
-    def __init__(self, selection: Selection) -> None:
-        self._recordings = selection.reader.recordings
-        self._stacks = read_stacks(selection.reader)
-        self._notes = "\n".join(about(selection.reader)["notes"])
+    def __init__(self, excerpt: Excerpt) -> None:
+        self._recordings = excerpt.reader.recordings
+        self._stacks = read_stacks(excerpt.reader)
+        self._notes = "\n".join(about(excerpt.reader)["notes"])
         self._seeds = list(map(_seed, self._recordings))
         self._enclosing: dict[tuple[int, int], list[tuple[int, bytes]]] = {}  # id and trace
         self._causes: dict[tuple[int, int], bytes] = {}  # by effect, the trace of its cause

@@ -16,8 +16,8 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (  # type: ignore[
     TrackEvent,
 )
 
+from tracer.export.excerpt import Excerpt, Span
 from tracer.export.memory import Counter, counters
-from tracer.export.selection import Selection, Span
 from tracer.export.spelling import about, scalar, site_fields, stack_text
 from tracer.export.tracks import Track, Tracks
 from tracer.export.wire import fixed64, header, integer, varint
@@ -41,16 +41,16 @@ _END = TrackEvent(type=TrackEvent.TYPE_SLICE_END).SerializeToString()
 _COUNTER = TrackEvent(type=TrackEvent.TYPE_COUNTER).SerializeToString()
 
 
-def export_perfetto(selection: Selection) -> Iterator[bytes]:
-    return _Writer(selection).packets()
+def export_perfetto(excerpt: Excerpt) -> Iterator[bytes]:
+    return _Writer(excerpt).packets()
 
 
 class _Writer:
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        self._stacks = read_stacks(selection.reader)
-        self._tracks = Tracks(selection.reader)
-        self._offsets = selection.id_offsets()
+    def __init__(self, excerpt: Excerpt) -> None:
+        self._excerpt = excerpt
+        self._stacks = read_stacks(excerpt.reader)
+        self._tracks = Tracks(excerpt.reader)
+        self._offsets = excerpt.id_offsets()
         self._described_pids: set[int] = set()
         self._events: dict[tuple[Any, ...], bytes] = {}  # all but their track and flows
         self._iids: dict[tuple[str, object], int] = {}
@@ -59,21 +59,21 @@ class _Writer:
     def packets(self) -> Iterator[bytes]:
         yield from self._preamble()
         for span in itertools.chain(
-            self._selection.steps(), self._selection.by_start(with_device=True)
+            self._excerpt.steps(), self._excerpt.by_start(with_device=True)
         ):
             yield from self._span(span)
         for track in self._tracks.all:
             for end_ns, _ in reversed(track.open):
                 yield _event(end_ns, _uuid(track), _END)
-        for recording, rows in self._selection.as_written("samples", _SAMPLE_COLUMNS):
+        for recording, rows in self._excerpt.as_written("samples", _SAMPLE_COLUMNS):
             for row in rows:
                 yield from self._sample(recording, *row)
-        for counter in counters(self._selection):
+        for counter in counters(self._excerpt):
             yield from self._counter(counter)
 
     def _preamble(self) -> Iterator[bytes]:
-        reader = self._selection.reader
-        start_ns = max(reader.started_ns, self._selection.from_ns)
+        reader = self._excerpt.reader
+        start_ns = max(reader.started_ns, self._excerpt.from_ns)
         yield self._start_afresh()
         # Timestamps are Unix time, which viewers can then show as the time of day.
         clocks = (BUILTIN_CLOCK_BOOTTIME, BUILTIN_CLOCK_REALTIME)

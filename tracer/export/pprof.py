@@ -7,8 +7,8 @@ from typing import Any
 
 from tracer.analysis.device.work import has_device_time
 from tracer.analysis.reports.threads import known_threads
+from tracer.export.excerpt import Excerpt
 from tracer.export.memory import origins
-from tracer.export.selection import Selection
 from tracer.export.spelling import about
 from tracer.export.wire import integer, nested, varint
 from tracer.model.kinds import HOST_TIME_KINDS
@@ -38,16 +38,16 @@ _MAX_SUMS = 20_000  # then they are written out; readers add up equal stacks
 Leaves = tuple[tuple[str, str], ...]  # names and files below the Python frames, innermost first
 
 
-def export_pprof(selection: Selection) -> Iterator[bytes]:
+def export_pprof(excerpt: Excerpt) -> Iterator[bytes]:
     gzip = zlib.compressobj(wbits=31)
-    yield from map(gzip.compress, _Profile(selection).fields())
+    yield from map(gzip.compress, _Profile(excerpt).fields())
     yield gzip.flush()
 
 
 class _Profile:
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        reader = selection.reader
+    def __init__(self, excerpt: Excerpt) -> None:
+        self._excerpt = excerpt
+        reader = excerpt.reader
         self._find_stack = functools.lru_cache(maxsize=4096)(read_stacks(reader).find)
         self._threads = known_threads(reader)
         self._ranks = {
@@ -76,17 +76,17 @@ class _Profile:
         yield self._flush()
 
     def _describe(self) -> None:
-        selection, reader, send = self._selection, self._selection.reader, self._unsent.append
+        excerpt, reader, send = self._excerpt, self._excerpt.reader, self._unsent.append
         self._string("")
         for name, unit in self._types:
             send(nested(_SAMPLE_TYPE, _message(self._string(name), self._string(unit))))
-        default = "sampled_wall" if selection.count("samples") else "traced_time"
+        default = "sampled_wall" if excerpt.count("samples") else "traced_time"
         send(integer(_DEFAULT_TYPE, self._string(default)))
         # It has functions, files and lines already, so readers look for no binary.
         send(nested(_MAPPING, _message(1, 0, 0, 0, self._string("python"), 0, 1, 1, 1)))
-        start_ns = max(reader.started_ns, selection.from_ns)
+        start_ns = max(reader.started_ns, excerpt.from_ns)
         send(integer(_TIME, start_ns))
-        send(integer(_DURATION, max(0, min(reader.until_ns, selection.to_ns) - start_ns)))
+        send(integer(_DURATION, max(0, min(reader.until_ns, excerpt.to_ns) - start_ns)))
         trust = about(reader)
         coverage = "an unknown part" if trust["coverage"] is None else f"{trust['coverage']:.1%}"
         lost = "unknown" if trust["lost_events"] is None else trust["lost_events"]
@@ -98,7 +98,7 @@ class _Profile:
             send(integer(_COMMENT, self._string(comment)))
 
     def _figures(self) -> Iterator[tuple[tuple[Any, ...], list[int]]]:
-        for recording, rows in self._selection.as_written("samples", _SAMPLE_COLUMNS):
+        for recording, rows in self._excerpt.as_written("samples", _SAMPLE_COLUMNS):
             for pid, tid, weight_ns, state, stack_id, function, library in rows:
                 leaves: Leaves = ()
                 if function or library:
@@ -107,7 +107,7 @@ class _Profile:
                 key = recording, pid, tid, stack_id, leaves, "state", state
                 yield key, [1, weight_ns, cpu_ns, 0, 0]
         around: dict[tuple[int, int], list[tuple[int, int | None, Leaves]]] = {}
-        for span in self._selection.by_start():
+        for span in self._excerpt.by_start():
             if span.kind == "gap":
                 continue
             enclosing = around.setdefault((span.recording, span.tid), [])
@@ -122,12 +122,12 @@ class _Profile:
                 leaves += (("[on another thread]", ""),)
             enclosing.append((span.id, stack_id, leaves))
             # So that adjoining ranges share no call.
-            if span.start_ns >= self._selection.from_ns:
+            if span.start_ns >= self._excerpt.from_ns:
                 self_ns = span.self_ns if span.status in ("ok", "raised") else 0
                 key = span.recording, span.pid, span.tid, stack_id, leaves, "kind", span.kind
                 yield key, [0, 0, 0, 1, self_ns]
-        for run in self._selection.on_device():
-            if run.start_ns >= self._selection.from_ns:
+        for run in self._excerpt.on_device():
+            if run.start_ns >= self._excerpt.from_ns:
                 key = (
                     run.recording,
                     run.pid,
@@ -138,7 +138,7 @@ class _Profile:
                     run.kind,
                 )
                 yield key, [*[0] * (len(self._types) - 1), run.self_ns]
-        for origin in origins(self._selection, self._find_stack):
+        for origin in origins(self._excerpt, self._find_stack):
             names = [origin.operator, "[backward]" if origin.is_backward else None]
             leaves = tuple((name, "") for name in names if name)
             key = (
@@ -156,7 +156,7 @@ class _Profile:
         for (recording, pid, tid, stack_id, leaves, label, word), values in self._sums.items():
             thread = self._threads.get((recording, pid, tid))
             labels = {
-                "host": self._selection.reader.recordings[recording].manifest.host,
+                "host": self._excerpt.reader.recordings[recording].manifest.host,
                 "rank": self._ranks.get((recording, pid)),
                 "pid": pid,
                 "tid": tid,

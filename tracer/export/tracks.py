@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tracer.analysis.reports.threads import known_threads
-from tracer.export.selection import DEVICE, STEP, Span
+from tracer.export.excerpt import DEVICE, STEP, Span
 from tracer.model.kinds import HOST_TIME_KINDS
 from tracer.store.attrs import parse_attrs
 from tracer.store.manifest import ProcessInfo

@@ -27,7 +27,7 @@ from tests.support.recordings import (
 )
 from tests.support.stepping import STEPS, TRACED, start_of, stepping
 from tracer.cli import group
-from tracer.export import otlp, perfetto, pprof, selection
+from tracer.export import excerpt, otlp, perfetto, pprof
 from tracer.export.output import write_output
 from tracer.model.errors import TracerError
 from tracer.model.text import printable
@@ -46,7 +46,7 @@ def budgeted(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
     """So that small recordings cross every boundary that large ones do."""
-    monkeypatch.setattr(selection, "_PAGE_SPANS", 20)
+    monkeypatch.setattr(excerpt, "_PAGE_SPANS", 20)
     monkeypatch.setattr(perfetto, "_MAX_INTERNED", 40)
     monkeypatch.setattr(pprof, "_MAX_SUMS", 5)
     monkeypatch.setattr(otlp, "_MAX_SPANS", 7)

@@ -15,15 +15,15 @@ from tracer.cli.options.selection import select_option
 from tracer.cli.options.time_range import range_options, steps_option
 from tracer.cli.options.values import DURATION_OR_ZERO
 from tracer.cli.reading import reading, recordings_argument, unix_range, warn
-from tracer.model import selection as model
 from tracer.model.moments import Moment
+from tracer.model.selection import Selection
 from tracer.model.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from tracer.export.excerpt import Excerpt
     from tracer.export.otlp_settings import Endpoint
-    from tracer.export.selection import Selection
     from tracer.store.reader import Reader
 
 _TABLES = {
@@ -68,15 +68,15 @@ def command(
     from_: Moment | None,
     to: Moment | None,
     steps: range | None,
-    selection: model.Selection,
+    selection: Selection,
     own: tuple[str, ...],
     url: str | None,
     headers: tuple[str, ...],
     retry_for: float,
 ) -> None:
     """Write recordings in another tool's format, or send them to an OpenTelemetry collector."""
+    from tracer.export.excerpt import Excerpt
     from tracer.export.otlp_settings import find_endpoint
-    from tracer.export.selection import Selection
 
     endpoint = find_endpoint(url, headers) if format_ == "otlp" and output is None else None
     if endpoint is None and (url or headers):
@@ -88,7 +88,7 @@ def command(
     def export(reader: "Reader") -> int:
         with _progress(shown=sys.stderr.isatty() and not to_terminal) as progress:
             task = progress.add_task("exporting", total=None)
-            part = Selection(reader, from_ns, to_ns, lambda rows: progress.advance(task, rows))
+            part = Excerpt(reader, from_ns, to_ns, lambda rows: progress.advance(task, rows))
             rows = sum(map(part.count, (*_TABLES[format_], "device_activity")))
             progress.update(task, total=rows)
             if endpoint:
@@ -107,16 +107,16 @@ def command(
             warn(["Nothing was recorded in that range."])
 
 
-def _write(selection: "Selection", format_: str, output: str) -> None:
+def _write(excerpt: "Excerpt", format_: str, output: str) -> None:
     from tracer.export.output import write_output
 
     module = importlib.import_module(f"tracer.export.{format_}")
     if format_ == "otlp" and output.endswith((".json", ".jsonl")):
         format_ = "otlp_json"
-    write_output(output, getattr(module, f"export_{format_}")(selection))
+    write_output(output, getattr(module, f"export_{format_}")(excerpt))
 
 
-def _send(selection: "Selection", endpoint: "Endpoint", timeout_s: float) -> None:
+def _send(excerpt: "Excerpt", endpoint: "Endpoint", timeout_s: float) -> None:
     from tracer.export.otlp import batches
     from tracer.export.otlp_http import Sender
 
@@ -124,7 +124,7 @@ def _send(selection: "Selection", endpoint: "Endpoint", timeout_s: float) -> Non
     sender = Sender(
         endpoint, timeout_s, lambda text: print(f"warning: {printable(text)}", file=sys.stderr)
     )
-    sender.send(batches(selection))
+    sender.send(batches(excerpt))
     print(f"sent {sender.accepted:,} spans to {endpoint}", file=sys.stderr)
 
 

@@ -6,7 +6,7 @@ from tracer.analysis.common.places import WantedLine
 from tracer.analysis.diagnosis.checks import examine
 from tracer.analysis.diff.profile import find_loop, read_profile
 from tracer.analysis.reports.by_name import REPORTS
-from tracer.export.selection import Selection
+from tracer.export.excerpt import Excerpt
 from tracer.store.database import Database
 from tracer.store.reader import Reader
 
@@ -18,7 +18,7 @@ def test_every_analysis_runs_after_every_other_and_leaves_no_table():
             report(reader, None)
         assert explain_line(reader, WantedLine("train.py", 49), None).operator
         examine(reader)
-        assert sum(1 for _ in Selection(reader).by_start()) == 1917
+        assert sum(1 for _ in Excerpt(reader).by_start()) == 1917
         assert read_profile(reader, loop).calls
         assert find_loop(reader) == loop
         assert reader.rows("SELECT table_name FROM duckdb_tables()") == []

@@ -52,7 +52,7 @@ class Span(NamedTuple):
         return self.kind, self.name, self.status, self.attrs, *stacks
 
 
-class Selection:
+class Excerpt:
     """Whole spans that overlap a range of Unix time, and the samples in it."""
 
     def __init__(
