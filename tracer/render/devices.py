@@ -15,6 +15,7 @@ from tracer.render.layout import (
     filled,
     fit,
     indent_after,
+    more_rows,
     paragraph,
     percent,
     place_and_source,
@@ -28,11 +29,11 @@ def render_devices(report: DeviceReport, width: int | None) -> list[str]:
         return paragraph(f"There is no device time here. {HOW_TO_GET_IT}", width)
     return [
         *render_usage(report.rows, width),
-        *_more(report.rows_left_out),
+        *more_rows(report.rows_left_out),
         *_causes(report.causes, width),
-        *_more(report.causes_left_out),
+        *more_rows(report.causes_left_out),
         *_kernels(report.kernels, width),
-        *_more(report.kernels_left_out),
+        *more_rows(report.kernels_left_out),
     ]
 
 
@@ -106,7 +107,3 @@ def _kernels(rows: Sequence[WorkRow], width: int | None) -> list[str]:
             where = place_and_source(row.place, row.source, room and room - len(prefix))
             lines.append(margin + dim(prefix + where))
     return lines
-
-
-def _more(left_out: int) -> list[str]:
-    return [dim(f"{left_out:,} more; --limit 0 shows all.")] if left_out else []

@@ -25,6 +25,7 @@ from tracer.render.layout import (
     fit,
     fit_path,
     indent_after,
+    more_rows,
     paragraph,
     percent,
     room_after,
@@ -51,7 +52,7 @@ def render_diff(diff: Diff, limit: int | None, width: int | None) -> list[str]:
             title = "Lines, time" if noun == "line" else "Operators, self time"
             text += [bold(f"{title} {_PER[diff.per]}"), *_render_rows(rows[:limit], width)]
             if limit and len(rows) > limit:
-                text.append(dim(f"{len(rows) - limit:,} more; --limit 0 shows all."))
+                text += more_rows(len(rows) - limit)
         else:
             text.append(f"No {noun} changed clearly by more than {diff.threshold:.0%}.")
         text.append("")
@@ -82,7 +83,7 @@ def _render_device(diff: Diff, limit: int | None, width: int | None) -> list[str
         return [*text, f"No kernel changed clearly by more than {diff.threshold:.0%}.", ""]
     text += _render_rows(rows[:limit], width)
     if limit and len(rows) > limit:
-        text.append(dim(f"{len(rows) - limit:,} more; --limit 0 shows all."))
+        text += more_rows(len(rows) - limit)
     return [*text, ""]
 
 

@@ -13,6 +13,7 @@ from tracer.render.layout import (
     filled,
     fit,
     indent_after,
+    more_rows,
     paragraph,
     place_and_source,
     room_after,
@@ -67,7 +68,11 @@ def _kernels(report: KernelReport, width: int | None, most: int | None) -> list[
     body = _with_pairs(
         columns, Column("Kernel", names, True), [r.lines for r in rows], line_of, width, most
     )
-    return [bold("Kernels, with the lines that launch them"), *body, *_more(report.rows_left_out)]
+    return [
+        bold("Kernels, with the lines that launch them"),
+        *body,
+        *more_rows(report.rows_left_out),
+    ]
 
 
 def _lines(report: KernelReport, width: int | None, most: int | None) -> list[str]:
@@ -86,7 +91,11 @@ def _lines(report: KernelReport, width: int | None, most: int | None) -> list[st
     room = room_after(columns, width)
     places = Column("Line", [_line(line.place, line.source, room) for line in lines], True)
     body = _with_pairs(columns, places, [line.kernels for line in lines], kernel_of, width, most)
-    return [bold("Lines, with the kernels that they launch"), *body, *_more(report.lines_left_out)]
+    return [
+        bold("Lines, with the kernels that they launch"),
+        *body,
+        *more_rows(report.lines_left_out),
+    ]
 
 
 def _with_pairs(
@@ -146,7 +155,3 @@ def _kernel(name: str, is_captured: bool) -> str:
 
 def _line(place: str | None, source: str | None, room: int | None) -> str:
     return place_and_source(place, source, room) if place else _NO_LINE
-
-
-def _more(left_out: int) -> list[str]:
-    return [dim(f"{left_out:,} more; --limit 0 shows all.")] if left_out else []

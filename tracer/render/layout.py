@@ -125,6 +125,11 @@ def dim(text: str) -> str:
     return text if os.environ.get("NO_COLOR") else click.style(text, dim=True)
 
 
+def more_rows(left_out: int) -> list[str]:
+    """A line that counts the rows past the limit, if there are any."""
+    return [dim(f"{left_out:,} more; --limit 0 shows all.")] if left_out else []
+
+
 def show(lines: Sequence[str]) -> None:
     text = "\n".join(lines)
     encoding = sys.stdout.encoding or "utf-8"

@@ -43,6 +43,7 @@ from tracer.render.layout import (
     filled,
     fit,
     indent_after,
+    more_rows,
     paragraph,
     percent,
     place_and_source,
@@ -92,15 +93,14 @@ def render(report: Report, width: int | None, is_whole: bool = False) -> list[st
         case RankReport():
             body, after = render_ranks(report, width), []
     if report.rows_left_out and not isinstance(report, KernelReport | DeviceReport):
-        body.append(dim(f"{report.rows_left_out:,} more; --limit 0 shows all."))
+        body += more_rows(report.rows_left_out)
     errors = render_errors(report.errors, width)
     return [*render_head(report.summary, width), "", *body, *after, *errors]
 
 
 def render_tree(report: TreeReport, width: int | None) -> list[str]:
     body = TreeText(width).table(report.tree) if report.tree else ["No calls were recorded."]
-    if report.branches_left_out:
-        body.append(dim(f"{report.branches_left_out:,} more; --limit 0 shows all."))
+    body += more_rows(report.branches_left_out)
     notes = explain_tree(report.tree, report.spans_left_out, width)
     return [*render_head(report.summary, width), "", *body, *notes]
 
