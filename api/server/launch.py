@@ -14,6 +14,7 @@ from tracer.api.server.access import TOKEN_VARIABLE, Access
 from tracer.linux.own_modules import module_command
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
+from tracer.model.parsing import is_off
 
 DEFAULT_ADDRESS = ("127.0.0.1", 9747)
 
@@ -39,6 +40,14 @@ def parse_listen(text: str) -> tuple[str, int]:
     if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
         raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9747 or [::1]:9747")
     return host, int(port)
+
+
+def listen_or_off(text: str) -> str:
+    """Check a setting that is an address to listen on, or a word for "off"."""
+    if is_off(text):
+        return "off"
+    parse_listen(text)
+    return text
 
 
 def open_listener(

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import tomli
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from tracer.api.server.launch import parse_listen
+from tracer.api.server.launch import listen_or_off
 from tracer.daemon.protocol import DEFAULT_SOCKET
 from tracer.daemon.validation import BadValue, Table, validate
 from tracer.model.errors import TracerError
@@ -52,13 +52,6 @@ def _uid(text: str) -> int:
 def _cgroup(text: str) -> str:
     if not text.startswith(("/", "*")):
         raise ValueError("begin with / or *, as in /system.slice/train.service.")
-    return text
-
-
-def _listen(text: str) -> str:
-    if is_off(text):
-        return "off"
-    parse_listen(text)
     return text
 
 
@@ -109,7 +102,7 @@ class Rule(TraceOptions):
 class Http(Table):
     """`[http]`: the page, the API and the metrics."""
 
-    listen: Annotated[str, Syntax(_listen, takes_numbers=True)] = "127.0.0.1:9747"
+    listen: Annotated[str, Syntax(listen_or_off, takes_numbers=True)] = "127.0.0.1:9747"
     user: Text | None = None
     token_file: _Path | None = None
     metrics_token_file: _Path | None = None

@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from tracer.api.server.launch import parse_listen
+from tracer.api.server.launch import listen_or_off
 from tracer.cli.options.values import SIZE, Command, Parsed, all_of, duration_option
 from tracer.cli.options.verbosity import verbosity_options
 from tracer.model.options import DeclaredOption, TraceOptions, declared_options
-from tracer.model.parsing import is_off
 from tracer.model.syntax import Syntax
 
 
@@ -54,13 +53,6 @@ def _flag(declared: DeclaredOption, default: Any, **changes: Any) -> Callable[[C
     return click.option(flag, declared.name, **{**how, "help": text, **changes})
 
 
-def _parse_listen(text: str) -> str:
-    if is_off(text):
-        return "off"
-    parse_listen(text)
-    return text
-
-
 def recording_options(defaults: TraceOptions) -> Callable[[Command], Command]:
     """Add the flags of a command that makes a recording."""
     options: list[Callable[[Command], Command]] = [
@@ -88,7 +80,7 @@ def recording_options(defaults: TraceOptions) -> Callable[[Command], Command]:
         ),
         click.option(
             "--listen",
-            type=Parsed(Syntax(_parse_listen, "HOST:PORT|off")),
+            type=Parsed(Syntax(listen_or_off, "HOST:PORT|off")),
             help="Where to serve the timeline and /metrics.  [default: 127.0.0.1:9747]",
         ),
     ]
