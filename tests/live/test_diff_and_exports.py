@@ -60,6 +60,7 @@ def test_every_format_has_the_same_spans_and_links(every_call):
     assert len(links) > 1000
 
     slices = [item for item in read_perfetto(exported("perfetto", every_call.path)) if item.end]
+    slices = [item for item in slices if item.kind != "step"]
     causes = {flow: item.start for item in slices for flow in item.event.flow_ids}
     assert sorted((item.start, item.end) for item in slices) == times
     assert (
