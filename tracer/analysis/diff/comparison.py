@@ -13,6 +13,7 @@ _FEW_SAMPLES = 500
 _LIKE_OVERHEAD = 0.05
 _LIKE_STARVATION = 0.1
 _UNLIKE_CALLS = 1.5
+_MIN_SHARE_IN_MEDIAN = 0.25  # of a change, on a loaded host
 _SIGMAS = 4
 
 
@@ -61,6 +62,8 @@ class Comparison:
                 if of_lines and self._samples_deny(bases["samples"], key, growth):
                     continue
                 if not of_lines and self._follows_pace([old, new], key):
+                    continue
+                if basis == "calls" and self._may_be_waiting(bases["median calls"], key, growth):
                     continue
                 if key in known and key in verdicts:  # a few traced steps tell time less well
                     continue
@@ -157,6 +160,11 @@ class Comparison:
         old, new = self._per_unit(measures, key)
         margin = 1 + self._threshold
         return old * min(self.pace, 1) / margin < new < old * max(self.pace, 1) * margin
+
+    def _may_be_waiting(self, medians: list[Measure], key: Hashable, growth: float) -> bool:
+        """Waits for a CPU fall mostly into a few places of a loop, but seldom into most calls."""
+        is_starved = any(profile.starved_share > _LIKE_STARVATION for profile in self._profiles)
+        return is_starved and self._growth(medians, key) / growth < _MIN_SHARE_IN_MEDIAN
 
     def _samples_deny(self, measures: list[Measure], key: Hashable, growth: float) -> bool:
         """As when a line's work only moved from plain Python into operators."""
