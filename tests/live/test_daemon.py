@@ -153,6 +153,12 @@ def test_reloading_changes_budgets_in_place_and_survives_a_bad_file(daemon, star
     wait_until(lambda: not changed_code_bytes(job.pid, "libdemo.so"), "the probes are out")
 
 
+def test_a_target_whose_memory_is_followed_takes_no_budget(daemon, job):
+    daemon.ask("attach", pids=[job.pid], memory=True, **DEMO)
+    refused = daemon.command("budget", daemon.wait_for(job.pid)["id"], 5)
+    assert refused.returncode and "--memory" in refused.stderr
+
+
 def test_each_target_has_its_own_budget_and_it_can_change(daemon, start_job):
     bounded, exact = start_job(), start_job()
     entry, other = trace(daemon, bounded), trace(daemon, exact)

@@ -208,6 +208,11 @@ class RequestHandler:
     def _change_budget(self, asked: _Budget) -> Any:
         target = self._live(asked)
         self._check_budget(asked.budget)
+        if asked.budget is not None and target.session.follows_memory:
+            raise TracerError(
+                f"{asked.id} was attached with --memory, which needs every call.",
+                "Detach it, and attach again without --memory.",
+            )
         target.session.set_budget(asked.budget)
         return self._entry(target.item)
 

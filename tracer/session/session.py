@@ -241,6 +241,10 @@ class Session:
             self.bpf.stop_recording()
             self._stopped_ns = time.monotonic_ns()
 
+    @property
+    def follows_memory(self) -> bool:
+        return self._settings.options.memory
+
     def set_budget(self, percent: float | None) -> None:
         if percent == (before := self.manifest.budget_percent):
             return
