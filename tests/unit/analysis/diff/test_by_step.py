@@ -57,6 +57,25 @@ def test_more_calls_in_a_step_are_told_from_a_slower_machine(tmp_path, batches, 
     assert [row["verdict"] for row in found["lines"]] == verdicts
 
 
+@pytest.mark.parametrize(("starved", "changed"), [(True, []), (False, ["aten::relu"])])
+def test_a_few_long_calls_are_no_change_where_threads_waited_for_a_cpu(tmp_path, starved, changed):
+    def job(path, long_ms):
+        builder = Builder(path)
+        line = builder.line(3, "net(x)")
+        for index in range(200):
+            now = index * 100 * MS
+            builder.span("aten::mm", now + US, 5 * MS, line)
+            builder.span("aten::relu", now + 10 * MS, (1 if index % 5 else long_ms) * MS, line)
+            builder.samples(5, line, start=now - MS)
+            builder.samples(5, line, "runnable" if starved else "running", start=now + 49 * MS)
+            builder.step(index, now, 100 * MS, traced=True, marker=OPTIMIZER)
+        builder.process(duration=20_000 * MS, traced_ns=20_000 * MS)
+        return builder.finish()
+
+    found = diff(job(tmp_path / "a", 1), job(tmp_path / "b", 60))
+    assert [row["name"] for row in found["operators"]] == changed
+
+
 def test_another_marker_is_said(tmp_path):
     found = diff(accumulating(tmp_path / "a", 1), accumulating(tmp_path / "b", 1, "aten::mm"))
     assert any(f"before, a step was one {OPTIMIZER}" in note for note in found["notes"])
