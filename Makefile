@@ -20,7 +20,7 @@ demo: ## Train a small model, attach to it, print the hottest lines and serve th
 	@scripts/setup.sh demo
 	@scripts/demo.sh
 
-test: setup ## Run all tests but the heavy ones
+test: setup ## Run the quick tests
 	$(PYTEST) $(SIDE_BY_SIDE) -m 'not heavy and not exhaustive and not gpu'
 
 test-heavy: setup ## Run only the heavy tests, among them those on Linux 6.1 in QEMU
@@ -53,6 +53,7 @@ bench: ## Measure the overhead, beside torch.profiler and py-spy
 
 bpf: ## Compile probes/bpf into the programs that ship with the package
 	@scripts/setup.sh bench
+	@scripts/setup-system.sh bpf
 	$(BIN)/python scripts/compile_bpf.py
 
 setup: ## Only install what the tests need

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install the missing system packages of one set: trace, test, heavy, deploy, node, or `venv X.Y`.
+# Install the missing system packages of one set: trace, bpf, test, heavy, deploy, node, or `venv X.Y`.
 source "$(dirname "$0")/common.sh"
 PATH=$PATH:/usr/sbin:/sbin:$PWD/.venv/bin
 missing=()
@@ -17,15 +17,19 @@ want_program() {
     has "$1" || missing+=("$2")
 }
 
-want_for_tracing() {
+want_compiler() {
     /usr/bin/python3 -Ic 'import importlib.util as u; assert u.find_spec("bcc")' 2>/dev/null ||
         missing+=(python3-bpfcc)
+}
+
+want_for_tracing() {
     # Where the package is libdw1t64, that provides this name.
     [[ $(ldconfig -p) == *libdw.so.1* ]] || missing+=(libdw1)
 }
 
 want_for_tests() {
     want_for_tracing
+    want_compiler
     want python3-dev python3-venv
     want_program cc gcc
     want_program g++ g++
@@ -87,6 +91,7 @@ install_kustomize() {
 
 case ${1:-} in
 trace) want_for_tracing ;;
+bpf) want_compiler ;;
 test) want_for_tests ;;
 heavy)
     want_program qemu-system-x86_64 qemu-system-x86
@@ -105,7 +110,7 @@ node)
     want_program npm npm
     ;;
 venv) want "python$2-venv" ;;
-*) fail "Unknown set '${1:-}'." "Give one of: trace, test, heavy, deploy, node, venv X.Y." ;;
+*) fail "Unknown set '${1:-}'." "Give one of: trace, bpf, test, heavy, deploy, node, venv X.Y." ;;
 esac
 
 if ((${#missing[@]})); then
