@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.kernel_double import TICK_NS, KernelDouble
+from tests.support.kernel_double import HIT_NS, TICK_NS, KernelDouble
 from tracer.capture.abi import const, struct
 from tracer.capture.supervisor.governor import CALLS, DISCOVERY, MILLISECOND, SECOND
 from tracer.capture.supervisor.schedule import JobSchedule, next_instant
@@ -98,6 +98,15 @@ def test_a_large_step_is_traced_soon_and_often_whatever_the_start_cost(start_ns)
     assert rank.whole[0] < 5 and len(rank.whole) >= 4
     assert rank.missed_while_armed == 0
     assert rank.cost < BUDGET * rank.now
+
+
+def test_a_very_large_step_is_traced_several_times_within_the_budget_and_one_step():
+    (rank,) = run(host({"step_ms": 250, "calls": 30_000}), 2)
+    start = rank.cost
+    assert len(rank.whole) == 1 and len(run([rank], 38)[0].whole) >= 4
+    assert rank.cost - start < BUDGET * 38 * SECOND + 30_000 * 2 * HIT_NS
+    cost = rank.cost
+    assert run([rank], 100)[0].cost - cost < BUDGET * 100 * SECOND
 
 
 def test_a_step_of_100_000_spans_is_traced_whole():

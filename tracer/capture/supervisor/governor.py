@@ -412,18 +412,22 @@ class BudgetGovernor(Governor):
         self._change_cost += cost
         self._arm(DISCOVERY, _DISCOVERY_ALLOWANCE_NS)
 
-    def _put_in_used(self) -> bytes:
+    def _put_in_used(self, with_allocators: bool = True) -> bytes:
         """Put in the calls of a window. Returns the `used` flags that it was made for."""
         used = self._process.used
         if not self._meters[DISCOVERY].expected_armed:
             self._put_in_discovery()
+
+        def is_wanted(group: ProbeGroup) -> bool:
+            if group.is_allocator:
+                return with_allocators
+            return group.supporting or bool(used[group.function])
+
         # A function that is first called while these go in would be in neither set.
         self._window_cost, before = 0, None
         while before != (now_used := bytes(used)):
             before = now_used
-            self._window_cost += self._probes.put_in(
-                CALLS, lambda group: group.supporting or bool(used[group.function])
-            )
+            self._window_cost += self._probes.put_in(CALLS, is_wanted)
         self._change_cost += self._window_cost
         self._process.opens_mid_call = True
         return now_used

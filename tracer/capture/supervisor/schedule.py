@@ -16,6 +16,7 @@ _SLOT_NS = 250 * 10**6
 # Multiples of the golden ratio are spread evenly and never repeat, so no period of a job's is
 # always met or always missed.
 _GOLDEN = 0x9E3779B97F4A7C15
+_LONG_INTERVAL_NS = 3 * 10**9
 _LONGEST_INTERVAL_NS = 3600 * 10**9
 _MAX_SKEW = 0.6  # of a step; near 1, a late rank could pass for an early one for good
 _JOINING_NS = 400 * 10**6  # the ranks' markers are chosen within one drain of each other
@@ -117,7 +118,10 @@ class JobSchedule:
         needs = self._needs.values()
         interval_ns = max(each.interval_ns for each in needs)
         due_ns = max(now, *(each.not_before_ns for each in needs))
-        if interval_ns:
+        if interval_ns > _LONG_INTERVAL_NS and not self.has_ranks:
+            # With no other host to agree with, a long wait need not vary as much.
+            due_ns = max(due_ns, now + int(interval_ns * (0.75 + now * _GOLDEN % 2**64 / 2**65)))
+        elif interval_ns:
             if self.has_ranks:  # so that hosts with nearly the same costs agree exactly
                 interval_ns = 2 ** (round(2 * math.log2(interval_ns)) / 2)
             offset_ns = self._clock_offset_ns

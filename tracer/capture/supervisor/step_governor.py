@@ -30,6 +30,10 @@ _LONGEST_WINDOW_NS = SECOND  # of several steps
 _POLL_NS = 10 * MILLISECOND  # while the probes are in and disarmed, when no alarm would wake us
 _STALLED_STEPS, _MIN_STALL_NS = 8, 3 * SECOND
 _DEBT = 0.6  # of the last window's cost, at which the next may already open
+# A step that takes this long to save for is paid in part from the margin that the governor leaves.
+_LARGE_STEP_NS, _MARGIN_SHARE = 10 * SECOND, 0.25
+_ALLOCATING_EVERY = 4  # of their windows; allocations are a third of a step's cost
+_AFTER_FIRST = 0.3  # of the usual interval between such steps
 # Slowed steps are left out of the statistics, so windows are spaced to leave most alone.
 _MAX_SLOWED, _MAX_SPARING_NS = 0.1, 6 * SECOND
 
@@ -62,6 +66,7 @@ class StepGovernor(BudgetGovernor):
         self._max_cost: float = _MAX_COST_NS
         self._putting_in_ns = 20 * MILLISECOND
         self._was_spoiled = False
+        self._large_windows = 0  # in a row
         self._free_attempts = 3  # at the first whole step, which is part of the start
         self._calm_since: tuple[int, int] | None = None  # time and charges at the last window
         self._available = self._main.rate * 0.8
@@ -150,7 +155,10 @@ class StepGovernor(BudgetGovernor):
         process, now = self._process, self._around.clock()
         if self._calm_since and (calm_ns := now - self._calm_since[0]) > SECOND:
             steady = (self._charged_ns - self._calm_since[1]) / calm_ns
-            self._available = max(self._main.rate - steady, self._main.rate * MIN_AVAILABLE)
+            available = max(self._main.rate - steady, self._main.rate * MIN_AVAILABLE)
+            # A few costly seconds, as after the start, must not put a large step off for long.
+            weight = calm_ns / (calm_ns + 2 * _LARGE_STEP_NS) if self._large_windows else 1
+            self._available += weight * (available - self._available)
         is_watched = self._meters[DISCOVERY].expected_armed
         # Until a step has been seen whole, discovery probes would end one attempt after another.
         has_all_calls = self._was_spoiled or (self._step_cost is None and not is_watched)
@@ -159,7 +167,7 @@ class StepGovernor(BudgetGovernor):
         if has_all_calls:
             self._change_cost += self._probes.put_in(CALLS)
         else:
-            used = self._put_in_used()
+            used = self._put_in_used(with_allocators=self._large_windows % _ALLOCATING_EVERY == 0)
         self._putting_in_ns = min(self._around.clock() - now, 2 * SECOND)
         self._settle()
         self._meters[CALLS].allow(self._max_cost)
@@ -238,6 +246,12 @@ class StepGovernor(BudgetGovernor):
             steps = max(steps, 2 ** int(math.log2(max(min(worth, most), 1))))
             cost = max(cost, steps * self._step_cost + changes_ns)
             self._max_cost = min(_HEADROOM * cost, _MAX_COST_NS)
+        is_large = cost > _LARGE_STEP_NS * self._available
+        self._large_windows = self._large_windows + 1 if is_large else 0
+        if is_large:
+            # Or a short attach would have only a step or two. The first is part of the start.
+            self._main.credit += hits_ns if is_first else _MARGIN_SHARE * hits_ns
+            cost *= _AFTER_FIRST if is_first else 1 - _MARGIN_SHARE
         saving_ns = max(-_DEBT * cost - self._main.credit, 0) / self._available
         not_before_ns = now + int(max(saving_ns, 2 * self._putting_in_ns))
         # The steps before and after a window are slowed too.
