@@ -321,7 +321,7 @@ class BudgetGovernor(Governor):
         earned, self._settled_ns = self._main.rate * (now - self._settled_ns), now
         # A slow tracer or a loaded host is no reason to have no windows at all.
         ours, self._contention_cost = self._pay(self._contention_cost, _MAX_CONTENTION * earned)
-        steady = sampling_cost + sum(by_tier[tier] for tier in self._sides)
+        steady = sampling_cost + sum(by_tier[tier] for tier in (*self._sides, FAULTS))
         # Half of the markers' cost is from the margin, or short steps would leave no windows.
         due = self._steady_cost + ours + steady - by_tier[STEPS] // 2
         paid, self._steady_cost = self._pay(due, (1 - MIN_AVAILABLE) * earned)

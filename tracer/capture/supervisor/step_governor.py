@@ -168,7 +168,8 @@ class StepGovernor(BudgetGovernor):
             self._change_cost += self._probes.put_in(CALLS)
         else:
             used = self._put_in_used(with_allocators=self._large_windows % _ALLOCATING_EVERY == 0)
-        self._putting_in_ns = min(self._around.clock() - now, 2 * SECOND)
+            # Not that of all calls: so early, the probes would cost their traps for many steps.
+            self._putting_in_ns = min(self._around.clock() - now, 2 * SECOND)
         self._settle()
         self._meters[CALLS].allow(self._max_cost)
         process.window = const.WINDOW_READY
