@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+import tracer
 from tests.support.harness import Recording
 from tests.support.paths import DATA
 from tracer.analysis.timeline.source_times import source_text
@@ -59,3 +60,17 @@ def test_format_1_with_sources_and_a_rank():
         (rank,) = reader.recordings[0].manifest.activity.ranks
     assert source.text.splitlines()[7] == "    demo.branch(1)"
     assert (rank.spans, rank.place) == (64, "/home/me/job.py:9")
+
+
+def test_format_2():
+    """Twelve turns of a loop that keeps each 256 by 4 output, under `--memory`."""
+    with tracer.open(RECORDINGS / "format-2") as recording:
+        kinds = Counter(recording.sql("SELECT kind FROM spans")["kind"].to_pylist())
+        steps = recording.steps().to_pylist()
+        live = {row.line: row.live_bytes for row in recording.report("memory").rows}
+        notes = recording.report("line").summary.notes
+    assert kinds == {"op": 204, "backward": 60, "range": 24, "gap": 1}
+    assert [(step["index"], step["traced"]) for step in steps] == [(n, True) for n in range(11)]
+    # The last gradients of the weight and the bias are live too.
+    assert live == {10: 12 * 256 * 4 * 4 + (32 + 4) * 4, 11: 0}
+    assert not [note for note in notes if "lacks" in note]
