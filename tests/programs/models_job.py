@@ -1,5 +1,6 @@
 """Modules that are called in unusual ways. Each `Linear` has a width of its own."""
 
+import sys
 from collections import OrderedDict
 
 import torch
@@ -11,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 def named(*widths):
     """Layers from each width to the next, each named after the width that it takes."""
     pairs = (widths[at : at + 2] for at in range(len(widths) - 1))
-    return nn.Sequential(OrderedDict((f"in{a}", nn.Linear(a, b)) for a, b in pairs))
+    return nn.Sequential(OrderedDict((sys.intern(f"in{a}"), nn.Linear(a, b)) for a, b in pairs))
 
 
 class Stack(nn.Module):
@@ -51,6 +52,8 @@ def call_a_part():
 def sweep(widths):
     """The addresses of the models."""
     addresses = []
+    # Made ahead, since a name that outlives its model would take the address that we want reused.
+    NAMES.extend(sys.intern(f"in{width}") for width in widths)
     for width in widths:
         model = named(width, 1)
         model(torch.ones(1, width))
@@ -64,6 +67,6 @@ def keep(width):
     MODELS[width](torch.ones(1, width))
 
 
-MODELS = {}
+MODELS, NAMES = {}, []
 HEADLESS = Stack(30)  # is never called as a whole
 serve(globals())

@@ -118,6 +118,8 @@ def switches():
     others = (t.native_id for t in threading.enumerate() if t is not threading.current_thread())
     statuses = []
     for tid in others:
+        if tid is None:  # it is starting
+            return None
         with open(f"/proc/self/task/{tid}/status") as file:
             statuses.append([line for line in file if line.startswith(("State", "voluntary"))])
     return statuses if all("sleeping" in state for state, _ in statuses) else None
