@@ -23,7 +23,7 @@ from tracer.model.log import ignoring
 
 _log = logging.getLogger(__name__)
 
-_MAX_PER_BATCH = 1 << 16
+_MAX_PER_BATCH = 1 << 14
 # Python runs for each definition, and the watchdog must hear from us between batches.
 _MAX_DEFINITIONS_PER_BATCH = 1024
 _WAIT_FOR_WRITER_S, _MAX_WAITS_FOR_WRITER = 0.001, 250
@@ -48,16 +48,20 @@ def counted(counters: Iterable[int]) -> Counter[str]:
 class BpfClient:
     """Creates the maps, starts the supervisor, and is the tracer's one way to both."""
 
-    def __init__(self, budget: float | None, span_ring_size: int | None = None) -> None:
+    def __init__(
+        self, budget: float | None, span_ring_size: int | None = None, has_allocations: bool = True
+    ) -> None:
         """Returns while the supervisor still loads the programs; `Started` says when it is done."""
         # At full rate, 32 MB last a second and a half. Under a budget, one step comes at once.
         span_ring_size = span_ring_size or 1 << (24 if budget and budget <= 0.05 else 25)
+        # Without allocations, only sampled page faults come through it.
+        memory_ring_size = span_ring_size // 2 if has_allocations else 1 << 20
         try:
-            self.maps = Maps.create(span_ring_size)
+            self.maps = Maps.create(span_ring_size, memory_ring_size)
         except OSError as error:
             raise host.explain_refusal(error) from None
         self._spans = self.maps.open_ring(const.MAP_SPANS, span_ring_size)
-        self._memory = self.maps.open_ring(const.MAP_MEMORY, span_ring_size // 2)
+        self._memory = self.maps.open_ring(const.MAP_MEMORY, memory_ring_size)
         self._samples = self.maps.open_ring(const.MAP_SAMPLES)
         self._definitions = self.maps.open_ring(const.MAP_DEFINITIONS)
         self._events = self.maps.open_ring(const.MAP_EVENTS)

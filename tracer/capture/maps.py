@@ -38,10 +38,10 @@ class _Shape(NamedTuple):
     flags: int = 0
 
 
-def shapes(span_ring_size: int) -> dict[int, _Shape]:
+def shapes(span_ring_size: int, memory_ring_size: int = 1 << 20) -> dict[int, _Shape]:
     """All are preallocated: before Linux 6.1, a probe that uses another kind causes a WARN."""
     size = ctypes.sizeof
-    rings = {**_RING_SIZES, const.MAP_SPANS: span_ring_size, const.MAP_MEMORY: span_ring_size // 2}
+    rings = {**_RING_SIZES, const.MAP_SPANS: span_ring_size, const.MAP_MEMORY: memory_ring_size}
     return {
         const.MAP_CONTROL: _Shape(ARRAY, 4, size(struct.control), 1, MMAPABLE),
         const.MAP_PROCESSES: _Shape(ARRAY, 4, size(struct.process), const.MAX_PROCESSES, MMAPABLE),
@@ -109,8 +109,8 @@ class Maps:
         self.call_counters = Table(fds[const.MAP_CALL_COUNTERS], struct.call_count)
 
     @classmethod
-    def create(cls, span_ring_size: int) -> Self:
-        wanted, names = shapes(span_ring_size), abi.names("MAP_")
+    def create(cls, span_ring_size: int, memory_ring_size: int) -> Self:
+        wanted, names = shapes(span_ring_size, memory_ring_size), abi.names("MAP_")
         return cls([syscalls.create_map(name, *wanted[at]) for at, name in enumerate(names)])
 
     def open_ring(self, number: int, size: int | None = None) -> Ring:

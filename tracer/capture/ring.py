@@ -1,5 +1,6 @@
 """The consumer's end of a BPF ring buffer."""
 
+import functools
 import mmap
 import struct
 from collections.abc import Iterator
@@ -19,10 +20,16 @@ class Ring:
         self.fd = fd
         self._size = size
         self._consumer = memoryview(mmap.mmap(fd, page)).cast("Q")
-        length = page + size + min(size, _LONGEST_RECORD)
-        shared = memoryview(mmap.mmap(fd, length, prot=mmap.PROT_READ, offset=page))
-        self._producer = shared[:page].cast("Q")
-        self._data = shared[page:]
+        self._producer = self._map(page).cast("Q")
+
+    @functools.cached_property
+    def _data(self) -> memoryview:
+        """Mapped with the first record, so that an empty ring takes none of our memory."""
+        page = mmap.PAGESIZE
+        return self._map(page + self._size + min(self._size, _LONGEST_RECORD))[page:]
+
+    def _map(self, length: int) -> memoryview:
+        return memoryview(mmap.mmap(self.fd, length, prot=mmap.PROT_READ, offset=mmap.PAGESIZE))
 
     def head(self) -> int:
         """The position up to which records have been begun."""
@@ -45,7 +52,8 @@ class Ring:
     def take(self, record_size: int, until: int, most: int) -> bytes:
         """Up to `most` records of one size, each still behind its 8-byte header."""
         stride = _HEADER.size + record_size
-        position = self._consumer[0]
+        if (position := self._consumer[0]) >= until:
+            return b""
         at = position % self._size
         count = min((until - position) // stride, (len(self._data) - at) // stride, most)
         # The headers are read before the data, which is complete once its header says so.

@@ -31,7 +31,6 @@ _STATUSES = abi.names("STATUS_")
 _TIERS = (kinds.WINDOWED, kinds.ALWAYS)
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # to hash with
 _FIRST_GAP_ID = 1 << 52  # the kernel's ids count up from 1
-_MAX_PENDING_STACKS = 2000  # as rows of Python objects, they take several times their size
 
 
 class Correlator:
@@ -73,8 +72,6 @@ class Correlator:
     ) -> None:
         for raw in definitions:
             self._definers[raw[0]](raw)
-            if len(self._stacks.new_stacks) >= _MAX_PENDING_STACKS:
-                self._pass_on_definitions()
         named = self._name_spans(spans) if spans else None
         marks = [self._decode_mark(mark) for mark in self._marks]
         of_memory = self.memory.at_steps(self._marks) + self.memory.decode(memory)

@@ -60,8 +60,8 @@ class _Code:
     instructions_at: int  # in the code object; -1 where frames hold an index, not a pointer
     is_hidden: bool
     runs_generated_file: bool
-    # By instruction, and by whether the frame is the outermost.
-    frames: dict[tuple[int, bool], _FrameRow] = field(default_factory=dict)
+    # By twice the instruction, plus one for the outermost frame; a pair would take more memory.
+    frames: dict[int, _FrameRow] = field(default_factory=dict)
     frames_turn: int = 0  # they are looked up anew in each, or the writer would forget them
 
 
@@ -154,12 +154,13 @@ class Stacks:
                 instruction = ctypes.c_int32(instruction).value
             else:
                 instruction -= address + code.instructions_at
-            position = instruction, fields is packed[-1] and not doubt
+            is_outermost = fields is packed[-1] and not doubt
+            position = 2 * instruction + is_outermost
             if code.frames_turn != self._frames.turns:
                 code.frames, code.frames_turn = {}, self._frames.turns
             if (frame := code.frames.get(position)) is None:
                 place = Frame(code.file, code.lines.line_at(instruction), code.function)
-                frame = code.frames[position] = self._frame(code.view, place, position[1])
+                frame = code.frames[position] = self._frame(code.view, place, is_outermost)
             if code.runs_generated_file:
                 self._insert_origin(code.view, frames, first_local)
             frames.append(frame)

@@ -32,7 +32,8 @@ def _without_blas_threads() -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_session(settings: Settings, tell: Callable[[Note], None]) -> Iterator["Session"]:
-    bpf = BpfClient(as_ratio(settings.options.budget_percent))
+    budget = as_ratio(settings.options.budget_percent)
+    bpf = BpfClient(budget, has_allocations=settings.plan_options.allocations)
     skip_optional_imports()
     # Only now, so that numpy and Arrow load while the supervisor has the other core.
     with _without_blas_threads():
