@@ -64,6 +64,7 @@ def test_stops_at_the_line_each_time_and_shows_the_arguments(torch_job, break_in
     assert changed_code_bytes(torch_job.pid, "libtorch_cpu") == 0
 
 
+@pytest.mark.heavy
 def test_gdb_stands_in_the_operator_on_the_right_thread(torch_job, break_in):
     tracer = break_in(torch_job, *AT_CHOSEN_MM, "--gdb")
     torch_job.tell("multiply_on_a_thread")
@@ -134,6 +135,7 @@ def test_no_hit_is_lost_among_threads_that_stop_elsewhere(job, break_in):
     assert tracer.finish().count("stopped in demo::leaf") == 5
 
 
+@pytest.mark.heavy
 def test_a_command_is_stopped_and_its_status_is_ours(request):
     tracer = Inquiry(request, "break", *AT_CHOSEN_MM, "--", sys.executable, PROGRAMS / JOB, "once")
     output = tracer.finish(status=3)

@@ -42,6 +42,7 @@ def test_a_job_that_fits_is_traced_all_the_time(job, attach):
     assert "budget" not in gap_reasons(recording)
 
 
+@pytest.mark.heavy
 def test_a_hot_job_is_traced_in_windows_with_gaps_between(job, attach):
     job.start_calling("many", 1000)
     tracer = attach(job, "--budget", "5")
@@ -129,6 +130,7 @@ def test_samples_give_each_line_its_time_and_state(budget, job, attach):
     assert f"{JOB}:{spin}" in json.dumps(report["rows"][0])
 
 
+@pytest.mark.heavy
 def test_hundreds_of_threads_are_sampled_less_often_and_keep_their_time(job, attach):
     job.start_idle_threads(400)
     tracer = attach(job, "--budget", "1")

@@ -117,6 +117,7 @@ def test_a_good_host_has_a_route_and_a_measured_cost(tracer):
     assert result.stdout.endswith("Tracing works.\n")
 
 
+@pytest.mark.heavy
 def test_a_torch_process_is_described_and_left_alone(doctor, start):
     pid = start(sys.executable, PROGRAMS / "torch_job.py")
 

@@ -46,6 +46,7 @@ def names(node):
     return [node["name"], *(name for child in node["children"] for name in names(child))]
 
 
+@pytest.mark.heavy
 def test_one_run_of_a_line_gives_its_tree_and_breakpoints_that_gdb_takes(job, explain):
     if not shutil.which("gdb"):
         pytest.skip("needs gdb: apt install gdb")

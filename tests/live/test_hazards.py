@@ -110,6 +110,7 @@ def test_the_supervisors_death_ends_tracing_with_a_message(job, attach):
     assert breakpoints(job.pid) == 0
 
 
+@pytest.mark.heavy
 def test_what_a_paused_tracer_loses_is_counted_and_shown(job, attach):
     calls = 600_000
     tracer = attach(job)

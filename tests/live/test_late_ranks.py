@@ -11,6 +11,8 @@ import pytest
 from tests.support import processes
 from tests.support.harness import PROGRAMS, TRACER, Target, attached, wait_until
 
+pytestmark = pytest.mark.heavy
+
 # Kubeflow numbers the pods.
 POD = {"RANK": "1", "WORLD_SIZE": "2"}
 

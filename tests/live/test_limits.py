@@ -139,6 +139,7 @@ def test_an_unsupported_python_gets_native_spans(start_job, attach):
     assert tracer.log.count("Python lines are missing") == 1
 
 
+@pytest.mark.heavy
 def test_max_disk_drops_the_oldest_and_says_so(job, attach):
     tracer = attach(job, "--max-disk", "2MB")
     job.start_calling("many", 1000, 0.002)

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.support.harness import wait_until
 from tests.unit.api.test_metrics import scrape, series
 from tracer.api.metrics.exporter import Metrics
@@ -16,6 +18,7 @@ while True:
 """
 
 
+@pytest.mark.heavy
 def test_a_job_that_hung_before_the_attach_stalls_and_a_busy_one_without_spans_does_not(
     start_target, start_tracer
 ):

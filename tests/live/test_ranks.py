@@ -34,6 +34,8 @@ from tracer.store.database import Database
 from tracer.store.reader import Reader
 from tracer.store.segments import segment_name
 
+pytestmark = pytest.mark.heavy
+
 NEWER_TORCH = Path(__file__).parents[2] / ".pythons" / "torch-2.14.1" / "bin" / "python"
 ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
 LOOPBACK_ONLY = [sys.executable, PROGRAMS / "loopback_only.py"]
@@ -224,7 +226,6 @@ def test_stacks_groups_the_children_of_mp_spawn(story):
     assert "c10d::Reducer::finalize_backward" in story.standing
 
 
-@pytest.mark.heavy
 def test_run_traces_all_that_torchrun_starts_on_the_newer_torch(tmp_path, start_tracer):
     if not NEWER_TORCH.exists():
         pytest.skip("needs torch 2.14.1: run `make test-all`")
@@ -252,7 +253,6 @@ def test_run_traces_all_that_torchrun_starts_on_the_newer_torch(tmp_path, start_
     check_the_straggler(recording)
 
 
-@pytest.mark.heavy
 def test_attach_and_stacks_on_torchrun_as_it_hangs(tmp_path):
     command = [*LOOPBACK_ONLY, sys.executable, *TORCHRUN, PROGRAMS / "ranks_job.py", tmp_path]
     with started(tmp_path, *command) as job:
@@ -276,7 +276,6 @@ def test_attach_and_stacks_on_torchrun_as_it_hangs(tmp_path):
     assert ranks[0]["group"] == ranks[1]["group"] != ranks[2]["group"]
 
 
-@pytest.mark.heavy
 def test_a_hang_that_ends_in_gloos_timeout(tmp_path):
     with spawned(tmp_path, "timeout") as job:
         tracer = Tracer(tmp_path / "recording", "attach", "--pid", job.pid)
@@ -321,7 +320,6 @@ def as_if_elsewhere(recording, path, ahead_ns):
     return Recording(path)
 
 
-@pytest.mark.heavy
 def test_recordings_of_two_hosts_with_a_wrong_clock(tmp_path):
     with spawned(tmp_path) as job:
         job.order("straggle")

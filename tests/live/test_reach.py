@@ -120,6 +120,7 @@ def test_counting_goes_on_after_the_tracer_was_stopped(job, reach):
     assert any("stopped or starved" in caveat for caveat in answer["caveats"])
 
 
+@pytest.mark.heavy
 def test_a_command_is_counted_from_its_first_call(request):
     arguments = ("at::native::*addmm*", "--json", "--", sys.executable, TORCH_JOB, "once")
     tracer = Inquiry(request, "reach", *arguments)

@@ -49,6 +49,7 @@ def assert_estimate(row, calls):
         assert row["estimated_calls"] == pytest.approx(calls, rel=0.02)
 
 
+@pytest.mark.heavy
 def test_requests_wait_for_a_lock_whose_holder_sleeps(tmp_path):
     job = record(tmp_path, "locked_server", 50, "--step", "range:request")
     findings = findings_of(job.recording)

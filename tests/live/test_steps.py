@@ -78,6 +78,7 @@ def test_the_user_names_the_step(tmp_path, rule):
     assert_one_step_for_each_stamp(jobs["generation"])
 
 
+@pytest.mark.heavy
 def test_requests_that_overlap_are_each_a_step(tmp_path):
     with looping(tmp_path, "serving") as jobs:
         trace(tmp_path, jobs.values(), "--step", "range:request")

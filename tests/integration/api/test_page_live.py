@@ -8,6 +8,8 @@ import pytest
 from tests.support.browser import open_timeline, serving
 from tests.support.recordings import MS, SECOND, START_NS, model_steps, start, training
 
+pytestmark = pytest.mark.heavy
+
 pytest_plugins = ["tests.support.page"]
 
 

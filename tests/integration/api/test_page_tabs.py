@@ -9,6 +9,8 @@ from tracer.api.app import Service
 from tracer.api.routes.targets_model import TargetEntry
 from tracer.model.text import printable
 
+pytestmark = pytest.mark.heavy
+
 pytest_plugins = ["tests.support.page"]
 
 MODEL = '"""A\nmodel."""\n' + "\n" * 9 + "    return self.fc(x)\n"
