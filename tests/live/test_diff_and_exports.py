@@ -40,7 +40,7 @@ def record(folder, budget, steps, seconds, edits=None):
 
 @pytest.fixture(scope="module")
 def every_call(tmp_path_factory):
-    return record(tmp_path_factory.mktemp("job"), "off", 300, 1)
+    return record(tmp_path_factory.mktemp("job"), "off", 1000, 1)
 
 
 def changes(before, after):
@@ -88,7 +88,7 @@ def test_every_format_has_the_same_spans_and_links(every_call):
 
 @pytest.mark.heavy
 def test_a_dearer_operator_is_found_after_its_line_has_moved(every_call, tmp_path):
-    lines, operators = changes(every_call, record(tmp_path, "off", 100, 1, EDITS))
+    lines, operators = changes(every_call, record(tmp_path, "off", 500, 1, EDITS))
     assert (lines.pop(SORT + 2), operators.pop("aten::sort")) == ("slower", "slower")
     lines.pop(CHECKSUM + 2, None)  # so short a recording may have too few samples for it
     assert not lines and not operators
