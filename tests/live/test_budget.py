@@ -34,7 +34,7 @@ def wait_for_seconds(tracer, pid, seconds):
 
 def test_a_job_that_fits_is_traced_all_the_time(job, attach):
     tracer = attach(job, "--budget", "2")
-    job.start_calling("branch", 1, 0.02)
+    job.start_calling("branch", 1, 0.1)  # so seldom that it fits on a slow machine too
     wait_for_seconds(tracer, job.pid, 2)
     calls = job.stop_calling()
     recording = tracer.stop()

@@ -53,7 +53,7 @@ def test_a_healthy_job_has_no_findings(job, record, request, budget, hogs):
         request.addfinalizer(hog.wait)
         request.addfinalizer(hog.kill)
     began_ns, (_, before_ns) = time.monotonic_ns(), scheduler_ns(job.pid)
-    recording = record("healthy", budget)
+    recording = record("healthy", budget, until=lambda seen: seen.count("aten::linear"))
     starved = (scheduler_ns(job.pid)[1] - before_ns) / (time.monotonic_ns() - began_ns)
     kinds = [finding["kind"] for finding in findings_of(recording)]
     # On a loaded machine the job does lack CPUs, and the scheduler says so too.
