@@ -10,9 +10,10 @@ from typing import TypeVar
 import pyarrow as pa
 from fastapi import HTTPException
 
-from tracer.analysis.common.results import LineReport, Report
 from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.reports.by_name import REPORTS, Order, make_report, quick_lines
+from tracer.analysis.reports.results import Report
+from tracer.analysis.reports.results.lines import LineReport
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.details import span_details, stack_details
 from tracer.analysis.timeline.devices import device_timeline, launch_details

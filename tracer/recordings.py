@@ -14,15 +14,25 @@ from typing_extensions import Self
 
 from tracer.analysis.calltree.explain import explain_line
 from tracer.analysis.calltree.report import report_tree
-from tracer.analysis.common import results
+from tracer.analysis.calltree.results import Explanation, TreeReport
 from tracer.analysis.common.joined import joined_views
 from tracer.analysis.common.places import WantedLine
+from tracer.analysis.common.results import Summary
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.device.table import activity_table
 from tracer.analysis.diagnosis.checks import examine
 from tracer.analysis.diagnosis.finding import Diagnosis, Finding
 from tracer.analysis.reports.by_name import REPORTS, make_report
 from tracer.analysis.reports.kernels import report_kernels
+from tracer.analysis.reports.results import Report
+from tracer.analysis.reports.results.devices import DeviceReport
+from tracer.analysis.reports.results.functions import FunctionReport
+from tracer.analysis.reports.results.kernels import KernelReport
+from tracer.analysis.reports.results.lines import LineReport
+from tracer.analysis.reports.results.memory import MemoryReport
+from tracer.analysis.reports.results.modules import ModuleReport
+from tracer.analysis.reports.results.operators import OperatorReport
+from tracer.analysis.reports.results.steps import StepReport
 from tracer.analysis.reports.steps import steps_table
 from tracer.analysis.selection.narrow import narrow
 from tracer.model.code import parse_package
@@ -167,41 +177,39 @@ class Recordings:
 
         return self.analyze(run)
 
-    def summary(self) -> results.Summary:
+    def summary(self) -> Summary:
         """Return the processes, coverage, overhead, losses and notes that head every report."""
         return self.analyze(summarize)
 
     @overload
     def report(
         self, by: Literal["line"] = ..., *, limit: int | None = ..., device_time: bool = ...
-    ) -> results.LineReport: ...
+    ) -> LineReport: ...
     @overload
     def report(
         self, by: Literal["op"], *, limit: int | None = ..., device_time: bool = ...
-    ) -> results.OperatorReport: ...
+    ) -> OperatorReport: ...
     @overload
     def report(
         self, by: Literal["function"], *, limit: int | None = ..., device_time: bool = ...
-    ) -> results.FunctionReport: ...
+    ) -> FunctionReport: ...
     @overload
     def report(
         self, by: Literal["module", "class"], *, limit: int | None = ..., device_time: bool = ...
-    ) -> results.ModuleReport: ...
+    ) -> ModuleReport: ...
     @overload
     def report(
         self, by: Literal["step"], *, limit: int | None = ..., device_time: bool = ...
-    ) -> results.StepReport: ...
+    ) -> StepReport: ...
     @overload
-    def report(self, by: Literal["memory"], *, limit: int | None = ...) -> results.MemoryReport: ...
+    def report(self, by: Literal["memory"], *, limit: int | None = ...) -> MemoryReport: ...
     @overload
-    def report(self, by: Literal["device"], *, limit: int | None = ...) -> results.DeviceReport: ...
+    def report(self, by: Literal["device"], *, limit: int | None = ...) -> DeviceReport: ...
     @overload
-    def report(
-        self, by: str, *, limit: int | None = ..., device_time: bool = ...
-    ) -> results.Report: ...
+    def report(self, by: str, *, limit: int | None = ..., device_time: bool = ...) -> Report: ...
     def report(
         self, by: str = "line", *, limit: int | None = None, device_time: bool = False
-    ) -> results.Report:
+    ) -> Report:
         """Return what `tracer report --by BY --json` prints, with at most `limit` rows.
 
         `device_time` sorts them by their time on the GPU.
@@ -216,19 +224,17 @@ class Recordings:
         at: str | WantedLine | None = None,
         *,
         limit: int | None = None,
-    ) -> results.KernelReport:
+    ) -> KernelReport:
         """Return the kernels whose names match a glob, or which a `FILE:LINE` launches."""
         wanted = None if at is None else _line(at)
         return self.analyze(lambda reader: report_kernels(reader, limit, name, wanted))
 
-    def tree(
-        self, verbosity: int | Verbosity = 2, *, limit: int | None = None
-    ) -> results.TreeReport:
+    def tree(self, verbosity: int | Verbosity = 2, *, limit: int | None = None) -> TreeReport:
         """Return the call tree of `tracer report -v`, with at most `limit` branches a node."""
         shown = Verbosity(verbosity) if isinstance(verbosity, int) else verbosity
         return self.analyze(lambda reader: report_tree(reader, shown, limit))
 
-    def explain(self, line: str | WantedLine, *, limit: int | None = None) -> results.Explanation:
+    def explain(self, line: str | WantedLine, *, limit: int | None = None) -> Explanation:
         """Return what a `FILE:LINE` runs, as `tracer explain` does."""
         return self.analyze(lambda reader: explain_line(reader, _line(line), limit))
 

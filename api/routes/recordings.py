@@ -11,8 +11,9 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi import Path as InPath
 from fastapi.security import HTTPBearer
 
-from tracer.analysis.common.results import LineReport, Report
 from tracer.analysis.diagnosis.finding import Diagnosis
+from tracer.analysis.reports.results import Report
+from tracer.analysis.reports.results.lines import LineReport
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.memory_types import LiveMemory, MemoryTrack, WhoseMemory
 from tracer.analysis.timeline.status import snapshot_of

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tracer.analysis.common.results import DeviceReport
 from tracer.analysis.device.results import CAUSES, HOW_TO_GET_IT, DeviceRow, IdleRow, WorkRow
+from tracer.analysis.reports.results.devices import DeviceReport
 from tracer.model.units import flops_text, shapes_text
 from tracer.render.layout import (
     MISSING,

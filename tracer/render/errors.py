@@ -1,6 +1,6 @@
 """Native errors as lines of text."""
 
-from tracer.analysis.common.results import ErrorRow, Errors
+from tracer.analysis.reports.results.failures import ErrorRow, Errors
 from tracer.render.layout import (
     Column,
     bold,

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from tracer.analysis.common.results import Explanation
+from tracer.analysis.calltree.results import Explanation
 from tracer.model.text import printable
 from tracer.render.layout import (
     Column,

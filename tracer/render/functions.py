@@ -2,7 +2,8 @@
 
 import re
 
-from tracer.analysis.common.results import FunctionReport, OpenedLine
+from tracer.analysis.reports.results.functions import FunctionReport
+from tracer.analysis.reports.results.lines import OpenedLine
 from tracer.render.layout import (
     Column,
     bold,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tracer.analysis.common.results import KernelReport, Launches, SyncRow
+from tracer.analysis.reports.results.kernels import KernelReport, Launches, SyncRow
 from tracer.render.layout import (
     Column,
     bold,

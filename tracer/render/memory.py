@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from tracer.analysis.common.results import MemoryReport
 from tracer.analysis.diff.results import Diff
 from tracer.analysis.memory.results import MemoryRow, MemoryUse, Tensors
+from tracer.analysis.reports.results.memory import MemoryReport
 from tracer.render.layout import (
     Column,
     bold,

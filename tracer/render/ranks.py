@@ -1,6 +1,6 @@
 """`report --by rank` as lines of text."""
 
-from tracer.analysis.common.results import RankReport, RankRow
+from tracer.analysis.reports.results.ranks import RankReport, RankRow
 from tracer.render.layout import (
     MISSING,
     Column,

@@ -5,27 +5,19 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from tracer.analysis.common.results import (
-    STATES,
-    Calls,
-    DeviceReport,
-    FunctionReport,
-    KernelReport,
-    LineReport,
-    LineRow,
-    MemoryReport,
-    ModuleReport,
-    ModuleRow,
-    OperatorReport,
-    OperatorRow,
-    RankReport,
-    Report,
-    StepReport,
-    Summary,
-    ThreadReport,
-    ThreadRow,
-    TreeReport,
-)
+from tracer.analysis.calltree.results import TreeReport
+from tracer.analysis.common.results import Calls, Summary
+from tracer.analysis.reports.results import Report
+from tracer.analysis.reports.results.devices import DeviceReport
+from tracer.analysis.reports.results.functions import FunctionReport
+from tracer.analysis.reports.results.kernels import KernelReport
+from tracer.analysis.reports.results.lines import LineReport, LineRow
+from tracer.analysis.reports.results.memory import MemoryReport
+from tracer.analysis.reports.results.modules import ModuleReport, ModuleRow
+from tracer.analysis.reports.results.operators import OperatorReport, OperatorRow
+from tracer.analysis.reports.results.ranks import RankReport
+from tracer.analysis.reports.results.steps import StepReport
+from tracer.analysis.reports.results.threads import ThreadReport, ThreadRow
 from tracer.render.devices import render_devices
 from tracer.render.errors import render_errors
 from tracer.render.functions import render_functions, render_opened
@@ -316,7 +308,10 @@ def _render_threads(report: ThreadReport, width: int | None) -> list[str]:
     columns = [
         Column("Tid", [str(row.tid) for row in rows]),
         Column("Sampled", [duration(row.sampled_ns) for row in rows]),
-        *(Column(_STATE_TITLES[state], [_share(row, state) for row in rows]) for state in STATES),
+        *(
+            Column(title, [_share(row, state) for row in rows])
+            for state, title in _STATE_TITLES.items()
+        ),
         *(
             Column(title, [_share(row, state) for row in rows])
             for state, title in _GPU_STATES.items()

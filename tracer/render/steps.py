@@ -1,7 +1,7 @@
 """Steps as lines of text."""
 
-from tracer.analysis.common.results import StepReport
 from tracer.analysis.common.stages import STAGES
+from tracer.analysis.reports.results.steps import StepReport
 from tracer.analysis.steps.results import SlowStep, StepRow, StepSummary
 from tracer.render.layout import (
     Column,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from tracer.analysis.calltree.nodes import Branch, Folded, Node
 from tracer.analysis.calltree.paths import fold_paths
+from tracer.analysis.calltree.results import Breakpoint, Explanation, NearbyLine
 from tracer.analysis.calltree.tree import line_branch, span_branch
 from tracer.analysis.common.async_links import CHARGED_STACK, IS_HANDED_OVER
 from tracer.analysis.common.attributes import text_of
 from tracer.analysis.common.places import WantedLine, listed
-from tracer.analysis.common.results import Breakpoint, Explanation, NearbyLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.frameworks import lookup

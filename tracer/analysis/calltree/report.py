@@ -1,8 +1,8 @@
 """The call tree of whole recordings."""
 
 from tracer.analysis.calltree.paths import fold_paths
+from tracer.analysis.calltree.results import TreeReport
 from tracer.analysis.calltree.tree import TreeBuilder
-from tracer.analysis.common.results import TreeReport
 from tracer.analysis.common.summary import summarize
 from tracer.model.verbosity import SYMBOLS, Verbosity
 from tracer.store.reader import Reader

@@ -7,10 +7,10 @@ time for which a device was busy, in which streams that overlap count once.
 from collections.abc import Callable
 from typing import Any
 
-from tracer.analysis.common import results
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.device.results import HOW_TO_GET_IT
 from tracer.analysis.device.work import RAN, SITES, Work, has_device_time
+from tracer.analysis.reports.results import Report
 from tracer.analysis.steps.table import job_steps
 from tracer.model.errors import TracerError
 from tracer.model.units import share_text
@@ -19,7 +19,7 @@ from tracer.store.reader import Reader
 _Times = dict[tuple[Any, ...], int]
 
 
-def add_device_time(reader: Reader, report: results.Report) -> None:
+def add_device_time(reader: Reader, report: Report) -> None:
     """Fill in `device_ns` of each row, if the report has it and the recording can tell."""
     if not has_device_time(reader) or report.by not in _COLUMNS:
         return

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tracer.analysis.common.results import Errors, LineReport, OperatorReport, Report, SyncRow
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.device.columns import add_device_time, keep_busiest
 from tracer.analysis.device.results import DeviceRow
@@ -22,6 +21,11 @@ from tracer.analysis.reports.operators import (
     report_operators,
 )
 from tracer.analysis.reports.ranks import report_ranks
+from tracer.analysis.reports.results import Report
+from tracer.analysis.reports.results.failures import Errors
+from tracer.analysis.reports.results.kernels import SyncRow
+from tracer.analysis.reports.results.lines import LineReport
+from tracer.analysis.reports.results.operators import OperatorReport
 from tracer.analysis.reports.steps import report_steps
 from tracer.analysis.reports.threads import report_threads
 from tracer.analysis.reports.transfers import list_syncs

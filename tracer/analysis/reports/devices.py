@@ -2,7 +2,6 @@
 
 from dataclasses import astuple, replace
 
-from tracer.analysis.common.results import DeviceReport
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.device.idle import Idleness
@@ -10,6 +9,7 @@ from tracer.analysis.device.operators import busiest_kernels
 from tracer.analysis.device.results import IdleRow
 from tracer.analysis.device.usage import device_usage
 from tracer.analysis.device.work import Work, has_device_time
+from tracer.analysis.reports.results.devices import DeviceReport
 from tracer.store.reader import Reader
 
 

@@ -4,7 +4,7 @@ from tracer.analysis.common.async_links import CHARGED_STACK
 from tracer.analysis.common.attributes import native_frames_of, native_function_of, text_of
 from tracer.analysis.common.line_work import IS_IMPORT_FRAME
 from tracer.analysis.common.presence import has_spans
-from tracer.analysis.common.results import ErrorRow, Errors
+from tracer.analysis.reports.results.failures import ErrorRow, Errors
 from tracer.store.attrs import parse_attrs
 from tracer.store.frames import place
 from tracer.store.reader import Reader

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracer.analysis.common.idle import judged_samples
-from tracer.analysis.common.results import FunctionReport, FunctionRow
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.frameworks.wrappers import is_wrapper
+from tracer.analysis.reports.results.functions import FunctionReport, FunctionRow
 from tracer.store.reader import Reader
 
 # A function that spends this much of its time in one other function only passes the call on.

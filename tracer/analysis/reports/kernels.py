@@ -10,11 +10,11 @@ from fnmatch import fnmatchcase
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.places import WantedLine
 from tracer.analysis.common.queue_waits import WAITED_FOR_QUEUE, spans_less_queue_waits
-from tracer.analysis.common.results import KernelReport, KernelRow, Launches, LaunchingLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.device.kernels import kernel_runs
 from tracer.analysis.device.work import Work, has_device_time
+from tracer.analysis.reports.results.kernels import KernelReport, KernelRow, Launches, LaunchingLine
 from tracer.analysis.reports.transfers import list_copies, list_syncs
 from tracer.store.attrs import attribute
 from tracer.store.frames import place

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.line_work import is_call, is_work, samples_with_imports
-from tracer.analysis.common.results import (
-    Calls,
+from tracer.analysis.common.results import Calls
+from tracer.analysis.common.scratch import Scratch
+from tracer.analysis.common.stage_times import StageTimes, find_stage_times
+from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports import opened_line
+from tracer.analysis.reports.results.lines import (
     IdleLine,
     ImportLine,
     LineReport,
     LineRow,
     OperatorShare,
 )
-from tracer.analysis.common.scratch import Scratch
-from tracer.analysis.common.stage_times import StageTimes, find_stage_times
-from tracer.analysis.common.summary import summarize
-from tracer.analysis.reports import opened_line
 from tracer.model.units import time_text
 from tracer.store.attrs import attribute
 from tracer.store.frames import place

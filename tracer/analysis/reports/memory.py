@@ -4,13 +4,13 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from tracer.analysis.common.results import MemoryReport
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.memory.origins import NOTHING, Origin, Span, sum_by_origin
 from tracer.analysis.memory.results import MemoryUse, Tensors
 from tracer.analysis.memory.running import Peak, find_peaks
 from tracer.analysis.memory.stretches import Stretch, find_stretches
 from tracer.analysis.memory.tables import Tables
+from tracer.analysis.reports.results.memory import MemoryReport
 from tracer.store.reader import Reader
 from tracer.store.recording import ALL_TIME
 from tracer.store.stacks import read_stacks

@@ -4,11 +4,12 @@ from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.common.estimate import Estimate, figures_of
 from tracer.analysis.common.estimator import SCALED_BY, SUMMED, Estimator
 from tracer.analysis.common.line_work import is_call
-from tracer.analysis.common.results import ModuleReport, ModuleRow, Summary
+from tracer.analysis.common.results import Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stage_times import find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports.lines import ENOUGH_SAMPLES
+from tracer.analysis.reports.results.modules import ModuleReport, ModuleRow
 from tracer.analysis.selection.criteria import NOT_FORWARD
 from tracer.model.kinds import LINE_CALL_KINDS
 from tracer.store.reader import Reader

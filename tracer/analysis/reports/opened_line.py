@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tracer.analysis.common.idle import frames_of
-from tracer.analysis.common.results import Callback, Callee, LineRow, OpenedLine
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.frameworks.wrappers import is_wrapper
+from tracer.analysis.reports.results.lines import Callback, Callee, LineRow, OpenedLine
 from tracer.model.code import is_generated
 from tracer.store.frames import Frame, place
 

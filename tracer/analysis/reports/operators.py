@@ -2,9 +2,10 @@
 
 from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.queue_waits import spans_less_queue_waits
-from tracer.analysis.common.results import OperatorReport, OperatorRow, Summary
+from tracer.analysis.common.results import Summary
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports.results.operators import OperatorReport, OperatorRow
 from tracer.store.reader import Reader
 
 IMPORTS_LISTED = 5

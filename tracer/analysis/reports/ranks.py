@@ -1,9 +1,9 @@
 """The ranks of a job, side by side."""
 
 from tracer.analysis.common.calls import HAS_DURATION
-from tracer.analysis.common.results import RankReport, RankRow
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.distributed.collectives import collectives_by_rank
+from tracer.analysis.reports.results.ranks import RankReport, RankRow
 from tracer.store.frames import place
 from tracer.store.reader import Reader
 

@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
-from tracer.analysis.common.results import StepReport
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.stages import STAGES
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports.results.steps import StepReport
 from tracer.analysis.steps.results import StepRow
 from tracer.analysis.steps.stages import staged_samples
 from tracer.analysis.steps.table import in_steps, job_steps

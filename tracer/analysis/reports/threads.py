@@ -1,9 +1,9 @@
 """Sampled time by thread."""
 
 from tracer.analysis.common.idle import judged_samples
-from tracer.analysis.common.results import FunctionShare, ThreadReport, ThreadRow
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports.results.threads import FunctionShare, ThreadReport, ThreadRow
 from tracer.store.reader import Reader
 
 _TOP_FUNCTIONS = 3

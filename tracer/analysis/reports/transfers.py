@@ -2,7 +2,7 @@
 
 from tracer.analysis.common.async_links import CHARGED_STACK
 from tracer.analysis.common.calls import HAS_DURATION
-from tracer.analysis.common.results import CopyRow, SyncRow
+from tracer.analysis.reports.results.kernels import CopyRow, SyncRow
 from tracer.store.attrs import attribute
 from tracer.store.frames import place
 from tracer.store.reader import Reader

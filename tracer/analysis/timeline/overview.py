@@ -5,8 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from tracer.analysis.common.results import ThreadRow
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.reports.results.threads import ThreadRow
 from tracer.analysis.reports.threads import ThreadKey, known_threads
 from tracer.analysis.timeline.bins import (
     DEPTH,

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from tracer.analysis.calltree.results import TreeReport
 from tracer.analysis.common.places import WantedLine
-from tracer.analysis.common.results import Report, TreeReport
 from tracer.analysis.reports.by_name import (
     REPORTS,
     quick_devices,
@@ -17,6 +17,7 @@ from tracer.analysis.reports.by_name import (
     quick_operators,
     quick_syncs,
 )
+from tracer.analysis.reports.results import Report
 from tracer.cli.commands.explain import parse_optional_line
 from tracer.cli.options.own import own_option
 from tracer.cli.options.selection import select_option
