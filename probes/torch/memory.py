@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from tracer.model import notes
+from tracer.model.kinds import ALLOCATION_FAILED
 from tracer.probes.torch.build import device_name
 from tracer.spec import Allocator, Context, Label, Moment, Place, Probe, Reader, Reading, argument
 
 _CPU = rb"^_ZN3c1025ProfiledCPUMemoryReporter%b$"
-_FAILED = Label("oom", "allocation failed")
+_FAILED = Label("oom", ALLOCATION_FAILED)
 
 
 def probes(context: Context) -> Iterator[Probe]:

@@ -45,6 +45,13 @@ def memory(ts, address, size, total):
     return {"ph": "i", "cat": "cpu_instant_event", "name": "[memory]", **where, "args": args}
 
 
+def out_of_memory(ts, size, device_type=1, tid=PID):
+    failed = memory(ts, 0, size, 512) | {"name": "[OutOfMemory]", "tid": tid}
+    del failed["args"]["Addr"]
+    failed["args"]["Device Type"] = device_type
+    return failed
+
+
 def step(at=0, number=3):
     """One step: a linear layer, and its backward pass on autograd's thread."""
     shapes = {"Input_Dims": [[4, 8], [8, 2], []], "Input_type": ["float", "float", "Scalar"]}

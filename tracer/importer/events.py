@@ -17,7 +17,7 @@ from tracer.importer.trace_file import Event, NotATrace, TraceFile
 
 _Value = TypeVar("_Value", bound=Hashable)
 
-_CALL, _PYTHON, _DEVICE, _INSTANT, _METADATA = range(5)
+_CALL, _PYTHON, _DEVICE, _INSTANT, _METADATA, _FAILURE = range(6)
 # In lower case, with the names that releases before 1.13 had.
 _CATEGORIES = {
     **dict.fromkeys(("cpu_op", "user_annotation", "operator", ""), _CALL),
@@ -103,6 +103,8 @@ def read_trace(path: Path) -> Trace:
             for group, so_far in parts.items():
                 if events := _chosen(run, numbers == group):
                     so_far.append(_rows(trace, group, events))
+            if failures := _named(_chosen(run, numbers == _INSTANT), labels.OUT_OF_MEMORY):
+                parts[_CALL].append(_rows(trace, _FAILURE, failures))
             for event in _chosen(run, numbers == _METADATA):
                 if name := labels.thread_name(bytes(event.args.name)):
                     trace.names[event.name, (event.pid, event.tid)] = name
@@ -124,14 +126,14 @@ def _group_of(phase: str, category: str) -> int | None:
 def _rows(trace: Trace, group: int, events: list[Event]) -> Array:
     numbers = _label_numbers(trace, group, events)
     events = _chosen(events, numbers >= 0)
-    rows = np.zeros(len(events), _LAYOUTS[group])
+    rows = np.zeros(len(events), _LAYOUTS[_CALL if group == _FAILURE else group])
     rows["label"] = numbers[numbers >= 0]
     rows["thread"] = trace.threads.of(map(attrgetter("pid", "tid"), events))
     rows["start"] = _nanoseconds(list(_raw(events, "ts")))
     durations = np.fromiter(map(attrgetter("dur"), events), np.float64)
     is_timed = (rows["start"] >= 0) & (durations >= 0) & (durations < _MAX_DURATION_US)
     rows["end"] = rows["start"] + np.rint(np.where(is_timed, durations, 0) * 1000).astype(np.int64)
-    if group == _CALL:
+    if group in (_CALL, _FAILURE):
         rows["number"] = np.maximum(_integers(events, "correlation"), _integers(events, "sequence"))
         rows["forward_thread"] = _integers(events, "forward_thread")
     elif group == _DEVICE:
@@ -157,6 +159,10 @@ def _label_numbers(trace: Trace, group: int, events: list[Event]) -> Array:
         return trace.device_labels.of(keys(("cat", "name", "pid", "tid"), raw))
     if group == _INSTANT:
         return trace.memory_devices.of(keys(("name", "args.device_type", "args.device_id"), ()))
+    if group == _FAILURE:  # these are few, and hardly two are alike
+        fields = ("device_type", "device_id", "size", "allocated", "reserved")
+        calls = itertools.starmap(labels.failed_allocation, keys([f"args.{f}" for f in fields], ()))
+        return np.fromiter(map(trace.call_labels.number, calls), np.int32)
     # A built-in is no frame, and its name has an address, which would make most of them distinct.
     names = pa.array(map(attrgetter("name"), events), pa.string())
     is_frame = ~pc.starts_with(names, "<built-in").to_numpy(zero_copy_only=False)
@@ -169,6 +175,10 @@ def _label_numbers(trace: Trace, group: int, events: list[Event]) -> Array:
 
 def _chosen(events: list[Event], mask: Array) -> list[Event]:
     return list(itertools.compress(events, mask.tobytes()))
+
+
+def _named(events: list[Event], name: str) -> list[Event]:
+    return list(itertools.compress(events, map(name.__eq__, map(attrgetter("name"), events))))
 
 
 def _raw(events: list[Event], name: str) -> Iterable[bytes]:

@@ -10,6 +10,7 @@ import msgspec
 
 from tracer.binary.elf.names import without_signature
 from tracer.model.code import is_user_code
+from tracer.model.kinds import ALLOCATION_FAILED
 from tracer.model.masking.text import mask_text
 from tracer.probes.cuda.names import display_names, short_kernel_name
 
@@ -19,6 +20,7 @@ DEVICE_KINDS = {
     **{f"gpu_{kind}": kind for kind in ("memcpy", "memset")},
 }
 STEP = "ProfilerStep"
+OUT_OF_MEMORY = "[OutOfMemory]"
 _MAX_NAME = 4096
 
 _API_KINDS = {
@@ -200,8 +202,18 @@ def python_function(name: str) -> Function | None:
 
 
 def memory_device(name: str, device_type: int, index: int) -> str | None:
-    if name != "[memory]":
-        return None
+    return _device(device_type, index) if name == "[memory]" else None
+
+
+def failed_allocation(device_type: int, index: int, size: int, *totals: int) -> Call:
+    device = _device(device_type, index)
+    attrs = {"device": device, "bytes": natural(size) or None}
+    if device != "cpu":  # whose total is only of what was allocated while the profiler ran
+        attrs["allocated_bytes"], attrs["reserved_bytes"] = map(natural, totals)
+    return Call("oom", ALLOCATION_FAILED, to_json(attrs))
+
+
+def _device(device_type: int, index: int) -> str:
     kind = _DEVICE_TYPES.get(device_type, f"device type {device_type}")
     return kind if kind == "cpu" or index < 0 else f"{kind}:{index}"
 

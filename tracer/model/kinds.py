@@ -10,7 +10,8 @@ from typing import Literal
 Stage = Literal["data", "forward", "backward", "optimizer", "communication", "compile", "other"]
 # Whether a span's probe was in only during windows, or between them too.
 WINDOWED, ALWAYS = "windowed", "always"
-KILLED = "killed for lack of memory"  # the name of that `oom` span
+# The names of `oom` spans.
+KILLED, ALLOCATION_FAILED = "killed for lack of memory", "allocation failed"
 
 
 class Trait(Flag):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.recordings import HOSTILE, run_tracer
-from tests.support.traces import BASE_NS, PID, event, imported, kernel, step, text
+from tests.support.traces import BASE_NS, PID, event, imported, kernel, out_of_memory, step, text
 from tracer.importer.trace_file import NotATrace
 
 
@@ -47,6 +47,25 @@ def test_steps_kernels_and_memory(one_step):
     functions = {row.function: row.sampled_ns for row in one_step.report("function").rows}
     assert functions == {"step": 900_000, "forward": 150_000}
     assert one_step.summary().overhead_ratio is None
+
+
+@pytest.mark.parametrize(
+    ("failure", "expected"),
+    [
+        (out_of_memory(110, 8192), ("cuda:0", 8192, 512, 4096, "full")),
+        (out_of_memory(515, 1024, tid=PID + 1), ("cuda:0", 1024, 512, 4096, "fragmented")),
+        (out_of_memory(110, 2**60, device_type=0), ("cpu", 2**60, None, None, None)),
+    ],
+    ids=["forward", "backward", "cpu"],
+)
+def test_an_allocation_that_failed_is_a_finding_at_its_line(failure, expected, tmp_path):
+    recording = imported(tmp_path, text([failure, *step()]))
+    query = "SELECT depth, duration_ns, line FROM spans WHERE kind = 'oom'"
+    assert rows(recording, query) == [(2, 0, 12)]
+    assert rows(recording, "SELECT sum(abs(bytes)) FROM allocations") == [(1024,)]
+    (found,) = (each for each in recording.findings() if each.kind == "oom")
+    names = ("device", "bytes", "allocated_bytes", "reserved_bytes", "cause")
+    assert (found.line, *map(found.evidence.get, names)) == (12, *expected)
 
 
 def test_times_keep_nanoseconds_that_a_float_would_lose(tmp_path):
