@@ -35,7 +35,8 @@ from tracer.model.selection import Frames, Selection
 from tracer.recordings import Recordings
 from tracer.store import memory_limits
 from tracer.store.database import Database
-from tracer.store.reader import OutOfMemory, Reader
+from tracer.store.query_errors import OutOfMemory
+from tracer.store.reader import Reader
 
 Result = TypeVar("Result")
 Hidden = tuple[frozenset[str], int]  # from the picture: kinds, and spans shorter than this

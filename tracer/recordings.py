@@ -43,7 +43,8 @@ from tracer.model.selection import Selection
 from tracer.model.verbosity import Verbosity
 from tracer.store.database import Database
 from tracer.store.locations import find_folders
-from tracer.store.reader import Reader, explaining_failures
+from tracer.store.query_errors import explaining_failures
+from tracer.store.reader import Reader
 
 Result = TypeVar("Result")
 Time = float | str | timedelta | datetime | Moment

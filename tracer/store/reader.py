@@ -1,6 +1,5 @@
 """Queries over one or several recordings, live or finished."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -8,40 +7,27 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 from typing_extensions import Self
 
-from tracer.model import notes
 from tracer.model.errors import TracerError
-from tracer.model.text import valid
-from tracer.model.units import time_text
 from tracer.store import coverage
 from tracer.store.contents import open_contents
 from tracer.store.copies import emptied, group_copies
 from tracer.store.database import Database
 from tracer.store.late_ranks import LateRanks
+from tracer.store.omissions import hole_notes, loss_warnings, range_note
 from tracer.store.ownership import reassign
+from tracer.store.query_errors import explaining_failures
 from tracer.store.recording import ALL_TIME, Recording, open_recording
 from tracer.store.scan import scan
 from tracer.store.schema import TABLES, TIME_COLUMNS
-from tracer.store.segment_file import DamagedSegment, SegmentFile, allow_many_open_files
+from tracer.store.segment_file import SegmentFile, allow_many_open_files
 from tracer.store.segments import segment_name
 from tracer.store.step_scope import StepScope, find_steps
 
-_NAMED_IN_WARNING = 3
 _STREAMED_ROWS = 50_000
 _ADDED_GAPS = segment_name(10**10 - 1, 10**10 - 1)
-
-
-class OutOfMemory(TracerError):
-    """A query went over the database's limit."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "The query needs more memory than it may use.",
-            "Ask for a shorter range or fewer recordings.",
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,12 +142,7 @@ class Reader:
     @property
     def warnings(self) -> list[str]:
         warnings = [warning for recording in self.stored for warning in recording.warnings]
-        if self._damaged:
-            warnings.append(f"Damaged or unreadable, so left out: {_listed(self._damaged)}.")
-        if self._missing:
-            warnings.append(f"Missing, as after an interrupted copy: {_listed(self._missing)}.")
-        if not (self._damaged or self._missing):
-            warnings += [str(note) for each in self.stored for note in hole_notes(each)]
+        warnings += loss_warnings(self.stored, self._damaged, self._missing)
         for package in self._own:
             if package not in self._own_seen:
                 warnings.append(f"No code of an installed package {package} was seen to run.")
@@ -321,20 +302,11 @@ class Reader:
         if self._scope.processes is not None:
             processes = [each for each in processes if (number, each.pid) in self._scope.processes]
         recording = dataclasses.replace(recording, holes=holes)
-        manifest = dataclasses.replace(
-            stored.manifest,
-            processes=processes,
-            notes=[*stored.manifest.notes, *hole_notes(recording), *self._range_notes()],
-        )
+        notes = [*stored.manifest.notes, *hole_notes(recording)]
+        if self.within:
+            notes.append(range_note(self.stored, self.started_ns, self.until_ns))
+        manifest = dataclasses.replace(stored.manifest, processes=processes, notes=notes)
         return dataclasses.replace(recording, manifest=manifest)
-
-    def _range_notes(self) -> list[notes.Note]:
-        if not self.within:
-            return []
-        origin_ns = min(recording.started_ns for recording in self.stored)
-        return [
-            notes.RangeOnly(*(_offset(ns - origin_ns) for ns in (self.started_ns, self.until_ns)))
-        ]
 
     def _of(self, processes: frozenset[tuple[int, int]]) -> frozenset[tuple[int, int]]:
         return processes if self._scope.processes is None else processes & self._scope.processes
@@ -407,49 +379,3 @@ class Reader:
 
     def _fetch(self, sql: str, **parameters: object) -> list[Any]:
         return self._cursor.execute(sql, parameters).fetchall()
-
-
-def hole_notes(recording: Recording) -> list[notes.Note]:
-    """Say what a recording's holes lack, with a note for each table."""
-    found: list[notes.Note] = []
-    for table in TABLES:
-        holes = [hole for hole in recording.holes if hole.table == table]
-        if holes and table in TIME_COLUMNS:
-            length = time_text(sum(hole.end_ns - hole.start_ns for hole in holes))
-            ends_ns = holes[0].start_ns, holes[-1].end_ns
-            first, last = (_offset(ns - recording.manifest.started_ns) for ns in ends_ns)
-            found.append(notes.TimeMissing(recording.name, table, length, first, last))
-        elif holes:
-            found.append(notes.RowsMissing(recording.name, table))
-    if recording.lost_spans and recording.within == ALL_TIME:
-        found.append(notes.SpansMissing(recording.name, *recording.lost_spans))
-    return found
-
-
-@contextlib.contextmanager
-def explaining_failures() -> Iterator[None]:
-    """Turn the failure of a query into an error for the user."""
-    try:
-        yield
-    except duckdb.OutOfMemoryException as error:
-        raise OutOfMemory from error
-    except (duckdb.Error, DamagedSegment, UnicodeDecodeError) as error:
-        reason = str(error).partition("\n")[0]
-        raise TracerError(
-            f"The recording cannot be queried: {reason}",
-            "`tracer export --format jsonl` may still get its spans out.",
-        ) from error
-    except RuntimeError as error:  # DuckDB's word for Ctrl-C
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise
-
-
-def _offset(nanoseconds: int) -> str:
-    return f"{max(nanoseconds, 0) / 1e9:,.3f}".rstrip("0").rstrip(".") + " s"
-
-
-def _listed(paths: Sequence[Path]) -> str:
-    more = len(paths) - _NAMED_IN_WARNING
-    rest = f" and {more} more" if more > 0 else ""
-    return valid(", ".join(map(str, paths[:_NAMED_IN_WARNING])) + rest)

@@ -1,7 +1,8 @@
 """Says what a diagnosis did not get to see, so that no findings is never taken for no problems."""
 
 from tracer.model.units import time_text
-from tracer.store.reader import Reader, hole_notes
+from tracer.store.omissions import hole_notes
+from tracer.store.reader import Reader
 
 
 def missing_data(reader: Reader) -> list[str]:
