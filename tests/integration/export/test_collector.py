@@ -1,46 +1,11 @@
-import os
+# ruff: noqa: F811
 import ssl
 import subprocess
-import threading
-import time
-from http.server import ThreadingHTTPServer
-from types import SimpleNamespace
 
 import pytest
 
-from tests.support.recordings import detailed
-from tests.unit.export.test_collector import SPANS, Handler, send
-from tracer.export import otlp, otlp_http
+from tests.support.collector import SPANS, collector, recording, waits  # noqa: F401
 from tracer.model.errors import TracerError
-
-
-@pytest.fixture(scope="module")
-def recording(tmp_path_factory):
-    return detailed(tmp_path_factory.mktemp("steps"))
-
-
-@pytest.fixture(autouse=True)
-def waits(monkeypatch):
-    """What the sender slept, on a clock that only its sleeping moves."""
-    slept = []
-    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept), time=time.time)
-    monkeypatch.setattr(otlp_http, "time", clock)
-    monkeypatch.setattr(otlp, "_MAX_SPANS", 11)
-    for name in list(os.environ):
-        if name.startswith("OTEL_"):
-            monkeypatch.delenv(name)
-    return slept
-
-
-@pytest.fixture
-def collector(recording):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.answers, server.accepted, server.most_bytes = [], [], [], 1 << 30
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.send = lambda *more: send(recording, "--endpoint", server.url, *more)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_tls_with_certificates_on_both_sides(collector, tmp_path, monkeypatch, waits):
