@@ -55,7 +55,9 @@ class Survey:
 
     def has_old_strings(self) -> bool:
         """With the newer std::string, which is longer, every offset is another."""
-        return not self.elf.symbols.functions(rb"^_ZN(9mindspore|7oneflow)\w*St7__cxx1112basic_str")
+        return not self.elf.symbols.has_function(
+            rb"^_ZN(9mindspore|7oneflow)\w*St7__cxx1112basic_str"
+        )
 
     def require(self, holds: bool, needed_for: str) -> bool:
         if not holds:

@@ -118,25 +118,28 @@ def _specs() -> list[Callable[[Context], Iterator[Probe]]]:
 
 def plan_file(context: Context, refuse: Callable[[TracerError], None]) -> FilePlan:
     """`refuse` is told of a request that cannot be met. If it returns, the rest is planned."""
-    probes: list[Probe] = []
     try:
-        for spec in _specs():
-            try:
-                probes += spec(context)
-            except BadElf:
-                raise
-            except TracerError as error:
-                refuse(error)
-            except Exception as error:  # a file is untrusted, and must not end the tracing
-                _log.debug("a spec failed on %s", context.name, exc_info=True)
-                context.note(notes.SpecFailed(context.name, f"{error!r:.200}"))
-        if context.options.choose:
-            probes = list(context.options.choose(context, probes))
-        probes = list(_for_steps(probes, context.options.step))
-        return _Planner(context.elf, probes).plan(context) if probes else FilePlan()
+        with context.elf.symbols.indexed():
+            probes = list(_for_steps(_wanted(context, refuse), context.options.step))
+            return _Planner(context.elf, probes).plan(context) if probes else FilePlan()
     except BadElf as error:
         context.note(notes.LibraryUnreadable(context.name, error.cause))
         return FilePlan()
+
+
+def _wanted(context: Context, refuse: Callable[[TracerError], None]) -> list[Probe]:
+    probes: list[Probe] = []
+    for spec in _specs():
+        try:
+            probes += spec(context)
+        except BadElf:
+            raise
+        except TracerError as error:
+            refuse(error)
+        except Exception as error:  # a file is untrusted, and must not end the tracing
+            _log.debug("a spec failed on %s", context.name, exc_info=True)
+            context.note(notes.SpecFailed(context.name, f"{error!r:.200}"))
+    return list(context.options.choose(context, probes)) if context.options.choose else probes
 
 
 def _for_steps(probes: Sequence[Probe], rule: StepRule) -> Iterator[Probe]:
@@ -232,7 +235,7 @@ class _Planner:
             # Some of the places are better than none, but an interval needs all of its ends.
             if not (unsound and isinstance(probe, Interval)):
                 self._add(probe, located)
-        if not self._elf.symbols.functions(rb"^PyInit_\w+$"):
+        if not self._elf.symbols.has_function(rb"^PyInit_\w+$"):
             self._plan.own_callers_below = max(s.vaddr + s.memsz for s in self._elf.segments)
         for planned in self._plan.probes:
             planned.is_marker = _is_marker(planned.probe, context.options.step)

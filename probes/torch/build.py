@@ -19,7 +19,9 @@ from tracer.binary.elf.symbols import Symbol, demangle
 from tracer.binary.sites.code_facts import constants, switch_strings
 from tracer.spec import SAME, Argument, Field, Reader, Stopped, Value, argument, on_stack
 
+_STRUCT = re.compile(r"_ZN2at4_ops(\d+)")
 _SCHEMA = re.compile(rb"((?:aten::)?[\w.]+)\((.*)\) -> (.*)")
+_TENSOR_NAME = re.compile(r"Tensor(?:\([^)]*\))?\?? (\w+)")
 _VIEW = re.compile(r"Tensor\([a-z]\)(\[\])?")
 _RETURNED_IN_REGISTERS = re.compile(
     r"\(\)|(int|bool|float|ScalarType|QScheme|Tensor\(\w+!\))( \w+)?"
@@ -82,12 +84,12 @@ class Operator(NamedTuple):
     overload: str
     is_view: bool
     returns_in_memory: bool
-    tensors: Sequence[TensorParameter] | None  # None if it has a parameter of an unknown type
+    tensors: tuple[TensorParameter, ...] | None  # None if it has a parameter of an unknown type
 
 
 def struct_name(function: Symbol) -> str:
     """`add_Tensor` for `at::_ops::add_Tensor::call`."""
-    match = re.match(r"_ZN2at4_ops(\d+)", function.name)
+    match = _STRUCT.match(function.name)
     return function.name[match.end() : match.end() + int(match[1])] if match else ""
 
 
@@ -97,17 +99,18 @@ def operators(elf: ElfFile, calls: Sequence[Symbol]) -> dict[str, Operator]:
     def compute() -> bytes:
         by_struct = {struct_name(call): call for call in calls}
         schemas = _schemas(elf, set(by_struct))
-        found = {
-            name: _fitting(candidates, by_struct[name]) for name, candidates in schemas.items()
-        }
-        return json.dumps(found).encode()
+        rows, numbers = [], dict[tuple[TensorParameter, ...] | None, int]()
+        for name, candidates in schemas.items():
+            *facts, tensors = _fitting(candidates, by_struct[name])
+            rows.append((name, *facts, numbers.setdefault(tensors, len(numbers))))
+        return json.dumps((rows, list(numbers))).encode()
 
-    found = json.loads(cached(f"torch operators {elf.identity}", compute))
+    # Many operators take the same tensors, and share them.
+    rows, listed = json.loads(cached(f"torch operators {elf.identity}", compute))
+    shared = [None if each is None else tuple(map(TensorParameter._make, each)) for each in listed]
     return {
-        name: Operator(
-            name_, overload, is_view, in_memory, tensors and [TensorParameter(*t) for t in tensors]
-        )
-        for name, (name_, overload, is_view, in_memory, tensors) in found.items()
+        struct_: Operator(name, overload, is_view, in_memory, shared[number])
+        for struct_, name, overload, is_view, in_memory, number in rows
     }
 
 
@@ -160,8 +163,12 @@ def _operator(schema: _Schema, call: Symbol) -> Operator:
     head, parameters, result = schema
     name, _, overload = head.partition(".")
     in_memory = not _RETURNED_IN_REGISTERS.fullmatch(result)
-    names = re.findall(r"Tensor(?:\([^)]*\))?\?? (\w+)", parameters)
-    tensors = _tensor_parameters(demangle(call.name), names, in_memory)
+    names = _TENSOR_NAME.findall(parameters)
+    # Without the struct's name, many operators have the same signature.
+    name_and_rest = _STRUCT.sub("", call.name, count=1)
+    places = _tensor_places("_ZN2at4_ops1f" + name_and_rest[len(struct_name(call)) :], in_memory)
+    found = tuple(TensorParameter(name, *place) for name, place in zip(names, places, strict=False))
+    tensors = found if len(found) == len(names) else None
     return Operator(name, overload, bool(_VIEW.fullmatch(result)), in_memory, tensors)
 
 
@@ -170,21 +177,14 @@ def _passing(kind: str) -> Parameter | None:
     return next((way for pattern, way in _PASSING.items() if re.fullmatch(pattern, kind)), None)
 
 
-def _tensor_parameters(
-    signature: str, names: Sequence[str], returns_in_memory: bool
-) -> list[TensorParameter] | None:
-    """None if a parameter before the last tensor has a type that we do not know."""
-    listed = signature.partition("(")[2].removesuffix(")")
+@functools.lru_cache(1024)
+def _tensor_places(mangled: str, returns_in_memory: bool) -> list[tuple[int | None, int, bool]]:
+    """Those of a function's tensors, up to the first parameter of a type that we do not know."""
+    listed = demangle(mangled).partition("(")[2].removesuffix(")")
     kinds = re.split(r", (?![^<]*>|std::char_traits)", listed)
     known = filter(None, itertools.takewhile(bool, map(_passing, kinds)))
     places = zip(kinds, machine.place_arguments(known, returns_in_memory), strict=False)
-    found = [(kind, place) for kind, place in places if _TENSOR.fullmatch(kind)]
-    if len(found) < len(names):
-        return None
-    return [
-        TensorParameter(name, *place, "optional" in kind)
-        for name, (kind, place) in zip(names, found, strict=False)
-    ]
+    return [(*place, "optional" in kind) for kind, place in places if _TENSOR.fullmatch(kind)]
 
 
 def storage_data(implementation: Value) -> Value:

@@ -109,7 +109,12 @@ def _operators(context: Context) -> Iterator[Probe]:
 def _tensors_reader(
     layout: build.TensorLayout, tensors: tuple[build.TensorParameter, ...]
 ) -> Reader:
-    return tuple(step for tensor in tensors for step in layout.reader(tensor.implementation()))
+    return sum((_tensor_reader(layout, tensor) for tensor in tensors), ())
+
+
+@functools.lru_cache(4096)
+def _tensor_reader(layout: build.TensorLayout, tensor: build.TensorParameter) -> Reader:
+    return layout.reader(tensor.implementation())
 
 
 def _operator(
@@ -117,7 +122,7 @@ def _operator(
 ) -> Call:
     tensors = operator.tensors or ()
     reader = return_address().as_integer() if everything else ()
-    if layout and len(reader) + len(both := _tensors_reader(layout, tuple(tensors))) <= MAX_STEPS:
+    if layout and len(reader) + len(both := _tensors_reader(layout, tensors)) <= MAX_STEPS:
         reader += both
 
     def describe(reading: Reading) -> Label:
@@ -168,7 +173,7 @@ def _boxed_calls(elf: ElfFile) -> Call:
     functions = elf.symbols.functions(rb"^_ZNK3c1010Dispatcher9callBoxedE")
     string_size = (
         32
-        if functions and elf.symbols.functions(rb"^_ZN5torch3jit\w*St7__cxx1112basic_string")
+        if functions and elf.symbols.has_function(rb"^_ZN5torch3jit\w*St7__cxx1112basic_string")
         else 8
     )
     for function in functions:

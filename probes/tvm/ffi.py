@@ -148,7 +148,7 @@ def _passes(context: Context, is_legacy: bool) -> Iterator[Probe]:
 def _exported_kernels(context: Context) -> Iterator[Probe]:
     """A name with a further underscore is the library's own bookkeeping."""
     symbols = context.elf.symbols
-    if not symbols.dynamic or not any(map(len, symbols.dynamic.defined(_KERNEL_PREFIX.encode()))):
+    if not symbols.may_export(_KERNEL_PREFIX.encode()):
         return
     for function in symbols.functions(rb"^%b[^_]" % _KERNEL_PREFIX.encode()):
         attrs = {"library": context.name, "symbol": function.name}

@@ -16,7 +16,7 @@ from tests.support.binaries import (
 from tracer.binary.elf import symbol_section
 from tracer.binary.elf.names import spellings
 from tracer.binary.elf.patterns import Glob
-from tracer.binary.elf.symbols import demangle, short_name
+from tracer.binary.elf.symbols import SymbolTable, demangle, short_name
 from tracer.model.errors import TracerError
 
 
@@ -73,6 +73,30 @@ def test_names_across_the_edges_of_chunks(symbols, monkeypatch):
     for size in range(150, 200):
         monkeypatch.setattr(symbol_section, "_CHUNK", size)
         assert symbols.functions(b"demo") == expected
+
+
+@pytest.mark.parametrize("chunk", [151, 1 << 20])
+def test_the_index_finds_what_a_scan_does(library, symbols, monkeypatch, chunk):
+    def search():
+        found = [symbols.functions(b"^" + start) for start in starts]
+        return found, [symbols.find(name) for name in names]
+
+    names = [*addresses_by_nm(library), "abort", "plai", "_ZN4demo6workerEv" * 3]
+    starts = {re.escape(name[:size]).encode() for name in names for size in (4, 9, 16, 99)}
+    expected = search()
+    monkeypatch.setattr(symbol_section, "_ROWS_PER_CHUNK", 7)
+    monkeypatch.setattr(symbol_section, "_CHUNK", chunk)
+    monkeypatch.setattr(SymbolTable, "_is_large", lambda _: True)
+    monkeypatch.setattr(SymbolTable, "_cached", lambda _, what, compute: compute())
+    with symbols.indexed():
+        assert search() == expected
+        assert symbols.dynamic._heads is not None
+    assert symbols.dynamic._heads is None
+
+
+def test_questions_of_existence(symbols):
+    assert symbols.has_function(rb"^twin$") and not symbols.has_function(rb"^plain_data$")
+    assert symbols.may_export(b"6worker") and not symbols.may_export(b"twin_")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracer.binary.elf.patterns import required_text
+from tracer.binary.elf.patterns import required_start, required_text
 from tracer.binary.elf.symbols import short_name
 
 
@@ -47,11 +47,18 @@ REGEX_PIECES = [
 
 
 @settings(max_examples=500)
-@given(st.lists(st.sampled_from(REGEX_PIECES), max_size=7).map("".join))
-def test_every_match_of_a_regex_has_its_required_text(pattern):
+@given(st.lists(st.sampled_from(REGEX_PIECES), max_size=7).map("".join), st.sampled_from(["", "^"]))
+def test_every_match_of_a_regex_has_its_required_text_and_start(pattern, anchor):
+    pattern = anchor + pattern
     try:
         search = re.compile(pattern.encode()).search
     except re.error:
         return
     for text in (b"", b"a", b"b", b"A", b"ab", b"ba", b"aab", b"a_b", b"bb", b"a1", b"(a", b"_"):
         assert not search(text) or required_text(pattern.encode()) in text
+        assert not search(text) or text.startswith(required_start(pattern.encode()))
+
+
+def test_an_anchored_pattern_gives_its_start():
+    assert required_start(rb"^_ZN2at4_ops\d+") == b"_ZN2at4_ops"
+    assert required_start(rb"^_ZNK?2at") == b"_ZN"

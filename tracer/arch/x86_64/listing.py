@@ -4,6 +4,7 @@ The reference for the latter is arch/x86/kernel/uprobes.c as of Linux 5.15.
 """
 
 import re
+from itertools import compress, count
 
 from iced_x86 import (
     Decoder,
@@ -68,14 +69,16 @@ class Listing(interface.Listing):
         self._code = code
         self._instructions = instructions = list(Decoder(64, code, ip=start))
         self.addresses = [instruction.ip for instruction in instructions]
-        self.flows = {}
-        self.targets = {}
-        for index, control in enumerate([each.flow_control for each in instructions]):
-            if control:  # FlowControl.NEXT is 0.
-                instruction = instructions[index]
-                self.flows[index] = _FLOWS.get(control) or _rare_flow(instruction)
-                if target := instruction.near_branch_target:
-                    self.targets[index] = target
+        controls = [instruction.flow_control for instruction in instructions]
+        self.flows = {
+            index: _FLOWS.get(controls[index]) or _rare_flow(instructions[index])
+            for index in compress(count(), controls)  # FlowControl.NEXT is 0.
+        }
+        self.targets = {
+            index: target
+            for index in self.flows
+            if (target := instructions[index].near_branch_target)
+        }
 
     def code(self, index: int) -> bytes:
         offset = self.addresses[index] - self.start

@@ -1,7 +1,10 @@
 """The unwind table as a second witness: where functions lie, and where they hold a frame."""
 
 import struct
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +16,7 @@ from tracer.binary.lazy import cached_property
 
 _MAX_RECORD = 1 << 20
 _MAX_RECORDS = 1 << 22
+_USUAL_RECORD = 256  # bytes; nearly all fit, and so take one read
 # Version 1, then the encodings that every linker uses for the sorted index.
 _FRAME_ADDRESS_AT_CALL = (machine.DWARF_NUMBERS[machine.STACK_POINTER], machine.STACK_ARGUMENTS_AT)
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"
@@ -21,12 +25,30 @@ _PC_RELATIVE = 0x10
 _FIXED_FORMATS = {0: "<Q", 2: "<H", 3: "<I", 4: "<Q", 10: "<h", 11: "<i", 12: "<q"}
 
 _ADVANCE, _OFFSET = 1, 2
-_ADVANCE_FORMATS = {0x02: "<B", 0x03: "<H", 0x04: "<I"}
+_ADVANCE_SIZES = {0x02: 1, 0x03: 2, 0x04: 4}
 _REMEMBER_STATE, _RESTORE_STATE = 0x0A, 0x0B
 _DEF_CFA, _DEF_CFA_REGISTER, _DEF_CFA_OFFSET, _DEF_CFA_EXPRESSION = 0x0C, 0x0D, 0x0E, 0x0F
 _REGISTER_EXPRESSIONS = (0x10, 0x16)
 # Instructions that leave the frame address alone, with their counts of operands.
 _OPERAND_COUNTS = {0: 0, 5: 2, 6: 1, 7: 1, 8: 1, 9: 2, 0x11: 2, 0x14: 2, 0x15: 2, 0x2E: 1, 0x2F: 2}
+
+
+def _leb128(content: Iterator[int]) -> int:
+    value = shift = 0
+    for byte in content:
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value
+        if (shift := shift + 7) == 70:
+            break
+    raise Uncertain("a number in an unwind record has no end")
+
+
+def _take(content: Iterator[int], size: int) -> bytes:
+    taken = bytes(islice(content, min(size, 2 * _MAX_RECORD)))
+    if len(taken) != size:
+        raise Uncertain("an unwind record is cut short")
+    return taken
 
 
 class _Cursor:
@@ -50,13 +72,7 @@ class _Cursor:
         return value
 
     def leb128(self) -> int:
-        value = 0
-        for shift in range(0, 70, 7):
-            byte = self.take(1)[0]
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return value
-        raise Uncertain("a number in an unwind record has no end")
+        return _leb128(iter(lambda: self.take(1)[0], None))
 
     def pointer(self, encoding: int) -> int:
         layout = _FIXED_FORMATS.get(encoding & 0xF)
@@ -66,16 +82,14 @@ class _Cursor:
         return base + self.fixed(layout)
 
 
-@dataclass(frozen=True, slots=True)
-class _Cie:
+class _Cie(NamedTuple):
     encoding: int
     is_augmented: bool
     has_handlers: bool
     program: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Fde:
+class Fde(NamedTuple):
     """The unwind record of one function, or of one piece of a function."""
 
     start: int
@@ -85,34 +99,35 @@ class Fde:
 
     def is_frameless_at(self, address: int) -> bool:
         """Whether the return address is on top of the stack there, as it is just after a call."""
-        cursor = _Cursor(self.program, 0)
+        program = iter(self.program)
         location, register, offset = self.start, -1, 0
         remembered = []
-        while location <= address and cursor.position < len(self.program):
-            operation = cursor.take(1)[0]
+        for operation in program:
+            if location > address:
+                break
             if operation >> 6 == _ADVANCE:
                 location += operation & 0x3F
             elif operation >> 6 == _OFFSET:
-                cursor.leb128()
+                _leb128(program)
             elif operation >> 6:
                 continue
             elif operation in _OPERAND_COUNTS:
                 for _ in range(_OPERAND_COUNTS[operation]):
-                    cursor.leb128()
-            elif operation in _ADVANCE_FORMATS:
-                location += cursor.fixed(_ADVANCE_FORMATS[operation])
+                    _leb128(program)
+            elif operation in _ADVANCE_SIZES:
+                location += int.from_bytes(_take(program, _ADVANCE_SIZES[operation]), "little")
             elif operation == _DEF_CFA:
-                register, offset = cursor.leb128(), cursor.leb128()
+                register, offset = _leb128(program), _leb128(program)
             elif operation == _DEF_CFA_REGISTER:
-                register = cursor.leb128()
+                register = _leb128(program)
             elif operation == _DEF_CFA_OFFSET:
-                offset = cursor.leb128()
+                offset = _leb128(program)
             elif operation == _DEF_CFA_EXPRESSION:
                 register = -1
-                cursor.take(cursor.leb128())
+                _take(program, _leb128(program))
             elif operation in _REGISTER_EXPRESSIONS:
-                cursor.leb128()
-                cursor.take(cursor.leb128())
+                _leb128(program)
+                _take(program, _leb128(program))
             elif operation == _REMEMBER_STATE:
                 remembered.append((register, offset))
             elif operation == _RESTORE_STATE and remembered:
@@ -134,32 +149,33 @@ class UnwindTable:
         return fde if fde is not None and address < fde.end else None
 
     def last_starting_by(self, address: int) -> Fde | None:
-        starts, records = self._index
-        position = int(starts.searchsorted(address, "right")) - 1
+        base, starts, records = self._index
+        position = bisect_right(starts, address - base) - 1
         if position < 0:
             return None
-        fde = self._fde(self._record(records.item(position)))
-        if fde is None or fde.start != starts.item(position):
+        fde = self._fde(self._record(base + records[position]))
+        if fde is None or fde.start != base + starts[position]:
             raise Uncertain("the unwind index disagrees with its records")
         return fde
 
     @cached_property
-    def _index(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Ascending starts of functions, and the addresses of their records."""
+    def _index(self) -> tuple[int, Sequence[int], Sequence[int]]:
+        """An address, and from there the ascending starts of functions, and their records."""
         header = self._elf.eh_frame_header
         head = self._elf.read_up_to(header.vaddr, _INDEX_HEADER_SIZE) if header else b""
+        pairs: NDArray[np.int32 | np.int64]
         if header and len(head) == _INDEX_HEADER_SIZE and head.startswith(_USUAL_INDEX):
             count = int.from_bytes(head[8:], "little")
             if count > _MAX_RECORDS:
                 raise self._elf.bad(f"it claims {count} unwind records")
             table = self._elf.read(header.vaddr + _INDEX_HEADER_SIZE, 8 * count)
-            pairs = np.frombuffer(table, "<i4").astype(np.int64) + header.vaddr
+            base, pairs = header.vaddr, np.frombuffer(table, np.int32)
         else:
-            pairs = np.array(sorted(self._scan()), np.int64).reshape(-1)
-        starts, records = pairs[::2].copy(), pairs[1::2].copy()
+            base, pairs = 0, np.array(sorted(self._scan()), np.int64).reshape(-1)
+        starts, records = pairs[::2], pairs[1::2]
         if np.any(starts[1:] < starts[:-1]):
             raise self._elf.bad("its unwind index is not sorted")
-        return starts, records
+        return base, starts.data, records.data
 
     def _scan(self) -> list[tuple[int, int]]:
         """For files with no index, such as static executables."""
@@ -184,8 +200,11 @@ class UnwindTable:
         return pairs
 
     def _record(self, address: int) -> _Cursor:
-        length = _Cursor(self._elf.read_up_to(address, 4), address).fixed("<I")
-        content = self._elf.read_up_to(address + 4, min(length, _MAX_RECORD))
+        head = self._elf.read_up_to(address, _USUAL_RECORD)
+        length = _Cursor(head, address).fixed("<I")
+        content = head[4 : 4 + length]
+        if len(content) != length:
+            content = self._elf.read_up_to(address + 4, min(length, _MAX_RECORD))
         if len(content) != length:
             raise Uncertain("an unwind record is cut short")
         return _Cursor(content, address + 4)

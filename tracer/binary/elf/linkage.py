@@ -59,11 +59,9 @@ class Linkage:
 
     def ways_to(self, name: str) -> set[int]:
         """The slots of an imported function, and the linker's stubs that jump through them."""
-        slots = {
-            slot
-            for slot in self._slots[0].tolist()
-            if (bound := self.import_at(slot)) and bound.name == name
-        }
+        symbols = self._elf.symbols.dynamic
+        named = symbols.numbers_of(name.encode()) if symbols else []
+        slots = set(self._slots[0][np.isin(self._slots[1], named)].tolist()) if named else set()
         stubs = set()
         for section in filter(None, map(self._elf.section_named, _STUB_SECTIONS if slots else ())):
             code = self._elf.read_up_to(section.address, min(section.size, _MAX_STUBS))

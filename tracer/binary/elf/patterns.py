@@ -27,21 +27,30 @@ _GENERATED_TEXT = re.sub(r"[\s\d]+", " ", _GENERATED)
 
 def required_text(pattern: bytes) -> bytes:
     """The longest plain text that every match of the regular expression has; maybe empty."""
+    return max(_plain_runs(pattern), key=len)
+
+
+def required_start(pattern: bytes) -> bytes:
+    """The plain text that a name must begin with to match; maybe empty."""
+    return _plain_runs(pattern[1:])[0] if re.match(rb"\^\w", pattern) else b""
+
+
+def _plain_runs(pattern: bytes) -> list[bytes]:
     if _FLAGS_COMMENT_OR_CODE.search(pattern):
-        return b""
+        return [b""]
     runs = [b""]
     depth = 0
     for token in _REGEX_TOKEN.findall(pattern):
         depth += (token == b"(") - (token == b")")
         if depth == 0 and token == b"|":
-            return b""
+            return [b""]
         if depth == 0 and (token.isalnum() or token == b"_"):
             runs[-1] += token
             continue
         if token in b"*?" or token.startswith(b"{"):
             runs[-1] = runs[-1][:-1]
         runs.append(b"")
-    return max(runs, key=len)
+    return runs
 
 
 class Glob:

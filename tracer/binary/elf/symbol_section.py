@@ -1,4 +1,4 @@
-"""One symbol section and its strings, read piece by piece and never kept."""
+"""One symbol section and its strings, read piece by piece and never kept whole."""
 
 from collections.abc import Iterable, Iterator
 
@@ -18,6 +18,7 @@ _MAX_SYMBOLS = 4 << 20
 _MAX_STRINGS = 1 << 30
 _CHUNK = 1 << 20
 _ROWS_PER_CHUNK = 1 << 16
+_HEAD, WORD = 32, 4  # bytes of a name that are indexed, and that make one byte of the index
 
 _ROW = np.dtype(
     [
@@ -49,6 +50,7 @@ class SymbolSection:
             raise elf.bad("a symbol table is too large")
         elf.require_range(section.offset, section.size)
         elf.require_range(self._strings.offset, self._strings.size)
+        self._heads: NDArray[np.uint64] | None = None
         self._versions = None
         if section.type == SHT_DYNSYM:
             self._versions = next((s for s in elf.sections if s.type == _SHT_GNU_VERSYM), None)
@@ -67,16 +69,31 @@ class SymbolSection:
 
     def defined(self, having: bytes = b"") -> Iterator[Rows]:
         """Batches of the named, defined symbols: at least all whose name has that text."""
-        strings = self._strings_having(having) if having else None
-        if strings is not None and not len(strings):
-            return
+        return map(self._only_defined, (rows for _, rows in self._having(having)))
+
+    def defined_from(self, start: bytes) -> Iterator[Rows]:
+        """As `defined`, for the names that begin so. It keeps an index, until `drop_index`."""
+        if (heads := self._heads) is None:
+            heads = self._heads = self._index()
+        mask = np.uint64((1 << 8 * (len(start[:_HEAD]) // WORD)) - 1)
+        wanted = _digests(np.array([start[:_HEAD]], f"S{_HEAD}"))[0] & mask
         for first in range(0, self.count, _ROWS_PER_CHUNK):
-            rows = self.rows(first, _ROWS_PER_CHUNK)
-            names = rows["name"]
-            keep = (rows["section"] != 0) & (names != 0) & (names < self._strings.size)
-            if strings is not None:
-                keep &= np.searchsorted(strings, names, "right") % 2 == 1
-            yield rows.compress(keep)
+            found = np.flatnonzero(heads[first : first + _ROWS_PER_CHUNK] & mask == wanted)
+            if len(found):
+                low, high = found.item(0), found.item(-1)
+                yield self._only_defined(self.rows(first + low, high + 1 - low).take(found - low))
+
+    def drop_index(self) -> None:
+        self._heads = None
+
+    def numbers_of(self, name: bytes) -> list[int]:
+        """The rows with exactly this name, be they defined or not."""
+        return [
+            number
+            for numbers, rows in self._having(name + b"\0")
+            for number, offset in zip(numbers.tolist(), rows["name"].tolist(), strict=True)
+            if self.name(offset) == name
+        ]
 
     def name(self, offset: int) -> bytes:
         """Empty if the name is out of bounds or has no end."""
@@ -101,6 +118,41 @@ class SymbolSection:
                 raise self._elf.bad("its symbol names are corrupt")
             yield name
 
+    def _only_defined(self, rows: Rows) -> Rows:
+        names = rows["name"]
+        return rows.compress((rows["section"] != 0) & (names != 0) & (names < self._strings.size))
+
+    def _having(self, text: bytes) -> Iterator[tuple[NDArray[np.intp], Rows]]:
+        """Batches of rows with their numbers: at least all whose name has that text."""
+        strings = self._strings_having(text) if text else None
+        if strings is not None and not len(strings):
+            return
+        for first in range(0, self.count, _ROWS_PER_CHUNK):
+            rows = self.rows(first, _ROWS_PER_CHUNK)
+            if strings is None:
+                yield first + np.arange(len(rows)), rows
+            else:
+                found = np.flatnonzero(strings.searchsorted(rows["name"], "right") & 1)
+                yield first + found, rows.take(found)
+
+    def _index(self) -> NDArray[np.uint64]:
+        """For each row a digest of how its name begins, from one pass over the strings."""
+        names = np.empty(self.count, np.uint32)
+        for first in range(0, self.count, _ROWS_PER_CHUNK):
+            names[first : first + _ROWS_PER_CHUNK] = self.rows(first, _ROWS_PER_CHUNK)["name"]
+        order = names.argsort()
+        names.sort()
+        heads = np.zeros(self.count, np.uint64)
+        for start in range(0, self._strings.size, _CHUNK):
+            size = min(_CHUNK, self._strings.size - start)
+            low, high = names.searchsorted(np.array([start, start + size], np.uint32))
+            chunk = self._read_strings(start, size + _HEAD).ljust(size + _HEAD, b"\0")
+            at_each_byte = np.ndarray(size, f"S{_HEAD}", chunk, strides=(1,))
+            for first in range(low, high, _ROWS_PER_CHUNK):
+                batch = slice(first, min(first + _ROWS_PER_CHUNK, high))
+                heads[order[batch]] = _digests(at_each_byte[names[batch] - start])
+        return heads
+
     def _read_strings(self, offset: int, size: int) -> bytes:
         size = min(size, self._strings.size - offset)
         return self._elf.read_at_offset(self._strings.offset + offset, size) if size > 0 else b""
@@ -124,3 +176,9 @@ class SymbolSection:
                 return None
             position += whole
         return np.array(bounds, np.uint32)
+
+
+def _digests(heads: NDArray[np.bytes_]) -> NDArray[np.uint64]:
+    """Hashes each word of a head to a byte, so heads that begin alike have the same low bytes."""
+    hashes: NDArray[np.uint32] = heads.view(np.uint32) * np.uint32(0x9E3779B1) >> 24
+    return hashes.astype(np.uint8).view(np.uint64)

@@ -2,8 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +14,13 @@ from numpy.typing import NDArray
 from tracer.binary.cache import cached
 from tracer.binary.elf.headers import SectionedFile
 from tracer.binary.elf.names import demangle, short_name
-from tracer.binary.elf.patterns import Glob, required_text
+from tracer.binary.elf.patterns import Glob, required_start, required_text
 from tracer.binary.elf.symbol_section import (
     SHT_DYNSYM,
     SHT_SYMTAB,
     STT_FUNC,
     STT_GNU_IFUNC,
+    WORD,
     Rows,
     SymbolSection,
 )
@@ -31,13 +35,14 @@ _MIN_SYMBOLS_TO_CACHE = 20_000
 # How many more names a glob that is past its limit demangles, only to tell the count.
 _MAX_DEMANGLED_TO_COUNT = 5000
 _MAX_NESTED_FUNCTIONS = 16
+# Fewer bytes, such as `_ZN5`, begin too many names to narrow a search.
+_MIN_TELLING_START = 8
 _SECTION_SHIFT = 31
 _STB_LOCAL = 0
 _COLD_SUFFIX = re.compile(r"\.cold(?:\.|$)")
 
 
-@dataclass(frozen=True, slots=True)
-class Symbol:
+class Symbol(NamedTuple):
     """A name in a file, with the extent that it stands for."""
 
     name: str
@@ -59,6 +64,18 @@ class SymbolTable:
         full = self._open_section(SHT_SYMTAB)
         self.is_stripped = full is None
         self._sections = [section for section in (self.dynamic, full) if section is not None]
+        self._is_indexed = False
+
+    @contextmanager
+    def indexed(self) -> Iterator[None]:
+        """Speeds up many searches of a large table, for 8 bytes a symbol while it lasts."""
+        self._is_indexed = self._is_large()
+        try:
+            yield
+        finally:
+            self._is_indexed = False
+            for section in self._sections:
+                section.drop_index()
 
     def find(self, name: str) -> Symbol | None:
         """The defined symbol of any type with this raw name."""
@@ -67,15 +84,29 @@ class SymbolTable:
 
     def functions(self, pattern: bytes) -> list[Symbol]:
         """True function entries in whose raw name `pattern` is found, by address, once each."""
-        search = re.compile(pattern).search
 
         def compute() -> list[Symbol]:
             found: dict[int, Symbol] = {}
-            for name, address, size in self._entries(required_text(pattern), search):
-                found.setdefault(address, Symbol(name, address, size))
+            for symbol in self._matching(pattern):
+                found.setdefault(symbol.address, symbol)
             return [found[address] for address in sorted(found)]
 
         return self._cached_symbols(f"functions {pattern!r}", compute)
+
+    def has_function(self, pattern: bytes) -> bool:
+        """Whether `functions` would find any."""
+        first = self._cached_symbols(
+            f"first {pattern!r}", lambda: list(islice(self._matching(pattern), 1))
+        )
+        return bool(first)
+
+    def may_export(self, text: bytes) -> bool:
+        """False if no exported name has this text. It spares a search of the larger .symtab."""
+
+        def compute() -> bytes:
+            return b"1" if self.dynamic and any(map(len, self.dynamic.defined(text))) else b""
+
+        return bool(self._cached(f"exports {text!r}", compute))
 
     def glob(self, glob: str, limit: int) -> list[Symbol]:
         """As `functions`, for a shell pattern over plain, mangled or demangled names."""
@@ -83,14 +114,12 @@ class SymbolTable:
 
     def containing(self, address: int) -> Symbol | None:
         """The function, or cold part of one, whose extent covers `address`."""
-        if not 0 <= address < 1 << 64:
-            return None
         starts, sizes, names = self._extents
-        after = int(starts.searchsorted(np.uint64(address), "right"))
+        after = bisect_right(starts, address)
         for index in reversed(range(max(0, after - _MAX_NESTED_FUNCTIONS), after)):
-            start, size = starts.item(index), sizes.item(index)
+            start, size = starts[index], sizes[index]
             if address < start + size:
-                section, offset = divmod(names.item(index), 1 << _SECTION_SHIFT)
+                section, offset = divmod(names[index], 1 << _SECTION_SHIFT)
                 name = self._sections[section].name(offset)
                 return Symbol(decode(name), start, size) if name else None
         return None
@@ -99,21 +128,31 @@ class SymbolTable:
         section = next((s for s in self._elf.sections if s.type == section_type), None)
         return None if section is None else SymbolSection(self._elf, section)
 
+    def _is_large(self) -> bool:
+        return sum(section.count for section in self._sections) >= _MIN_SYMBOLS_TO_CACHE
+
     def _cached(self, what: str, compute: Callable[[], bytes]) -> bytes:
-        if sum(section.count for section in self._sections) < _MIN_SYMBOLS_TO_CACHE:
-            return compute()
-        return cached(f"{self._elf.identity} {what}", compute)
+        return cached(f"{self._elf.identity} {what}", compute) if self._is_large() else compute()
 
     def _cached_symbols(self, what: str, compute: Callable[[], list[Symbol]]) -> list[Symbol]:
-        def encode() -> bytes:
-            return json.dumps([(s.name, s.address, s.size) for s in compute()]).encode()
+        rows = json.loads(self._cached(what, lambda: json.dumps(compute()).encode()))
+        return list(map(Symbol._make, rows))
 
-        return [Symbol(*fields) for fields in json.loads(self._cached(what, encode))]
+    def _candidates(self, section: SymbolSection, text: bytes, start: bytes) -> Iterator[Rows]:
+        """At least the defined symbols whose name has `text` and begins with `start`."""
+        if self._is_indexed and len(start) >= max(WORD, min(len(text), _MIN_TELLING_START)):
+            return section.defined_from(start)
+        return section.defined(text)
+
+    def _matching(self, pattern: bytes) -> Iterator[Symbol]:
+        search = re.compile(pattern).search
+        return self._entries(required_text(pattern), search, required_start(pattern))
 
     def _find(self, name: str) -> list[Symbol]:
         wanted = name.encode("utf-8", "surrogatepass")
         for section in self._sections:
-            for found, address, size in _named(section, section.defined(wanted + b"\0")):
+            batches = self._candidates(section, wanted + b"\0", wanted + b"\0")
+            for found, address, size in _named(section, batches):
                 if found == wanted:
                     return [Symbol(name, address, size)]
         return []
@@ -147,13 +186,14 @@ class SymbolTable:
         return sorted(found, key=lambda symbol: symbol.address)
 
     def _entries(
-        self, having: bytes, accept: Callable[[bytes], object]
-    ) -> Iterator[tuple[str, int, int]]:
+        self, having: bytes, accept: Callable[[bytes], object], start: bytes = b""
+    ) -> Iterator[Symbol]:
         for section in self._sections:
-            batches = (self._code(rows, STT_FUNC) for rows in section.defined(having))
+            candidates = self._candidates(section, having, start)
+            batches = (self._code(rows, STT_FUNC) for rows in candidates if len(rows))
             for raw_name, address, size in _named(section, batches):
                 if raw_name and accept(raw_name) and not is_cold_part(name := decode(raw_name)):
-                    yield name, address, size
+                    yield Symbol(name, address, size)
 
     def _code(self, rows: Rows, *types: int) -> Rows:
         addresses = rows["address"]
@@ -162,32 +202,44 @@ class SymbolTable:
             if segment.executable:
                 end = segment.vaddr + segment.filesz
                 in_code |= (addresses >= segment.vaddr) & (addresses < end)
-        return rows.compress(in_code & np.isin(rows["info"] & 0xF, types))
+        has_type = np.logical_or.reduce([rows["info"] & 0xF == each for each in types])
+        return rows.compress(in_code & has_type)
 
     @cached_property
-    def _extents(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.uint32]]:
+    def _extents(self) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
         """Ascending starts, with sizes and references to names: 16 bytes a function."""
-        packed = self._cached("extents", self._pack_extents)
+        packed = memoryview(self._cached("extents", self._pack_extents))
         count = len(packed) // 16
         return (
-            np.frombuffer(packed, np.uint64, count),
-            np.frombuffer(packed, np.uint32, count, 8 * count),
-            np.frombuffer(packed, np.uint32, count, 12 * count),
+            packed[: 8 * count].cast("Q"),
+            packed[8 * count : 12 * count].cast("I"),
+            packed[12 * count :].cast("I"),
         )
 
     def _pack_extents(self) -> bytes:
-        starts, sizes, names = [], [], []
+        starts, sizes, names = bytearray(), bytearray(), bytearray()
         for number, section in enumerate(self._sections):
             for rows in section.defined():
                 rows = self._code(rows, STT_FUNC, STT_GNU_IFUNC)
                 rows = rows.compress((rows["size"] > 0) & (rows["size"] < 1 << 32))
-                starts.append(rows["address"].copy())
-                sizes.append(rows["size"].astype(np.uint32))
-                names.append(rows["name"] | np.uint32(number << _SECTION_SHIFT))
+                starts += rows["address"].tobytes()
+                sizes += rows["size"].astype(np.uint32).tobytes()
+                names += (rows["name"] | np.uint32(number << _SECTION_SHIFT)).tobytes()
         if not starts:
             return b""
-        _, first = np.unique(np.concatenate(starts), return_index=True)
-        return b"".join(np.concatenate(c)[first].tobytes() for c in (starts, sizes, names))
+        first = _first_of_each(np.frombuffer(starts, np.uint64))
+        for column, kind in ((starts, np.uint64), (sizes, np.uint32), (names, np.uint32)):
+            column[:] = np.frombuffer(column, kind)[first].data
+        return b"".join((starts, sizes, names))
+
+
+def _first_of_each(values: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """The `return_index` of `np.unique`, whose stable sort takes four times as long."""
+    order = values.argsort()
+    ascending = values[order]
+    is_new = np.append(True, ascending[1:] != ascending[:-1])
+    del ascending
+    return np.minimum.reduceat(order, np.flatnonzero(is_new))
 
 
 def _named(section: SymbolSection, batches: Iterable[Rows]) -> Iterator[tuple[bytes, int, int]]:

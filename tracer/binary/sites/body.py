@@ -155,12 +155,18 @@ class Body:
         return None
 
     def _link(self, part: Part) -> None:
+        call, branch, jump = Flow.CALL, Flow.BRANCH, Flow.JUMP  # members are slow to look up
+        start, end, targets, jumps_to = part.start, part.end, part.targets, self.jumps_to
         for index, flow in part.flows.items():
-            if flow is Flow.CALL:
-                if part.start < part.targets.get(index, 0) < part.end:
+            if flow is call:
+                if start < targets.get(index, 0) < end:
                     raise Uncertain("a call into the function's own middle")
-            elif flow is Flow.BRANCH or flow is Flow.JUMP:
-                self._link_jump((part, index), part.targets.get(index, 0))
+            elif flow is branch or flow is jump:
+                target = targets.get(index, 0)
+                if target in jumps_to:
+                    jumps_to[target].append((part, index))
+                else:
+                    self._link_first_jump((part, index), target)
             elif flow is Flow.RETURN:
                 self.returns.append((part, index))
             elif flow is Flow.INDIRECT_JUMP:
@@ -174,12 +180,12 @@ class Body:
         ):
             raise Uncertain("the code runs on into the next function")
 
-    def _link_jump(self, jump: Place, target: int) -> None:
+    def _link_first_jump(self, jump: Place, target: int) -> None:
         part = self._part_around(target) or self._leave(jump, target)
         if part is not None:
             if part.index_of(target) is None:
                 raise Uncertain("a jump into the middle of an instruction")
-            self.jumps_to.setdefault(target, []).append(jump)
+            self.jumps_to[target] = [jump]
 
     def _leave(self, jump: Place, target: int) -> Part | None:
         """The new part that a jump leads into, or None if it leaves the function."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _MAX_CODE = 512 << 20
 _MAX_CANDIDATES = 4096
+_ANYWHERE = range(1 << 63)
 
 
 def calls_to(elf: ElfFile, name: str, callers: Sequence[Symbol] = ()) -> list[FunctionSites]:
@@ -32,7 +33,9 @@ def calls_to(elf: ElfFile, name: str, callers: Sequence[Symbol] = ()) -> list[Fu
         targets = code_map.linkage.ways_to(name)
         if callers and (own := elf.symbols.find(name)):
             targets.add(own.address)
-        ends = references(elf, targets, calls_only=True)
+        first = min((each.start for each in extents), default=0)
+        last = max((each.stop for each in extents), default=_ANYWHERE.stop)
+        ends = references(elf, targets, calls_only=True, within=range(first, last))
         wanted = (end for end in ends if not extents or any(end - 1 in each for each in extents))
         for end in islice(wanted, _MAX_CANDIDATES):
             yield _call_ending_at(code_map, end, targets)
@@ -47,15 +50,17 @@ def functions_pointing_to(elf: ElfFile, target: int) -> set[int | None]:
     return {fde.start if (fde := table.covering(end - 1)) else None for end in ends}
 
 
-def references(elf: ElfFile, targets: set[int], calls_only: bool) -> Iterator[int]:
+def references(
+    elf: ElfFile, targets: set[int], calls_only: bool, within: range = _ANYWHERE
+) -> Iterator[int]:
     """In order, the ends of what may be instructions that call, jump to or take a target."""
     from tracer.arch.code import disassembler
 
     text = elf.section_named(".text")  # a segment may hold device code too
     for segment in elf.segments:
         size = min(segment.filesz, _MAX_CODE) if segment.executable and targets else 0
-        start = max(segment.vaddr, text.address) if text else segment.vaddr
-        end = min(segment.vaddr + size, text.address + text.size if text else 1 << 63)
+        start = max(segment.vaddr, within.start, text.address if text else 0)
+        end = min(segment.vaddr + size, within.stop, text.address + text.size if text else 1 << 63)
         yield from disassembler.references(elf.read, range(start, end), targets, calls_only)
 
 

@@ -6,7 +6,7 @@ cut. A landing pad cannot be in it unseen: a handler calls the runtime before it
 """
 
 from collections.abc import Callable
-from enum import Enum, Flag, auto
+from enum import Enum, auto
 
 from tracer.arch import machine
 from tracer.arch.types import Flow
@@ -29,13 +29,10 @@ class Callee(Enum):
     NEVER_RETURNS = auto()
 
 
-class _Edge(Flag):
-    TAKEN = auto()
-    NOT_TAKEN = auto()
-    ALWAYS = TAKEN | NOT_TAKEN
+# The edges of an instruction, as bits.
+_TAKEN, _NOT_TAKEN, _ALWAYS = 1, 2, 3
 
-
-_Cut = dict[Place, tuple[_Edge, int]]
+_Cut = dict[Place, tuple[int, int]]
 """For each site, the edges that lead out, and the most instructions that follow them."""
 
 
@@ -67,7 +64,7 @@ def _edges_into(
         for source, number in jumps:
             if not source.is_emulated(number):
                 return None
-            edge = _Edge.TAKEN if source.flows[number] is Flow.BRANCH else _Edge.ALWAYS
+            edge = _TAKEN if source.flows[number] is Flow.BRANCH else _ALWAYS
             _merge(edges, {(source, number): (edge, length)})
         if index == 0:
             return edges if jumps and part is not body.main else None
@@ -84,7 +81,7 @@ def _edges_into(
             return None
         if flow is Flow.CALL and not _is_final_clean_up(body, callee, (part, index)):
             return None
-        edge = _Edge.NOT_TAKEN if flow is Flow.BRANCH else _Edge.ALWAYS
+        edge = _NOT_TAKEN if flow is Flow.BRANCH else _ALWAYS
         _merge(edges, {(part, index): (edge, length)})
         return edges
     return None
@@ -115,12 +112,12 @@ def _is_final_clean_up(body: Body, callee: Callable[[Place], Callee], call: Plac
 
 
 def _is_cheaper_than_return(body: Body, edges: _Cut) -> bool:
-    conditional = [(place, edge) for place, (edge, _) in edges.items() if edge is not _Edge.ALWAYS]
+    conditional = [(place, edge) for place, (edge, _) in edges.items() if edge != _ALWAYS]
     if len(conditional) > _MAX_CONDITIONAL_SITES:
         return False
     for (part, index), edge in conditional:
         target = body.place_of(part.targets.get(index, 0))
-        staying = (part, index + 1) if edge is _Edge.TAKEN else target
+        staying = (part, index + 1) if edge == _TAKEN else target
         # A site in a loop would be hit on every turn.
         if staying and (part, index) in body.reachable_from([staying]):
             return False
@@ -132,7 +129,7 @@ def _hoist(body: Body, callee: Callable[[Place], Callee], cut: _Cut) -> None:
     pending = list(cut)
     while pending:
         place = pending.pop()
-        if place not in cut or cut[place][0] is not _Edge.ALWAYS:
+        if place not in cut or cut[place][0] != _ALWAYS:
             continue
         edges = _edges_into(body, callee, place, cut[place][1])
         if not edges or place in edges:
@@ -151,9 +148,9 @@ def _merge(cut: _Cut, edges: _Cut) -> None:
         cut[place] = (edge | known_edge, max(length, known_length))
 
 
-def _site(place: Place, edge: _Edge) -> Site:
+def _site(place: Place, edge: int) -> Site:
     part, index = place
-    condition = None if edge is _Edge.ALWAYS else part.condition(index)
-    if condition is not None and edge is _Edge.NOT_TAKEN:
+    condition = None if edge == _ALWAYS else part.condition(index)
+    if condition is not None and edge == _NOT_TAKEN:
         condition = machine.opposite(condition)
     return part.site(index, SiteKind.CUT, condition)

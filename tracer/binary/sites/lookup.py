@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
+from itertools import starmap
 from typing import Any
 
 from tracer.binary.cache import cached
@@ -11,6 +12,8 @@ from tracer.binary.elf.symbols import Symbol
 from tracer.binary.sites.types import FunctionSites, Site, SiteKind
 
 __all__ = ["FunctionSites", "Site", "SiteKind", "cached_sites", "find_sites", "instruction_site"]
+
+_KINDS = {kind.value: kind for kind in SiteKind}
 
 
 def find_sites(
@@ -43,7 +46,7 @@ def cached_sites(
         return json.dumps([s and list(map(_fields, (s.entry, *s.exits))) for s in find()]).encode()
 
     results = [
-        sites and FunctionSites(_site(*sites[0]), tuple(_site(*fields) for fields in sites[1:]))
+        sites and FunctionSites(_site(*sites[0]), tuple(starmap(_site, sites[1:])))
         for sites in json.loads(cached(f"{elf.identity} {what}", compute))
     ]
     elf.require_unchanged()
@@ -69,4 +72,4 @@ def _fields(site: Site) -> tuple[Any, ...]:
 
 
 def _site(address: int, code: str, emulated: bool, kind: int, condition: int | None) -> Site:
-    return Site(address, bytes.fromhex(code), emulated, SiteKind(kind), condition)
+    return Site(address, bytes.fromhex(code), emulated, _KINDS[kind], condition)

@@ -1,7 +1,7 @@
 """Where a breakpoint may go, and what a hit there means."""
 
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 
 class SiteKind(IntEnum):
@@ -17,8 +17,7 @@ class SiteKind(IntEnum):
     """As RETURN, but the work goes on in code that could not be followed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(NamedTuple):
     """An instruction that can be probed."""
 
     address: int
@@ -30,8 +29,7 @@ class Site:
     """The processor's condition code under which a hit counts; None if every hit does."""
 
 
-@dataclass(frozen=True, slots=True)
-class FunctionSites:
+class FunctionSites(NamedTuple):
     """The sites at which one function's calls begin and end."""
 
     entry: Site
