@@ -297,9 +297,11 @@ class _Planner:
 
     def _clashes(self, sites: FunctionSites, tier: Tier, place: Place) -> bool:
         """An instruction has one tier and one frame."""
-        shared = (self._plan.sites.get(site.address) for site in (sites.entry, *sites.exits))
-        wanted = (tier, isinstance(place.at, CallsTo))
-        return any(site and (site.tier, site.in_caller) != wanted for site in shared)
+        for found in (sites.entry, *sites.exits):
+            site = self._plan.sites.get(found.address)
+            if site and (site.tier, site.in_caller) != (tier, isinstance(place.at, CallsTo)):
+                return True
+        return False
 
     def _add_exits(self, planned: PlannedProbe, sites: FunctionSites) -> None:
         for found in sites.exits:
@@ -327,5 +329,7 @@ def _sites_of(
 
 
 def _ends_elsewhere(function: Symbol, sites: FunctionSites) -> bool:
-    returns = (site.address for site in sites.exits if site.kind is SiteKind.RETURN)
-    return any(not 0 <= address - function.address < function.size for address in returns)
+    return any(
+        not 0 <= site.address - function.address < function.size and site.kind is SiteKind.RETURN
+        for site in sites.exits
+    )

@@ -254,7 +254,7 @@ class StepHint(NamedTuple):
     follows_cue: bool = False  # of several after one `step_cue` hook, only the first counts
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # never changed, but freezing would slow the making of thousands
 class Call:
     """A span for each run of a function, of which there may be several copies."""
 

@@ -109,7 +109,8 @@ def _operators(context: Context) -> Iterator[Probe]:
 def _tensors_reader(
     layout: build.TensorLayout, tensors: tuple[build.TensorParameter, ...]
 ) -> Reader:
-    return sum((_tensor_reader(layout, tensor) for tensor in tensors), ())
+    # Their names make no difference, and few places remain.
+    return sum((_tensor_reader(layout, tensor._replace(name="")) for tensor in tensors), ())
 
 
 @functools.lru_cache(4096)

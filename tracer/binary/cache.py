@@ -100,7 +100,10 @@ def _load(folder: int, name: str) -> bytes | None:
 def _store(folder: int, name: str, value: bytes) -> None:
     if len(value) > MAX_BYTES // 4:
         return
-    _evict(folder, needed=_CHECKSUM_SIZE + len(value))
+    # Looking at every entry costs more than most take to compute. So of the small ones, only one
+    # in 16 does it: those whose hash begins with 0.
+    if len(value) > MAX_BYTES // 256 or name.startswith("0"):
+        _evict(folder, needed=_CHECKSUM_SIZE + len(value))
     with atomic_write(name, dir_fd=folder) as file:
         file.write(_checksum(name, value))
         file.write(value)

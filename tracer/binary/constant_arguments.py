@@ -9,6 +9,7 @@ from tracer.binary.sites.body import CodeMap
 from tracer.binary.sites.call_sites import references
 
 _MAX_FUNCTION = 4 << 20
+_MAX_REMEMBERED_SLOTS = 1024
 
 Arguments = list[int | None]  # the first four, as addresses in the file
 
@@ -21,6 +22,7 @@ class CallsOf:
         self._map = CodeMap(elf)
         imported = self._map.linkage.ways_to(name)
         own = None if imported else elf.symbols.find(name)
+        self._bound: dict[int, int | None] = {}
         self._targets = {own.address} if own else imported
 
     def everywhere(self) -> Iterator[Arguments]:
@@ -46,5 +48,9 @@ class CallsOf:
         return disassembler.constant_arguments(code, extent.start, self._targets, self._bound_to)
 
     def _bound_to(self, slot: int) -> int | None:
-        bound = self._map.linkage.import_at(slot)
-        return bound.address if bound else None
+        if slot not in self._bound:
+            if len(self._bound) >= _MAX_REMEMBERED_SLOTS:
+                self._bound.clear()
+            bound = self._map.linkage.import_at(slot)
+            self._bound[slot] = bound.address if bound else None
+        return self._bound[slot]

@@ -83,6 +83,7 @@ def test_the_index_finds_what_a_scan_does(library, symbols, monkeypatch, chunk):
 
     names = [*addresses_by_nm(library), "abort", "plai", "_ZN4demo6workerEv" * 3]
     starts = {re.escape(name[:size]).encode() for name in names for size in (4, 9, 16, 99)}
+    starts |= {b"(plain|twin)", b"_ZNK?4demo"}
     expected = search()
     monkeypatch.setattr(symbol_section, "_ROWS_PER_CHUNK", 7)
     monkeypatch.setattr(symbol_section, "_CHUNK", chunk)

@@ -62,3 +62,13 @@ def test_the_size_is_bounded_and_other_files_stay(folder, monkeypatch):
     assert sum(entry.stat().st_size for entry in folder.iterdir()) <= 1000
     assert cached("29", lambda: b"again") == bytes(200)
     assert (folder / "notes").exists()
+
+
+def test_small_entries_are_evicted_too_but_seldom_list_the_folder(folder, monkeypatch):
+    listings, listdir = [], os.listdir
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(cache, "_salt", lambda: b"fixed")
+    monkeypatch.setattr(os, "listdir", lambda fd: listings.append(fd) or listdir(fd))
+    for number in range(200):
+        cached(str(number), lambda: b"small")
+    assert len(listings) < 25 and len(listdir(folder)) < 50

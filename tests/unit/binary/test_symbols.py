@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracer.binary.elf.patterns import required_start, required_text
+from tracer.binary.elf.patterns import required_starts, required_text
 from tracer.binary.elf.symbols import short_name
 
 
@@ -36,6 +36,8 @@ REGEX_PIECES = [
     *"aab_^$.|?*+()",
     "{0,1}",
     "{2}",
+    "(a|b)",
+    "(ab)?",
     "[ab]",
     "[^]a]",
     r"\d",
@@ -56,9 +58,15 @@ def test_every_match_of_a_regex_has_its_required_text_and_start(pattern, anchor)
         return
     for text in (b"", b"a", b"b", b"A", b"ab", b"ba", b"aab", b"a_b", b"bb", b"a1", b"(a", b"_"):
         assert not search(text) or required_text(pattern.encode()) in text
-        assert not search(text) or text.startswith(required_start(pattern.encode()))
+        assert not search(text) or text.startswith(tuple(required_starts(pattern.encode())))
 
 
 def test_an_anchored_pattern_gives_its_start():
-    assert required_start(rb"^_ZN2at4_ops\d+") == b"_ZN2at4_ops"
-    assert required_start(rb"^_ZNK?2at") == b"_ZN"
+    assert required_starts(rb"^_ZN2at4_ops\d+") == {b"_ZN2at4_ops"}
+    assert required_starts(rb"^_ZNK?(2at|3c10)\w") == {
+        b"_ZN2at",
+        b"_ZNK2at",
+        b"_ZN3c10",
+        b"_ZNK3c10",
+    }
+    assert required_starts(rb"^(__)?cuda[A-Z]") == {b"cuda", b"__cuda"}

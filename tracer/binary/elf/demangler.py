@@ -2,14 +2,13 @@
 
 A name of 200 bytes can expand to gigabytes, and a long one can overflow the stack. Names that
 provably do neither are demangled here. The rest go to a child process with limits, which runs
-this file as a script and ends when its input closes.
+`demangler_child.py` and ends when its input closes.
 """
 
 import atexit
 import logging
 import os
 import re
-import resource
 import select
 import subprocess
 import sys
@@ -18,12 +17,12 @@ from contextlib import suppress
 
 import pydemumble
 
+from tracer.binary.elf import demangler_child
+
 _log = logging.getLogger(__name__)
 
-MAX_DEMANGLED = 1 << 16
 _MAX_HARMLESS_LENGTH = 512
 _MAX_HARMLESS_GROWTH = 256
-_CHILD_MEMORY = 96 << 20
 _CHILD_TIMEOUT_MS = 3000
 _MAX_CHILD_FAILURES = 16
 
@@ -33,7 +32,7 @@ _TEMPLATE_PARAMETER = re.compile(r"TL?[0-9]*_")
 
 def demangle_safely(name: str) -> str:
     """The demangled form of a one-line ASCII `name`, or "" if it has none within the limits."""
-    return _demangle(name) if _is_harmless(name) else _child.demangle(name)
+    return demangler_child.demangle_unguarded(name) if _is_harmless(name) else _child.demangle(name)
 
 
 def rest() -> None:
@@ -48,14 +47,6 @@ def _is_harmless(name: str) -> bool:
     per_parameter = len(name) if "J" in name else 2
     growth: int = per_parameter ** len(_TEMPLATE_PARAMETER.findall(name))
     return growth << len(_SUBSTITUTION.findall(name)) <= _MAX_HARMLESS_GROWTH
-
-
-def _demangle(name: str) -> str:
-    try:
-        text: str = pydemumble.demangle(name)
-    except ValueError:
-        return ""
-    return text if len(text) <= MAX_DEMANGLED and "\n" not in text else ""
 
 
 class _Child:
@@ -101,7 +92,7 @@ class _Child:
         if self._process is None:
             packages = os.path.dirname(os.path.dirname(pydemumble.__file__))
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-B", __file__],
+                [sys.executable, "-S", "-B", demangler_child.__file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -120,17 +111,6 @@ class _Child:
         return answer[:-1].decode()
 
 
-def _serve() -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (_CHILD_MEMORY, _CHILD_MEMORY))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for line in sys.stdin.buffer:
-        sys.stdout.buffer.write(_demangle(line[:-1].decode()).encode() + b"\n")
-        sys.stdout.buffer.flush()
-
-
-if __name__ == "__main__":
-    _serve()
-else:
-    _child = _Child()
-    atexit.register(_child.stop)
-    os.register_at_fork(after_in_child=_child.forget)
+_child = _Child()
+atexit.register(_child.stop)
+os.register_at_fork(after_in_child=_child.forget)

@@ -1,8 +1,7 @@
 """Which symbol a call or jump through the PLT or the GOT is bound for."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from tracer.arch import machine
 from tracer.binary.elf.file import ElfFile
 from tracer.binary.elf.headers import Section
-from tracer.binary.elf.symbol_section import STT_FUNC
 from tracer.binary.lazy import cached_property
 from tracer.model.text import decode
 
@@ -24,8 +22,7 @@ _MAX_STUBS = 4 << 20
 _STUB_ALIGNMENT = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Import:
+class Import(NamedTuple):
     """The symbol that a slot of the GOT is bound to."""
 
     name: str
@@ -52,10 +49,8 @@ class Linkage:
             return None
         if numbers.item(position) >= symbols.count:
             raise self._elf.bad("a relocation names a symbol that does not exist")
-        row = symbols.rows(numbers.item(position), 1)[0]
-        is_defined = row["section"] != 0 and row["info"] & 0xF == STT_FUNC
-        name = decode(symbols.name(int(row["name"])))
-        return Import(name, int(row["address"]) if is_defined else None)
+        name, function = symbols.name_and_function(numbers.item(position))
+        return Import(decode(name), function)
 
     def ways_to(self, name: str) -> set[int]:
         """The slots of an imported function, and the linker's stubs that jump through them."""

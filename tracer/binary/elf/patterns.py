@@ -7,6 +7,10 @@ from tracer.binary.elf.names import spellings
 
 _REGEX_TOKEN = re.compile(rb"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{[\d,]*\}|.", re.DOTALL)
 _FLAGS_COMMENT_OR_CODE = re.compile(rb"\(\?[a-zA-Z#-]|\\[0-9x]")
+# The first choice between plain texts in an anchored pattern, such as `K?` or `(a|b)`.
+_FIRST_CHOICE = re.compile(
+    rb"(?P<before>\^\w*)(?:(?P<letter>\w)\?|\((?P<options>[\w|]+)\)\??)(?![*+?{])"
+)
 _WILDCARD = re.compile(r"[*?]|\[!?\]?[^\]]*\]")
 _ONLY_DEMANGLED = re.compile(r"::|[(<~]")
 # What a demangler prints although the mangled name does not spell it.
@@ -30,9 +34,14 @@ def required_text(pattern: bytes) -> bytes:
     return max(_plain_runs(pattern), key=len)
 
 
-def required_start(pattern: bytes) -> bytes:
-    """The plain text that a name must begin with to match; maybe empty."""
-    return _plain_runs(pattern[1:])[0] if re.match(rb"\^\w", pattern) else b""
+def required_starts(pattern: bytes) -> set[bytes]:
+    """Plain texts, maybe empty, with one of which a name must begin to match."""
+    if choice := _FIRST_CHOICE.match(pattern):
+        before, options, rest = choice["before"], choice["options"], pattern[choice.end() :]
+        ways = [choice["letter"]] if options is None else options.split(b"|")
+        ways += [b""] if choice[0].endswith(b"?") else []
+        return {start for way in ways for start in required_starts(before + way + rest)}
+    return {_plain_runs(pattern[1:])[0] if re.match(rb"\^\w", pattern) else b""}
 
 
 def _plain_runs(pattern: bytes) -> list[bytes]:

@@ -1,5 +1,6 @@
 """One symbol section and its strings, read piece by piece and never kept whole."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -67,18 +68,26 @@ class SymbolSection:
             rows["superseded"] = np.frombuffer(versions, "<u2") >= _VERSION_HIDDEN
         return rows
 
+    def name_and_function(self, number: int) -> tuple[bytes, int | None]:
+        """One row's name, and its address if it is a function that this file defines."""
+        size = _ROW.itemsize
+        content = self._elf.read_at_offset(self._section.offset + number * size, size)
+        name, info, _, section, address, _ = np.frombuffer(content, _ROW).item(0)
+        return self.name(name), address if section and info & 0xF == STT_FUNC else None
+
     def defined(self, having: bytes = b"") -> Iterator[Rows]:
         """Batches of the named, defined symbols: at least all whose name has that text."""
         return map(self._only_defined, (rows for _, rows in self._having(having)))
 
-    def defined_from(self, start: bytes) -> Iterator[Rows]:
-        """As `defined`, for the names that begin so. It keeps an index, until `drop_index`."""
+    def defined_from(self, starts: Iterable[bytes]) -> Iterator[Rows]:
+        """As `defined`, for the names that begin so. It keeps an index until `drop_index`."""
         if (heads := self._heads) is None:
             heads = self._heads = self._index()
-        mask = np.uint64((1 << 8 * (len(start[:_HEAD]) // WORD)) - 1)
-        wanted = _digests(np.array([start[:_HEAD]], f"S{_HEAD}"))[0] & mask
+        wanted = [_digest_of_start(start[:_HEAD]) for start in starts]
         for first in range(0, self.count, _ROWS_PER_CHUNK):
-            found = np.flatnonzero(heads[first : first + _ROWS_PER_CHUNK] & mask == wanted)
+            batch = heads[first : first + _ROWS_PER_CHUNK]
+            matches = (batch & mask == digest for digest, mask in wanted)
+            found = np.flatnonzero(functools.reduce(np.logical_or, matches))
             if len(found):
                 low, high = found.item(0), found.item(-1)
                 yield self._only_defined(self.rows(first + low, high + 1 - low).take(found - low))
@@ -176,6 +185,12 @@ class SymbolSection:
                 return None
             position += whole
         return np.array(bounds, np.uint32)
+
+
+def _digest_of_start(start: bytes) -> tuple[np.uint64, np.uint64]:
+    """With the mask of the digest's bytes that its whole words decide."""
+    mask = np.uint64((1 << 8 * (len(start) // WORD)) - 1)
+    return _digests(np.array([start], f"S{_HEAD}"))[0] & mask, mask
 
 
 def _digests(heads: NDArray[np.bytes_]) -> NDArray[np.uint64]:

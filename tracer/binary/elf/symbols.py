@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tracer.binary.cache import cached
 from tracer.binary.elf.headers import SectionedFile
 from tracer.binary.elf.names import demangle, short_name
-from tracer.binary.elf.patterns import Glob, required_start, required_text
+from tracer.binary.elf.patterns import Glob, required_starts, required_text
 from tracer.binary.elf.symbol_section import (
     SHT_DYNSYM,
     SHT_SYMTAB,
@@ -31,7 +31,7 @@ from tracer.model.text import decode, printable
 __all__ = ["Symbol", "SymbolTable", "demangle", "is_cold_part", "short_name"]
 
 # A smaller table is read faster than a cache entry is written.
-_MIN_SYMBOLS_TO_CACHE = 20_000
+_MIN_SYMBOLS_TO_CACHE = 2000
 # How many more names a glob that is past its limit demangles, only to tell the count.
 _MAX_DEMANGLED_TO_COUNT = 5000
 _MAX_NESTED_FUNCTIONS = 16
@@ -138,20 +138,23 @@ class SymbolTable:
         rows = json.loads(self._cached(what, lambda: json.dumps(compute()).encode()))
         return list(map(Symbol._make, rows))
 
-    def _candidates(self, section: SymbolSection, text: bytes, start: bytes) -> Iterator[Rows]:
-        """At least the defined symbols whose name has `text` and begins with `start`."""
-        if self._is_indexed and len(start) >= max(WORD, min(len(text), _MIN_TELLING_START)):
-            return section.defined_from(start)
+    def _candidates(
+        self, section: SymbolSection, text: bytes, starts: Collection[bytes]
+    ) -> Iterator[Rows]:
+        """At least the defined symbols whose name has `text` and begins with one of `starts`."""
+        shortest = min(map(len, starts))
+        if self._is_indexed and shortest >= max(WORD, min(len(text), _MIN_TELLING_START)):
+            return section.defined_from(starts)
         return section.defined(text)
 
     def _matching(self, pattern: bytes) -> Iterator[Symbol]:
         search = re.compile(pattern).search
-        return self._entries(required_text(pattern), search, required_start(pattern))
+        return self._entries(required_text(pattern), search, required_starts(pattern))
 
     def _find(self, name: str) -> list[Symbol]:
         wanted = name.encode("utf-8", "surrogatepass")
         for section in self._sections:
-            batches = self._candidates(section, wanted + b"\0", wanted + b"\0")
+            batches = self._candidates(section, wanted + b"\0", [wanted + b"\0"])
             for found, address, size in _named(section, batches):
                 if found == wanted:
                     return [Symbol(name, address, size)]
@@ -186,10 +189,10 @@ class SymbolTable:
         return sorted(found, key=lambda symbol: symbol.address)
 
     def _entries(
-        self, having: bytes, accept: Callable[[bytes], object], start: bytes = b""
+        self, having: bytes, accept: Callable[[bytes], object], starts: Collection[bytes] = (b"",)
     ) -> Iterator[Symbol]:
         for section in self._sections:
-            candidates = self._candidates(section, having, start)
+            candidates = self._candidates(section, having, starts)
             batches = (self._code(rows, STT_FUNC) for rows in candidates if len(rows))
             for raw_name, address, size in _named(section, batches):
                 if raw_name and accept(raw_name) and not is_cold_part(name := decode(raw_name)):
