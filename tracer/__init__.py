@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tracer.recordings import Recordings
 
 __all__ = ["Recordings", "TracerError", "__version__", "open"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {"Recordings": "tracer.recordings", "TracerError": "tracer.model.errors"}
 
