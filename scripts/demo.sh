@@ -12,6 +12,7 @@ fi
 work=$(mktemp -d)
 clean_up() {
     local running
+    trap '' INT TERM HUP # make passes on a signal that this script has had already
     running=$(jobs -pr)
     # shellcheck disable=SC2086
     [[ -z $running ]] || kill $running 2>/dev/null || true
