@@ -86,8 +86,11 @@ def test_a_notebooks_cell_has_its_number_and_text(start_tracer, tmp_path):
 
 
 @pytest.mark.heavy
-def test_compiled_code_is_at_the_line_that_it_was_compiled_from(start_target, attach):
-    job = start_target(sys.executable, PROGRAMS / TORCH)
+def test_compiled_code_is_at_the_line_that_it_was_compiled_from(start_target, attach, tmp_path):
+    # A shared cache may hold the same graph with the lines of another program.
+    environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+    environment["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # saves a test compile for each instruction set
+    job = start_target(sys.executable, PROGRAMS / TORCH, env=environment)
     job.run_compiled()
     tracer = attach(job, probe=())
     for _ in range(5):

@@ -15,7 +15,7 @@ _GENERATED = re.compile(
             r"^<string>$",  # dataclasses, namedtuple, and any `exec` that names no file
             r"(?:^|/)(?:<eval_with_key>|fx_generated_\w+\.py$)",  # torch.fx
             r"^<[^>]*(?:generated|-gen-)",  # attrs, cattrs, SymPy, SQLAlchemy, decorator, makefun
-            r"^<(?:template>|@beartype|__array_function__ )",
+            r"^<(?:template>|@beartype|class '[\w.]+'> compilation |__array_function__ )",
             r"/(?:torchinductor_[^/]*|torch_compile_cache|unsloth_compiled_cache)/",
             r"/[a-z0-9]{2}/c[a-z0-9]{51}\.py$",  # Inductor's cache, wherever it was put
             r"/\.triton/",

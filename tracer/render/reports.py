@@ -105,9 +105,10 @@ def render_head(summary: Summary, width: int | None) -> list[str]:
     ]
     if summary.processes:
         size.insert(1, plural(len(summary.processes), "process", "processes"))
+    whose = " in the worst process" if len(summary.processes) > 1 and summary.overhead_ratio else ""
     trust = (
         f"Coverage {percent(summary.coverage)}, estimated overhead "
-        f"{percent(summary.overhead_ratio)}, lost events {count(summary.lost_events)}"
+        f"{percent(summary.overhead_ratio)}{whose}, lost events {count(summary.lost_events)}"
     ).replace(f" {MISSING}", " unknown")
     title = f"{', '.join(summary.recordings)}: {', '.join(size)}"
     lines = render_step_summary(summary.steps, width)
@@ -123,7 +124,7 @@ def render_head(summary: Summary, width: int | None) -> list[str]:
 
 def _render_processes(summary: Summary, width: int | None) -> list[str]:
     listed = sorted(summary.processes, key=lambda p: -p.duration_ns)[:_LISTED_PROCESSES]
-    commands = [shlex.join(process.command) or process.name for process in listed]
+    commands = [shlex.join(p.command) or p.name or "(unknown)" for p in listed]
     if len(listed) <= 1:
         return [fit(f"Process {listed[0].pid}: {commands[0]}", width or 200)] if listed else []
     several_hosts = len({process.host for process in listed}) > 1

@@ -34,6 +34,7 @@ def test_is_user_code(path, expected):
         "/srv/app/<eval_with_key>.3",  # as format 1 has it
         "<eval_with_key>.0 from /srv/app/train.py:12 in forward",
         "<attrs generated methods app.Config>",
+        "<class 'networkx.utils.decorators.argmap'> compilation 12",
         "<decorator-gen-7>",
         "/tmp/torchinductor_me/s7/anything.py",
         f"/scratch/cache/s7/cs7{'g' * 49}.py",

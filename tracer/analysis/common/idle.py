@@ -1,5 +1,6 @@
 """Sets apart the samples of threads that only wait for work."""
 
+from tracer.analysis.common.compile_helpers import is_compile_helper
 from tracer.analysis.common.cpu_waits import with_cpu_waits_shared
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.frameworks.waits import Wait, wait_of
@@ -47,7 +48,8 @@ def judged_samples(scratch: Scratch) -> str:
     A blocked sample is idle if its stack shows a wait for work. Where the stack does not tell, it
     is idle if it belongs to a helper thread that does next to nothing else, such as a watchdog.
     Two waits are left out, since they are no cost of their stack: for a device's full queue, and
-    such a helper's wait for a CPU or the GIL as it wakes.
+    such a helper's wait for a CPU or the GIL as it wakes. So is all that a compiler's own threads
+    and processes do.
     """
     reader = scratch.reader
     waits = find_waits(reader)
@@ -87,12 +89,15 @@ def judged_samples(scratch: Scratch) -> str:
                 ON samples.recording = b.recording AND samples.pid = b.pid AND samples.tid = b.tid
                    AND samples.state = b.state
                    AND coalesce(samples.stack_id, 0) = coalesce(b.stack_id, 0)
-                WHERE samples.state IS DISTINCT FROM 'queue'
+                WHERE samples.state IS DISTINCT FROM 'queue' AND NOT {is_compile_helper(scratch)}
                       AND (b.state IS NULL OR b.state = 'blocked'))"""
 
 
 def _helper_processes(reader: Reader) -> list[int]:
-    """The children of the job's processes. A rank, or what a shell started, is the job itself."""
+    """Launchers, and the children of the job's processes.
+
+    A rank, or what a shell started, is the job itself.
+    """
     helpers = []
     for index, recording in enumerate(reader.recordings):
         by_pid = {process.pid: process for process in recording.manifest.processes}
@@ -100,4 +105,6 @@ def _helper_processes(reader: Reader) -> list[int]:
             parent = by_pid.get(process.parent or 0)
             if parent and parent.rank == process.rank and (parent.python or not process.python):
                 helpers.append((index << 32) + process.pid)
+            elif parent and parent.rank is None and process.rank is not None:
+                helpers.append((index << 32) + parent.pid)
     return helpers

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tracer.analysis.common.attributes import Attrs, text_of
 from tracer.analysis.common.presence import has_spans
+from tracer.analysis.common.stages import stage_of_stack
 from tracer.analysis.diagnosis.finding import Finding
 from tracer.analysis.diagnosis.job import (
     MILLISECOND,
@@ -14,8 +15,10 @@ from tracer.analysis.diagnosis.job import (
     Instance,
     Job,
     Process,
+    Sampled,
     finding,
     line_of,
+    time_in,
 )
 from tracer.analysis.frameworks import lookup
 from tracer.analysis.frameworks.interface import FrameCompiler, Role
@@ -25,6 +28,7 @@ from tracer.store.frames import Frame, Stack
 
 _MIN_COMPILE_NS = 10 * MILLISECOND  # a shorter one is a frame that the compiler skipped
 _MIN_SHARE = 0.05
+_MAX_EXCESS = 1.5  # of sampled over traced time, up to which the spans account for the samples
 _MANY = 3
 _MAX_NAMED = 3
 _MAX_GUARD = 200
@@ -92,10 +96,43 @@ def find(job: Job) -> Iterator[Finding]:
     groups = _groups(job)
     lineless = {(g.process, g.compiler): g for g in groups if g.site is None}
     with_lines = {(g.process, g.compiler) for g in groups if g.site and g.matters}
+    found = []
     for group in groups:
         key = group.process, group.compiler
         if group.matters and (group.site or key not in with_lines):
+            found.append(group)
             yield _finding(group, lineless.pop(key, None) if group.site else None)
+    for process in job.processes:
+        yield from _without_spans(job, process, [g for g in found if g.process is process])
+
+
+def _without_spans(job: Job, process: Process, found: Sequence[_Group]) -> Iterator[Finding]:
+    """Compiles that only samples saw: they began before the attach, or with their probes paused."""
+    lines: dict[tuple[FrameCompiler, object], list[Sampled]] = defaultdict(list)
+    for each in process.samples:
+        if stage_of_stack(each.stack) == "compile":
+            site = _caller(each.stack)
+            if site and site.user and (compiler := lookup.compiler_entered(each.stack)):
+                lines[compiler, line_of(site)].append(each)
+    # A span may be charged to another line than its samples, so the sums are compared.
+    unseen_ns = sum(map(time_in, lines.values())) - _MAX_EXCESS * sum(g.ns for g in found)
+    explained = {(group.compiler, line_of(group.site)) for group in found}
+    for key, samples in lines.items():
+        ns, compiler = time_in(samples), key[0]
+        min_ns = max(MIN_LOSS_NS, _MIN_SHARE * process.duration_ns)
+        if key not in explained and min(ns, unseen_ns) >= min_ns:
+            yield finding(
+                "compile",
+                process,
+                _caller(samples[0].stack),
+                job.longest_stretch(process, samples),
+                ns,
+                f"This line set off {compiler.name}, for "
+                f"{share_text(ns, process.duration_ns)} of the time.",
+                f"{compiler.first_compile} {compiler.if_it_recurs}",
+                ["This is from samples. The compiles were not traced, so their number is unknown."],
+                compiles=None,
+            )
 
 
 def _groups(job: Job) -> list[_Group]:

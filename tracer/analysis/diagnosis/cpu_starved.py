@@ -42,7 +42,7 @@ def find(job: Job) -> Iterator[Finding]:
             )
         known = known_threads(job.reader).get((index, process.pid, tid))
         if delay_ns := known and known.cpu_delay_ns:
-            details.append(f"The scheduler counted {time_text(delay_ns)} for it when last asked.")
+            details.append(f"The scheduler's own count confirms at least {time_text(delay_ns)}.")
         yield finding(
             "cpu-starved",
             process,

@@ -138,8 +138,8 @@ def _describe(job: Job, process: Process, stall: Stall, waiting: list[int]) -> F
         details.append("The extra time leaves out other lines, and waits for a CPU.")
     if len(unslowed) < len(steps):
         details.append(
-            f"Probes were in during {len(steps) - len(unslowed):,} of them, and cannot account "
-            "for the time on this line."
+            f"Tracing slowed {len(steps) - len(unslowed):,} of them too, but does not explain "
+            "the time on this line."
         )
     if stall.period and len(steps) == 2:
         details.append("Only two were recorded, so the period rests on one interval.")

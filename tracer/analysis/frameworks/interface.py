@@ -32,6 +32,7 @@ class Role(Enum):
     AWAITS_BACKWARD = auto()  # hands the backward pass to the native engine
     IMPORTS_FRAMEWORK = auto()  # no collective can come before this has ended
     ENTERS_COMPILED = auto()  # the way into a function that is compiled on demand
+    COMPILE_JOB = auto()  # what a compiler hands to its pool of threads or processes
     SAVES_CHECKPOINT = auto()
     EVALUATES = auto()
     RESTARTS_LOADER = auto()  # ends or begins an epoch
@@ -53,10 +54,12 @@ class FrameCompiler:
     name: str  # of those spans; the names of its other spans begin with this
     backward_name: str  # of the spans in which it compiles a backward graph on first use
     first_compile: str
+    if_it_recurs: str
     unknown_cause: str
     unknown_guard: str
     graph_breaks: str
     for_guard: Callable[[str], str]
+    helper_commands: str  # a regular expression for the Python processes that it starts
 
 
 @dataclass(frozen=True)

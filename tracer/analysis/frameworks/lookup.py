@@ -1,7 +1,8 @@
 """The questions that analysis asks about frameworks. Importing it loads no engine."""
 
 import functools
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tracer.analysis.frameworks import mindspore, oneflow, torch, training_loops, tvm
@@ -94,6 +95,26 @@ def flops_of(operator: str, attrs: Mapping[str, Any]) -> float | None:
 
 def compiler_of(span_name: str) -> FrameCompiler | None:
     return next((each for each in COMPILERS if span_name.startswith(each.name)), None)
+
+
+def compiler_entered(stack: Stack) -> FrameCompiler | None:
+    """The compiler of the compiled function that this stack is inside of."""
+    for each in FRAMEWORKS:
+        for code in each.roles.get(Role.ENTERS_COMPILED, ()):
+            if any(code.holds(frame.file or "", frame.function or "") for frame in stack.frames):
+                return each.compiler
+    return None
+
+
+def is_compile_helper(command: Sequence[str]) -> bool:
+    """Whether a compiler starts a Python process with this command line."""
+    return any(re.search(each.helper_commands, " ".join(command)) for each in COMPILERS)
+
+
+def functions_with(role: Role) -> list[str]:
+    """The names of the functions that are listed for this role."""
+    codes = (code for each in FRAMEWORKS for code in each.roles.get(role, ()))
+    return [name for code in codes for name in code.functions]
 
 
 @functools.lru_cache(maxsize=16_384)

@@ -116,6 +116,11 @@ TORCH = Framework(
             _code("utils/data/dataloader.py", "__iter__ _get_iterator _reset _shutdown_workers")
         ],
         Role.ENTERS_COMPILED: [_code("_dynamo/eval_frame.py")],
+        Role.COMPILE_JOB: [
+            _code("_inductor/codecache.py", "_worker_compile_cpp _worker_task_halide"),
+            _code("_inductor/runtime/compile_tasks.py", "_worker_compile_triton"),
+            _code("_inductor/async_compile.py", "task"),
+        ],
     },
     span_stages={
         "Optimizer.": "optimizer",
@@ -143,10 +148,14 @@ TORCH = Framework(
         "torch.compile backward",
         first_compile="A first compile is expected. Keep TORCHINDUCTOR_CACHE_DIR between runs to "
         "shorten it.",
+        if_it_recurs="If it recurs, run with TORCH_LOGS=recompiles to see why.",
         unknown_cause="Run with TORCH_LOGS=recompiles,graph_breaks to see why.",
         unknown_guard="Run with TORCH_LOGS=recompiles to see which guard fails.",
         graph_breaks="Each piece is compiled once. Keep TORCHINDUCTOR_CACHE_DIR between runs to "
         "shorten that, and run with TORCH_LOGS=graph_breaks to see what splits the graph.",
         for_guard=_advice_for_guard,
+        # Its pool, and the `python -c` that tries whether a library from its cache loads.
+        helper_commands=r"torch/_inductor/compile_worker/__main__\.py "
+        r"|cdll\.LoadLibrary\(.*/c[a-z0-9]{51}\.so",
     ),
 )

@@ -51,3 +51,28 @@ def test_the_guard_is_that_of_the_newest_version_of_its_own_frame(tmp_path):
         "The guard `n == 2` at /job/model.py:11 failed once. "
         "For 1 of them, the guard that failed could not be read."
     )
+
+
+def sampled_compile(path, samples, span_ms=0):
+    builder = start(path, duration=4 * SECOND)
+    torch = "/venv/site-packages/torch/_dynamo"
+    call = ("/job/train.py", 5, "step", "model(x)")
+    inside = (f"{torch}/eval_frame.py", 1, "compile_wrapper", None), call
+    builder.samples(samples, builder.stack((f"{torch}/convert_frame.py", 1, "f", None), *inside))
+    builder.samples(400 - samples, builder.stack(*inside), start=samples * 10 * MS)
+    if span_ms:
+        stack = builder.stack(*inside)
+        builder.span("torch.compile", 0, span_ms * MS, stack, kind="compile", attrs=FIRST)
+    return json.loads(run_tracer("diagnose", builder.finish(), "--json").stdout)
+
+
+def test_a_compile_that_has_no_span_is_found_by_its_samples(tmp_path):
+    (found,) = sampled_compile(tmp_path, 300)
+    assert (found["kind"], found["line"], found["lost_ns"]) == ("compile", 5, 3 * SECOND)
+    assert found["evidence"]["compiles"] is None
+
+
+def test_samples_add_no_finding_to_that_of_the_spans_or_for_a_short_compile(tmp_path):
+    (found,) = sampled_compile(tmp_path / "traced", 300, span_ms=2900)
+    assert (found["lost_ns"], found["evidence"]["compiles"]) == (2900 * MS, 1)
+    assert sampled_compile(tmp_path / "short", 15) == []

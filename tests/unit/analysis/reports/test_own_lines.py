@@ -177,3 +177,35 @@ def test_a_python_program_that_a_shell_started_is_no_idle_helper(tmp_path):
     builder.process(PID + 1, parent=PID, python="3.12")
     builder.samples(100, builder.line(5, "time.sleep(1)"), "blocked", pid=PID + 1)
     assert [row["line"] for row in report(builder.finish())["rows"]] == [5]
+
+
+def test_a_compilers_threads_and_processes_leave_their_time_to_the_line_that_waits(tmp_path):
+    builder = start(tmp_path)
+    inductor = "/venv/site-packages/torch/_inductor"
+    wait = ("/venv/site-packages/subprocess.py", 9, "Popen._communicate", None)
+    job = wait, (f"{inductor}/codecache.py", 1, "_worker_compile_cpp", None)
+    pool = [(f"/venv/site-packages{file}", *rest) for file, *rest in (TASK, POOL, *THREAD)]
+    builder.samples(60, builder.stack(*job, MAIN), "blocked")
+    builder.samples(100, builder.stack(*job, *pool), "blocked", tid=PID + 1)
+    builder.samples(40, builder.stack(("/job/data.py", 3, "f", "g()"), *pool), tid=PID + 2)
+    for pid, *command in (
+        (1, f"{inductor}/compile_worker/__main__.py", "--workers=32"),
+        (2, "-c", f'from ctypes import cdll\ncdll.LoadLibrary("/cache/ab/c{"a" * 51}.so")'),
+    ):
+        builder.process(pid, command=["python", *command], parent=PID, python="3.12.1")
+        builder.samples(100, builder.stack(*library("main")), pid=pid)
+    rows = report(builder.finish())["rows"]
+    assert [(row["place"], row["share"]) for row in rows] == [
+        ("/job/train.py:40", 0.6),
+        ("/job/data.py:3", 0.4),
+    ]
+
+
+def test_a_launchers_wait_for_a_cpu_as_it_wakes_is_in_no_share(tmp_path):
+    builder = start(tmp_path)
+    builder.process(1, parent=PID, rank=0, python="3.12.1")
+    builder.samples(60, builder.stack(MAIN), pid=1)
+    monitor = builder.stack(("/venv/site-packages/server/api.py", 1, "_invoke_run", "sleep(1)"))
+    builder.samples(70, monitor, "blocked")
+    builder.samples(30, monitor, "runnable", start=700 * MS)
+    assert [row["share"] for row in report(builder.finish())["rows"]] == [1.0]
