@@ -23,6 +23,8 @@ from tests.support.harness import (
 )
 from tests.support.paths import DOCS
 from tracer.daemon.privilege import CAPABILITIES
+from tracer.store.schema import TABLES
+from tracer.store.segments import segment_name
 
 DEMO = {"probes": ["libdemo.so:demo::*"], "budget": "off"}
 PAUSING_JOB = """
@@ -217,6 +219,16 @@ def test_one_bad_target_takes_down_no_other(daemon, start_job):
     good.call("leaf", 1, 7)
     daemon.ask("detach", id=entry["id"])
     assert len(calls(daemon.recording(entry))) == 7
+
+
+def test_fetch_copies_every_table(daemon, job, tmp_path):
+    entry = trace(daemon, job)
+    daemon.ask("detach", id=entry["id"])
+    names = [f"{table}/{segment_name(900, 900)}" for table in TABLES]
+    for name in names:
+        (daemon.recording(entry).path / name).write_text(name)
+    assert daemon.command("fetch", entry["id"], "-o", tmp_path / "copy").returncode == 0
+    assert [(tmp_path / "copy" / name).read_text() for name in names] == names
 
 
 def test_the_past_ages_out_but_for_the_windows_that_are_kept(daemon, job, tmp_path):

@@ -30,10 +30,16 @@ class Mirror:
             for table in WRITE_ORDER:
                 self._table(table)
             # Again if a flush comes between: the manifest must list the segments that are copied.
+            lacking = None
             while True:
                 manifest = self._manifest()
                 names = self._client.ask("files", id=self._target)
-                if manifest == self._manifest() and self._copy(names):
+                if lacking in names:  # so it was neither merged nor aged out
+                    raise TracerError(
+                        f"The daemon lists {lacking}, but does not hand it out.",
+                        "If it was started before an upgrade, restart it.",
+                    )
+                if manifest == self._manifest() and not (lacking := self._copy(names)):
                     break
             if manifest:
                 self._folder.publish(MANIFEST_NAME, manifest)
@@ -63,19 +69,20 @@ class Mirror:
     def _manifest(self) -> bytes | None:
         return self._fetch([MANIFEST_NAME]).get(MANIFEST_NAME)
 
-    def _copy(self, names: list[str]) -> bool:
+    def _copy(self, names: list[str]) -> str | None:
+        """Return the first of `names` that could not be had, if any."""
         wanted = sorted(set(names) - self._copied, key=_order)
         for at in range(0, len(wanted), MAX_DESCRIPTORS // 4):
             contents = self._fetch(some := wanted[at : at + MAX_DESCRIPTORS // 4])
             for name in some:
                 if name not in contents:
-                    return False
+                    return name
                 table, _, segment = name.partition("/")
                 self._table(table).publish(segment, contents[name])
                 self._copied.add(name)
                 if self.on_segment:
                     self.on_segment(name, contents[name])
-        return True
+        return None
 
     def _fetch(self, names: list[str]) -> dict[str, bytes]:
         fds: list[int] = []

@@ -30,10 +30,11 @@ from tracer.model.log import ignoring
 from tracer.model.options import TraceOptions
 from tracer.model.syntax import Budget, Count, Duration, Pids, Size, Text
 from tracer.store.manifest_file import MANIFEST_NAME
+from tracer.store.segments import WRITE_ORDER
 
 _log = logging.getLogger(__name__)
 
-_FILE = re.compile(rf"[a-z]+/[0-9-]+\.parquet|{re.escape(MANIFEST_NAME)}")
+_FILE = re.compile(rf"(?:{'|'.join(WRITE_ORDER)})/[0-9-]+\.parquet|{re.escape(MANIFEST_NAME)}")
 
 
 @dataclass(frozen=True)
