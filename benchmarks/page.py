@@ -14,20 +14,13 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
 from benchmarks.support import progress, scratch, table
 from tests.support.browser import chromium, open_timeline
 from tests.support.harness import TRACER, children_of
-from tests.support.recordings import MS, PID, START_NS, US, Builder
-from tracer.correlate import columns
+from tests.support.large_recordings import write_recording
+from tests.support.recordings import US
 
 SIZES = (1_000_000, 10_000_000)
-_RANKS = 2
-_LAYERS, _LINES = 24, 12
-_CALLS_A_FLUSH = 12_000  # of each rank, with four spans each
-_CALL_NS = 80 * US
 _VIEWS = 200
 # Until an element has this text or, with none given, until another span is selected.
 _TIME_A_CLICK = """async ([selector, text]) => {
@@ -41,70 +34,6 @@ _TIME_A_CLICK = """async ([selector, text]) => {
         requestAnimationFrame(look);
     }, { once: true }));
 }"""
-
-
-def write_recording(path, spans):
-    """Ranks that call operators four deep, down to a launch, from 288 stacks of 18 frames."""
-    builder = Builder(path)
-    flushes = math.ceil(spans / (4 * _RANKS * _CALLS_A_FLUSH))
-    flush_ns = _CALLS_A_FLUSH * _CALL_NS
-    for rank in range(_RANKS):
-        builder.process(PID + rank, flushes * flush_ns, rank=rank)
-    library = [(f"/venv/site-packages/lib/m{n}.py", n, "call", "call()") for n in range(16)]
-    stacks = np.array(
-        [
-            builder.stack(
-                ("/job/model.py", 10 + line, "forward", f"x = self.part{line}(x)"),
-                *library,
-                ("/job/train.py", 30, "train", "loss = model(batch)"),
-                modules=[("", "Model"), (f"layers.{layer}", "Layer")],
-            )
-            for layer in range(_LAYERS)
-            for line in range(_LINES)
-        ]
-    )
-    chance = np.random.default_rng(1)
-    for flush in range(flushes):
-        for rank in range(_RANKS):
-            first = (flush * _RANKS + rank) * _CALLS_A_FLUSH
-            builder.writer.append("spans", _calls(chance, first, flush * flush_ns, rank, stacks))
-            for at in range(flush * flush_ns, (flush + 1) * flush_ns, 10 * MS):
-                builder.samples(1, int(chance.choice(stacks)), start=at, pid=PID + rank, rank=rank)
-        builder.flush()
-    return builder.finish()
-
-
-def _calls(chance, first, from_ns, rank, stacks):
-    count = 4 * _CALLS_A_FLUSH
-    call, depth = np.arange(count) // 4, 3 - np.arange(count) % 4  # children come first
-    lengths = chance.integers(10 * US, 70 * US, _CALLS_A_FLUSH)[call]
-    start_ns = START_NS + from_ns + call * _CALL_NS + chance.integers(0, 500, count) + depth * US
-    length_ns = lengths - 2 * US * depth
-    ids = 4 * (first + call) + depth + 1
-    stack = (first + call) // 3 % len(stacks)
-    is_launch = (depth == 3).astype(int)
-    shapes = [json.dumps({"shapes": [[64, size]], "dtypes": ["float32"]}) for size in range(50)]
-    streams = [json.dumps({"stream": stream, "grid": [8, 1, 1]}) for stream in (0, 7)]
-    same = np.zeros(count, int)
-    values = {
-        "id": ids,
-        "parent": columns.ids(np.where(depth > 0, ids - 1, 0)),
-        "host": columns.texts(["node-a"], same),
-        "pid": same + PID + rank,
-        "tid": same + PID + rank,
-        "rank": same + rank,
-        "depth": depth,
-        "kind": columns.texts(["op", "launch"], is_launch),
-        "name": columns.texts([f"aten::op{n}" for n in range(200)], 4 * (call % 50) + depth),
-        "start_ns": start_ns,
-        "end_ns": start_ns + length_ns,
-        "self_ns": np.where(is_launch, length_ns, 2 * US),
-        "first_on_stack": pa.array(depth == 0),
-        "status": columns.texts(["ok"], same),
-        "stack_id": stacks[stack],
-        "attrs": columns.texts(streams + shapes, np.where(is_launch, call % 2, 2 + call % 50)),
-    }
-    return columns.batch("spans", count, values)
 
 
 class _Server:
