@@ -11,6 +11,7 @@ from pathlib import Path
 from tracer.api.server.access import Access
 from tracer.api.server.confine import User, confine
 from tracer.api.server.ending import Ending
+from tracer.api.server.spill import empty_spill_folder, make_spill_folder
 from tracer.model.errors import TracerError
 from tracer.model.log import inherit_debug
 from tracer.model.text import printable
@@ -22,7 +23,8 @@ def main() -> None:
     try:
         access = Access.from_environment()
         access.require_fit_for(listener.getsockname()[0])
-        confine(_sudo_caller(), [recording])
+        user = _sudo_caller()
+        confine(user, [recording], make_spill_folder(user))
     except TracerError as error:
         sys.exit(f"warning: there is no timeline. {printable(str(error))}")
     ending = Ending()
@@ -48,6 +50,7 @@ def _obey_parent(ending: Ending) -> None:
     """A byte from the parent says that the recording is closed, and no more that it is gone."""
     while os.read(sys.stdin.fileno(), 1):
         threading.Thread(target=_exit_after_pages, args=[ending], daemon=True).start()
+    empty_spill_folder()
     os._exit(0)
 
 

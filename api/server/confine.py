@@ -57,12 +57,12 @@ def confine(user: User | None, readable: Sequence[Path], writable: Sequence[Path
 def _become(user: User, needed: list[Path]) -> int:
     """Returns the capabilities without which `user` could not read what is needed."""
     os.setgroups([])
-    with _as(user):
+    with acting_as(user):
         closed = {folder for path in needed if (folder := _closed_ancestor(path))}
     if closed:
         with ignoring(_log, OSError):  # as in a container without CAP_SYS_ADMIN
             _show_only(needed, closed)
-    with _as(user):
+    with acting_as(user):
         can_read = all(os.access(path, os.R_OK, effective_ids=True) for path in needed)
     _switch(user)
     return 0 if can_read else _CAP_DAC_READ_SEARCH
@@ -88,7 +88,8 @@ def _switch(user: User) -> None:
 
 
 @contextlib.contextmanager
-def _as(user: User) -> Iterator[None]:
+def acting_as(user: User) -> Iterator[None]:
+    """Let root use files as `user` for a while."""
     os.setegid(user[1])
     os.seteuid(user[0])
     try:

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tracer.api.server.access import TOKEN_VARIABLE, Access
+from tracer.api.server.spill import SpillFolder
 from tracer.linux.own_modules import module_command
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
@@ -86,13 +87,14 @@ class BackgroundServer:
         access = Access.from_environment()
         self.url = login_url(listener, access.token, tls=bool(access.tls_certificate))
         arguments = [str(listener.fileno()), str(recording.resolve())]
+        self._spill = SpillFolder()
         with listener:
             self._child = subprocess.Popen(
                 module_command("tracer.api.server.child", *arguments),
                 stdin=subprocess.PIPE,  # its end tells the child that we are gone
                 stdout=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
-                env={**os.environ, TOKEN_VARIABLE: access.token},
+                env={**os.environ, **self._spill.environment, TOKEN_VARIABLE: access.token},
                 start_new_session=True,
             )
         self.pid = self._child.pid
@@ -115,6 +117,7 @@ class BackgroundServer:
         with ignoring(_log, PermissionError):
             self._child.kill()
         self._child.communicate()
+        self._spill.remove()
 
 
 def _bind(host: str, port: int, access: Access) -> socket.socket:

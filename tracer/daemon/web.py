@@ -18,6 +18,7 @@ from tracer.api.server.access import (
     Access,
 )
 from tracer.api.server.launch import login_url, open_listener
+from tracer.api.server.spill import SpillFolder
 from tracer.daemon.config import Http
 from tracer.linux.own_modules import module_command
 from tracer.model.log import ignoring
@@ -55,6 +56,7 @@ class Web:
         self._environment = environment | {TOKEN_VARIABLE: access.token}
         self._orders = {"user": user, "state": os.fspath(state), "first_id": first_id}
         self._child: subprocess.Popen[bytes] | None = None
+        self._spill: SpillFolder | None = None
         self._started_s = -math.inf
 
     def keep_up(self, serve: Callable[[socket.socket], None], log: Callable[[str], None]) -> None:
@@ -67,6 +69,7 @@ class Web:
             log(f"The HTTP server ended with status {status}; starting it again.")
             self.stop()
         ours, theirs = socket.socketpair()
+        self._spill = SpillFolder()
         with theirs:
             fds = [self._listener.fileno(), theirs.fileno()]
             orders = json.dumps({**self._orders, "fds": fds, "is_restart": bool(self._child)})
@@ -75,7 +78,7 @@ class Web:
                 stdin=subprocess.PIPE,  # its end tells the child that we are gone
                 stdout=subprocess.DEVNULL,
                 pass_fds=fds,
-                env=self._environment,
+                env=self._environment | self._spill.environment,
                 start_new_session=True,
             )
         self._started_s = time.monotonic()
@@ -85,3 +88,5 @@ class Web:
         if self._child:
             with ignoring(_log, subprocess.TimeoutExpired):
                 self._child.communicate(timeout=5)
+        if self._spill:
+            self._spill.remove()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tracer.api.server.access import Access
 from tracer.api.server.confine import confine
+from tracer.api.server.spill import empty_spill_folder, make_spill_folder
 from tracer.daemon.layout import KEPT, RECORDINGS, folders_by_id
 from tracer.daemon.protocol import Client
 from tracer.linux.heap import release_heap
@@ -48,7 +49,8 @@ def main() -> None:
     try:
         access = Access.from_environment()
         access.require_fit_for(listener.getsockname()[0])
-        confine(tuple(orders["user"]), [state / RECORDINGS, state / KEPT])
+        user = tuple(orders["user"])
+        confine(user, [state / RECORDINGS, state / KEPT], make_spill_folder(user))
     except TracerError as error:
         sys.exit(f"error: {printable(str(error))}")
     threading.Thread(target=_tidy_until_parent_ends, daemon=True).start()
@@ -80,6 +82,7 @@ def main() -> None:
 def _tidy_until_parent_ends() -> None:
     while not select.select([sys.stdin], [], [], _TIDYING_S)[0]:
         release_heap()
+    empty_spill_folder()
     os._exit(0)
 
 

@@ -16,11 +16,16 @@ _log = logging.getLogger(__name__)
 
 
 class Database:
-    """An engine in memory. It closes on exit from `with`, or else with its last reference."""
+    """An engine in memory, which spills what does not fit to a temporary folder.
 
-    def __init__(self, memory_mb: int = 512, threads: int = 4, may_spill: bool = True) -> None:
+    It closes on exit from `with`, or else with its last reference.
+    """
+
+    def __init__(self, memory_mb: int = 512, threads: int = 4) -> None:
         self._memory_mb = memory_mb
-        self._spill = tempfile.mkdtemp(prefix="tracer-") if may_spill else ""
+        self._spill = ""
+        with ignoring(_log, OSError):  # on a read-only system, queries must fit in memory
+            self._spill = tempfile.mkdtemp(prefix="tracer-")
         self._cleanup = weakref.finalize(self, _remove, self._spill)
         self._connection = duckdb.connect(
             config={

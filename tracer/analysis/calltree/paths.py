@@ -94,20 +94,19 @@ def _flatten(scratch: Scratch, estimator: Estimator, links: str, wanted: str, at
 
 
 def _count_depths_across_threads(scratch: Scratch, flat: str) -> str:
-    deepened = scratch.table(
-        f"""
-        WITH RECURSIVE flat AS NOT MATERIALIZED (FROM {flat}),
-        placed AS (
-            SELECT recording, id, 0 AS level FROM flat ANTI JOIN flat AS outside
-            ON flat.recording = outside.recording AND flat.parent = outside.id
-            UNION
-            SELECT recording, flat.id, level + 1 FROM flat JOIN placed USING (recording)
-            WHERE parent = placed.id AND level < {_DEEPEST}
-        )
-        SELECT flat.* REPLACE (level AS depth) FROM flat JOIN placed USING (recording, id)
-        """
+    placed = scratch.recursive(
+        f"""SELECT recording, id, 0 AS level FROM {flat} AS flat ANTI JOIN {flat} AS outside
+            ON flat.recording = outside.recording AND flat.parent = outside.id""",
+        lambda placed: f"""
+            SELECT DISTINCT recording, flat.id, level + 1
+            FROM {flat} AS flat JOIN {placed} AS placed USING (recording)
+            WHERE parent = placed.id AND level < {_DEEPEST}""",
     )
-    scratch.drop(flat)
+    deepened = scratch.table(
+        f"""SELECT flat.* REPLACE (level AS depth)
+            FROM {flat} AS flat JOIN {placed} USING (recording, id)"""
+    )
+    scratch.drop(flat, placed)
     return deepened
 
 

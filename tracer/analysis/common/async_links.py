@@ -50,14 +50,13 @@ def find_async_links(scratch: Scratch) -> AsyncLinks:
         )
         return AsyncLinks(empty, has_any=False)
     around = scratch.reader.unpicked("spans")
-    table = scratch.table(
-        f"""
-        WITH RECURSIVE climb AS (
-            SELECT recording, id AS work, start_ns AS since_ns, end_ns AS until_ns, link AS next,
+    climb = scratch.recursive(
+        f"""SELECT recording, id AS work, start_ns AS since_ns, end_ns AS until_ns, link AS next,
                    if({HAS_DURATION}, end_ns - start_ns, 0) AS ns, 0 AS hops,
                    0::BIGINT AS overlap_ns, false AS is_node, NULL::BIGINT AS forward_stack_id
-            FROM spans WHERE {IS_HANDED_OVER}
-            UNION ALL
+            FROM spans WHERE {IS_HANDED_OVER}""",
+        lambda climb: (
+            f"""
             SELECT recording, work, since_ns, until_ns,
                    CASE WHEN stack_id NOT NULL AND first_on_stack THEN NULL
                         WHEN {IS_HANDED_OVER} THEN link ELSE parent END,
@@ -65,12 +64,14 @@ def find_async_links(scratch: Scratch) -> AsyncLinks:
                    if({HAS_DURATION} AND (stack_id NOT NULL OR kind = 'backward'),
                       least(ns, {_OVERLAP}), 0),
                    kind = 'backward', link_stack_id
-            FROM climb JOIN {around} USING (recording) WHERE id = next AND hops < {_MAX_HOPS}
-        )
-        SELECT recording, work AS id, max(overlap_ns) AS shared_ns,
-               arg_min(forward_stack_id, hops) FILTER (is_node) AS forward_stack_id,
-               arg_min(ns - overlap_ns, hops) FILTER (is_node) AS backward_ns
-        FROM climb GROUP BY ALL
-        """
+            FROM {around} JOIN {climb} USING (recording) WHERE id = next AND hops < {_MAX_HOPS}"""
+        ),
     )
+    table = scratch.table(
+        f"""SELECT recording, work AS id, max(overlap_ns) AS shared_ns,
+                   arg_min(forward_stack_id, hops) FILTER (is_node) AS forward_stack_id,
+                   arg_min(ns - overlap_ns, hops) FILTER (is_node) AS backward_ns
+            FROM {climb} GROUP BY ALL"""
+    )
+    scratch.drop(climb)
     return AsyncLinks(table, has_any=True)

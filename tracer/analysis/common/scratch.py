@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections.abc import Callable
 
 import duckdb
 from typing_extensions import Self
@@ -26,6 +27,21 @@ class Scratch:
         self.reader.rows(f"CREATE TEMP TABLE {name} AS {select}", **parameters)
         self._tables.append(name)
         return name
+
+    def recursive(self, first: str, following: Callable[[str], str]) -> str:
+        """Store the rows of `first`, and then in rounds those that follow from the last round's.
+
+        `following` is given that round's table, and must come to select nothing. `WITH RECURSIVE`
+        does the same, but holds all that it joins in memory, whatever the limit.
+        """
+        latest = self.table(first)
+        every = self.table(f"FROM {latest} LIMIT 0")
+        while self.reader.rows(f"INSERT INTO {every} FROM {latest}")[0][0]:
+            before, latest = latest, self.table(f"FROM {every} LIMIT 0")
+            self.reader.rows(f"INSERT INTO {latest} {following(before)}")
+            self.drop(before)
+        self.drop(latest)
+        return every
 
     def drop(self, *tables: str) -> None:
         """Free some tables early."""

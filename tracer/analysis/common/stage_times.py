@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracer.analysis.common.async_links import AsyncLinks, find_async_links
+from tracer.analysis.common.async_links import CHARGED_STACK, AsyncLinks, find_async_links
 from tracer.analysis.common.calls import HAS_DURATION
 from tracer.analysis.common.queue_waits import spans_less_queue_waits
 from tracer.analysis.common.scratch import Scratch
@@ -33,19 +33,6 @@ class StageTimes:
     marked: str  # the table of `marked_stacks`
     around_compiles: str  # a table of the spans that a compile ran inside, and for how long
     spans: str  # without their waits for a device's queue
-    is_by_name: bool  # whether they were selected so, and may lack those around them
-
-    @property
-    def nested_spans(self) -> str:
-        """`charged_spans`, in which `first_on_stack` counts the time of those selected once."""
-        if not self.is_by_name:
-            return self.charged_spans
-        return f"""
-            SELECT * REPLACE ((true_end_ns <= max(true_end_ns) OVER (
-                       PARTITION BY recording, tid, stack_id ORDER BY start_ns, depth
-                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-                   )) IS NOT TRUE AS first_on_stack)
-            FROM ({self.charged_spans}) WHERE kind <> 'gap'"""
 
     @property
     def charged_spans(self) -> str:
@@ -70,11 +57,40 @@ class StageTimes:
             ) AS summed LEFT JOIN {self.marked} AS marked USING (recording, stack_id)
         """
 
-    @property
-    def forward_by_stack(self) -> str:
+    def nested_spans(self, scratch: Scratch) -> str:
+        """`charged_spans`, in which `first_on_stack` counts the time of those selected once."""
+        if not scratch.reader.is_picked_by_name:
+            return self.charged_spans
+        # Sorting is expensive, and on most stacks no selected span lies inside another.
+        suspects = scratch.table(
+            f"""SELECT recording, coalesce({CHARGED_STACK}, 0) AS stack, true AS is_suspect
+                FROM spans WHERE kind <> 'gap' GROUP BY ALL
+                HAVING min(depth) FILTER (self_ns < end_ns - start_ns) < max(depth)"""
+        )
+        # Where all of a stack's spans are selected, what was recorded holds.
+        changed = scratch.table(
+            f"""
+            SELECT recording, id, (end_ns <= max(end_ns) OVER (
+                       PARTITION BY recording, tid, stack ORDER BY start_ns, depth
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                   )) IS NOT TRUE AS is_first
+            FROM (SELECT *, coalesce({CHARGED_STACK}, 0) AS stack FROM spans WHERE kind <> 'gap')
+            SEMI JOIN {suspects} USING (recording, stack)
+            QUALIFY is_first IS DISTINCT FROM first_on_stack"""
+        )
+        return f"""
+            SELECT charged.* REPLACE (
+                       coalesce(is_first, is_suspect IS NULL OR first_on_stack) AS first_on_stack)
+            FROM ({self.charged_spans}) AS charged LEFT JOIN {changed} USING (recording, id)
+            LEFT JOIN {suspects} AS suspects
+                ON suspects.recording = charged.recording AND stack = coalesce(stack_id, 0)
+            WHERE kind <> 'gap'"""
+
+    @staticmethod
+    def forward_by_stack(nested_spans: str) -> str:
         """Selects (recording, stack_id, ns) of the calls that are forward work."""
         return f"""
-            SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({self.nested_spans})
+            SELECT recording, stack_id, end_ns - start_ns AS ns FROM ({nested_spans})
             WHERE stage = 'forward' AND kind IN {kinds.LINE_CALL_KINDS} AND first_on_stack
                   AND {HAS_DURATION}
         """
@@ -131,27 +147,19 @@ def _outermost_compiles(spans: str) -> str:
 
 
 def find_stage_times(scratch: Scratch) -> StageTimes:
-    # The join below hashes every span, even where it has none to look for.
     every = scratch.reader.unpicked("spans")
-    nested = f"SELECT 1 FROM {every} WHERE kind = 'compile' AND parent NOT NULL LIMIT 1"
-    spans = every if scratch.reader.rows(nested) else "(FROM spans LIMIT 0)"
+    climb = scratch.recursive(
+        f"""SELECT recording, parent AS id, end_ns - start_ns AS ns, 0 AS hops
+            FROM ({_outermost_compiles(every)}) WHERE parent NOT NULL""",
+        lambda climb: (
+            f"""
+            SELECT recording, parent, ns, hops + 1 FROM {every} JOIN {climb} USING (recording, id)
+            WHERE hops < {_MAX_DEPTH} AND parent NOT NULL"""
+        ),
+    )
     around = scratch.table(
-        f"""
-        WITH RECURSIVE climb AS (
-            SELECT recording, parent AS id, end_ns - start_ns AS ns, 0 AS hops
-            FROM ({_outermost_compiles(every)})
-            UNION ALL
-            SELECT recording, parent, ns, hops + 1 FROM climb JOIN {spans} USING (recording, id)
-            WHERE hops < {_MAX_DEPTH}
-        )
-        SELECT recording, id, sum(ns)::BIGINT AS compile_ns FROM climb WHERE id NOT NULL
-        GROUP BY ALL
-        """
+        f"SELECT recording, id, sum(ns)::BIGINT AS compile_ns FROM {climb} GROUP BY ALL"
     )
     return StageTimes(
-        find_async_links(scratch),
-        marked_stacks(scratch),
-        around,
-        spans_less_queue_waits(scratch.reader),
-        scratch.reader.is_picked_by_name,
+        find_async_links(scratch), marked_stacks(scratch), around, spans_less_queue_waits(scratch)
     )

@@ -27,6 +27,7 @@ Array = NDArray[np.int64]
 _CODES = {cause: code for code, cause in enumerate(CAUSES)}
 _PYTHON = _CODES["python"]
 _BY_STAGE = ("communication", "data", "compile")  # these are causes too, the least telling first
+_EDGES_AT_ONCE = 250_000  # bounds memory
 
 
 class _Layer(NamedTuple):
@@ -94,23 +95,10 @@ class Idleness:
         names, named = self._names(threads)
         every = [layer for _, layer in layers] + named
         edges = np.unique(np.concatenate([edge for layer in every for edge in layer[:2]]))
-        is_idle = gaps.over(edges[:-1])[0]
-        times, lengths = edges[:-1][is_idle], np.diff(edges)[is_idle]
-        causes, stacks, inside = np.zeros((3, len(times)), np.int64)
-        for code, layer in layers:
-            is_covered, found = layer.over(times)
-            causes[is_covered], stacks[is_covered] = code, found
-        for layer in named:
-            is_covered, found = layer.over(times)
-            inside[is_covered] = found
-        stack_ids, picks = np.unique(stacks, return_inverse=True)
-        keys, picks = np.unique(
-            (picks * len(names) + inside) * len(CAUSES) + causes, return_inverse=True
-        )
-        for key, ns in zip(keys.tolist(), np.bincount(picks, lengths).tolist(), strict=True):
-            rest, code = divmod(key, len(CAUSES))
-            stack, name = divmod(rest, len(names))
-            yield tuple(CAUSES)[code], int(stack_ids[stack]), names[name], round(ns)
+        for first in range(0, len(edges) - 1, _EDGES_AT_ONCE):
+            some = edges[first : first + _EDGES_AT_ONCE + 1]
+            is_idle = gaps.over(some[:-1])[0]
+            yield from _sum_up(some[:-1][is_idle], np.diff(some)[is_idle], layers, named, names)
 
     def _layers(self, own: str, threads: str, gaps: _Layer) -> Iterator[tuple[int, _Layer]]:
         # Autograd's thread launches too, but the line is that of the thread which waits for it.
@@ -176,6 +164,31 @@ class Idleness:
                 f"FROM {SITES} WHERE file NOT NULL"
             )
         }
+
+
+def _sum_up(
+    times: Array,
+    lengths: Array,
+    layers: list[tuple[int, _Layer]],
+    named: list[_Layer],
+    names: list[str | None],
+) -> Iterator[tuple[str, int, str | None, int]]:
+    """Sum stretches of idle time by what the last layer to cover each says of it."""
+    causes, stacks, inside = np.zeros((3, len(times)), np.int64)
+    for code, layer in layers:
+        is_covered, found = layer.over(times)
+        causes[is_covered], stacks[is_covered] = code, found
+    for layer in named:
+        is_covered, found = layer.over(times)
+        inside[is_covered] = found
+    stack_ids, picks = np.unique(stacks, return_inverse=True)
+    keys, picks = np.unique(
+        (picks * len(names) + inside) * len(CAUSES) + causes, return_inverse=True
+    )
+    for key, ns in zip(keys.tolist(), np.bincount(picks, lengths).tolist(), strict=True):
+        rest, code = divmod(key, len(CAUSES))
+        stack, name = divmod(rest, len(names))
+        yield tuple(CAUSES)[code], int(stack_ids[stack]), names[name], round(ns)
 
 
 def _after_syncs(syncs: _Layer, gaps: _Layer) -> _Layer:

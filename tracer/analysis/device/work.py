@@ -51,36 +51,34 @@ class Work:
         # Where spans begin together, the deepest must count as the latest.
         origin_ns = self.reader.started_ns
         columns = "id, parent, kind, start_ns, end_ns, stack_id, link_stack_id"
-        return self.scratch.table(
-            f"""
-            WITH RECURSIVE launches AS (
-                SELECT DISTINCT recording, tid, launch_ns FROM {self.activity}
-                WHERE launch_ns NOT NULL
-            ), calls AS NOT MATERIALIZED (
-                FROM {self.reader.unpicked("spans")} SEMI JOIN launches USING (recording, tid)
-                WHERE kind <> 'gap'
-            ), latest AS (
-                SELECT launches.*, id FROM launches ASOF JOIN (
+        scratch = self.scratch
+        launches = scratch.table(
+            f"""SELECT DISTINCT recording, tid, launch_ns FROM {self.activity}
+                WHERE launch_ns NOT NULL"""
+        )
+        calls = f"""(FROM {self.reader.unpicked("spans")}
+                     SEMI JOIN (SELECT DISTINCT recording, tid FROM {launches})
+                     USING (recording, tid) WHERE kind <> 'gap')"""
+        latest = scratch.table(
+            f"""SELECT launches.*, id FROM {launches} AS launches ASOF JOIN (
                     SELECT recording, tid, id,
                            (start_ns - {origin_ns:d}) * 64 + least(depth, 63) AS position
-                    FROM calls) AS begun
+                    FROM {calls}) AS begun
                 ON launches.recording = begun.recording AND launches.tid = begun.tid
-                   AND (launch_ns - {origin_ns:d}) * 64 + 63 >= position
-            ), outer_calls AS MATERIALIZED (
-                SELECT recording, {columns} FROM calls
-                SEMI JOIN (SELECT DISTINCT recording, parent AS id FROM calls) USING (recording, id)
-            ), climb AS (
-                SELECT recording, latest.tid, launch_ns, 0 AS hops, {columns}
-                FROM latest JOIN calls USING (recording, id)
-                UNION ALL
-                SELECT climb.recording, tid, launch_ns, hops + 1, above.* EXCLUDE (recording)
-                FROM climb JOIN outer_calls AS above
-                ON above.recording = climb.recording AND above.id = climb.parent
-                WHERE hops < {_MAX_DEPTH}
-            )
-            SELECT * EXCLUDE (parent) FROM climb WHERE launch_ns BETWEEN start_ns AND end_ns
-            """
+                   AND (launch_ns - {origin_ns:d}) * 64 + 63 >= position"""
         )
+        climb = scratch.recursive(
+            f"""SELECT recording, latest.tid, launch_ns, 0 AS hops, {columns}
+                FROM {calls} JOIN {latest} AS latest USING (recording, id)""",
+            lambda climb: f"""
+                SELECT recording, inside.tid, launch_ns, hops + 1, {columns} FROM {calls} JOIN (
+                    SELECT recording, tid, launch_ns, hops, parent AS id FROM {climb}
+                    WHERE hops < {_MAX_DEPTH} AND parent NOT NULL
+                ) AS inside USING (recording, id)""",
+        )
+        scratch.drop(launches, latest)
+        return f"""(SELECT * EXCLUDE (parent) FROM {climb}
+                    WHERE launch_ns BETWEEN start_ns AND end_ns)"""
 
     @functools.cached_property
     def launches(self) -> str:

@@ -31,12 +31,13 @@ def report_kernels(
     reader: Reader, limit: int | None, glob: str | None = None, at: WantedLine | None = None
 ) -> KernelReport:
     with Scratch(reader) as scratch:
-        return _report(reader, _find_launches(scratch), limit, glob, at)
+        return _report(scratch, limit, glob, at)
 
 
 def _report(
-    reader: Reader, launches: str, limit: int | None, glob: str | None, at: WantedLine | None
+    scratch: Scratch, limit: int | None, glob: str | None, at: WantedLine | None
 ) -> KernelReport:
+    reader, launches = scratch.reader, _find_launches(scratch)
     summary = summarize(reader)
     kernels = {
         key: KernelRow(kind=kind, name=name, short_name=short_name, captured=captured)
@@ -59,7 +60,7 @@ def _report(
         reader,
         summary,
         f"""SELECT spans.*, key, true AS is_call
-           FROM {spans_less_queue_waits(reader)} AS spans JOIN {launches} AS launches
+           FROM {spans_less_queue_waits(scratch)} AS spans JOIN {launches} AS launches
            ON spans.recording = launches.recording AND spans.kind = launches.kind
               AND spans.name = launches.raw_name AND spans.attrs = launches.attrs
               AND coalesce(link_stack_id, spans.stack_id, 0) = launches.stack_id

@@ -7,7 +7,7 @@ from tracer.analysis.common.calls import HAS_DURATION, measure_calls
 from tracer.analysis.common.line_work import is_call, is_work, samples_with_imports
 from tracer.analysis.common.results import Calls
 from tracer.analysis.common.scratch import Scratch
-from tracer.analysis.common.stage_times import StageTimes, find_stage_times
+from tracer.analysis.common.stage_times import find_stage_times
 from tracer.analysis.common.summary import summarize
 from tracer.analysis.reports import opened_line
 from tracer.analysis.reports.results.lines import (
@@ -62,11 +62,12 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     compile_ns: dict[int, int] = {}
     if read_spans:
         times = find_stage_times(scratch)
-        calls = measure_calls(reader, summary, _calls(reader, times, sites), "first_on_stack")
+        nested = times.nested_spans(scratch)
+        calls = measure_calls(reader, summary, _calls(reader, nested, sites), "first_on_stack")
         backward_ns = _time_by_line(reader, times.backward_by_forward_stack, sites)
         compile_ns = _time_by_line(reader, times.compile_by_stack, sites)
         if backward_ns:
-            forward_ns = _time_by_line(reader, times.forward_by_stack, sites)
+            forward_ns = _time_by_line(reader, times.forward_by_stack(nested), sites)
             if compiling_ns := times.compiling_in_backward_ns(reader):
                 summary.notes.append(
                     f"By the samples, {time_text(compiling_ns)} of the backward time was "
@@ -91,7 +92,7 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     imports = sorted(imports, key=lambda key: -sampled[key].import_ns)[:_IMPORT_LINES]
 
     rows = _describe_lines(reader, lines, shown + idle + imports)
-    operators = _top_operators(reader, _calls(reader, times, sites), shown) if calls else {}
+    operators = _top_operators(reader, _calls(reader, nested, sites), shown) if calls else {}
     no_calls = Calls(calls=0, raised=0, inferred=0, open=0) if read_spans else Calls()
     whole_ns = sum(first.values())
     for key in shown:
@@ -137,10 +138,10 @@ def _import_line(row: LineRow, time_ns: int) -> ImportLine:
     return ImportLine(row.place or "", row.file or "", row.line, row.source, time_ns)
 
 
-def _calls(reader: Reader, times: StageTimes, sites: str) -> str:
+def _calls(reader: Reader, nested_spans: str, sites: str) -> str:
     return f"""
         SELECT charged.*, {_KEY} AS key, {is_call(reader)} AS is_call
-        FROM ({times.nested_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
+        FROM ({nested_spans}) AS charged LEFT JOIN {sites} USING (recording, stack_id)
         WHERE {is_work(reader)}
     """
 

@@ -102,7 +102,7 @@ def _sum_by_stack(scratch: Scratch, summary: Summary) -> str:
         SELECT recording, pid, tid, start_ns, stack_id, {SCALED_BY} AS scaled_by,
                {is_call(reader)} AS is_call,
                if({HAS_DURATION} AND first_on_stack, end_ns - start_ns, NULL) AS ns
-        FROM ({times.nested_spans})
+        FROM ({times.nested_spans(scratch)})
         WHERE ({reader.is_picked_by_name} OR {is_counted}) AND stage NOT IN {NOT_FORWARD}"""
     counted = scratch.table(
         f"""SELECT stack_id AS key, recording, pid, scaled_by, unit,

@@ -19,7 +19,7 @@ def report_operators(reader: Reader, limit: int | None) -> OperatorReport:
             """SELECT row_number() OVER () AS key, *
                FROM (SELECT DISTINCT kind, name FROM spans WHERE kind <> 'gap')"""
         )
-        spans = spans_less_queue_waits(reader)
+        spans = spans_less_queue_waits(scratch)
         calls = f"SELECT *, true AS is_call FROM {spans} JOIN {names} USING (kind, name)"
         measured = measure_calls(reader, summary, calls)
         recursive_ns = _time_inside_itself(reader, spans, names)
