@@ -1,7 +1,7 @@
 """The HTTP interface; docs/reference/http.md describes it."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from tracer import __version__
 from tracer.api.metrics.exporter import CONTENT_TYPE, Metrics
+from tracer.api.queries import Queries
 from tracer.api.routes.ending import create_ending_router
 from tracer.api.routes.recordings import Visible, create_router
 from tracer.api.server.access import Access
@@ -38,13 +39,14 @@ class Service:
     routers: Sequence[APIRouter] = ()  # further routes under /api/v1
     own: Sequence[str] = ()  # installed packages to count as the user's
     ending: Ending | None = None  # if the server ends with its recording
+    shown_first: Sequence[Path] = ()  # the recordings that a page opens with, if that is known
 
     @classmethod
     def of(cls, recordings: list[Path], own: Sequence[str] = ()) -> "Service":
         def visible(_: Request) -> dict[int, Path]:
             return dict(enumerate(recordings))
 
-        return cls(visible, Metrics(recordings).render, own=own)
+        return cls(visible, Metrics(recordings).render, own=own, shown_first=recordings)
 
 
 def create_app(service: Service, access: Access, loopback: bool = True) -> FastAPI:
@@ -56,7 +58,8 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         redoc_url=None,
     )
     app.add_middleware(Guard, access=access, loopback=loopback)
-    routers = create_router(service.visible, service.own), create_ending_router(service.ending)
+    queries = Queries(service.own)
+    routers = create_router(service.visible, queries), create_ending_router(service.ending)
     for router in (*routers, *service.routers):
         app.include_router(router, prefix="/api/v1")
     files = {
@@ -65,6 +68,7 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         if path.suffix in _MEDIA_TYPES
     }
     files["kinds.json"] = json.dumps(kinds.for_page()).encode(), "application/json"
+    files["index.html"] = _with_preloads(files["index.html"][0], files), _MEDIA_TYPES[".html"]
 
     @app.exception_handler(TracerError)
     async def explain(_: Request, error: TracerError) -> Response:
@@ -99,7 +103,15 @@ def create_app(service: Service, access: Access, loopback: bool = True) -> FastA
         return Response(content, media_type=media_type)
 
     @app.get("/", include_in_schema=False)
-    async def page() -> Response:
+    async def page(request: Request) -> Response:
+        if "text/html" in request.headers.get("accept", ""):  # a browser, and no health check
+            queries.prepare(list(service.shown_first))
         return await static_file("index.html")
 
     return app
+
+
+def _with_preloads(page: bytes, names: Iterable[str]) -> bytes:
+    """Name every module, or a browser would find them one level of imports at a time."""
+    links = [f'<link rel="modulepreload" href="static/{n}" />' for n in names if n.endswith(".js")]
+    return page.replace(b"</head>", "\n".join([*links, "</head>"]).encode(), 1)

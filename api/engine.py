@@ -53,13 +53,14 @@ class Engine:
         self._own = own
         # Arrow's own allocator keeps tens of megabytes that it no longer uses.
         pa.set_memory_pool(pa.system_memory_pool())
-        # No spilling: the server beside an attach is killed, and would leave the files behind.
-        self._database = Database(
-            memory_limits.query_mb, memory_limits.query_threads, may_spill=False
-        )
+        self._database = Database(memory_limits.query_mb, memory_limits.query_threads)
         self._indexes = Indexes()
         self._selections = Selections()
         self._stretching = threading.Lock()
+
+    def prepare(self, paths: list[Path]) -> None:
+        """Check the files and read their footers, which later requests then find done."""
+        self._indexed(paths, lambda _: None)
 
     def overview(self, paths: list[Path], timeout_s: float | None) -> types.Overview:
         return self._indexed(paths, lambda recordings: overview(recordings, timeout_s))

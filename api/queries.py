@@ -2,18 +2,25 @@
 
 import asyncio
 import json
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastapi import HTTPException, Response
+
+from tracer.model.errors import TracerError
+from tracer.model.log import ignoring
 
 if TYPE_CHECKING:
     from tracer.api.engine import Engine
 
 _WORKERS = 2
 _MAX_WAITING = 32
+
+_log = logging.getLogger(__name__)
 
 
 class Queries:
@@ -26,6 +33,7 @@ class Queries:
         self._totaller = ThreadPoolExecutor(1, "totals")
         self._waiting = 0
         self._engine: Engine | None = None
+        self._is_prepared = False
         self._loading = threading.Lock()
 
     async def answer(self, query: "Callable[[Engine], object]", is_slow: bool = False) -> Response:
@@ -38,13 +46,25 @@ class Queries:
         finally:
             self._waiting -= 1
 
-    def _run(self, query: "Callable[[Engine], object]") -> Response:
+    def prepare(self, paths: list[Path]) -> None:
+        """Load the engine and open these recordings, while a browser loads the page's code."""
+        if not self._is_prepared:
+            self._is_prepared = True
+            self._workers.submit(self._loaded, paths)
+
+    def _loaded(self, paths: list[Path]) -> "Engine":
         with self._loading:
             if self._engine is None:
                 from tracer.api.engine import Engine
 
                 self._engine = Engine(self._own)
-        result = query(self._engine)
+                if paths:
+                    with ignoring(_log, TracerError):  # the page's own request will be told
+                        self._engine.prepare(paths)
+            return self._engine
+
+    def _run(self, query: "Callable[[Engine], object]") -> Response:
+        result = query(self._loaded([]))
         if result is None:
             raise HTTPException(404, "It is not in the recording.")
         body = json.dumps(result, default=vars, separators=(",", ":"))

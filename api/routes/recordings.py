@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -90,10 +90,9 @@ _Device = Annotated[str | None, Query(max_length=64, description="Such as `cpu` 
 _Hidden = Annotated[tuple[frozenset[str], int], Depends(_hidden)]
 
 
-def create_router(visible: Visible, own: Sequence[str] = ()) -> APIRouter:
+def create_router(visible: Visible, queries: Queries) -> APIRouter:
     # `Guard` checks the token; this dependency only declares it in the OpenAPI document.
     router = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_REFUSALS)
-    queries = Queries(own)
 
     Paths = Annotated[Mapping[int, Path], Depends(visible)]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from pathlib import Path
 
 import uvicorn
@@ -9,6 +10,9 @@ import uvicorn
 from tracer.api.app import Service, create_app
 from tracer.api.server.access import Access, is_loopback
 from tracer.api.server.connections import Acceptor
+
+# While a query runs Python, the event loop waits this long for the GIL after every system call.
+_SWITCH_INTERVAL_S = 0.0005
 
 
 class Server(uvicorn.Server):
@@ -35,6 +39,7 @@ class Server(uvicorn.Server):
         self._acceptor = Acceptor(listener, self, access)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
         await super().startup([])
         self._admitting = asyncio.create_task(self._acceptor.admit())
 

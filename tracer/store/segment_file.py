@@ -31,6 +31,7 @@ _CHUNK_BYTES = 1 << 20
 _log = logging.getLogger(__name__)
 
 Identity = tuple[int, int, int, int]
+_RowGroup = tuple[int, int, int, int]  # its rows, and the three times of a `Footer`
 
 
 class DamagedSegment(Exception):
@@ -46,6 +47,7 @@ class Footer:
     start_ns: int = 0  # the earliest start, ...
     first_end_ns: int = 0  # ... the earliest end ...
     end_ns: int = 0  # ... and the latest; all zero in tables without times
+    row_groups: tuple[_RowGroup, ...] = ()  # none in those tables
 
 
 @dataclass
@@ -163,8 +165,10 @@ def read_footer(source: str | pa.NativeFile, table: str) -> Footer | None:
                 return None
             if table not in TIME_COLUMNS or not file.metadata.num_rows:
                 return Footer(file.metadata.num_rows, absent)
-            starts, ends = (_extremes(file, name) for name in TIME_COLUMNS[table])
-            return Footer(file.metadata.num_rows, absent, min(starts), min(ends), max(ends))
+            groups = _row_groups(file.metadata, TIME_COLUMNS[table])
+            _, starts, first_ends, ends = zip(*groups, strict=True)
+            times = min(starts), min(first_ends), max(ends)
+            return Footer(file.metadata.num_rows, absent, *times, groups)
     except (pa.ArrowException, OSError, ValueError):
         _log.debug("cannot read the footer of a segment of %s", table, exc_info=True)
         return None
@@ -198,13 +202,13 @@ def _stored_type(type_: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_dictionary(type_) else type_
 
 
-def _extremes(file: pq.ParquetFile, column: str) -> list[int]:
-    metadata = file.metadata
-    index = file.schema.names.index(column)
-    found: list[int] = []
-    for group in range(metadata.num_row_groups):
-        statistics = metadata.row_group(group).column(index).statistics
-        if statistics is None or statistics.min is None or statistics.max is None:
-            raise ValueError(f"{column} has no statistics")
-        found += [statistics.min, statistics.max]
-    return found
+def _row_groups(metadata: pq.FileMetaData, times: tuple[str, str]) -> tuple[_RowGroup, ...]:
+    names = metadata.schema.names
+    found = []
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        statistics: list[Any] = [group.column(names.index(name)).statistics for name in times]
+        if any(each is None or not each.has_min_max for each in statistics):
+            raise ValueError("its times have no statistics")
+        starts, ends = statistics
+        found.append((group.num_rows, starts.min, ends.min, ends.max))
+    return tuple(found)

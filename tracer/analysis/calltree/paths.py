@@ -97,10 +97,12 @@ def _count_depths_across_threads(scratch: Scratch, flat: str) -> str:
     placed = scratch.recursive(
         f"""SELECT recording, id, 0 AS level FROM {flat} AS flat ANTI JOIN {flat} AS outside
             ON flat.recording = outside.recording AND flat.parent = outside.id""",
-        lambda placed: f"""
+        lambda placed: (
+            f"""
             SELECT DISTINCT recording, flat.id, level + 1
             FROM {flat} AS flat JOIN {placed} AS placed USING (recording)
-            WHERE parent = placed.id AND level < {_DEEPEST}""",
+            WHERE parent = placed.id AND level < {_DEEPEST}"""
+        ),
     )
     deepened = scratch.table(
         f"""SELECT flat.* REPLACE (level AS depth)

@@ -70,11 +70,13 @@ class Work:
         climb = scratch.recursive(
             f"""SELECT recording, latest.tid, launch_ns, 0 AS hops, {columns}
                 FROM {calls} JOIN {latest} AS latest USING (recording, id)""",
-            lambda climb: f"""
+            lambda climb: (
+                f"""
                 SELECT recording, inside.tid, launch_ns, hops + 1, {columns} FROM {calls} JOIN (
                     SELECT recording, tid, launch_ns, hops, parent AS id FROM {climb}
                     WHERE hops < {_MAX_DEPTH} AND parent NOT NULL
-                ) AS inside USING (recording, id)""",
+                ) AS inside USING (recording, id)"""
+            ),
         )
         scratch.drop(launches, latest)
         return f"""(SELECT * EXCLUDE (parent) FROM {climb}

@@ -28,7 +28,9 @@ def of_spans(wanted: SpanFilter, recording: int, column: Column, has_kind: HasKi
         passes &= _on_stacks(test, recording, column, has_kind)
     if wanted.calls_beside is not None and passes.any():
         is_stackless, is_node = column("stack_id") == 0, has_kind("backward")
-        is_handed_over = is_stackless & (column("link") != 0) & (column("parent") == 0) & ~is_node
+        is_handed_over = passes & is_stackless & ~is_node
+        if is_handed_over.any():
+            is_handed_over &= (column("link") != 0) & (column("parent") == 0)
         is_compiling = _among(_charged(column), wanted.calls_beside, recording)
         is_call = (column("first_on_stack") != 0) & has_kind(*LINE_CALL_KINDS) & ~is_handed_over
         is_call &= ~is_compiling | has_kind(*having(Trait.COMPILER))

@@ -54,7 +54,7 @@ def search(
         if match and not cursor.counts:
             return Matches(0, [], match, what)
         if match:
-            counts = density(recordings, meant, only_read=False)
+            counts = density(recordings, _counted(meant), only_read=False)
             position = int(match.start_ns), match.recording, match.id
             number = 1 + sum(_count_before(each, meant, position) for each in recordings)
             origin_ns, until_ns = extent_of(recordings[0].reader)
@@ -62,6 +62,10 @@ def search(
             return Matches(total, counts.tolist(), match, what, number, until_ns - origin_ns)
     with narrowed() as reader:
         return _search_others(reader, wanted, cursor, extent_of(recordings[0].reader))
+
+
+def _counted(wanted: SpanFilter) -> SpanFilter:
+    return replace(wanted, is_counted=True)
 
 
 def _meanings(
@@ -89,7 +93,7 @@ def _nearest(
     for bound_ns, recording, located in sorted(candidates, key=lambda candidate: candidate[0]):
         if best and bound_ns > best[0][0]:
             break
-        if not recording.level(located, -1, wanted).of_threads().size:
+        if not recording.level(located, -1, _counted(wanted)).size:
             continue
         spans = recording.level(located, 0, wanted).of_threads()
         starts, ids = sign * spans.start, sign * spans.id
@@ -119,7 +123,7 @@ def _count_before(recording: IndexedRecording, wanted: SpanFilter, position: Pos
     count = 0
     for located in recording.parts["spans"]:
         if located.part.extent.end_ns < position[0]:
-            count += int(recording.level(located, -1, wanted).of_threads().number.sum())
+            count += int(recording.level(located, -1, _counted(wanted)).number.sum())
         elif located.part.extent.start_ns <= position[0]:
             spans = recording.level(located, 0, wanted).of_threads()
             count += (

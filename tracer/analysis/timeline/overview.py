@@ -16,6 +16,7 @@ from tracer.analysis.timeline.bins import (
     TRACK_SHIFT,
     Array,
     resolution_for,
+    run_starts,
     union,
 )
 from tracer.analysis.timeline.devices import device_lanes
@@ -133,7 +134,7 @@ def _typical_stretch(recordings: list[IndexedRecording]) -> tuple[int, int] | No
 
 def _lanes(recording: IndexedRecording) -> list[int]:
     lanes = [part.coarsest.lane for part in recording.read_parts("spans") if part.coarsest]
-    return np.unique(np.concatenate(lanes)).tolist() if lanes else []
+    return sorted({lane for each in lanes for lane in each[run_starts(each)].tolist()})
 
 
 def _tracks(recording: IndexedRecording, threads: dict[ThreadKey, ThreadRow]) -> list[Track]:

@@ -1,6 +1,7 @@
 """One row group of spans or samples, read into bins with no Python call per row."""
 
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,7 +33,6 @@ Key = TypeVar("Key", bound=Hashable)
 _FLAGS = {"ok": 0, "raised": RAISED, "open": OPEN}
 _ON_STREAMS = having(Trait.ON_STREAM)
 _TEXTS = {"spans": ["kind", "name", "status", "attrs"], "samples": ["state"]}
-_TIMES = {"spans": ("start_ns", "end_ns"), "samples": ("time_ns", "time_ns")}
 _NARROW: dict[str, type[np.integer[Any]]] = {"pid": np.int32, "tid": np.int32, "depth": np.int16}
 _LONGEST_SAMPLE_NS = 10 * 10**9
 
@@ -69,17 +69,12 @@ class Extent(NamedTuple):
 
 
 def extents(segment: SegmentFile) -> list[Extent]:
-    """Of each row group. Opening the segment has checked that these statistics exist."""
-    metadata = pq.read_metadata(segment.location)
-    positions = [metadata.schema.names.index(name) for name in _TIMES[segment.table]]
+    """Of each row group."""
     reach_ns = _LONGEST_SAMPLE_NS if segment.table == "samples" else 0
-    found = []
-    for index in range(metadata.num_row_groups if segment.footer.rows else 0):
-        group = metadata.row_group(index)
-        statistics: list[Any] = [group.column(position).statistics for position in positions]
-        starts, ends = statistics
-        found.append(Extent(group.num_rows, starts.min - reach_ns, ends.min, ends.max))
-    return found
+    return [
+        Extent(rows, start_ns - reach_ns, *ends_ns)
+        for rows, start_ns, *ends_ns in segment.footer.row_groups
+    ]
 
 
 class RowGroup:
@@ -116,18 +111,12 @@ class RowGroup:
 
     def spans(self, wanted: SpanFilter) -> Bins:
         """Gaps pass every filter. A span on a stream comes twice: in its thread, and there."""
-        kinds, kind = self._texts("kind")
-        names, name = self._texts("name")
-        pairs, pair = _distinct(kind * len(names) + name, len(kinds) * len(names))
-        keys = [(kinds[number // len(names)], names[number % len(names)]) for number in pairs]
+        if wanted.is_counted:
+            return self._starts(wanted)
+        kinds, has_kind = self._kinds[0], self._has_kind
+        keys, pair = self._labels
         label = np.array([self._names.labels.of(key) for key in keys], np.int32).take(pair)
-
-        def has_kind(*these: str) -> Array:
-            return np.array([text in these for text in kinds]).take(kind)
-
-        is_kept = np.array([text not in wanted.hidden_kinds for text in kinds]).take(kind)
-        if test := wanted.criteria.names:
-            is_kept &= self._have_name(test, keys, pair)
+        is_kept = self._pass(wanted)
         if not is_kept.any() and "gap" not in kinds:
             return NO_BINS
         statuses, status = self._texts("status")
@@ -135,9 +124,6 @@ class RowGroup:
         start, end = self._numbers("start_ns"), self._numbers("end_ns")
         pid, depth = self._numbers("pid"), self._numbers("depth")
         length, stack = end - start, self._numbers("stack_id")
-        is_kept &= (depth >= 0) & (depth <= DEEPEST_LANE) & (length >= wanted.shortest_ns)
-        if wanted != EVERYTHING:
-            is_kept &= masks.of_spans(wanted, self._recording, self._numbers, has_kind)
         lane = self._thread_lanes(pid) | depth & DEEPEST_LANE
         if "error" in kinds:
             lane[has_kind("error")] |= ERROR
@@ -164,7 +150,44 @@ class RowGroup:
             *(column.take(rows) for column in rest),
         )
 
-    def _have_name(self, test: NameTest, keys: list[tuple[str, str]], pair: Array) -> Array:
+    def _starts(self, wanted: SpanFilter) -> Bins:
+        """Each span as a moment, all in one lane."""
+        is_kept = self._pass(wanted) & ~self._has_kind("gap")
+        starts = np.sort(self._numbers("start_ns")[is_kept])
+        ones, zeros = np.ones(len(starts), np.int32), np.zeros(len(starts), np.int64)
+        return Bins(zeros, starts, starts, ones, *[zeros] * 7)
+
+    def _pass(self, wanted: SpanFilter) -> Array:
+        kinds, kind = self._kinds
+        passes: Array = np.array([text not in wanted.hidden_kinds for text in kinds]).take(kind)
+        if test := wanted.criteria.names:
+            passes &= self._have_name(test)
+        if passes.any():
+            depth = self._numbers("depth")
+            passes &= (depth >= 0) & (depth <= DEEPEST_LANE)
+            if wanted.shortest_ns or not wanted.is_counted:
+                passes &= self._numbers("end_ns") - self._numbers("start_ns") >= wanted.shortest_ns
+            if wanted != EVERYTHING:
+                passes &= masks.of_spans(wanted, self._recording, self._numbers, self._has_kind)
+        return passes
+
+    @cached_property
+    def _kinds(self) -> tuple[list[str], Array]:
+        return self._texts("kind")
+
+    def _has_kind(self, *these: str) -> Array:
+        kinds, kind = self._kinds
+        return np.array([text in these for text in kinds]).take(kind)
+
+    @cached_property
+    def _labels(self) -> tuple[list[tuple[str, str]], Array]:
+        """The distinct pairs of kind and name, and each row's among them."""
+        (kinds, kind), (names, name) = self._kinds, self._texts("name")
+        pairs, pair = _distinct(kind * len(names) + name, len(kinds) * len(names))
+        return [(kinds[number // len(names)], names[number % len(names)]) for number in pairs], pair
+
+    def _have_name(self, test: NameTest) -> Array:
+        keys, pair = self._labels
         passes: Array = np.array([test.admits(*key) for key in keys]).take(pair)
         is_launch = np.array([kind == "launch" for kind, _ in keys]).take(pair)
         if test.captured is not None or test.library is not None:

@@ -18,6 +18,7 @@ class SpanFilter:
     shortest_ns: int = 0
     # If it is given, only calls pass, as reports count them. It has the stacks of a compiler.
     calls_beside: Keys | None = None
+    is_counted: bool = False  # only the starts of spans are wanted, so few columns are read
 
     def for_extent(self, start_ns: int, end_ns: int) -> "SpanFilter | None":
         """The same for rows between these times, so that ranges share what is cached of them.
