@@ -10,13 +10,14 @@ from typing import TypeVar
 import pyarrow as pa
 from fastapi import HTTPException
 
+from tracer.analysis.diagnosis.checks import examine
 from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.reports.by_name import REPORTS, Order, make_report, quick_lines
 from tracer.analysis.reports.results import Report
 from tracer.analysis.reports.results.lines import LineReport
 from tracer.analysis.timeline import types
 from tracer.analysis.timeline.details import span_details, stack_details
-from tracer.analysis.timeline.devices import device_timeline, launch_details
+from tracer.analysis.timeline.devices import device_timeline, is_shown, launch_details, launch_times
 from tracer.analysis.timeline.flame import flame
 from tracer.analysis.timeline.matches import Cursor, Position, search
 from tracer.analysis.timeline.memory import live_memory, memory_track
@@ -84,9 +85,19 @@ class Engine:
         return self._indexed(paths, draw)
 
     def devices(
-        self, paths: list[Path], view: tuple[int, int], buckets: int
+        self,
+        paths: list[Path],
+        view: tuple[int, int],
+        buckets: int,
+        selection: Selection,
+        hidden: Hidden,
     ) -> types.DeviceTimeline:
-        return self._read(paths, lambda reader: device_timeline(reader, *view, buckets))
+        def draw(recordings: list[IndexedRecording]) -> types.DeviceTimeline:
+            launched = launch_times(recordings[0].reader, *view)
+            with self._selections.reader_of(recordings, selection, launched) as reader:
+                return device_timeline(reader, *view, buckets, is_shown(*hidden))
+
+        return self._indexed(paths, draw)
 
     def launch(self, copies: list[Path], tid: int, time_ns: int) -> types.SpanDetails | None:
         return self._read(copies, lambda reader: launch_details(reader, tid, time_ns))
@@ -161,8 +172,8 @@ class Engine:
     def hottest_lines(self, paths: list[Path], selection: Selection, limit: int) -> LineReport:
         return self._selected(paths, selection, lambda reader: quick_lines(reader, limit))
 
-    def findings(self, paths: list[Path]) -> Diagnosis:
-        diagnosis = self._ask(paths, Recordings.diagnosis)
+    def findings(self, paths: list[Path], selection: Selection) -> Diagnosis:
+        diagnosis = self._selected(paths, selection, examine)
         for finding in diagnosis.findings:
             for name in {"start_ns", "end_ns"} & finding.evidence.keys():
                 finding.evidence[name] = str(finding.evidence[name])  # too large for a double
@@ -195,12 +206,9 @@ class Engine:
         return self._read(paths, lambda reader: query(self._indexes.open(reader)))
 
     def _read(self, paths: list[Path], query: Callable[[Reader], Result]) -> Result:
-        return self._ask(paths, lambda view: view.analyze(query))
-
-    def _ask(self, paths: list[Path], question: Callable[[Recordings], Result]) -> Result:
         def answer() -> Result:
             with Recordings(Reader(paths, self._database, self._own)) as view:
-                return question(view)
+                return view.analyze(query)
 
         # Leaving the handler frees what the query held.
         with ignoring(_log, OutOfMemory):

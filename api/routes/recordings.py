@@ -163,11 +163,13 @@ def create_router(visible: Visible, queries: Queries) -> APIRouter:
         chosen: Chosen,
         start_ns: _Time,
         end_ns: _Time,
+        selection: Selected,
+        hidden: _Hidden,
         buckets: Annotated[int, Query(ge=1, le=8192)] = 1000,
     ) -> Response:
-        """What the GPUs ran in a range, and their idle time, merged as in `timeline`."""
+        """What the GPUs ran, merged as in `timeline`. Without a selection, their idle time too."""
         view = checked_range(start_ns, end_ns)
-        return await queries.answer(lambda engine: engine.devices(chosen, view, buckets))
+        return await queries.answer(lambda e: e.devices(chosen, view, buckets, selection, hidden))
 
     @router.get("/search", response_model=types.Matches)
     async def search(
@@ -258,9 +260,9 @@ def create_router(visible: Visible, queries: Queries) -> APIRouter:
         )
 
     @router.get("/findings", response_model=Diagnosis)
-    async def findings(chosen: Chosen) -> Response:
+    async def findings(chosen: Chosen, selection: SelectedInRange) -> Response:
         """What `tracer diagnose` finds, and what it could not check."""
-        return await queries.answer(lambda engine: engine.findings(chosen), is_slow=True)
+        return await queries.answer(lambda e: e.findings(chosen, selection), is_slow=True)
 
     @router.get("/sources", response_model=list[types.SourceFile])
     async def sources(chosen: Chosen, selection: SelectedInRange) -> Response:

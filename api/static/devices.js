@@ -3,6 +3,7 @@
 import { hatching, write } from "./brush.js";
 import { duration, percent, plural } from "./format.js";
 import { deviceTrack, readLabel, trackKey } from "./model.js";
+import { firstEndingAfter } from "./nest.js";
 import { colours } from "./theme.js";
 
 const MIN_LABELLED = 23;
@@ -15,11 +16,32 @@ const IDLE = new Map([
 ]);
 
 /**
+ * `found` has the runs that are selected, during a search.
+ * @param {Api["DeviceTimeline"] | null} answer
+ * @param {Api["DeviceTimeline"] | null} found
+ * @param {boolean} onlyMatches
+ * @param {bigint} origin
+ */
+export function readDevices(answer, found, onlyMatches, origin) {
+  const [lanes, matched] = [answer, found].map((each) => new Map(readLanes(each, origin)));
+  for (const [key, lane] of found ? lanes : []) {
+    const matches = matched.get(key)?.items ?? [];
+    if (onlyMatches && !lane.items.some(isIdleTime)) lane.items = matches;
+    const starts = new Set(matches.map(({ start }) => start));
+    for (const run of lane.items) {
+      const isNear = matches[firstEndingAfter(matches, run.start + 1)]?.start < run.end;
+      run.matches = !isIdleTime(run) && (starts.has(run.start) || (run.count > 1 && isNear));
+    }
+  }
+  return lanes;
+}
+
+/**
  * @param {Api["DeviceTimeline"] | null} answer
  * @param {bigint} origin
- * @returns {[string, TrackContent][]}
+ * @returns {[string, { samples: Sample[], items: Run[], rows: number }][]}
  */
-export function readDevices(answer, origin) {
+function readLanes(answer, origin) {
   if (!answer) return [];
   const base = Number(BigInt(answer.start_ns) - origin);
   const labels = answer.labels.map(readLabel);

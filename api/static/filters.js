@@ -5,6 +5,11 @@ import { plural } from "./format.js";
 import { NO_FILTERS } from "./state.js";
 import { KINDS, cssColour } from "./theme.js";
 
+const GPU_KINDS = new Map([
+  ["communication", "GPU: communication"],
+  ["compute", "GPU: other kernels"],
+  ["copy", "GPU: copies"],
+]);
 const FLAGS = /** @type {const} */ (["onlyMatches", "arrows", "idle"]);
 
 /** @param {string} kind */
@@ -63,5 +68,5 @@ const kindChoice = (kind) =>
     "label",
     Object.assign(element("input"), { type: "checkbox", value: kind }),
     swatch(kind),
-    kind,
+    GPU_KINDS.get(kind) ?? kind,
   );

@@ -3,8 +3,9 @@
 import { get } from "./client.js";
 import { rowLink } from "./details.js";
 import { button, byId, element, fill } from "./dom.js";
-import { duration } from "./format.js";
+import { duration, plural } from "./format.js";
 import { processKey, trackKey } from "./model.js";
+import { scopeWords, selectionOf } from "./selection.js";
 
 const QUICK_SPANS = 500_000; // up to this many, findings are counted before their tab opens
 const AROUND_A_MOMENT = 1e5;
@@ -18,16 +19,31 @@ const AROUND_A_MOMENT = 1e5;
 /** @param {Api["Finding"]} finding */
 const evidenceOf = (finding) => /** @type {Evidence} */ (/** @type {unknown} */ (finding.evidence));
 
-/** @type {{ overview: Overview | null, answer: Promise<Api["Diagnosis"]> } | null} */
+/** @type {{ overview: Overview | null, of: string, answer: Promise<Api["Diagnosis"]> } | null} */
 let asked = null;
+/** @type {{ words: string, kept: ReturnType<typeof selectionOf>, clicked: string | null } | null} */
+let held = null;
+
+/**
+ * The selection that findings are of. A click in the list leaves the list as it is.
+ * @param {State} state
+ */
+function scopeOf(state) {
+  const kept = selectionOf(state);
+  // `clicked` is the selection that the last click made, and null while that click is handled.
+  if (held && [null, JSON.stringify(kept)].includes(held.clicked)) return held;
+  return { kept, words: scopeWords(state) };
+}
 
 /** @param {State} state */
 function load(state) {
-  if (!asked || asked.overview !== state.overview) {
+  const { kept } = scopeOf(state);
+  if (!asked || asked.overview !== state.overview || asked.of !== JSON.stringify(kept)) {
     const { overview, shown } = state;
-    asked = { overview, answer: get("findings", state.scope()) };
+    const isWhole = !kept.range && !state.isSearching; // the badge always counts all
+    asked = { overview, of: JSON.stringify(kept), answer: get("findings", kept) };
     asked.answer.then(
-      ({ findings: all }) => shown === state.shown && showCount(all.length),
+      ({ findings: all }) => isWhole && shown === state.shown && showCount(all.length),
       () => (asked = null),
     );
   }
@@ -43,21 +59,30 @@ export const findings = {
   name: "findings",
   title: "Findings",
   fields: [],
+  selection: (state) => scopeOf(state).kept,
   prefetch(state) {
     const summary = state.overview?.summary;
     if (!summary) showCount(0);
     else if (!summary.live && summary.spans + summary.samples <= QUICK_SPANS) load(state);
   },
   async render(state) {
-    const { findings: found, unchecked, lacks_data: lacksData } = await load(state);
-    const none = lacksData
+    const scope = scopeOf(state);
+    const { findings: found, unchecked, lacks_data: lacks, left_out: others } = await load(state);
+    const none = lacks
       ? "Data is missing. Nothing stands out in what is there."
-      : "None. Nothing that `tracer diagnose` looks for stands out in this recording.";
-    return element(
+      : `None. Nothing that \`tracer diagnose\` looks for stands out ${scope.words}.`;
+    const list = element(
       "div.scrolls",
+      found.length > 0 && element("p.faint", `${plural(found.length, "finding")} ${scope.words}`),
       found.length ? found.map((finding) => card(finding, state)) : element("p", none),
+      others > 0 && element("p.faint", `Outside the selection: ${plural(others, "finding")}.`),
       unchecked.map((words) => element("p.faint", `Not checked: ${words}`)),
     );
+    list.addEventListener("click", () => (held = { ...scope, clicked: null }), { capture: true });
+    list.addEventListener("click", () => {
+      held = { ...scope, clicked: JSON.stringify(selectionOf(state)) };
+    });
+    return list;
   },
 };
 

@@ -175,16 +175,20 @@ export class Loader {
     const buckets = Math.min(MAX_BUCKETS, Math.max(100, Math.round(width)));
     const whole = { ...scope, buckets, frames: filters.frames };
     const filtered = { ...whole, hide: filters.hidden.join(), shortest_ns: filters.shortest };
+    const { frames: _, ...ofDevices } = filtered;
     const isFiltered = filters.hidden.length > 0 || filters.shortest > 0;
     const onlyMatches = isSearching && filters.onlyMatches;
     const selected = { ...filtered, ...selectionOf(state), samples: "selected" };
-    const [answer, visible, found, devices] = await Promise.all([
+    const [answer, visible, found, devices, foundRuns] = await Promise.all([
       get("timeline", whole),
       isFiltered && !onlyMatches ? get("timeline", filtered) : null,
       isSearching
         ? get("timeline", onlyMatches ? selected : { ...selected, frames: "none" })
         : null,
-      overview.hasDevices ? get("devices", { ...scope, buckets }) : null,
+      overview.hasDevices ? get("devices", ofDevices) : null,
+      overview.hasDevices && isSearching
+        ? get("devices", { ...ofDevices, ...selectionOf(state) })
+        : null,
     ]);
     const covers = {
       ...range,
@@ -197,7 +201,9 @@ export class Loader {
       overview.origin,
       covers,
     );
-    for (const [key, lane] of readDevices(devices, overview.origin)) picture.tracks.set(key, lane);
+    for (const [key, lane] of readDevices(devices, foundRuns, onlyMatches, overview.origin)) {
+      picture.tracks.set(key, lane);
+    }
     picture.complete &&= devices?.complete ?? true;
     return picture;
   }

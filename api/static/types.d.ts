@@ -158,6 +158,7 @@ interface Run extends ItemBase {
   count: number;
   busy: number;
   row: number;
+  matches?: boolean;
   launch: { tid: number; time: number } | null;
 }
 

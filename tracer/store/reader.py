@@ -35,7 +35,9 @@ class Pick:
     """Some of the rows of some tables, whatever their time and process."""
 
     selects: Mapping[str, str]  # by table. They read `unpicked_spans` and so on
-    is_by_name: bool  # so a span may be there without those around it on its stack
+    # If spans are picked by name, the SQL condition on them. One may then be there without those
+    # around it on its stack.
+    by_name: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +118,10 @@ class Reader:
         kept = self._of(frozenset((number, pid) for number in numbers))
         return self._with(dataclasses.replace(self._scope, ranks=None, processes=kept))
 
+    def for_whole_job(self) -> Self:
+        """Return a view of the same time, with every process and every row."""
+        return self._with(dataclasses.replace(self._scope, ranks=None, processes=None, pick=None))
+
     def picking(self, pick: Pick | None) -> Self:
         """Return a view with just these rows in place of those picked so far, or with all."""
         return self._with(dataclasses.replace(self._scope, pick=pick))
@@ -168,7 +174,12 @@ class Reader:
 
     @property
     def is_picked_by_name(self) -> bool:
-        return self._scope.pick is not None and self._scope.pick.is_by_name
+        return self.picked_by_name is not None
+
+    @property
+    def picked_by_name(self) -> str | None:
+        """If spans are picked by name, the SQL condition on them."""
+        return self._scope.pick.by_name if self._scope.pick else None
 
     @property
     def is_narrowed(self) -> bool:

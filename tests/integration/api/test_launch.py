@@ -12,6 +12,8 @@ import httpx
 import pytest
 
 from tests.support.recordings import hostile
+from tests.support.served import client_for
+from tracer.api.queries import Queries
 from tracer.api.server.launch import BackgroundServer, open_listener, parse_listen
 
 
@@ -53,6 +55,25 @@ def test_the_child_is_discreet_and_light(tmp_path, monkeypatch):
         maps = (process / "maps").read_text()
         assert "duckdb" not in maps and "arrow" not in maps
     assert not process.exists()
+
+
+def test_the_child_spills_to_a_private_folder_that_ends_with_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with background(hostile(tmp_path / "rec")) as server:
+        assert get(server.url, "api/v1/overview").status_code == 200
+        (engines,) = tmp_path.glob("tracer-server-*/tracer-*")
+        assert engines.parent.stat().st_mode & 0o777 == 0o700
+    assert os.listdir(tmp_path) == ["rec"]
+
+
+def test_only_a_browser_that_asks_for_the_page_loads_the_engine_ahead(tmp_path, monkeypatch):
+    prepared = []
+    monkeypatch.setattr(Queries, "prepare", lambda _, paths: prepared.append(paths))
+    client = client_for(tmp_path)
+    assert 'rel="modulepreload" href="static/nest.js"' in client.get("/").text
+    assert not prepared
+    client.get("/", headers={"Accept": "text/html"})
+    assert prepared == [[tmp_path]]
 
 
 def test_stalled_clients_block_nobody(tmp_path):

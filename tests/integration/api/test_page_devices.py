@@ -37,3 +37,18 @@ def test_streams_idle_time_and_launches(show, tmp_path):
     idle = runs["", "late", ""]
     timeline.page.mouse.click(idle["x"], idle["y"])
     timeline.wait_for_text("#details", "the host was late")
+
+    def lit():
+        return {box["name"]: box["matches"] for box in timeline.boxes("run") if box["stream"]}
+
+    timeline.page.fill("#search", "GEMM_back")
+    timeline.wait_for_text("#found", "1")
+    assert [name for name, matches in lit().items() if matches] == ["gemm_backward"]
+    assert len(lit()) == 3
+    timeline.page.click("#open-filters")
+    timeline.page.check("[name=onlyMatches]")
+    assert list(lit()) == ["gemm_backward"]
+    timeline.page.uncheck("#kinds [value=compute]")
+    assert [(box["stream"], box["end"] - box["start"]) for box in timeline.boxes("run")] == [
+        ("", 205_000)
+    ]

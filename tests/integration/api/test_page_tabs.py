@@ -204,6 +204,11 @@ def test_a_finding_jumps_to_its_evidence(show, tmp_path):
     begin, end = timeline.view()
     assert end - begin < 10 * MS and named(timeline, "c10::Error")
     assert timeline.page.locator("img").count() == 1  # the logo
+    assert "1 finding in the whole recording" in timeline.pane()  # though that set a range
+    timeline.page.click("#clear-range")
+    timeline.page.fill("#search", "aten::relu")
+    timeline.wait_for_text("#findings", "Outside the selection: 1 finding.")
+    assert "train.py:9" not in timeline.pane()
 
 
 def test_hostile_text_stays_text_in_every_tab_and_in_the_address(show, tmp_path):

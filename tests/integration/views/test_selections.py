@@ -207,6 +207,11 @@ def column(rows, key, figure):
     return +Counter({row[key]: row[figure] or 0 for row in rows})
 
 
+def calls_in(nodes):
+    own = (Counter({node.name: node.calls or 0}) + calls_in(node.children) for node in nodes)
+    return sum(own, Counter())
+
+
 def flame_by_line(flame):
     """The lines' boxes, without those in the branches that are set apart."""
     sums, is_apart = Counter(), []
@@ -270,6 +275,18 @@ def test_every_view_has_the_figures_of_a_plain_filter(job, client, seed):
             runs[run["name"]] += run["end_ns"] - run["start_ns"]
     kernels = get(client, "report", by="kernel", **fields)["rows"]
     assert column(kernels, "name", "device_ns") == runs
+    lanes = get(client, "devices", **view, **fields)["lanes"]
+    assert sum(run[3] for lane in lanes if lane["stream"] for run in lane["runs"]) == runs.total()
+
+    # A tree also has what runs inside the calls that were selected by name.
+    in_tree = {(row["pid"], row["id"]): row["name"] for row in rows}
+    for row, *_ in job.spans if oracle.is_named else ():
+        is_inside = (row["pid"], row.get("parent")) in in_tree
+        if is_inside and oracle.in_scope(row["start_ns"], row["end_ns"], row["rank"]):
+            in_tree[row["pid"], row["id"]] = row["name"]
+    with tracer.open(*job.paths) as whole:
+        tree = whole.select(**fields).tree(3)
+    assert calls_in(tree.tree) == Counter(in_tree.values())
 
     allocated = Counter()
     for time_ns, rank, stack, operator, size in job.allocations:
@@ -335,6 +352,39 @@ def test_search_finds_every_label_in_any_case(job, client):
         '"ATEN::conv"': sum(row["name"] == "aten::Conv" for row, *_ in calls),
         "nothing": 0,
     }
+
+
+def test_a_tree_of_a_name_keeps_the_stage_of_a_thread_without_frames(job):
+    printed = run_tracer("report", *job.paths, "-v2", "--json", "--select=name=aten::mm").stdout
+    stages = [[stage["name"] for stage in r["children"]] for r in json.loads(printed)["tree"]]
+    assert stages[2] == ["forward", "backward"] and "not traced)" not in printed
+
+
+def test_findings_are_of_the_selected_time_processes_and_lines(tmp_path):
+    builder = Builder(tmp_path)
+    for rank, line, at in ((0, 5, 100 * MS), (1, 9, 700 * MS)):
+        builder.process(PID + rank, rank=rank)
+        where = {"pid": PID + rank, "rank": rank, "status": "raised"}
+        raised = builder.span(f"aten::op{line}", at, MS, builder.line(line, "x @ y"), **where)
+        builder.span("c10::Error", at + US, 0, inside=raised, kind="error", attrs={"message": "no"})
+        builder.span("aten::add", at + 200 * MS, US, builder.line(20, "x + y"), pid=PID + rank)
+    client = client_for(builder.finish())
+    for fields, lines, left_out in (
+        ({}, [5, 9], 0),
+        ({"range": f"{START_NS}-{START_NS + 500 * MS}"}, [5], 0),
+        ({"rank": 1}, [9], 1),
+        ({"line": "train.py:5"}, [5], 1),
+        ({"name": "aten::op9"}, [9], 1),
+        ({"name": "aten::add"}, [], 2),
+    ):
+        found = get(client, "findings", **fields)
+        assert (sorted(f["line"] for f in found["findings"]), found["left_out"]) == (
+            lines,
+            left_out,
+        )
+    printed = run_tracer("diagnose", tmp_path, "--select", "rank=0").stdout
+    assert "train.py:5" in printed and "train.py:9" not in printed
+    assert "Outside the selection: 1 finding." in printed
 
 
 def test_imports_have_a_place_of_their_own(tmp_path):

@@ -36,6 +36,7 @@ class Folded:
     estimate: Estimate | None = None  # None if too little was traced to tell
     is_inner: bool = False  # native code called it, and not its Python line
     lacks_caller: bool = False  # and that call has no span
+    stage: str | None = None  # if only the call around it would tell, and that is left out
 
     @property
     def attrs(self) -> Attrs:

@@ -181,7 +181,7 @@ def _say_places_once(node: Node, above: list[str]) -> None:
 def _own_stage(folded: Folded) -> str | None:
     """A framework may name stages of its own, such as one that only builds the backward pass."""
     parts = [folded, *folded.children[:1]] if folded.kind == "backward" else [folded]
-    return next(filter(None, (text_of(part.attrs, "stage") for part in parts)), None)
+    return next(filter(None, (text_of(part.attrs, "stage") for part in parts)), folded.stage)
 
 
 def _stage_of(folded: Folded, around: str | None) -> str:

@@ -12,6 +12,7 @@ _MAX_DEPTH = 64
 ROLE = f"""CASE WHEN kind <> 'kernel' THEN 'copy'
                 WHEN regexp_matches(name, '{lookup.COMMUNICATION_KERNELS}') THEN 'communication'
                 ELSE 'compute' END"""
+ROLES = ("communication", "compute", "copy")
 RAN = "kind <> 'lost' AND end_ns >= start_ns AND pid NOT NULL"
 # Join it to rows that have a `recording` and a `stack_id`.
 SITES = """(SELECT stacks.recording, stack_id, file, line, source FROM stacks JOIN frames
@@ -40,7 +41,13 @@ class Work:
 
     def __init__(self, scratch: Scratch, condition: str = "true") -> None:
         self.scratch, self.reader = scratch, scratch.reader
-        self.activity = f"(FROM device_activity AS activity WHERE {RAN} AND {condition})"
+        self._condition = condition
+
+    @functools.cached_property
+    def activity(self) -> str:
+        rows = f"(FROM device_activity AS activity WHERE {RAN} AND {self._condition})"
+        # Picking them sorts the spans, which is not to be done for each query.
+        return self.scratch.table(rows) if self.reader.is_picked else rows
 
     @functools.cached_property
     def around(self) -> str:
@@ -107,7 +114,7 @@ class Work:
             FROM {self.activity} AS activity
                  LEFT JOIN {self.launches} USING (recording, tid, launch_ns)
                  LEFT JOIN (SELECT attrs, {attribute("short_name")} AS short_name
-                            FROM (SELECT DISTINCT attrs FROM device_activity)) USING (attrs)
+                            FROM (SELECT DISTINCT attrs FROM {self.activity})) USING (attrs)
         )"""
 
     @property

@@ -51,6 +51,7 @@ class Diagnosis:
     findings: list[Finding]
     unchecked: list[str]  # what the recordings could not tell
     lacks_data: bool = False  # some of that is because rows are missing
+    left_out: int = 0  # findings about other processes and lines than those selected
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:

@@ -14,18 +14,27 @@ from tracer.model.kinds import Trait, having
 from tracer.model.selection import Selection
 from tracer.store.attrs import attribute
 from tracer.store.reader import Pick, Reader
+from tracer.store.recording import ALL_TIME
 
 _SHORT_NAME = f"if(kind = 'launch', {attribute('short_name')}, NULL)"
 
 
-def narrow(reader: Reader, selection: Selection, criteria: Criteria | None = None) -> Reader:
-    """`criteria` are the selection's, if they have been resolved already."""
+def narrow(
+    reader: Reader,
+    selection: Selection,
+    criteria: Criteria | None = None,
+    launched: tuple[int, int] = ALL_TIME,
+) -> Reader:
+    """`criteria` are the selection's, if they have been resolved already.
+
+    It saves time to say when all was `launched` that will be asked of the GPUs' activity.
+    """
     criteria = criteria or resolve(reader, selection)
     scoped = in_scope(reader, selection)
     if criteria == ANY_SPAN:
         return scoped
     with scoped:
-        return scoped.picking(_pick(criteria))
+        return scoped.picking(_pick(criteria, launched))
 
 
 def in_scope(reader: Reader, selection: Selection) -> Reader:
@@ -43,7 +52,7 @@ def in_scope(reader: Reader, selection: Selection) -> Reader:
     return scoped
 
 
-def _pick(criteria: Criteria) -> Pick:
+def _pick(criteria: Criteria, launched: tuple[int, int]) -> Pick:
     names, tests = criteria.names, criteria.stacks
     spans = _all([*(_named(names) if names else ()), *map(_on_stacks, tests)])
     on_stacks = [_among("coalesce(stack_id, 0)", test.own_stacks) for test in tests]
@@ -63,9 +72,11 @@ def _pick(criteria: Criteria) -> Pick:
             "samples": f"FROM unpicked_samples WHERE {by_stack}",
             "page_faults": f"FROM unpicked_page_faults WHERE {by_stack}",
             "allocations": f"FROM unpicked_allocations WHERE {_all(allocations)}",
-            "device_activity": _launched_in(spans, criteria),
+            "device_activity": _launched_in(
+                f"{spans} AND end_ns >= {launched[0]:d} AND start_ns <= {launched[1]:d}", criteria
+            ),
         },
-        is_by_name=names is not None,
+        by_name=spans if names else None,
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.device.usage import idle_stretches
-from tracer.analysis.device.work import RAN, ROLE, Work, has_device_time, lost_stretches
+from tracer.analysis.device.work import RAN, ROLE, ROLES, Work, has_device_time, lost_stretches
 from tracer.analysis.timeline.details import span_details
 from tracer.analysis.timeline.types import (
     LABEL_LENGTH,
@@ -38,13 +38,33 @@ def device_lanes(reader: Reader) -> list[DeviceLane]:
     return [DeviceLane(*row) for row in rows]
 
 
-def device_timeline(reader: Reader, start_ns: int, end_ns: int, buckets: int) -> DeviceTimeline:
-    """What is shorter than a bucket is merged with its like in that bucket."""
+def is_shown(hidden_kinds: frozenset[str], shortest_ns: int) -> str:
+    """SQL for the rows of `device_activity` that the page's filters let through."""
+    roles = [role for role in ROLES if role not in hidden_kinds]
+    return f"{RAN} AND list_contains({roles}, {ROLE}) AND end_ns - start_ns >= {shortest_ns:d}"
+
+
+def launch_times(reader: Reader, start_ns: int, end_ns: int) -> tuple[int, int]:
+    """The first and the last launch of what ran in a range."""
+    ((first_ns, last_ns),) = reader.rows(
+        f"""SELECT min(launch_ns), max(launch_ns) FROM device_activity
+            WHERE {_in_view(start_ns, end_ns)}"""
+    )
+    return first_ns or 0, last_ns or 0
+
+
+def device_timeline(
+    reader: Reader, start_ns: int, end_ns: int, buckets: int, shown: str = RAN
+) -> DeviceTimeline:
+    """What is shorter than a bucket is merged with its like in that bucket.
+
+    Idle time is that of all work, whatever is `shown`. A selection thus has none.
+    """
     timeline = DeviceTimeline(str(start_ns), [], [], complete=True)
     if not has_device_time(reader):
         return timeline
     with Scratch(reader) as scratch:
-        items = _items(scratch, start_ns, end_ns)
+        items = _items(scratch, start_ns, end_ns, shown)
         resolution_ns = max((end_ns - start_ns) // buckets, 1)
         for doubling in range(_COARSENINGS + 1):
             rows = reader.rows(_merged(items, start_ns, resolution_ns << doubling))
@@ -76,9 +96,18 @@ def launch_details(reader: Reader, tid: int, time_ns: int) -> SpanDetails | None
     return span_details(reader, found[0][0]) if found else None
 
 
-def _items(scratch: Scratch, start_ns: int, end_ns: int) -> str:
+def _in_view(start_ns: int, end_ns: int) -> str:
+    return f"end_ns >= {start_ns:d} AND start_ns <= {end_ns:d}"
+
+
+def _items(scratch: Scratch, start_ns: int, end_ns: int, shown: str) -> str:
     """Select all that is drawn. Idle and unknown time have no stream."""
-    in_view = f"end_ns >= {start_ns:d} AND start_ns <= {end_ns:d}"
+    in_view = _in_view(start_ns, end_ns)
+    runs = f"""SELECT recording, pid, device, coalesce(stream, -1) AS stream, start_ns, end_ns, tid,
+                      launch_ns, {ROLE} AS role, name, attrs
+               FROM device_activity WHERE {shown} AND {in_view}"""
+    if scratch.reader.is_narrowed:
+        return runs
     # An idle stretch at an edge begins or ends with something beyond it.
     beyond = " OR ".join(
         f"""{edge} IN (SELECT {nearest}({edge}) FROM device_activity WHERE {RAN} AND {edge} {side}
@@ -91,9 +120,7 @@ def _items(scratch: Scratch, start_ns: int, end_ns: int) -> str:
     work = Work(scratch, f"({in_view} OR {beyond})")
     return f"""
         FROM (
-            SELECT recording, pid, device, coalesce(stream, -1) AS stream, start_ns, end_ns, tid,
-                   launch_ns, {ROLE} AS role, name, attrs
-            FROM device_activity WHERE {RAN}
+            {runs}
             UNION ALL BY NAME
             SELECT recording, pid, device, since_ns AS start_ns, until_ns AS end_ns, tid, launch_ns,
                    CASE WHEN 2 * late_ns > until_ns - since_ns THEN 'late'

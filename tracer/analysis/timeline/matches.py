@@ -7,6 +7,7 @@ import numpy as np
 
 from tracer.analysis.selection.criteria import Keys
 from tracer.analysis.timeline.bins import TRACK_SHIFT, Array, Bins
+from tracer.analysis.timeline.devices import is_shown
 from tracer.analysis.timeline.overview import DENSITY_BUCKETS, density, extent_of
 from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording
@@ -22,7 +23,7 @@ _OTHERS: dict[Matched, str] = {
                   FROM samples WHERE weight_ns > 0 AND state NOT NULL AND $is_by_stack""",
     "device": """SELECT recording, hash(pid, device, stream) % 1000000007 AS id, pid, pid AS tid,
                         name, start_ns, end_ns
-                 FROM device_activity WHERE kind <> 'lost' AND $is_by_name""",
+                 FROM device_activity WHERE {is_shown} AND $is_by_name""",
     "gaps": """SELECT recording, pid AS id, pid, tid, name, start_ns, end_ns FROM spans
                WHERE kind = 'gap' AND contains('not traced: ' || name, nullif($text, ''))""",
 }
@@ -142,6 +143,7 @@ def _search_others(
     position = "[start_ns, recording, id]::BIGINT[]"
     length_ns = max(extent[1] - extent[0], 1)
     for what, select in _OTHERS.items():
+        select = select.format(is_shown=is_shown(wanted.hidden_kinds, wanted.shortest_ns))
         parameters = {name: value for name, value in given.items() if f"${name}" in select}
         rows = f"(FROM ({select}) WHERE pid NOT NULL AND tid NOT NULL AND end_ns >= start_ns)"
         found = reader.rows(

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from tracer.analysis.common.summary import summarize
+from tracer.analysis.device.work import ROLES
 from tracer.analysis.reports.results.threads import ThreadRow
 from tracer.analysis.reports.threads import ThreadKey, known_threads
 from tracer.analysis.timeline.bins import (
@@ -67,6 +68,8 @@ def overview(recordings: list[IndexedRecording], timeout_s: float | None) -> Ove
         summary.notes.append(f"Only {DEEPEST_LANE + 1} levels of nested spans are drawn.")
     windows = [window for recording in recordings for window in traced_windows(recording)]
     starts, ends = union(*np.array(windows, np.int64).reshape(-1, 2).T - origin_ns)
+    kinds = {kind for recording in recordings for kind, _ in recording.names.labels.keys}
+    devices = device_lanes(reader)
     return Overview(
         origin_ns=str(origin_ns),
         duration_ns=until_ns - origin_ns,
@@ -75,8 +78,8 @@ def overview(recordings: list[IndexedRecording], timeout_s: float | None) -> Ove
         tracks=tracks[:_MAX_TRACKS],
         windows=list(zip(starts.tolist(), ends.tolist(), strict=True))[-_MAX_WINDOWS:],
         streams=streams[:_MAX_TRACKS],
-        devices=device_lanes(reader),
-        kinds=sorted({kind for r in recordings for kind, _ in r.names.labels.keys} - _NO_KINDS),
+        devices=devices,
+        kinds=sorted(kinds - _NO_KINDS) + (list(ROLES) if devices else []),
         density=density(recordings, EVERYTHING, only_read=True).tolist(),
         typical=typical and (typical[0] - origin_ns, typical[1] - origin_ns),
         step=opening_step(reader, summary.live),

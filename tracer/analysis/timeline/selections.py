@@ -13,6 +13,7 @@ from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording
 from tracer.model.selection import Selection
 from tracer.store.reader import Reader
+from tracer.store.recording import ALL_TIME
 
 Result = TypeVar("Result")
 
@@ -31,8 +32,14 @@ class Selections:
             criteria = self._criteria(recordings, selection)
             return SpanFilter(criteria, scoped.within, scoped.processes, scoped.steps)
 
-    def reader_of(self, recordings: list[IndexedRecording], selection: Selection) -> Reader:
-        return narrow(recordings[0].reader, selection, self._criteria(recordings, selection))
+    def reader_of(
+        self,
+        recordings: list[IndexedRecording],
+        selection: Selection,
+        launched: tuple[int, int] = ALL_TIME,
+    ) -> Reader:
+        criteria = self._criteria(recordings, selection)
+        return narrow(recordings[0].reader, selection, criteria, launched)
 
     def compiling(self, reader: Reader) -> Keys:
         """The stacks of a compiler."""

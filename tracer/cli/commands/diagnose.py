@@ -6,9 +6,11 @@ import click
 
 from tracer.analysis.diagnosis.finding import FATAL_KINDS, Finding
 from tracer.cli.options.own import own_option
-from tracer.cli.options.time_range import range_options
+from tracer.cli.options.selection import select_option
+from tracer.cli.options.time_range import range_options, steps_option
 from tracer.cli.reading import print_json, reading, recordings_argument, warn
 from tracer.model.moments import Moment
+from tracer.model.selection import Selection
 from tracer.render.layout import (
     bold,
     dim,
@@ -28,12 +30,16 @@ _INDENT = "   "
 @click.command("diagnose")
 @recordings_argument
 @range_options
+@steps_option
+@select_option
 @own_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
 def command(
     recordings: list[Path],
     from_: Moment | None,
     to: Moment | None,
+    steps: range | None,
+    selection: Selection,
     own: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -44,7 +50,8 @@ def command(
     """
     from tracer.render.reports import render_head
 
-    with reading(recordings, from_, to, own=own) as view:
+    with reading(recordings, from_, to, own=own, steps=steps) as whole:
+        view = whole.select(selection)
         summary, diagnosis = view.summary(), view.diagnosis()
     if as_json:
         warn(f"not checked: {text}" for text in diagnosis.unchecked)
@@ -56,8 +63,10 @@ def command(
         lines += [*_render(number, finding, width), ""]
     if not diagnosis.findings and diagnosis.lacks_data:
         lines.append("Data is missing. Nothing stands out in what is there.")
-    elif not diagnosis.findings:
+    elif not diagnosis.findings and not diagnosis.left_out:
         lines.append("No findings. `tracer report` shows where the time goes.")
+    if diagnosis.left_out:
+        lines.append(f"Outside the selection: {plural(diagnosis.left_out, 'finding')}.")
     for text in diagnosis.unchecked:
         lines += paragraph(text, width, "Not checked: ")
     show(lines[:-1] if lines[-1] == "" else lines)

@@ -25,7 +25,7 @@ from tracer.cli.options.time_range import range_options, steps_option
 from tracer.cli.options.verbosity import Verbosity, verbosity_from, verbosity_options
 from tracer.cli.reading import print_json, reading, recordings_argument
 from tracer.model.moments import Moment
-from tracer.model.selection import ALL, Selection
+from tracer.model.selection import Selection
 from tracer.model.text import printable
 from tracer.render.devices import render_usage
 from tracer.render.errors import render_errors
@@ -100,10 +100,6 @@ def command(
         raise click.UsageError("Give either --by, for a table, or -v, for the call tree.")
     if by is None and replace(verbosity, ranks=None) != Verbosity():
         is_tree = True  # only the tree has Python stacks
-    if is_tree and selection != ALL:
-        raise click.UsageError(
-            "--select goes with a table. For a line's tree, use `tracer explain`."
-        )
     usual = _TREE_BRANCHES if is_tree else _TABLE_ROWS
     most = usual if limit is None and not as_json else limit or None
 
