@@ -160,9 +160,43 @@ def measure(browser, path):
             "Source view": _one_query(server, "source", file="/job/model.py"),
             "Table by operator": _one_query(server, "report", by="op"),
             "Table by line": _one_query(server, "report", by="line"),
+            "The same, with all selected by name": _one_query(server, "report", match="aten"),
             "Findings": _one_query(server, "findings"),
             "Server's peak memory": f"{server.peak_mb():,.0f} MB",
         }
+
+
+def measure_every_view(path):
+    """With every span selected by name, which costs the most."""
+    with contextlib.closing(_Server(path)) as server:
+        overview = json.loads(server.get("overview"))
+        origin_ns = int(overview["origin_ns"])
+        whole = {"start_ns": origin_ns, "end_ns": origin_ns + overview["duration_ns"]}
+        asked = {
+            f"Table by {by}": ("report", {"by": by}) for by in json.loads(server.get("reports"))
+        }
+        asked |= {
+            "Timeline": ("timeline", whole),
+            "GPU lanes": ("devices", whole),
+            "Search": ("search", {}),
+            "Flame graph": ("flame", {}),
+            "Source view": ("source", {"file": "/job/model.py"}),
+            "Findings": ("findings", {}),
+        }
+        for title, (route, parameters) in asked.items():
+            took = _one_query(server, route, match="aten", **parameters)
+            progress(f"{title}: {took}, {server.peak_mb():,.0f} MB")
+            yield [title, took, f"{server.peak_mb():,.0f} MB"]
+
+
+def page_memory(_options):
+    with scratch() as folder:
+        path = write_recording(folder / "recording", SIZES[-1], has_everything=True)
+        table(
+            f"{SIZES[-1]:,} spans with steps, links, kernels and tensors, all selected",
+            ["", "Time (server's CPU)", "Server's peak memory so far"],
+            list(measure_every_view(path)),
+        )
 
 
 def page(_options):

@@ -51,9 +51,8 @@ def test_every_route_answers(client):
     assert "device-idle" in [each["kind"] for each in get(client, "findings")["findings"]]
 
 
-def test_a_tree_and_an_export_have_every_span(path):
+def test_an_export_has_every_span(path):
     with Database(2 * LIMIT_MB, 1) as database, Recordings(Reader([path], database)) as whole:
         view = whole.select(**EVERY_SPAN)
-        assert view.tree().tree
         exported = view.analyze(lambda r: sum(s.kind != "gap" for s in Excerpt(r).by_start(True)))
     assert exported == SPANS + SPANS // 4

@@ -362,12 +362,12 @@ def test_a_tree_of_a_name_keeps_the_stage_of_a_thread_without_frames(job):
 
 def test_findings_are_of_the_selected_time_processes_and_lines(tmp_path):
     builder = Builder(tmp_path)
-    for rank, line, at in ((0, 5, 100 * MS), (1, 9, 700 * MS)):
+    for rank, line, at in ((0, 5, 100 * MS), (1, 9, 600 * MS)):
         builder.process(PID + rank, rank=rank)
         where = {"pid": PID + rank, "rank": rank, "status": "raised"}
         raised = builder.span(f"aten::op{line}", at, MS, builder.line(line, "x @ y"), **where)
         builder.span("c10::Error", at + US, 0, inside=raised, kind="error", attrs={"message": "no"})
-        builder.span("aten::add", at + 200 * MS, US, builder.line(20, "x + y"), pid=PID + rank)
+        builder.span("aten::add", at + 260 * MS, US, builder.line(20, "x + y"), pid=PID + rank)
     client = client_for(builder.finish())
     for fields, lines, left_out in (
         ({}, [5, 9], 0),

@@ -95,7 +95,7 @@ def _find_launches(scratch: Scratch) -> str:
     """Make a table of launches. What ran in a backward pass is at its forward line."""
     runs = "SELECT NULL::BIGINT AS device_ns WHERE false"
     if has_device_time(scratch.reader):
-        runs = kernel_runs(Work(scratch))
+        runs = f"FROM {scratch.table(kernel_runs(Work(scratch)))}"
     return scratch.table(
         f"""
         WITH alike AS (
