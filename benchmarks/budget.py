@@ -1,8 +1,7 @@
 """What the default budget costs a job by its own clock, with a spare core and without one.
 
-The job is pinned to one core and never stops. Each traced stretch is compared with the untraced
-ones just before and after it. A round in which those two differ by over 3% is dropped: the core's
-own speed has changed.
+The job is pinned to one core and never stops. Traced stretches alternate with untraced ones, and
+`JobPace` takes the changes in the core's own speed out of both.
 """
 
 import contextlib
@@ -13,19 +12,20 @@ import sys
 import time
 from typing import NamedTuple
 
+from benchmarks.job_pace import JobPace
 from benchmarks.step_log import StepLog
-from benchmarks.support import attached, interval, progress, scratch, table
+from benchmarks.support import attached, difference, interval, progress, scratch, table
 
 _START_S = 5  # after the `tracing` line
-_UNTRACED_S = 2
-_MAX_DRIFT = 0.03
-_MIN_ROUNDS = 2
+_UNTRACED_S = 4
+_BLOCK_NS = 2 * 10**9
 
 
 class _Round(NamedTuple):
-    slowdown: float
-    start_cost_s: float = 0.0
-    estimate: float = 0.0
+    start: tuple[int, int]
+    steady: tuple[int, int]
+    estimate: float
+    traced_steps: int
 
 
 def _sleep(seconds):
@@ -37,12 +37,12 @@ def _sleep(seconds):
 @contextlib.contextmanager
 def _job(name, core):
     with scratch() as folder:
-        log = StepLog(folder / "steps")
+        log = StepLog(folder)
         command = ["taskset", "-c", str(core), sys.executable, "-m", "benchmarks.workloads"]
-        job = subprocess.Popen([*command, name, folder / "steps"], stderr=subprocess.DEVNULL)
+        job = subprocess.Popen([*command, name, folder], stderr=subprocess.DEVNULL)
         try:
-            log.wait_for_steps(5)
-            time.sleep(2)
+            log.wait_for_steps(8)
+            time.sleep(1)
             yield job, log
         finally:
             job.terminate()
@@ -56,67 +56,60 @@ def _overheads(tracer):
 
 
 def _traced(job, core, seconds):
-    """The times of the start and of the steady stretch, and our estimate for the latter."""
     began_ns = time.monotonic_ns()
     with attached(job, prefix=("taskset", "-c", str(core))) as tracer:
         _, started_ns = _sleep(_START_S)
         before = _overheads(tracer)
         steady = _sleep(seconds)
-        tracer.stop()
+        recording = tracer.stop()
         estimate = max(
             (overhead_ns - before[pid][0]) / (until_ns - before[pid][1])
             for pid, (overhead_ns, until_ns) in _overheads(tracer).items()
             if pid in before
         )
-    return (began_ns, started_ns), steady, estimate
+        [(steps,)] = recording.query(f"SELECT count(*) FROM steps WHERE traced AND pid = {job.pid}")
+    return _Round((began_ns, started_ns), steady, estimate, steps)
 
 
-def _rounds(log, count, stretch):
-    """The rounds that are kept. `stretch` gives what `_traced` does."""
-    kept, after = [], log.rate(*_sleep(_UNTRACED_S))
-    for _ in range(count):
-        start, steady, estimate = stretch()
-        before, after = after, log.rate(*_sleep(_UNTRACED_S))
-        if abs(after / before - 1) <= _MAX_DRIFT:
-            usual = (before + after) / 2
-            lost_s = start and (start[1] - start[0]) / 1e9 * (1 - log.rate(*start) / usual)
-            kept.append(_Round(usual / log.rate(*steady) - 1, lost_s, estimate))
-    return kept
+def _slowdown(pace, stretches, untraced):
+    pace.fit(untraced)
+    mean, error = difference(*(pace.slowdowns(each, _BLOCK_NS) for each in (stretches, untraced)))
+    return f"{mean:+.1%} ± {100 * error:.1f}"
 
 
-def _figure(values, scale, digits, unit):
-    if len(values) < _MIN_ROUNDS:
-        return "too noisy"
-    mean, error = interval(values)
-    return f"{scale * mean:+.{digits}f}{unit} ± {scale * error:.{digits}f}"
-
-
-def _row(name, placement, rounds, count, is_traced=True):
-    estimate = rounds and f"{100 * statistics.fmean(each.estimate for each in rounds):.1f}%"
+def _row(pace, rounds, untraced):
     return [
-        name,
-        placement,
-        _figure([each.slowdown for each in rounds], 100, 1, "%"),
-        (estimate or "") if is_traced else "",
-        _figure([each.start_cost_s for each in rounds], 1, 2, " s") if is_traced else "",
-        f"{len(rounds)} of {count}",
+        _slowdown(pace, [each.steady for each in rounds], untraced),
+        f"{statistics.fmean(each.estimate for each in rounds):.1%}",
+        "{:.2f} s ± {:.2f}".format(*interval([pace.lost_s(*each.start) for each in rounds])),
+        f"{statistics.fmean(each.traced_steps for each in rounds):.0f}",
     ]
 
 
+def _rows(name, cores, job_core, options):
+    rounds = {placement: [] for placement in cores}
+    with _job(name, job_core) as (job, log):
+        untraced = [_sleep(_UNTRACED_S)]
+        for _ in range(options.rounds):
+            for placement, core in cores.items():
+                rounds[placement].append(_traced(job, core, options.seconds))
+                untraced.append(_sleep(_UNTRACED_S))
+        pace = JobPace(*log.read())
+    rows = [[name, placement, *_row(pace, rounds[placement], untraced)] for placement in cores]
+    control = _slowdown(pace, untraced[1::2], untraced[::2])
+    return [*rows, [name, "None (control)", control, "", "", ""]]
+
+
 def budget(options):
-    spare, *_, own = sorted(os.sched_getaffinity(0))
+    allowed = os.sched_getaffinity(0)
+    spare, own = min(allowed), max(allowed)
     os.sched_setaffinity(0, {spare})
-    rows, count, seconds = [], options.rounds, options.seconds
+    rows = []
     try:
         for name in options.workloads:
-            with _job(name, own) as (job, log):
-                for placement, core in (("On a spare core", spare), ("On the job's core", own)):
-                    progress(f"default budget: {name}, {placement.lower()}")
-                    rounds = _rounds(log, count, lambda: _traced(job, core, seconds))  # noqa: B023
-                    rows.append(_row(name, placement, rounds, count))
-                rounds = _rounds(log, count, lambda: (None, _sleep(seconds / 2), 0))
-                rows.append(_row(name, "None (control)", rounds, count, is_traced=False))
+            progress(f"default budget: {name}")
+            rows += _rows(name, {"On a spare core": spare, "On the job's core": own}, own, options)
     finally:
-        os.sched_setaffinity(0, {spare, *_, own})
-    heads = ["Workload", "The tracer", "Steady slowdown", "Our estimate", "Start cost", "Rounds"]
-    table("Default budget", heads, rows)
+        os.sched_setaffinity(0, allowed)
+    heads = ["Steady slowdown", "Our estimate", "Start cost", "Steps traced"]
+    table("Default budget", ["Workload", "The tracer", *heads], rows)

@@ -1,37 +1,76 @@
-"""The job's own clock: it writes the end of each step to a file that the benchmark maps too."""
+"""The job's own clock: files that it writes and the benchmark maps too.
 
-import bisect
-import mmap
+One has the end of each step. The other has the core's speed: every few milliseconds the job times
+small, fixed pieces of work that no probe is on.
+"""
+
+import itertools
+import signal
 import time
 
+import numpy as np
+
 _CAPACITY = 1 << 23
-_COUNT, _HEAD = 0, 1
+_READING_S = 0.004
+_PIECES = 3
+
+
+class _Rows:
+    def __init__(self, path, width):
+        words = np.memmap(path, np.int64, "r+" if path.exists() else "w+", shape=1 + _CAPACITY)
+        self._words, self._width = memoryview(words), width
+
+    def append(self, *row):
+        words = self._words
+        for at, word in enumerate(row, 1 + words[0]):
+            words[at] = word
+        words[0] += self._width
+
+    def read(self):
+        return np.array(self._words[1 : 1 + self._words[0]]).reshape(-1, self._width)
+
+
+def _pieces():
+    """Work that is bound by the interpreter, by arithmetic and by memory."""
+    short, square, product = np.ones(3), np.ones((64, 64), "f"), np.ones((64, 64), "f")
+    blocks = itertools.cycle(np.ones((1024, 1 << 16), "f"))
+    return (
+        lambda: [(str(number), (short + short).reshape(3, 1).T.copy()) for number in range(12)],
+        lambda: [np.dot(square, square, out=product) for _ in range(3)],
+        lambda: next(blocks).max(),
+    )
 
 
 class StepLog:
-    def __init__(self, path):
-        with open(path, "a+b") as file:
-            file.truncate(8 * _CAPACITY)
-            self._words = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+    def __init__(self, folder):
+        self._steps = _Rows(folder / "steps", 1)
+        self._readings = _Rows(folder / "readings", 2 + _PIECES)
 
     def run(self, step):
-        """In the job: run and log steps until the log is full."""
-        words = self._words
-        while (at := _HEAD + words[_COUNT]) < _CAPACITY:
-            step()
-            words[at] = time.monotonic_ns()
-            words[_COUNT] += 1
+        """In the job: run and log steps, for good."""
+        pieces = _pieces()
 
-    def rate(self, start_ns, end_ns):
-        """Steps a second. A step that crosses either end counts in part."""
-        return (self._done_by(end_ns) - self._done_by(start_ns)) * 1e9 / (end_ns - start_ns)
+        def read_speed(*_):
+            pieces[0](), pieces[1]()  # what we did to the caches must not count as the core's speed
+            times = [time.thread_time_ns()]
+            for piece in pieces:
+                piece()
+                times.append(time.thread_time_ns())
+            taken = (after - before for before, after in itertools.pairwise(times))
+            self._readings.append(time.monotonic_ns(), times[-1], *taken)
+            signal.setitimer(signal.ITIMER_REAL, _READING_S)
+
+        signal.signal(signal.SIGALRM, read_speed)
+        read_speed()
+        while True:
+            step()
+            self._steps.append(time.monotonic_ns())
 
     def wait_for_steps(self, count):
-        while self._words[_COUNT] < count:
+        while len(self._steps.read()) < count:
             time.sleep(0.1)
 
-    def _done_by(self, time_ns):
-        while (ends := self._words[_HEAD : _HEAD + self._words[_COUNT]])[-1] <= time_ns:
-            time.sleep(0.01)
-        at = bisect.bisect(ends, time_ns)
-        return at + (time_ns - ends[at - 1]) / (ends[at] - ends[at - 1])
+    def read(self):
+        """The ends of the steps, the times of the readings, and what each piece took in them."""
+        readings = self._readings.read()
+        return self._steps.read()[:, 0], readings[:, 0], readings[:, 2:]

@@ -22,6 +22,12 @@ def interval(values):
     return statistics.fmean(values), t * statistics.stdev(values) / math.sqrt(len(values))
 
 
+def difference(values, baseline):
+    """That of the two means, and the half-width of its 95% confidence interval."""
+    (mean, error), (base, base_error) = interval(values), interval(baseline)
+    return mean - base, math.hypot(error, base_error)
+
+
 def table(title, heads, rows):
     lines = [heads, ["---"] * len(heads), *rows]
     print(f"\n### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)

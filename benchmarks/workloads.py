@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -149,7 +150,7 @@ if __name__ == "__main__":
     while rank:
         step()
     if sys.argv[2:]:
-        StepLog(sys.argv[2]).run(step)
+        StepLog(Path(sys.argv[2])).run(step)
     else:
         run(1)
         serve(globals())

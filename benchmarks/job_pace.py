@@ -1,0 +1,46 @@
+"""How much time a job lost in a stretch, on a core whose own speed keeps changing.
+
+A least-squares fit over untraced stretches says how many steps the job does at each speed of the
+core. A stretch's loss is then the time that its steps would not have needed.
+"""
+
+import numpy as np
+
+_FIT_BLOCK_NS = 10**8
+_INTERRUPTED = 2.5  # times the least; a piece that took longer says nothing of the core
+
+
+class JobPace:
+    def __init__(self, ends_ns, readings_ns, taken_ns):
+        """The arguments are those that `StepLog.read` gives."""
+        self._ends_ns = ends_ns
+        usual_ns = np.median(taken_ns, axis=0)
+        speeds = usual_ns / np.minimum(taken_ns, _INTERRUPTED * usual_ns)
+        speeds = np.column_stack([np.ones(len(speeds)), speeds])
+        lengths_ns = np.diff(readings_ns, prepend=readings_ns[0])[:, None]
+        # What the core could have done of each piece by the end of each step.
+        sums = np.cumsum(speeds * lengths_ns, axis=0).T
+        self._capacity = np.column_stack([np.interp(ends_ns, readings_ns, sum_) for sum_ in sums])
+
+    def fit(self, stretches):
+        """Learn the job's pace from these untraced stretches, each a start and an end."""
+        edges = [self._edges(*stretch, _FIT_BLOCK_NS) for stretch in stretches]
+        capacity = np.concatenate([np.diff(self._capacity[each], axis=0) for each in edges])
+        steps = np.concatenate([np.diff(each) for each in edges])
+        self._weights = np.linalg.lstsq(capacity, steps, rcond=None)[0]
+
+    def slowdowns(self, stretches, block_ns):
+        """That of each block of about this length, as a ratio less one."""
+        edges = [self._edges(*stretch, block_ns) for stretch in stretches]
+        expected = [np.diff(self._capacity[each] @ self._weights) / np.diff(each) for each in edges]
+        return (np.concatenate(expected) - 1).tolist()
+
+    def lost_s(self, start_ns, end_ns):
+        first, last = self._edges(start_ns, end_ns, end_ns - start_ns)
+        expected = (self._capacity[last] - self._capacity[first]) @ self._weights
+        return (1 - (last - first) / expected) * (self._ends_ns[last] - self._ends_ns[first]) / 1e9
+
+    def _edges(self, start_ns, end_ns, block_ns):
+        """The steps whose ends divide a stretch into blocks."""
+        times_ns = np.linspace(start_ns, end_ns, 1 + max(round((end_ns - start_ns) / block_ns), 1))
+        return np.unique(np.searchsorted(self._ends_ns, times_ns) - 1)
