@@ -152,7 +152,7 @@ long sample_next_thread(struct tick *tick)
 	return tick->node && tick->node != tick->head;
 }
 
-/* Looks at one process's threads only, never at the task that it interrupted. */
+/* Samples one process's threads only, whichever task it interrupted. */
 int on_tick(void *context)
 {
 	u64 began = now_ns();
@@ -168,7 +168,8 @@ int on_tick(void *context)
 		;
 	if (tick.node && tick.node != head)
 		COUNT_FOR(process, SAMPLES_SKIPPED);
-	process->ticks++;
+	/* On a CPU that is idle or another's, the interrupt delays nothing that we trace. */
+	process->ticks += current_process() != 0;
 	process->ticking_ns += now_ns() - began;
 	return 0;
 }

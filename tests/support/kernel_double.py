@@ -4,14 +4,9 @@ import random
 
 from tracer.capture.abi import const, struct
 from tracer.capture.messages import ProbeGroup
+from tracer.capture.supervisor.budget_governor import BudgetGovernor
 from tracer.capture.supervisor.calibration import Costs
-from tracer.capture.supervisor.governor import (
-    CALLS,
-    DISCOVERY,
-    SECOND,
-    BudgetGovernor,
-    Surroundings,
-)
+from tracer.capture.supervisor.governor import CALLS, DISCOVERY, SECOND, Surroundings
 from tracer.capture.supervisor.uprobes import ProbeSite
 
 HIT_NS, SITE_NS, TICK_NS = 2000, 5000, 1_000_000
@@ -48,6 +43,9 @@ class KernelDouble:
 
     def put_in_discovery(self, wanted):
         return self.link(DISCOVERY, wanted, sites_each=1)
+
+    def replace_discovery(self, wanted):
+        return self.take_out(DISCOVERY) + self.put_in_discovery(wanted)
 
     def link(self, tier, wanted, sites_each):
         new = {group.function for group in GROUPS if wanted(group)} - self.linked[tier]

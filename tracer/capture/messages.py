@@ -1,5 +1,7 @@
 """What the tracer and its supervisor say to each other. Both ends are ours, so pickle is safe."""
 
+import functools
+import itertools
 import pickle
 import socket
 import struct
@@ -92,15 +94,17 @@ class PackedGroups:
         # Plain tuples pickle several times as fast as named ones.
         plain = [(*group[:2], *map(_plain, group[2:4]), *group[4:]) for group in groups]
         self._packed = pickle.dumps(plain)
-        self._groups: list[ProbeGroup] | None = None
+
+    @functools.cached_property
+    def by_tier(self) -> dict[int, list[ProbeGroup]]:
+        groups: dict[int, list[ProbeGroup]] = {}
+        for function, tier, entries, exits, *rest in pickle.loads(self._packed):
+            group = ProbeGroup(function, tier, _sites(entries), _sites(exits), *rest)
+            groups.setdefault(tier, []).append(group)
+        return groups
 
     def __iter__(self) -> Iterator[ProbeGroup]:
-        if self._groups is None:
-            self._groups = [
-                ProbeGroup(function, tier, _sites(entries), _sites(exits), *rest)
-                for function, tier, entries, exits, *rest in pickle.loads(self._packed)
-            ]
-        return iter(self._groups)
+        return itertools.chain.from_iterable(self.by_tier.values())
 
 
 def _plain(sites: Sequence[ProbeSite]) -> list[tuple[int, ...]]:

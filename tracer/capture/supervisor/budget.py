@@ -1,8 +1,17 @@
-"""The accounts from which the budget is enforced. All amounts are nanoseconds of the target's."""
+"""Credit, and the meters of what is spent. All amounts are nanoseconds of the target's."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 UNLIMITED = 1 << 62
+
+
+class Spent(NamedTuple):
+    """What a process has lost since the last look."""
+
+    by_tier: list[int]  # to the hits of each tier's probes
+    sampling_ns: int
+    changes_ns: int  # while probes went in or out
+    contention_ns: int  # to our own CPU time
 
 
 class Bucket:

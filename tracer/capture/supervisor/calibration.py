@@ -54,8 +54,8 @@ def calibrate(backend: AttachBackend) -> Costs:
     ]
     link = backend.attach(program, fd, sites, 0, os.getpid())
     costs = Costs(
-        trap_ns=_typical_ns(emulated, 1000) // 1000,
-        step_ns=_typical_ns(stepped, 300) // 300,
+        trap_ns=_typical_ns(emulated, 300) // 300,
+        step_ns=_typical_ns(stepped, 30) // 30,
         interrupt_ns=_interrupt_ns(plain),
     )
     threading.Thread(target=close_all, args=([link],)).start()

@@ -4,7 +4,7 @@ import contextlib
 import select
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tracer.capture.abi import const
@@ -34,17 +34,14 @@ class _Library:
     linked: dict[int, set[ProbeSite]] = field(default_factory=lambda: defaultdict(set))
     markers: dict[ProbeSite, Link] = field(default_factory=dict)
 
+    def groups(self, tier: int) -> Sequence[ProbeGroup]:
+        return self.description.groups.by_tier.get(tier, ())
+
 
 def has_exited(pidfd: int) -> bool:
     poller = select.poll()
     poller.register(pidfd, select.POLLIN)
     return bool(poller.poll(0))
-
-
-def _felt(cpu_ns: int) -> int:
-    """Writing breakpoints is our CPU time, but the process waits for its memory map and has its
-    TLB flushed. That was measured as 0.3 to 0.45 of our time."""
-    return cpu_ns // 2
 
 
 class ProbeSet:
@@ -62,6 +59,7 @@ class ProbeSet:
         """`on_disturbance` hears when the probes on calls begin to slow the process, and end."""
         self._on_disturbance = on_disturbance
         self._is_disturbed = False
+        self._changing_ns = 0  # of our CPU time in the kernel, and not yet reported
         self.marked: frozenset[int] = frozenset()  # functions; `put_in` gives them step markers
         self._backend = backend
         self._programs = programs
@@ -74,26 +72,23 @@ class ProbeSet:
     def add(self, description: AddLibrary, fd: int) -> None:
         self._libraries[description.cookie] = _Library(description, fd)
 
-    def remove(self, cookie: int) -> int:
-        library = self._libraries.pop(cookie, None)
-        return _felt(close_all(_everything_of(library))) if library else 0
+    def remove(self, cookie: int) -> None:
+        if library := self._libraries.pop(cookie, None):
+            self._close(_everything_of(library))
 
     def groups(self, tier: int) -> list[ProbeGroup]:
-        libraries = self._libraries.values()
-        return [
-            group for each in libraries for group in each.description.groups if group.tier == tier
-        ]
+        return [group for each in self._libraries.values() for group in each.groups(tier)]
 
     def put_in(self, tier: int, wanted: Callable[[ProbeGroup], bool] = lambda _: True) -> int:
-        began = time.thread_time_ns()
         if tier == _STEPS:
-            return self._put_in_markers()
+            self._put_in_markers()
+            return self._take_cost()
         if tier == const.TIER_OFF_CPU and self.sampler:
             self.sampler.watch_switches(True)
         if tier == const.TIER_FAULTS and self.sampler:
             self.sampler.watch_faults(True)
         for library in list(self._libraries.values()):
-            groups = [u for u in library.description.groups if u.tier == tier and wanted(u)]
+            groups = list(filter(wanted, library.groups(tier)))
             if sites := [site for group in groups if group.is_allocator for site in group.entries]:
                 self._attach(library, tier, self._programs.on_allocation(), sites)
             # Exits go first, so that no call is seen to begin whose end would be missed.
@@ -103,11 +98,10 @@ class ProbeSet:
             self._attach(library, tier, self._programs.on_site, sites)
             if tier == _CALLS and len(library.linked[tier]) > linked:
                 self._put_in_front(library)
-        return _felt(time.thread_time_ns() - began)
+        return self._take_cost()
 
-    def _put_in_markers(self) -> int:
+    def _put_in_markers(self) -> None:
         """Those that stay keep their links, so that no mark of theirs is missed."""
-        began, closing_ns = time.thread_time_ns(), 0
         for library in list(self._libraries.values()):
             wanted = {
                 site
@@ -118,42 +112,53 @@ class ProbeSet:
             if wanted == library.markers.keys():
                 continue
             # A new marker is in front by itself, and a copy behind it would mark a second time.
-            closing_ns += close_all(_unlink_from(library, _FRONT))
-            closing_ns += close_all(library.markers.pop(s) for s in library.markers.keys() - wanted)
+            self._close(_unlink_from(library, _FRONT))
+            self._close(library.markers.pop(site) for site in library.markers.keys() - wanted)
             for site in wanted - library.markers.keys():
                 self._attach(library, _STEPS, self._programs.on_step(), [site])
                 if links := _unlink_from(library, _STEPS):
                     library.markers[site] = links[0]
             self._put_in_front(library)
-        return _felt(time.thread_time_ns() - began + closing_ns)
 
     def _put_in_front(self, library: _Library) -> None:
         sites = library.markers.keys() & library.linked[_CALLS]
         if sites and library.description.cookie in self._libraries:
-            close_all(_unlink_from(library, _FRONT))
+            self._close(_unlink_from(library, _FRONT))
             self._attach(library, _FRONT, self._programs.on_step(), sites, 1 << const.PARITY_SHIFT)
 
     def put_in_discovery(self, wanted: Callable[[ProbeGroup], bool]) -> int:
-        began = time.thread_time_ns()
-        for library in list(self._libraries.values()):
-            groups = [u for u in library.description.groups if u.tier == const.TIER_CALLS]
-            sites = [site for group in groups if wanted(group) for site in group.entries]
-            self._attach(library, _DISCOVERY, self._programs.on_discovery, sites)
+        self._attach_discovery(wanted)
         self._end_change()
-        return _felt(time.thread_time_ns() - began)
+        return self._take_cost()
+
+    def replace_discovery(self, wanted: Callable[[ProbeGroup], bool]) -> int:
+        """The new ones go in first. So no first call is missed, and the kernel rewrites only the
+        pages of those that go."""
+        old = self._unlink(_DISCOVERY)
+        self._attach_discovery(wanted)
+        self._close(old)
+        self._end_change()
+        return self._take_cost()
+
+    def _attach_discovery(self, wanted: Callable[[ProbeGroup], bool]) -> None:
+        for library in list(self._libraries.values()):
+            groups = filter(wanted, library.groups(_CALLS))
+            sites = [site for group in groups for site in group.entries]
+            self._attach(library, _DISCOVERY, self._programs.on_discovery, sites)
 
     def replace_call_counters(
         self, wanted: Callable[[ProbeGroup], bool], parity: int, switch: Callable[[], None]
     ) -> int:
         """Put the new ones in, `switch` the counting over to them, and take the old ones out."""
-        began, old = time.thread_time_ns(), self._unlink(const.TIER_CALL_COUNTERS)
+        old = self._unlink(const.TIER_CALL_COUNTERS)
         for library in list(self._libraries.values()):
-            groups = [u for u in library.description.groups if u.tier == const.TIER_CALL_COUNTERS]
-            if sites := [site for group in groups if wanted(group) for site in group.entries]:
+            groups = filter(wanted, library.groups(const.TIER_CALL_COUNTERS))
+            if sites := [site for group in groups for site in group.entries]:
                 program, mark = self._programs.on_count(), parity << const.PARITY_SHIFT
                 self._attach(library, const.TIER_CALL_COUNTERS, program, sites, mark)
         switch()
-        return _felt(time.thread_time_ns() - began + close_all(old))
+        self._close(old)
+        return self._take_cost()
 
     def take_out(self, tier: int) -> int:
         if tier == const.TIER_OFF_CPU and self.sampler:
@@ -168,8 +173,17 @@ class ProbeSet:
                 links += library.markers.values()
                 library.markers.clear()
         self._disturb(bool(links) and tier in (_CALLS, _DISCOVERY))
-        cost = _felt(close_all(links))
+        self._close(links)
         self._end_change()
+        return self._take_cost()
+
+    def _close(self, links: Iterable[Link]) -> None:
+        self._changing_ns += close_all(links)
+
+    def _take_cost(self) -> int:
+        """Writing breakpoints is our CPU time, but the process waits for its memory map and has its
+        TLB flushed. That was measured as 0.3 to 0.45 of our time."""
+        cost, self._changing_ns = self._changing_ns // 2, 0
         return cost
 
     def _disturb(self, begins: bool) -> None:
@@ -196,7 +210,8 @@ class ProbeSet:
             self.sampler.set_period(period_ns)
         except OSError:
             return None
-        return _felt(time.thread_time_ns() - began)
+        self._changing_ns += time.thread_time_ns() - began
+        return self._take_cost()
 
     def _unlink(self, tier: int) -> list[Link]:
         return [link for each in self._libraries.values() for link in _unlink_from(each, tier)]
@@ -227,6 +242,7 @@ class ProbeSet:
         if not new or has_exited(self._pidfd):
             return
         self._disturb(tier in (_CALLS, _DISCOVERY))
+        began = time.thread_time_ns()
         try:
             cookie = (library.description.cookie + mark) % 2**64
             link = self._backend.attach(program, library.fd, new, cookie, self._pid)
@@ -235,6 +251,7 @@ class ProbeSet:
                 self._on_failure(library.description.name, error)
                 self.remove(library.description.cookie)
             return
+        self._changing_ns += time.thread_time_ns() - began
         if has_exited(self._pidfd):
             link.close()
             return

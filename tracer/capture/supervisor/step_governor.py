@@ -8,16 +8,15 @@ import math
 from dataclasses import dataclass
 
 from tracer.capture.abi import const, struct
+from tracer.capture.supervisor.accounts import MIN_WINDOW_NS
+from tracer.capture.supervisor.budget_governor import BudgetGovernor
 from tracer.capture.supervisor.calibration import Costs
 from tracer.capture.supervisor.governor import (
     CALLS,
     DISCOVERY,
     MILLISECOND,
-    MIN_AVAILABLE,
-    MIN_WINDOW_NS,
     SECOND,
     STEPS,
-    BudgetGovernor,
     Probes,
     Surroundings,
 )
@@ -30,10 +29,8 @@ _LONGEST_WINDOW_NS = SECOND  # of several steps
 _POLL_NS = 10 * MILLISECOND  # while the probes are in and disarmed, when no alarm would wake us
 _STALLED_STEPS, _MIN_STALL_NS = 8, 3 * SECOND
 _DEBT = 0.6  # of the last window's cost, at which the next may already open
-# A step that takes this long to save for is paid in part from the margin that the governor leaves.
-_LARGE_STEP_NS, _MARGIN_SHARE = 10 * SECOND, 0.25
-_ALLOCATING_EVERY = 4  # of their windows; allocations are a third of a step's cost
-_AFTER_FIRST = 0.3  # of the usual interval between such steps
+_WANTED_INTERVAL_NS = 10 * SECOND  # or a short attach would have only a large step or two
+_ALLOCATING_EVERY = 4  # of a large step's windows; allocations are a third of its cost
 # Slowed steps are left out of the statistics, so windows are spaced to leave most alone.
 _MAX_SLOWED, _MAX_SPARING_NS = 0.1, 6 * SECOND
 
@@ -68,13 +65,12 @@ class StepGovernor(BudgetGovernor):
         self._was_spoiled = False
         self._large_windows = 0  # in a row
         self._free_attempts = 3  # at the first whole step, which is part of the start
-        self._calm_since: tuple[int, int] | None = None  # time and charges at the last window
-        self._available = self._main.rate * 0.8
 
     def follow(self, schedule: JobSchedule | None) -> None:
         """Trace whole steps at the times that this schedule gives."""
         self._leave()
         self._schedule = schedule
+        self._accounts.want_for_windows(0)
         if schedule:
             self._start_windows = 0  # the first whole step ends the start instead
         if schedule and not self._process.is_complete:
@@ -114,8 +110,7 @@ class StepGovernor(BudgetGovernor):
             if self._are_steps_cheap():
                 self._probes.end_disturbance()
             return wait_ns
-        if self._meters[DISCOVERY].tripped:
-            self._take_out(DISCOVERY, "budget")
+        self._govern_discovery()
         now = self._around.clock()
         schedule.join(self, self._needs, now, self._process.step_ns)
         if (due_ns := schedule.due_ns(now)) is None:
@@ -139,7 +134,7 @@ class StepGovernor(BudgetGovernor):
         return not self._are_steps_cheap()
 
     def _are_steps_cheap(self) -> bool:
-        return 0 < (self._step_cost or 0) < self._available * self._process.step_ns / 2
+        return 0 < (self._step_cost or 0) < self._main.rate * self._process.step_ns / 2
 
     def _time_to_put_in(self, due_ns: int) -> float:
         """Just before the first boundary after `due_ns`: disarmed probes cost their traps too."""
@@ -153,16 +148,10 @@ class StepGovernor(BudgetGovernor):
         schedule.prepare(self)
         self._settle()
         process, now = self._process, self._around.clock()
-        if self._calm_since and (calm_ns := now - self._calm_since[0]) > SECOND:
-            steady = (self._charged_ns - self._calm_since[1]) / calm_ns
-            available = max(self._main.rate - steady, self._main.rate * MIN_AVAILABLE)
-            # A few costly seconds, as after the start, must not put a large step off for long.
-            weight = calm_ns / (calm_ns + 2 * _LARGE_STEP_NS) if self._large_windows else 1
-            self._available += weight * (available - self._available)
         is_watched = self._meters[DISCOVERY].expected_armed
         # Until a step has been seen whole, discovery probes would end one attempt after another.
         has_all_calls = self._was_spoiled or (self._step_cost is None and not is_watched)
-        self._window = _Window(self._charged_ns, self._spent_ns, has_all_calls)
+        self._window = _Window(self._accounts.windows_cost_ns, self._spent_ns, has_all_calls)
         used = None
         if has_all_calls:
             self._change_cost += self._probes.put_in(CALLS)
@@ -224,17 +213,16 @@ class StepGovernor(BudgetGovernor):
         elif is_over_limit:
             self._free_attempts = 0
         self._needs = self._needs_after(window, is_first)
-        self._calm_since = self._around.clock(), self._charged_ns
         self._schedule.finish(self, self._needs)
 
     def _needs_after(self, window: _Window, is_first: bool) -> Needs:
         process, now = self._process, self._around.clock()
         hits_ns = int((self._spent_ns - window.spent_ns) * self._stretch)
-        changes_ns = max(self._charged_ns - window.charged_ns - hits_ns, 0)
+        changes_ns = max(self._accounts.windows_cost_ns - window.charged_ns - hits_ns, 0)
         if is_first and self._free_attempts:
             self._free_attempts -= 1
             # Finding the step and its functions is the start, which delays no window.
-            self._main.credit = 0 if self._step_cost is None else -hits_ns
+            self._main.credit = 0
             if self._step_cost is None:
                 return Needs(steps=process.step_overlap or 1)
         if is_first or window.has_all_calls:
@@ -247,14 +235,11 @@ class StepGovernor(BudgetGovernor):
             steps = max(steps, 2 ** int(math.log2(max(min(worth, most), 1))))
             cost = max(cost, steps * self._step_cost + changes_ns)
             self._max_cost = min(_HEADROOM * cost, _MAX_COST_NS)
-        is_large = cost > _LARGE_STEP_NS * self._available
+        is_large = self._accounts.want_for_windows(cost / _WANTED_INTERVAL_NS)
         self._large_windows = self._large_windows + 1 if is_large else 0
-        if is_large:
-            # Or a short attach would have only a step or two. The first is part of the start.
-            self._main.credit += hits_ns if is_first else _MARGIN_SHARE * hits_ns
-            cost *= _AFTER_FIRST if is_first else 1 - _MARGIN_SHARE
-        saving_ns = max(-_DEBT * cost - self._main.credit, 0) / self._available
+        cost *= 0.5 if is_first else 1  # on average, a window is half an interval away
+        saving_ns = max(-_DEBT * cost - self._main.credit, 0) / self._main.rate
         not_before_ns = now + int(max(saving_ns, 2 * self._putting_in_ns))
         # The steps before and after a window are slowed too.
         sparing_ns = min((steps + 2) * process.step_ns / _MAX_SLOWED, _MAX_SPARING_NS)
-        return Needs(max(cost / self._available, sparing_ns), not_before_ns, steps)
+        return Needs(max(cost / self._main.rate, sparing_ns), not_before_ns, steps)
