@@ -225,7 +225,9 @@ class _Planner:
                 elif isinstance(place.at, Exits):
                     located += ((place, sites) for sites in self._returns(place.at.function))
                 elif isinstance(place.at, CallsTo):
-                    calls = calls_to(self._elf, place.at.name, place.at.callers)
+                    calls = calls_to(
+                        self._elf, place.at.name, place.at.callers, by_jump=place.at.by_jump
+                    )
                     located += ((place, sites) for sites in calls)
                 elif sites := self._locate(place.at):
                     located.append((place, sites))
@@ -282,8 +284,8 @@ class _Planner:
                 entry.semaphore = place.at.semaphore
             elif isinstance(place.at, Symbol):
                 entry.tail_calls = action == "call" and _ends_elsewhere(place.at, sites)
-            elif isinstance(place.at, CallsTo):
-                entry.tail_calls = True  # the callee may be probed too
+            elif _is_in_caller(place):
+                entry.tail_calls = action == "call"  # the callee may be probed too
                 for site in (sites.entry, *sites.exits):
                     self._site(site, owner.tier).in_caller = True
             self._add_exits(planned, sites)
@@ -299,7 +301,7 @@ class _Planner:
         """An instruction has one tier and one frame."""
         for found in (sites.entry, *sites.exits):
             site = self._plan.sites.get(found.address)
-            if site and (site.tier, site.in_caller) != (tier, isinstance(place.at, CallsTo)):
+            if site and (site.tier, site.in_caller) != (tier, _is_in_caller(place)):
                 return True
         return False
 
@@ -318,6 +320,11 @@ class _Planner:
             site = PlannedSite(found.address, found.code, not found.emulated, tier)
             self._plan.sites[found.address] = site
         return self._plan.sites[found.address]
+
+
+def _is_in_caller(place: Place) -> bool:
+    """Whether the return address is yet to be pushed there."""
+    return isinstance(place.at, CallsTo) and not place.at.by_jump
 
 
 def _sites_of(

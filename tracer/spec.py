@@ -235,6 +235,7 @@ class CallsTo:
 
     name: str
     callers: Sequence[Symbol] = ()  # if any are given, only the calls in these functions
+    by_jump: bool = False  # the tail calls instead, whose ends are not seen
 
 
 class Place(NamedTuple):

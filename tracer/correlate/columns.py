@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute  # Arrow would load it in the midst of the first batch
 from numpy.typing import NDArray
 
+from tracer.store.encoding import integers, validity
 from tracer.store.schema import TABLES
 
 Array = NDArray[Any]
@@ -43,6 +43,11 @@ def texts(choices: Sequence[str | None], picks: Array) -> Any:
 def ids(values: Array) -> Any:
     """Null where the id is 0."""
     return pa.array(values.astype(np.int64), mask=values == 0)
+
+
+def filled(column: Any, null: int = 0) -> Array:
+    """An integer column's values. Arrow's `fill_null` would load all of `pyarrow.compute`."""
+    return np.where(validity(column), integers(column, _numpy_type(column.type).type), null)
 
 
 def batch(table: str, count: int, columns: Mapping[str, Any]) -> pa.RecordBatch:

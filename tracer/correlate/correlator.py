@@ -72,6 +72,7 @@ class Correlator:
     ) -> None:
         for raw in definitions:
             self._definers[raw[0]](raw)
+        self._stacks.end_batch()
         named = self._name_spans(spans) if spans else None
         marks = [self._decode_mark(mark) for mark in self._marks]
         of_memory = self.memory.at_steps(self._marks) + self.memory.decode(memory)

@@ -9,7 +9,7 @@ import numpy as np
 from tracer.analysis.common.launch_queue import LaunchQueues, Meaning, Role, meaning_of
 from tracer.capture.abi import const
 from tracer.correlate import columns
-from tracer.correlate.columns import Array
+from tracer.correlate.columns import Array, filled
 from tracer.correlate.recent import Recent
 from tracer.correlate.steps.tracker import Spans
 from tracer.correlate.views import Views
@@ -113,9 +113,9 @@ class DeviceWaits:
             return
         runs = _matches(samples["state"], "running".__eq__)
         # The vDSO is in no library.
-        may_spin = in_driver | samples["library"].is_null().to_numpy(zero_copy_only=False)
+        may_spin = in_driver | (filled(samples["library"].indices, -1) < 0)
         may_spin = runs & (may_spin | _matches(samples["function"], _CALLED_WHILE_SPINNING.match))
-        tids, stack_ids = samples["tid"], samples["stack_id"].fill_null(0).to_numpy()
+        tids, stack_ids = samples["tid"], filled(samples["stack_id"])
         states = np.zeros(len(tids), np.int64)
         if len(rows := np.flatnonzero(may_spin)):
             places, _, picks = _places(tids[rows], stack_ids[rows])
@@ -168,5 +168,5 @@ def _places(tids: Array, stack_ids: Array) -> tuple[list[tuple[int, int]], Array
 def _matches(column: Any, test: Any) -> Array:
     """Which rows of a dictionary column pass the test. A null does not."""
     passes = np.array([*(bool(test(text)) for text in column.dictionary.to_pylist()), False])
-    result: Array = passes[column.indices.fill_null(-1).to_numpy()]
+    result: Array = passes[filled(column.indices, -1)]
     return result

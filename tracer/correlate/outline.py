@@ -17,6 +17,7 @@ _DEFINITION = regex.compile(r"[ \t\f]*+(?:(?:async[ \t]++)?def|(class))[ \t]++(\
 _ONLY_STRINGS = regex.compile(
     r'(?:[bfruBFRU]{0,2}"|[\s\\])++'
 )  # a docstring, or a comment in effect
+_BRACKETS = str.maketrans("[{]}", "(())")
 _MAX_DEPTH = 100  # as in Python
 _MAX_DECORATORS = 32
 
@@ -132,7 +133,7 @@ class Outline:
 
 
 def _statements(text: str) -> list[_Statement]:
-    skeleton = _STRING_OR_COMMENT.sub(_hollow, text).split("\n")
+    skeleton = _STRING_OR_COMMENT.sub(_hollow, text).translate(_BRACKETS).split("\n")
     statements: list[_Statement] = []
     around: list[int] = []
     depth, goes_on = 0, False
@@ -140,8 +141,10 @@ def _statements(text: str) -> list[_Statement]:
         if not (code := line.strip()):
             goes_on = False
             continue
+        if goes_on and code == '"\\' and statements[-1].is_prose:  # a docstring's next line
+            continue
         # No bracket is open at a definition, whatever was miscounted before it.
-        definition = _DEFINITION.match(line)
+        definition = _DEFINITION.match(line) if code.startswith(("def", "class", "async")) else None
         if definition or not (depth > 0 or goes_on):
             depth, indent = 0, len(line) - len(line.lstrip())
             while around and (statements[around[-1]].indent >= indent or len(around) > _MAX_DEPTH):
@@ -158,9 +161,9 @@ def _statements(text: str) -> list[_Statement]:
                 )
             )
             around.append(len(statements) - 1)
-        if statements[-1].is_prose and not _ONLY_STRINGS.fullmatch(code):
+        if statements[-1].is_prose and not (code[-1] in '"\\' and _ONLY_STRINGS.fullmatch(code)):
             statements[-1].is_prose = False
-        depth += sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
+        depth += code.count("(") - code.count(")")
         goes_on = code[-1] == "\\"
     for index in around:
         statements[index].end = len(statements)

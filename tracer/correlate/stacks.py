@@ -78,6 +78,7 @@ class Stacks:
         self._origins = Origins()
         self._by_content: Recent[bytes, int] = Recent(_REMEMBERED)
         self.surroundings: Recent[int, Surroundings] = Recent(_REMEMBERED)  # by stack id
+        self._modules: dict[tuple[object, ...], list[Module]] = {}  # by process and objects
         self._ids = itertools.count(1)
         self.sources = Sources(source_files)
         self.new_frames: list[dict[str, Any]] = []
@@ -88,6 +89,10 @@ class Stacks:
         by_content = (self._codes_by_content, self._frames, self._by_content)
         by_name = (self._first_digests, self._origins.table)
         return [self._codes, self._by_key, self.surroundings, *by_content, *by_name]
+
+    def end_batch(self) -> None:
+        """One look at a model serves all the records that came before it, but no later one."""
+        self._modules.clear()
 
     def id_of(self, key: int) -> int:
         if key == const.STACK_NONE:
@@ -175,7 +180,10 @@ class Stacks:
             if not doubt:  # else the kernel may have stamped an object that is not among these
                 objects[0] = objects[0]._replace(stamp=record.outermost_stamp)
             objects[-1] = objects[-1]._replace(stamp=record.innermost_stamp)
-            modules = innermost[0].modules(objects, callers)
+            chain = (innermost[0], *objects)
+            if chain not in self._modules:
+                self._modules[chain] = innermost[0].modules(objects, callers)
+            modules = self._modules[chain]
         if doubt:  # the outermost module may be among the frames that are missing
             modules = [module._replace(path=None) for module in modules]
         stack_id = self._intern(frames, doubt, modules, innermost[0] if innermost else None)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracer.analysis.frameworks.waits import AT_WORK, Wait, wait_of
+from tracer.correlate.columns import filled
 from tracer.correlate.recent import Recent
 from tracer.correlate.views import Views
 from tracer.store.activity import OTHER, LineTotal, RankTotal
@@ -114,7 +115,7 @@ class SampledTotals:
 
     def add(self, samples: Mapping[str, Any]) -> None:
         """Columns of the `samples` table."""
-        stack_ids = samples["stack_id"].fill_null(0).to_numpy()
+        stack_ids = filled(samples["stack_id"])
         states = samples["state"].dictionary.to_pylist()
         keys = [samples["pid"], samples["tid"], stack_ids, samples["state"].indices.to_numpy()]
         rows = np.column_stack([*keys, samples["weight_ns"]])[stack_ids != 0]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.analysis.common.stages import STAGES, Mark, mark_of, stage_of_marks
-from tracer.correlate.columns import Array
+from tracer.correlate.columns import Array, filled
 from tracer.correlate.recent import Recent
 from tracer.correlate.totals_sampled import Ranks
 from tracer.store.activity import MIN_SLOW_FACTOR, STEP_BOUNDS_NS, SlowStep, StepTotal
@@ -93,7 +93,7 @@ class StepTotals:
         is_wanted = np.isin(tids, stepping) | (tids == samples["pid"])
         if not (count := int(np.count_nonzero(is_wanted))):
             return
-        stack_ids = samples["stack_id"].fill_null(0).to_numpy()[is_wanted]
+        stack_ids = filled(samples["stack_id"])[is_wanted]
         stack_ids, picks = np.unique(stack_ids, return_inverse=True)
         stages = map(self._stages.get, stack_ids.tolist())
         kept = np.empty(count, _SAMPLE)

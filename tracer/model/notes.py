@@ -18,19 +18,29 @@ _BY_CODE: dict[str, type["Note"]] = {}
 
 @dataclass_transform(frozen_default=True)
 class Note:
-    """The base of all notes. A subclass is a frozen dataclass whose `template` names its fields."""
+    """The base of all notes. A subclass is a dataclass whose `template` names its fields."""
 
     code: ClassVar[str]
     template: ClassVar[str]
     is_shown: ClassVar[bool] = True  # or else it is only for the views that look for it
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        # Each generated method would be compiled for every note, at the start of every command.
+        dataclasses.dataclass(repr=False, eq=False)(cls)
         cls.code = kebab_case(cls.__name__)
         _BY_CODE[cls.code] = cls
 
     def __str__(self) -> str:
         return self.template.format_map(vars(self))
+
+    def __repr__(self) -> str:
+        return repr(self.as_json())
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((self.code, *vars(self).values()))
 
     def masked(self) -> "Note":
         """The same note, without what looks like a credential in its fields."""

@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 _SECOND = 10**9
 _HEARTBEAT_NS = _SECOND
-_TIDYING_NS = 1_600_000_000
+_TIDYING_NS, _SPACED_TIDYING_NS = 1_600_000_000, 30 * _SECOND
 
 
 class Served(Protocol):
@@ -112,7 +112,10 @@ class EventLoop:
             with self.blaming(session):
                 session.flush_if_due(now)
         if now >= self._tidying_due_ns:
-            self._tidying_due_ns = now + _TIDYING_NS
+            # What is given back must be made again, and a job on our CPU pays for that.
+            self._tidying_due_ns = now + (
+                _SPACED_TIDYING_NS if self._pace.is_spaced else _TIDYING_NS
+            )
             self.plans.drop_unused()
             demangler.rest()
             if not self._traces_every_call():  # at full rate it would all be wanted again at once

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from tracer.capture.client import BpfClient
@@ -15,19 +15,22 @@ if TYPE_CHECKING:
     from tracer.session.session import Session
 
 
+# numpy would start a thread for each CPU, and each spins for a while. Arrow's own allocator would
+# clear whole huge pages for the few bytes of a segment.
+_WHILE_LOADING = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+
+
 @contextlib.contextmanager
-def _without_blas_threads() -> Iterator[None]:
-    """numpy would start one for each CPU, and each spins for a while. A command that we start must
-    not inherit the setting."""
-    name = "OPENBLAS_NUM_THREADS"
-    before, os.environ[name] = os.environ.get(name), "1"
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Only for a moment, since a command that we start must not inherit them."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
         yield
     finally:
-        if before is None:
+        for name in variables:
             del os.environ[name]
-        else:
-            os.environ[name] = before
+        os.environ.update(before)
 
 
 @contextlib.contextmanager
@@ -36,7 +39,7 @@ def open_session(settings: Settings, tell: Callable[[Note], None]) -> Iterator["
     bpf = BpfClient(budget, has_allocations=settings.plan_options.allocations)
     skip_optional_imports()
     # Only now, so that numpy and Arrow load while the supervisor has the other core.
-    with _without_blas_threads():
+    with _environment(_WHILE_LOADING):
         from tracer.session.event_loop import EventLoop
         from tracer.session.session import Session
 

@@ -1,5 +1,6 @@
 """Where a file calls a function that it imports, and where each of those calls comes back."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -19,10 +20,13 @@ _MAX_CANDIDATES = 4096
 _ANYWHERE = range(1 << 63)
 
 
-def calls_to(elf: ElfFile, name: str, callers: Sequence[Symbol] = ()) -> list[FunctionSites]:
+def calls_to(
+    elf: ElfFile, name: str, callers: Sequence[Symbol] = (), *, by_jump: bool = False
+) -> list[FunctionSites]:
     """Those in `callers`, also of a function of the file's own, or else in the whole file.
 
-    A call that lies in code which cannot be decoded with certainty is left out.
+    A call that lies in code which cannot be decoded with certainty is left out. With `by_jump` they
+    are the tail calls, which do not come back and so have no exit.
     """
     extents = [range(caller.address, caller.address + caller.size) for caller in callers]
 
@@ -35,12 +39,12 @@ def calls_to(elf: ElfFile, name: str, callers: Sequence[Symbol] = ()) -> list[Fu
             targets.add(own.address)
         first = min((each.start for each in extents), default=0)
         last = max((each.stop for each in extents), default=_ANYWHERE.stop)
-        ends = references(elf, targets, calls_only=True, within=range(first, last))
+        ends = references(elf, targets, calls_only=not by_jump, within=range(first, last))
         wanted = (end for end in ends if not extents or any(end - 1 in each for each in extents))
         for end in islice(wanted, _MAX_CANDIDATES):
-            yield _call_ending_at(code_map, end, targets)
+            yield _call_ending_at(code_map, end, targets, Flow.JUMP if by_jump else Flow.CALL)
 
-    return list(filter(None, cached_sites(elf, f"calls to {name} in {extents}", find)))
+    return list(filter(None, cached_sites(elf, f"calls to {name} in {extents} {by_jump}", find)))
 
 
 def functions_pointing_to(elf: ElfFile, target: int) -> set[int | None]:
@@ -64,23 +68,32 @@ def references(
         yield from disassembler.references(elf.read, range(start, end), targets, calls_only)
 
 
-def _call_ending_at(code_map: "CodeMap", end: int, targets: set[int]) -> FunctionSites | None:
+def _call_ending_at(
+    code_map: "CodeMap", end: int, targets: set[int], flow: Flow
+) -> FunctionSites | None:
     from tracer.binary.sites.body import Part
 
     try:
-        if (extent := code_map.extent_around(end)) is None:
+        if (extent := code_map.extent_around(end - 1)) is None:
             return None
         part = Part(code_map.elf, *extent)
         inside = (target for target in part.targets.values() if part.start <= target < part.end)
         if any(part.index_of(target) is None for target in inside):
             return None
-        if not (after := part.index_of(end)) or part.flows.get(after - 1) is not Flow.CALL:
+        index = bisect.bisect_left(part.addresses, end) - 1
+        if (
+            part.addresses[index] + len(part.code(index)) != end
+            or part.flows.get(index) is not flow
+        ):
             return None
-        if (part.targets.get(after - 1) or part.slot(after - 1)) not in targets:
+        if (part.targets.get(index) or part.slot(index)) not in targets:
             return None
-        back = part.first_emulated_in_frame(after)
-        return FunctionSites(
-            part.site(after - 1, SiteKind.ENTRY), (part.site(back, SiteKind.RETURN),)
-        )
+        entry = part.site(index, SiteKind.ENTRY)
+        if flow is Flow.JUMP:
+            return FunctionSites(entry, ())
+        if end == part.end:
+            return None
+        back = part.first_emulated_in_frame(index + 1)
+        return FunctionSites(entry, (part.site(back, SiteKind.RETURN),))
     except Uncertain:
         return None
