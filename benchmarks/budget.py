@@ -4,17 +4,13 @@ The job is pinned to one core and never stops. Traced stretches alternate with u
 `JobPace` takes the changes in the core's own speed out of both.
 """
 
-import contextlib
-import os
 import statistics
-import subprocess
-import sys
 import time
 from typing import NamedTuple
 
 from benchmarks.job_pace import JobPace
-from benchmarks.step_log import StepLog
-from benchmarks.support import attached, difference, interval, progress, scratch, table
+from benchmarks.logged_job import JOB_CORE, SPARE_CORE, logged_job, wait
+from benchmarks.support import attached, difference, interval, progress, table
 
 _START_S = 5  # after the `tracing` line
 _UNTRACED_S = 4
@@ -28,27 +24,6 @@ class _Round(NamedTuple):
     traced_steps: int
 
 
-def _sleep(seconds):
-    began_ns = time.monotonic_ns()
-    time.sleep(seconds)
-    return began_ns, time.monotonic_ns()
-
-
-@contextlib.contextmanager
-def _job(name, core):
-    with scratch() as folder:
-        log = StepLog(folder)
-        command = ["taskset", "-c", str(core), sys.executable, "-m", "benchmarks.workloads"]
-        job = subprocess.Popen([*command, name, folder], stderr=subprocess.DEVNULL)
-        try:
-            log.wait_for_steps(8)
-            time.sleep(1)
-            yield job, log
-        finally:
-            job.terminate()
-            job.wait()
-
-
 def _overheads(tracer):
     """The tracer's own estimate so far, and the time that it is of, for each process."""
     processes = tracer.recording.manifest["processes"]
@@ -58,9 +33,9 @@ def _overheads(tracer):
 def _traced(job, core, seconds):
     began_ns = time.monotonic_ns()
     with attached(job, prefix=("taskset", "-c", str(core))) as tracer:
-        _, started_ns = _sleep(_START_S)
+        _, started_ns = wait(_START_S)
         before = _overheads(tracer)
-        steady = _sleep(seconds)
+        steady = wait(seconds)
         recording = tracer.stop()
         estimate = max(
             (overhead_ns - before[pid][0]) / (until_ns - before[pid][1])
@@ -86,14 +61,15 @@ def _row(pace, rounds, untraced):
     ]
 
 
-def _rows(name, cores, job_core, options):
+def _rows(name, options):
+    cores = {"On a spare core": SPARE_CORE, "On the job's core": JOB_CORE}
     rounds = {placement: [] for placement in cores}
-    with _job(name, job_core) as (job, log):
-        untraced = [_sleep(_UNTRACED_S)]
+    with logged_job(name) as (job, log):
+        untraced = [wait(_UNTRACED_S)]
         for _ in range(options.rounds):
             for placement, core in cores.items():
                 rounds[placement].append(_traced(job, core, options.seconds))
-                untraced.append(_sleep(_UNTRACED_S))
+                untraced.append(wait(_UNTRACED_S))
         pace = JobPace(*log.read())
     rows = [[name, placement, *_row(pace, rounds[placement], untraced)] for placement in cores]
     control = _slowdown(pace, untraced[1::2], untraced[::2])
@@ -101,15 +77,9 @@ def _rows(name, cores, job_core, options):
 
 
 def budget(options):
-    allowed = os.sched_getaffinity(0)
-    spare, own = min(allowed), max(allowed)
-    os.sched_setaffinity(0, {spare})
     rows = []
-    try:
-        for name in options.workloads:
-            progress(f"default budget: {name}")
-            rows += _rows(name, {"On a spare core": spare, "On the job's core": own}, own, options)
-    finally:
-        os.sched_setaffinity(0, allowed)
+    for name in options.workloads:
+        progress(f"default budget: {name}")
+        rows += _rows(name, options)
     heads = ["Steady slowdown", "Our estimate", "Start cost", "Steps traced"]
     table("Default budget", ["Workload", "The tracer", *heads], rows)

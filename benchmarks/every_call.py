@@ -4,66 +4,76 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from benchmarks.support import attached, interval, progress, scratch, table, workload
+from benchmarks.job_pace import JobPace
+from benchmarks.logged_job import logged_job, wait
+from benchmarks.support import attached, interval, progress, scratch, table
+
+_SECONDS = 1
 
 
-def _every_call(target, seconds):
-    with attached(target, "--budget", "off") as tracer:
-        target.run(0.5)  # while the tracer shows the stacks
-        step_s = target.run(seconds)
-        assert not tracer.stop().process(target.pid)["lost_events"]
-    return step_s
+def _every_call(job, _log):
+    with attached(job, "--budget", "off") as tracer:
+        time.sleep(0.3)  # while the tracer shows the stacks
+        stretch = wait(_SECONDS)
+        assert not tracer.stop().process(job.pid)["lost_events"]
+    return stretch
 
 
-def _under_py_spy(target, seconds, *flags):
+def _profiled(job, log):
+    """The profiler's work at its end is not counted."""
+    job.send_signal(signal.SIGUSR1)
+    log.wait_for_steps(2)
+    stretch = wait(_SECONDS)
+    job.send_signal(signal.SIGUSR1)
+    time.sleep(0.05)
+    log.wait_for_steps(2)
+    return stretch
+
+
+def _under_py_spy(job, *flags):
     with scratch() as folder:
         command = [Path(sys.executable).with_name("py-spy"), "record", *flags, "-f", "raw"]
-        command += ["-o", folder / "samples", "--pid", str(target.pid)]
+        command += ["-o", folder / "samples", "--pid", str(job.pid)]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as spy:
             spy.stdout.readline()
-            target.run(1 if flags else 0.2)  # while it loads symbols
-            step_s = target.run(seconds)
+            time.sleep(1 if flags else 0.1)  # while it loads symbols
+            stretch = wait(_SECONDS)
             spy.send_signal(signal.SIGINT)
             spy.communicate()
-    return step_s
+    return stretch
 
 
-def _rounds(ways, count):
-    """Each round's result for each way. The order is shuffled."""
-    order = random.Random(0)
-    return [
-        {name: ways[name]() for name in order.sample(list(ways), len(ways))} for _ in range(count)
-    ]
+_WAYS = {
+    "`--budget off`": _every_call,
+    "`torch.profiler`": _profiled,
+    "`py-spy`": lambda job, _: _under_py_spy(job),
+    "`py-spy --native`": lambda job, _: _under_py_spy(job, "--native"),
+    "Control": lambda *_: wait(_SECONDS),
+}
 
 
-def _times(ratios):
-    return "{:.2f}× ± {:.2f}".format(*interval(ratios))
+def _row(name, rounds):
+    stretches, order = {way: [] for way in _WAYS}, random.Random(0)
+    with logged_job(name) as (job, log):
+        untraced = [wait(2 * _SECONDS)]
+        for _ in range(rounds):
+            for way in order.sample(list(_WAYS), len(_WAYS)):
+                stretches[way].append(_WAYS[way](job, log))
+            untraced.append(wait(1.5 * _SECONDS))
+        pace = JobPace(*log.read())
+    pace.fit(untraced)
+    added = [interval(pace.slowdowns(each, _SECONDS * 10**9)) for each in stretches.values()]
+    (ours, _), (theirs, error), *_ = added
+    share = f"{ours / theirs:.2f}" if theirs > error else "too small to tell"
+    return [name, *(f"{1 + mean:.2f}× ± {error:.2f}" for mean, error in added), share]
 
 
 def every_call(options):
     rows = []
     for name in (name for name in options.workloads if name != "ranks"):
         progress(f"every call: {name}")
-        with workload(name) as target:
-            rows.append([name, *_row(target, options.rounds)])
-    heads = ["`--budget off`", "`torch.profiler`", "`py-spy`", "`py-spy --native`", "Control"]
-    table("Every call", ["Workload", *heads, "Our added time, of the profiler's"], rows)
-
-
-def _row(target, rounds, seconds=1):
-    target.run_profiled(0.1)  # the first use is slower
-    ways = {
-        "untraced": lambda: target.run(seconds),
-        "tracer": lambda: _every_call(target, seconds),
-        "profiler": lambda: target.run_profiled(seconds),
-        "py-spy": lambda: _under_py_spy(target, seconds),
-        "native": lambda: _under_py_spy(target, seconds, "--native"),
-        "control": lambda: target.run(seconds),
-    }
-    results = _rounds(ways, rounds)
-    ratios = {way: [each[way] / each["untraced"] for each in results] for way in list(ways)[1:]}
-    (ours, _), (theirs, error) = interval(ratios["tracer"]), interval(ratios["profiler"])
-    share = f"{(ours - 1) / (theirs - 1):.2f}" if theirs - error > 1 else "too small to tell"
-    return [*map(_times, ratios.values()), share]
+        rows.append(_row(name, options.rounds))
+    table("Every call", ["Workload", *_WAYS, "Our added time, of the profiler's"], rows)

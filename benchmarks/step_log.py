@@ -26,18 +26,22 @@ class _Rows:
             words[at] = word
         words[0] += self._width
 
+    def __len__(self):
+        return self._words[0] // self._width
+
     def read(self):
         return np.array(self._words[1 : 1 + self._words[0]]).reshape(-1, self._width)
 
 
 def _pieces():
-    """Work that is bound by the interpreter, by arithmetic and by memory."""
-    short, square, product = np.ones(3), np.ones((64, 64), "f"), np.ones((64, 64), "f")
-    blocks = itertools.cycle(np.ones((1024, 1 << 16), "f"))
+    """Work that is bound by small calls, by arithmetic and by memory. Each makes few calls from
+    Python, since a profiler slows those."""
+    shorts, square, product = [np.ones(3)] * 40, np.ones((96, 96), "f"), np.ones((96, 96), "f")
+    maxima = map(np.maximum.reduce, itertools.cycle(np.ones((1024, 1 << 16), "f")))
     return (
-        lambda: [(str(number), (short + short).reshape(3, 1).T.copy()) for number in range(12)],
-        lambda: [np.dot(square, square, out=product) for _ in range(3)],
-        lambda: next(blocks).max(),
+        lambda: [*map(np.ndarray.copy, map(np.add, shorts, shorts))],
+        lambda: np.dot(square, square, out=product),
+        lambda: next(maxima),
     )
 
 
@@ -67,8 +71,10 @@ class StepLog:
             self._steps.append(time.monotonic_ns())
 
     def wait_for_steps(self, count):
-        while len(self._steps.read()) < count:
-            time.sleep(0.1)
+        """Until that many more have ended."""
+        wanted = len(self._steps) + count
+        while len(self._steps) < wanted:
+            time.sleep(0.02)
 
     def read(self):
         """The ends of the steps, the times of the readings, and what each piece took in them."""

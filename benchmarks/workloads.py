@@ -73,10 +73,21 @@ def run(seconds):
     return elapsed / steps
 
 
-def run_profiled(seconds):
-    """The profiler's work at its end is not counted."""
-    with torch.profiler.profile(with_stack=True, record_shapes=True):
-        return run(seconds)
+def profiled_on_request(step):
+    """Each SIGUSR1 starts or stops torch.profiler before the next step."""
+    requests, running = [], []
+    signal.signal(signal.SIGUSR1, lambda *_: requests.append(True))
+
+    def toggle_and_step():
+        if requests and requests.pop():
+            if running:
+                running.pop().stop()
+            else:
+                running.append(torch.profiler.profile(with_stack=True, record_shapes=True))
+                running[0].start()
+        step()
+
+    return toggle_and_step
 
 
 def cpu_per_step(seconds):
@@ -150,7 +161,7 @@ if __name__ == "__main__":
     while rank:
         step()
     if sys.argv[2:]:
-        StepLog(Path(sys.argv[2])).run(step)
+        StepLog(Path(sys.argv[2])).run(profiled_on_request(step))
     else:
         run(1)
         serve(globals())

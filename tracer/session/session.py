@@ -100,7 +100,7 @@ class Session:
         self.correlator = Correlator(
             self.manifest,
             loop.sites.probes,
-            self._view,
+            self.code_of,
             self._append,
             settings.options.source_files,
         )
@@ -152,6 +152,10 @@ class Session:
         """What is known already, so that nobody need keep the rings waiting to find it out."""
         tracee = self.tracees.by_pid.get(process.pid)
         return tracee.rank.ranking if tracee else Ranking()
+
+    def code_of(self, pid: int) -> LiveView | None:
+        tracee = self.tracees.by_pid.get(pid)
+        return tracee.view if tracee else None
 
     def busy(self) -> contextlib.AbstractContextManager[None]:
         """See `BpfClient.busy`."""
@@ -356,10 +360,6 @@ class Session:
     def _note_if_no_python(self) -> None:
         if not self._saw_python and not any(tracee.is_python for tracee in self.tracees):
             self.note(notes.NoPython())
-
-    def _view(self, pid: int) -> LiveView | None:
-        tracee = self.tracees.by_pid.get(pid)
-        return tracee.view if tracee else None
 
     def _markers(self, pid: int) -> LiveMarkers | None:
         if (tracee := self.tracees.by_pid.get(pid)) is None:

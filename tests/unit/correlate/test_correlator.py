@@ -228,7 +228,7 @@ def test_gaps_and_traced_time_add_up_without_overlap(reports):
 
 
 def test_a_reading_that_its_probe_chokes_on_keeps_the_plain_label_and_is_counted(monkeypatch):
-    monkeypatch.setitem(vars(PROBES[2]), "describe", lambda reading: reading.fields[9])
+    monkeypatch.setattr(PROBES[2], "describe", lambda reading: reading.fields[9])
     replay = Replay()
     (row,) = replay.spans([fields(KEY, 2, b"x")], span(2, label=KEY))
     assert (row["name"], replay.manifest.counters) == ("(unnamed)", {"readings_undescribed": 1})

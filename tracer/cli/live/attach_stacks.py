@@ -2,14 +2,15 @@
 that there is to see of it."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Protocol
 
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
 from tracer.render.process_groups import render_processes
 from tracer.render.thread_stacks import render
-from tracer.session.rank_finder import RankFinder
+from tracer.session.native_code import NativeCode
 from tracer.target.cpython.interpreter import UnsupportedPython, find_interpreter
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process
@@ -21,32 +22,37 @@ _log = logging.getLogger(__name__)
 _MAX_NAMED, _MAX_RANKS = 4, 16
 
 
-def stacks_now(pids: Sequence[int], ranking_of: Callable[[Process], Ranking] | None) -> list[str]:
-    """Printable blocks. With `ranking_of`, a launcher stands for its ranks. What has exited, or is
+class Known(Protocol):
+    """What whoever traces the processes has found out already."""
+
+    def ranking_of(self, process: Process) -> Ranking: ...
+
+    def code_of(self, pid: int) -> NativeCode | None: ...
+
+
+def stacks_now(pids: Sequence[int], known: Known, *, with_ranks: bool) -> list[str]:
+    """Printable blocks. `with_ranks`, a launcher stands for its ranks. What has exited, or is
     beyond our rights, is left out."""
     blocks = []
     for pid in pids[:_MAX_NAMED]:
         with ignoring(_log, TracerError), Process(pid) as process:
-            below = ranks_below(process, ranking_of)[:_MAX_RANKS] if ranking_of else []
-            if ranks := list(filter(None, map(_stacks_of, below))):
+            below = ranks_below(process, known.ranking_of)[:_MAX_RANKS] if with_ranks else []
+            if ranks := [stacks for rank in below if (stacks := _stacks_of(rank, known))]:
                 blocks.append(f"\nThe ranks of {pid} now:\n{render_processes(ranks, brief=True)}\n")
-            elif own := _stacks_of(pid):
+            elif own := _stacks_of(pid, known):
                 blocks.append(f"\nProcess {pid} now:\n{render(own.threads, brief=True)}\n")
     return blocks
 
 
-def _stacks_of(pid: int) -> ProcessStacks | None:
-    with (
-        ignoring(_log, TracerError),
-        Process(pid) as process,
-        closing(Libraries(process)) as libraries,
-    ):
-        libraries.refresh()
-        python = None
-        with ignoring(_log, UnsupportedPython):
-            python = find_interpreter(process, libraries)
-        rank = RankFinder(process).look(libraries, python).membership.rank
-        threads = snapshot(process, libraries, python, native_lines=False)
-        version = python.version_text if python else None
+def _stacks_of(pid: int, known: Known) -> ProcessStacks | None:
+    with ignoring(_log, TracerError), Process(pid) as process, ExitStack() as cleanup:
+        if (code := known.code_of(pid)) is None:
+            code = cleanup.enter_context(closing(NativeCode(Libraries(process))))
+            code.libraries.refresh()
+            with ignoring(_log, UnsupportedPython):
+                code.interpreter = find_interpreter(process, code.libraries)
+        threads = snapshot(process, code.libraries, code.interpreter, native_lines=False)
+        version = code.interpreter.version_text if code.interpreter else None
+        rank = known.ranking_of(process).membership.rank
         return ProcessStacks(pid, process.masked_command(), version, rank, threads)
     return None

@@ -82,6 +82,9 @@ class _RemoteTarget:
     def ranking_of(self, process: Process) -> Ranking:
         return ranking_of(process)
 
+    def code_of(self, pid: int) -> None:
+        """Only the daemon has read it."""
+
     def busy(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 

@@ -26,6 +26,7 @@ from tracer.target.rank import Ranking
 
 if TYPE_CHECKING:  # it loads Arrow
     from tracer.render.follow import Follower
+    from tracer.session.native_code import NativeCode
     from tracer.session.session import Session
 
 _log = logging.getLogger(__name__)
@@ -56,6 +57,8 @@ class Progress(Protocol):
     def spans_per_second(self) -> float: ...
 
     def ranking_of(self, process: Process) -> Ranking: ...
+
+    def code_of(self, pid: int) -> "NativeCode | None": ...
 
     def busy(self) -> contextlib.AbstractContextManager[None]: ...
 
@@ -216,8 +219,8 @@ class Recording:
     def _show_stacks(self, progress: Progress) -> None:
         from tracer.cli.live.attach_stacks import stacks_now  # it loads the unwinder
 
-        ranking_of = progress.ranking_of if self.settings.options.children else None
-        for block in stacks_now(self._runner.pids, ranking_of):
+        with_ranks = self.settings.options.children
+        for block in stacks_now(self._runner.pids, progress, with_ranks=with_ranks):
             self._console.show(block)
 
     def _show_status(self, progress: Progress) -> None:
