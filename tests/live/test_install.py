@@ -153,7 +153,7 @@ def test_a_git_url(source, venv, root, job):
 
 INSTALLERS = {
     "pipx": ("pipx", "install", "--python", "{python}", "--backend=pip"),
-    "uv": ("uv", "tool", "install", "--python", "{python}"),
+    "uv": ("uv", "tool", "install", "--compile-bytecode", "--python", "{python}"),
     "pip-user": ("{python}", "-m", "pip", "install", "--user", "--no-compile"),
 }
 
