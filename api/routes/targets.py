@@ -85,7 +85,7 @@ def create_targets_router(ask: Ask) -> APIRouter:
 
     @router.get("", response_model=list[TargetEntry])
     async def list_targets() -> Any:
-        """Live targets, past ones and kept windows. Each id is also that of a recording."""
+        """Live targets, past ones and snapshots. Each id is also that of a recording."""
         return await line.ask("list")
 
     @router.post("", response_model=TargetEntry, status_code=201)
@@ -108,7 +108,7 @@ def create_targets_router(ask: Ask) -> APIRouter:
 
     @router.delete("/{target}", status_code=204)
     async def remove(target: _Id) -> None:
-        """Stop tracing if need be, and remove the recording or the kept window."""
+        """Stop tracing if need be, and remove the recording or the snapshot."""
         await line.ask("remove", id=target)
 
     @router.post("/{target}/keep", response_model=TargetEntry, status_code=201)

@@ -121,7 +121,7 @@ class Target:
         grows_s = limits.keep_after_s if self.item.is_live else 0
         window = self._archive.new_window(self.item, since_ns, reason, grows_s)
         self._growing.append((time.monotonic() + limits.keep_after_s, window))
-        self._log(f"kept window {window.entry.id}. {reason.text}")
+        self._log(f"kept snapshot {window.entry.id}. {reason.text}")
         return window
 
     def end(self, reason: Reason, limits: Recorder) -> None:

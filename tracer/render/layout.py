@@ -93,7 +93,7 @@ def fit_path(path: str, width: int | None) -> str:
 
 def place_and_source(place: str, source: str | None, room: int | None) -> str:
     if room is None:
-        return f"{place}  {fit(source or '', 200)}"
+        return f"{place}  {fit(source or '', 200)}".rstrip()
     # The source may take up to half of the room from a long path.
     path = fit_path(place, room - min(room // 2, cell_len(source or "") + 2))
     return fit(f"{path}  {source or ''}".rstrip(), room)

@@ -147,7 +147,9 @@ class SpanStream:
                 self._folded[key] = folded
                 (above.children if above else self._roots).append(folded)
             self._count(folded, span)
-            if folded.is_handed_over and call and span.status in _TIMED:
+            if folded.is_handed_over and span.kind == "collective":  # its wait has a span
+                folded.shared_ns = folded.total_ns
+            elif folded.is_handed_over and call and span.status in _TIMED:
                 overlap_ns = min(span.end_ns, call.end_ns) - max(span.start_ns, call.start_ns)
                 folded.shared_ns += max(overlap_ns, 0)
             is_call = span.first_on_stack and not span.is_handed_over

@@ -50,10 +50,14 @@ def find_async_links(scratch: Scratch) -> AsyncLinks:
         )
         return AsyncLinks(empty, has_any=False)
     around = scratch.reader.unpicked("spans")
+    # The wait for a collective has a span of its own, and the rest of it costs the line nothing.
+    is_awaited = "false" if scratch.reader.is_picked_by_name else "kind = 'collective'"
+    duration = f"if({HAS_DURATION}, end_ns - start_ns, 0)"
     climb = scratch.recursive(
         f"""SELECT recording, id AS work, start_ns AS since_ns, end_ns AS until_ns, link AS next,
-                   if({HAS_DURATION}, end_ns - start_ns, 0) AS ns, 0 AS hops,
-                   0::BIGINT AS overlap_ns, false AS is_node, NULL::BIGINT AS forward_stack_id
+                   if({is_awaited}, 0, {duration}) AS ns, 0 AS hops,
+                   if({is_awaited}, {duration}, 0)::BIGINT AS overlap_ns,
+                   false AS is_node, NULL::BIGINT AS forward_stack_id
             FROM spans WHERE {IS_HANDED_OVER}""",
         lambda climb: (
             f"""

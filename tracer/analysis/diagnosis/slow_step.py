@@ -53,7 +53,7 @@ def find(job: Job) -> Iterator[Finding]:
     stalls: list[tuple[Process, Stall]] = []
     histories = list(read_histories(job.scratch, job.stack, IN_COLLECTOR))
     if not histories:
-        job.unchecked.append("slow-step: too few steps ran without tracing. Record for longer.")
+        job.unchecked.append("slow-step: there are too few steps to compare. Record more of them.")
     for history in histories:
         if (process := job.process(history.recording, history.pid)) is None:
             continue

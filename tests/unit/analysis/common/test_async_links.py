@@ -266,3 +266,19 @@ def test_a_live_explain_waits_for_a_queue_that_lags(tmp_path):
     assert not is_done()
     hand_over(builder, operator, "run", 900 * MS, MS, BACK)
     assert is_done()
+
+
+def test_a_collective_costs_its_line_only_the_wait_for_it(tmp_path):
+    builder = start(tmp_path)
+    line = builder.line(5, "loss.backward()")
+    node = builder.span("AccumulateGrad", 0, 2 * MS, line, kind="backward")
+    enqueue = builder.span("gloo:all_reduce enqueue", MS, US, inside=node, kind="collective")
+    link = {"link": enqueue["id"], "link_stack_id": line}
+    builder.span("gloo:all_reduce", 2 * MS, 50 * MS, kind="collective", tid=BACK, **link)
+    builder.span("DDP gradients wait", 12 * MS, 40 * MS, line, kind="collective")
+    path = builder.finish()
+    report = view("report", path)
+    assert (report["rows"][0]["total_ns"], report["backward_ns"]) == (42 * MS, 2 * MS)
+    assert sum(stage["total_ns"] for stage in view("report", path, "-v", "0")["tree"]) == 42 * MS
+    (named,) = view("report", path, "--select", "name=gloo:all_reduce")["rows"]
+    assert named["total_ns"] == 50 * MS
