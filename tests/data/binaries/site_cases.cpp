@@ -71,6 +71,22 @@ CASE(framed_switch) {
     return r;
 }
 
+CASE(switch_and_free) {
+    void *p = n & 1 ? malloc(8) : nullptr;
+    escape(p);
+    long r = work(n);
+    switch (n) {
+    case 0: r += work(1); break;
+    case 1: r -= work(2); break;
+    case 2: r *= work(3); break;
+    case 3: break;
+    case 4: r ^= work(5); break;
+    case 5: r |= work(6); break;
+    }
+    if (p) free(p);
+    return r;
+}
+
 CASE(cold_switch) {
     switch (n & 7) {
     case 0: return rare_work(1) + 1;

@@ -165,6 +165,10 @@ def test_kinds_of_exit(programs, name, case, kinds):
     assert sorted(site.kind.name for site in programs(name).sites[case].exits) == kinds
 
 
+def test_a_function_with_a_switch_gets_cheap_exits_too(programs):
+    assert SiteKind.CUT in {site.kind for site in programs("O2").sites["switch_and_free"].exits}
+
+
 @pytest.mark.parametrize("name", BUILDS)
 def test_no_site_is_hit_on_every_turn_of_a_loop(programs, name):
     program = programs(name)

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from tracer.binary.elf.file import ElfFile
+from tracer.plan import plan_file
 from tracer.probes.torch import build
+from tracer.spec import Context, Options
 
 
 def opened(name):
@@ -39,6 +41,19 @@ def test_every_operator_has_the_name_and_tensors_of_its_schema(libtorch, torch):
             a.name for a in schema.arguments if str(a.type) in ("Tensor", "Optional[Tensor]")
         ]
         assert [tensor.name for tensor in operator.tensors] == tensors, schema
+
+
+def test_the_calls_of_a_training_step_are_not_single_stepped(libtorch):
+    context = Context("libtorch_cpu.so", libtorch, Options(), pytest.fail)
+    plan = plan_file(context, pytest.fail)
+    stepped = {
+        planned.probe.label.name: sum(site.stepped for site in planned.entries + planned.exits)
+        for planned in plan.probes
+        if planned.tier == "calls" and hasattr(planned.probe, "label")
+    }
+    assert len(stepped) > 1000
+    # What is left is the end of a range by the interface of torch 1, which nothing calls.
+    assert {name: count for name, count in stepped.items() if count} == {"(unnamed)": 1}
 
 
 def test_dispatch_keys_are_named_as_torch_names_them(torch):

@@ -55,6 +55,24 @@ def test_windows_go_on_opening_where_sampling_and_the_tracer_cost_the_job_much()
     assert sum(ns > 20 * SECOND for ns in kernel.run(80).openings) >= 6
 
 
+@pytest.mark.parametrize("own_share", [0, 0.004, 0.008, 0.012])
+def test_probes_and_our_own_cpu_time_together_keep_to_the_budget(own_share):
+    looked_ns = 0
+
+    def contention():
+        nonlocal looked_ns
+        elapsed_ns, looked_ns = kernel.now - looked_ns, kernel.now
+        return Contention(int(own_share * elapsed_ns), is_ours=True)
+
+    kernel = KernelDouble(lambda _: {1: 100_000}, 0.02, lambda _: 55_000, contention=contention)
+    cost, openings = kernel.run(12).cost, len(kernel.openings)
+    share = (kernel.run(40).cost - cost) / (40 * SECOND)
+    assert 0.003 < share < 0.0115 and share + own_share < 0.019
+    assert len(kernel.openings) > openings + 3
+    is_thinned = kernel.process.sample_period_ns > const.SAMPLE_PERIOD_NS
+    assert is_thinned == (own_share > 0.01)
+
+
 def test_a_job_that_has_calmed_down_gets_every_probe_back():
     kernel = KernelDouble(lambda seconds: {1: 100_000 if seconds < 5 else 100}, 0.02).run(5)
     assert len(kernel.linked[CALLS]) <= 1

@@ -106,7 +106,7 @@ class Body:
         self.tail_jumps: dict[Place, int | None] = {}
         """The jumps that leave, each with its destination in this file if that is known."""
         self.has_hidden_jumps = False
-        """Through a table or a pointer, a jump might land anywhere in the body."""
+        """A jump through a pointer, unlike that of a switch, might land anywhere in the body."""
         self._indirect_jumps: list[Place] = []
         self._has_local_indirect_jumps = False
         self._mentioned: set[int] = set()
@@ -125,7 +125,7 @@ class Body:
         return None if part is None or index is None else (part, index)
 
     def reachable_from(self, starts: Iterable[Place]) -> set[Place]:
-        """By falling through and by direct jumps."""
+        """By falling through, and by jumps that are direct or through a table."""
         seen: set[Place] = set()
         pending = list(starts)
         while pending:
@@ -137,11 +137,14 @@ class Body:
                     place := self.place_of(part.targets.get(index, 0))
                 ):
                     pending.append(place)
+                if flow is Flow.INDIRECT_JUMP:
+                    pending += filter(None, map(self.place_of, self.hidden_targets))
                 if flow not in FALLS_THROUGH:
                     break
                 index += 1
         return seen
 
+    @cached_property
     def hidden_targets(self) -> set[int]:
         """Where jumps through tables and pointers may land; rather too many than too few."""
         if not self._has_local_indirect_jumps:
@@ -228,10 +231,11 @@ class Body:
             if slot is not None and (bound := self._map.linkage.import_at(slot)):
                 self.tail_jumps[part, index] = bound.address
                 continue
-            self.has_hidden_jumps = True
             if self._stays_inside(part, index):
                 self._has_local_indirect_jumps = True
+                self.has_hidden_jumps |= not part.is_switch(index)
             else:
+                self.has_hidden_jumps = True
                 self.tail_jumps[part, index] = None
 
     def _stays_inside(self, part: Part, index: int) -> bool:

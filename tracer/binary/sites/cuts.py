@@ -60,6 +60,8 @@ def _edges_into(
     part, index = place
     edges: _Cut = {}
     while length <= _MAX_EPILOGUE_INSTRUCTIONS:
+        if part.addresses[index] in body.hidden_targets:
+            return None
         jumps = body.jumps_to.get(part.addresses[index], ())
         for source, number in jumps:
             if not source.is_emulated(number):
@@ -89,12 +91,16 @@ def _edges_into(
 
 def _is_fallen_into(body: Body, callee: Callable[[Place], Callee], part: Part, index: int) -> bool:
     index -= 1
-    while index and part.is_padding(index) and part.addresses[index] not in body.jumps_to:
+    while index and part.is_padding(index) and not _is_jumped_to(body, part.addresses[index]):
         index -= 1
     flow = part.flows.get(index, Flow.NEXT)
     if flow is Flow.CALL:
         return callee((part, index)) is not Callee.NEVER_RETURNS
     return flow in FALLS_THROUGH
+
+
+def _is_jumped_to(body: Body, address: int) -> bool:
+    return address in body.jumps_to or address in body.hidden_targets
 
 
 def _is_final_clean_up(body: Body, callee: Callable[[Place], Callee], call: Place) -> bool:

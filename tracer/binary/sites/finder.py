@@ -137,7 +137,7 @@ def _return_sites(returns: list[Place]) -> list[Site]:
 def _entry(body: Body) -> Site:
     """The cheapest instruction that runs once a call, with the caller's arguments in place."""
     main = body.main
-    hidden_targets = body.hidden_targets()
+    hidden_targets = body.hidden_targets
     candidates = []
     for index, address in enumerate(main.addresses[:_MAX_ENTRY_DELAY]):
         if address in body.jumps_to or address in hidden_targets:
