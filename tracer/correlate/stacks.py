@@ -78,7 +78,7 @@ class Stacks:
         self._origins = Origins()
         self._by_content: Recent[bytes, int] = Recent(_REMEMBERED)
         self.surroundings: Recent[int, Surroundings] = Recent(_REMEMBERED)  # by stack id
-        self._modules: dict[tuple[object, ...], list[Module]] = {}  # by process and objects
+        self._modules: dict[tuple[ProcessView, tuple[Instance, ...]], list[Module]] = {}
         self._ids = itertools.count(1)
         self.sources = Sources(source_files)
         self.new_frames: list[dict[str, Any]] = []
@@ -92,6 +92,8 @@ class Stacks:
 
     def end_batch(self) -> None:
         """One look at a model serves all the records that came before it, but no later one."""
+        for view in {view for view, _ in self._modules}:
+            view.end_batch()
         self._modules.clear()
 
     def id_of(self, key: int) -> int:
@@ -180,7 +182,7 @@ class Stacks:
             if not doubt:  # else the kernel may have stamped an object that is not among these
                 objects[0] = objects[0]._replace(stamp=record.outermost_stamp)
             objects[-1] = objects[-1]._replace(stamp=record.innermost_stamp)
-            chain = (innermost[0], *objects)
+            chain = innermost[0], tuple(objects)
             if chain not in self._modules:
                 self._modules[chain] = innermost[0].modules(objects, callers)
             modules = self._modules[chain]

@@ -60,6 +60,9 @@ class ProcessView(Code, Protocol):
         """The modules of a stack, outermost first. If that one is part of a model and was called
         on its own, the modules that own it come before it."""
 
+    def end_batch(self) -> None:
+        """Forget what `modules` has read. It holds for the records so far, but no later one."""
+
     def stops_early(self, frames: Sequence[Frame]) -> bool:
         """Whether an exception may end a call on this stack although nothing failed."""
 

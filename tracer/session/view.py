@@ -16,7 +16,7 @@ from tracer.session.native_code import NativeCode
 from tracer.spec import Method, Scope
 from tracer.target.cpython.frames import Frame, PythonStack, read_stack
 from tracer.target.cpython.object_paths import Caller, ObjectPaths
-from tracer.target.cpython.object_tree import Instance
+from tracer.target.cpython.object_tree import Instance, Link
 from tracer.target.cpython.stamps import StampLayout, mix
 from tracer.target.libraries import Libraries
 from tracer.target.process import Process, Unreadable
@@ -47,6 +47,8 @@ class LiveView(NativeCode):
         self._early_stops: list[tuple[str, str]] = []
         self._paths: ObjectPaths | None = None
         self._class_names: dict[int, str] = {}
+        self._verified: set[Instance | Link] = set()  # these two hold for the current batch
+        self._batch_class_name = functools.cache(self._class_name)
 
     @property
     def python_version(self) -> tuple[int, int] | None:
@@ -87,7 +89,9 @@ class LiveView(NativeCode):
         children = dict.fromkeys(method.children for method in self._methods)
         self._early_stops += scope.early_stops
         stamps = None if scope.witness is None else StampLayout.of(self.interpreter, scope.witness)
-        self._paths = ObjectPaths(self._process, self.interpreter, *children, stamps=stamps)
+        self._paths = ObjectPaths(
+            self._process, self.interpreter, *children, stamps=stamps, verified=self._verified
+        )
         for name, value in stamps._asdict().items() if stamps else ():
             setattr(self._slot.python, name, value)
         self._slot.python.takes_stamps = stamps is not None
@@ -107,7 +111,11 @@ class LiveView(NativeCode):
                 self._slot.code_epoch += 1  # the kernel describes every stack anew
         paths = ["", *paths[1:]]  # even if it was made for one call, and is gone
         types = (self._shown_type(one.address, one.type) for one in chain)
-        return list(map(Module, paths, map(self._class_name, types)))
+        return list(map(Module, paths, map(self._batch_class_name, types)))
+
+    def end_batch(self) -> None:
+        self._verified.clear()
+        self._batch_class_name.cache_clear()
 
     def stops_early(self, frames: Sequence[Frame]) -> bool:
         return any(

@@ -72,8 +72,7 @@ CASE(framed_switch) {
 }
 
 CASE(switch_and_free) {
-    void *p = n & 1 ? malloc(8) : nullptr;
-    escape(p);
+    void *volatile held = n & 1 ? malloc(8) : nullptr;
     long r = work(n);
     switch (n) {
     case 0: r += work(1); break;
@@ -83,7 +82,8 @@ CASE(switch_and_free) {
     case 4: r ^= work(5); break;
     case 5: r |= work(6); break;
     }
-    if (p) free(p);
+    r += work(r);
+    if (void *p = held) free(p);
     return r;
 }
 

@@ -42,6 +42,9 @@ class ProcessDouble:
     def modules(self, chain, callers):
         return [Module(f"at{one.address}", "Linear") for one in chain]
 
+    def end_batch(self):
+        pass
+
     def stops_early(self, frames):
         return any(frame.function == "here" for frame in frames)
 
@@ -133,6 +136,16 @@ def stack(key, *frames, doubt=const.DOUBT_NONE):
 def here():
     frame = sys._getframe()
     return frame.f_lasti, frame.f_lineno
+
+
+def test_a_model_is_read_once_for_a_batch_and_anew_for_the_next():
+    replay, (offset, _) = Replay(), here()
+    names = iter(["before", "after"])
+    replay.process.modules = lambda *_: [Module(next(names), "Linear")]
+    first, second, third = (stack(KEY + n, (5, offset + 2 * n, 64, 128)) for n in range(3))
+    rows = replay.spans([code(5, here), first, second], span(stack=KEY), span(stack=KEY + 1))
+    rows += replay.spans([third], span(stack=KEY + 2))
+    assert [json.loads(row["attrs"])["module"] for row in rows] == ["before", "before", "after"]
 
 
 def test_a_span_gets_its_line_module_rank_and_clock():

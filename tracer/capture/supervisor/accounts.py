@@ -24,7 +24,9 @@ _SAMPLING_SHARE = 0.3
 _SAVED_NS = 4 * _SECOND  # the credit of windows is saved for this long
 _START_NS = 5 * _SECOND  # in which our own CPU time is the cost of the start
 _ROUND_NS, _MEMORY_NS = 2 * _SECOND, 8 * _SECOND
-_MIN_SCALE, _RECOVERY = 0.2, 1.15
+# Samples are thinned by a scale, which falls at once and recovers slowly.
+_MIN_SCALE, _MAX_FALL, _RECOVERY = 0.2, 0.4, 1.15
+_LAST_RESORT = 0.5  # the scale below which markers and windows are cut back too
 # Probes that have spent their credit this soon will mostly be out anyway, so less will do.
 _BRIEF_NS, _BRIEF_SHARE = 2 * _SECOND, 1 / 3
 
@@ -41,8 +43,8 @@ _STANDING = {
     const.TIER_RARE: _Standing(0.1, 8 * _SECOND, 0),
     const.TIER_CODE: _Standing(0.15, 8 * _SECOND, 0),  # samples cost far more without it
     const.TIER_OFF_CPU: _Standing(0.25, 8 * _SECOND, 1),
-    const.TIER_STEPS: _Standing(0.45, 4 * _SECOND, 0.5),
-    const.TIER_FAULTS: _Standing(0.15, 8 * _SECOND, 0.5),
+    const.TIER_STEPS: _Standing(0.45, 4 * _SECOND, _LAST_RESORT),
+    const.TIER_FAULTS: _Standing(0.15, 8 * _SECOND, _LAST_RESORT),
 }
 
 
@@ -135,21 +137,25 @@ class Accounts:
         return min(self._budget * share, self._budget * _TOTAL_SHARE - self._contention_rate.value)
 
     def _left_for_windows(self, share: float) -> float:
-        return max(self._room(share) - self._standing_rate.value, self._budget * _MIN_WINDOWS_SHARE)
+        least = self._budget * _MIN_WINDOWS_SHARE * self._scale_from(_LAST_RESORT)
+        return max(self._room(share) - self._standing_rate.value, least)
+
+    def _scale_from(self, cut_below: float) -> float:
+        return min(self._scale / cut_below, 1) if cut_below else 1
 
     def _end_round(self) -> None:
         used = self._round_cost / (self._now - self._round_from_ns)
         allowed = self._room(_CROWDED_SHARE) - self._budget * _MIN_WINDOWS_SHARE
         self._round_from_ns, self._round_cost = self._now, 0
         if used and not self.is_starting:
-            self._scale *= min(max(allowed / used, 0.5), _RECOVERY)
+            self._scale *= min(max(allowed / used, _MAX_FALL), _RECOVERY)
             self._scale = min(max(self._scale, _MIN_SCALE), 1)
 
     def _divide(self) -> None:
         usual, most = map(self._left_for_windows, (_USUAL_SHARE, _LARGE_STEP_SHARE))
         self.windows.rate = min(max(self._wanted_rate, usual), most)
         for tier, terms in _STANDING.items():
-            scale = min(self._scale / terms.cut_below, 1) if terms.cut_below else 1
+            scale = self._scale_from(terms.cut_below)
             if tier in self._mostly_out:
                 scale = min(scale, _BRIEF_SHARE)
             self.standing[tier].rate = self._budget * terms.share * scale

@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
 
 from tracer.capture import family, messages
 from tracer.capture.abi import const
@@ -41,6 +42,17 @@ _TRACEPOINTS = {
 }
 
 
+def _once(load: Callable[[], int]) -> Callable[[], int]:
+    """The ranks of a job ask at the same moment, each on its own thread."""
+    lock, cached = threading.Lock(), functools.cache(load)
+
+    def locked() -> int:
+        with lock:
+            return cached()
+
+    return locked
+
+
 class Supervisor:
     def __init__(self, channel: messages.Channel, maps: Maps) -> None:
         programs = Programs(maps.fds)
@@ -53,15 +65,15 @@ class Supervisor:
             on_site=backend.load("on_site"),
             on_discovery=backend.load("on_discovery"),
             on_nothing=backend.load("on_nothing"),
-            on_count=functools.cache(lambda: backend.load("on_count")),
-            on_step=functools.cache(lambda: backend.load("on_step")),
-            on_allocation=functools.cache(lambda: backend.load("on_allocation")),
+            on_count=_once(lambda: backend.load("on_count")),
+            on_step=_once(lambda: backend.load("on_step")),
+            on_allocation=_once(lambda: backend.load("on_allocation")),
         )
         sampling = SamplingPrograms(
             on_clock=programs.load("on_clock", syscalls.PERF_PROGRAM),
             on_switch=programs.load("on_switch", syscalls.PERF_PROGRAM),
             on_tick=programs.load("on_tick", syscalls.PERF_PROGRAM),
-            on_fault=functools.cache(lambda: programs.load("on_fault", syscalls.PERF_PROGRAM)),
+            on_fault=_once(lambda: programs.load("on_fault", syscalls.PERF_PROGRAM)),
         )
         self._equipment = Equipment(
             channel, maps, backend, uprobes, sampling, costs, Schedules(maps.control)

@@ -61,12 +61,16 @@ class ObjectPaths:
         interpreter: Interpreter,
         *attributes: str,
         stamps: StampLayout | None = None,
+        verified: set[Instance | Link] | None = None,
     ) -> None:
+        """What is found to be still there is added to `verified`, and not read again until its
+        owner clears that."""
         self._process = process
         self._interpreter = interpreter
         self._reader = ObjectReader(process, interpreter)
         self._attributes = attributes
         self._stamp_layout = stamps
+        self._verified = verified
         self._trees: OrderedDict[Instance, Tree] = OrderedDict()
         self._outermost: OrderedDict[Instance, None] = OrderedDict()  # the first of some chain
         # Apart, so that a stream of temporary objects cannot keep a new root from being read.
@@ -99,7 +103,7 @@ class ObjectPaths:
         read so far, or else in a variable of `callers`, which come innermost first.
         """
         try:
-            is_alive = self._living([first]) == [first]
+            is_alive = self._lately_living([first]) == [first]
             if is_alive and first not in self._outermost and not self._known_owner(first, True):
                 self._search(first, callers)
         except _Gone:
@@ -142,7 +146,9 @@ class ObjectPaths:
         return []
 
     def _owns(self, root: Instance, one: Instance) -> bool:
-        return self._living([root]) == [root] and bool(self._checked_routes(root, [root, one])[1])
+        return self._lately_living([root]) == [root] and bool(
+            self._checked_routes(root, [root, one])[1]
+        )
 
     def _search(self, one: Instance, callers: Sequence[Caller]) -> None:
         """Read the trees that the callers' variables hold, and keep those that contain `one`."""
@@ -191,8 +197,15 @@ class ObjectPaths:
             self._require_process()
         return living
 
+    def _lately_living(self, chain: Sequence[Instance]) -> list[Instance | None]:
+        """As `_living`, but what has been verified is taken on trust."""
+        verified = set() if self._verified is None else self._verified
+        if unknown := [one for one in chain if one not in verified]:
+            verified.update(filter(None, self._living(unknown)))
+        return [one if one in verified else None for one in chain]
+
     def _current_routes(self, chain: Sequence[Instance]) -> list[Route | None]:
-        living = self._living(chain)
+        living = self._lately_living(chain)
         if (root := living[0]) is None:
             if chain[0].stamp:
                 return self._remembered_routes(chain)
@@ -256,8 +269,10 @@ class ObjectPaths:
         ]
 
     def _broken_parents(self, routes: list[Route | None]) -> set[int]:
-        links = {id(link): link for route in routes for link in route or ()}.values()
-        if self._reader.holds([fact for link in links for fact in link.evidence]):
+        verified = set() if self._verified is None else self._verified
+        links = {link for route in routes for link in route or () if link not in verified}
+        if not links or self._reader.holds([fact for link in links for fact in link.evidence]):
+            verified.update(links)
             return set()
         broken = {link.parent for link in links if not self._reader.holds(link.evidence)}
         self._require_process()
