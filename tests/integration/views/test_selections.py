@@ -278,8 +278,8 @@ def test_every_view_has_the_figures_of_a_plain_filter(job, client, seed):
     lanes = get(client, "devices", **view, **fields)["lanes"]
     assert sum(run[3] for lane in lanes if lane["stream"] for run in lane["runs"]) == runs.total()
 
-    # A tree also has what runs inside the calls that were selected by name.
-    in_tree = {(row["pid"], row["id"]): row["name"] for row in rows}
+    # A tree has no collections, but has what runs inside the calls that were selected by name.
+    in_tree = {(row["pid"], row["id"]): row["name"] for row in rows if row["kind"] != "gc"}
     for row, *_ in job.spans if oracle.is_named else ():
         is_inside = (row["pid"], row.get("parent")) in in_tree
         if is_inside and oracle.in_scope(row["start_ns"], row["end_ns"], row["rank"]):
