@@ -30,10 +30,13 @@ long stamp_scopes(struct walk *walk)
 	struct process *process = walk ? process_in(walk->slot) : 0;
 	u64 words[8] = {};
 
-	if (process) {
-		walk->outermost = stamp_of(&process->python, walk->outermost, words);
-		walk->innermost = stamp_of(&process->python, walk->innermost, words);
-	}
+	/* Each stamp takes seven reads, which cost much the same when there is nothing to read. */
+	if (!process || !walk->outermost)
+		return 0;
+	u64 is_one = walk->outermost == walk->innermost;
+
+	walk->outermost = stamp_of(&process->python, walk->outermost, words);
+	walk->innermost = is_one ? walk->outermost : stamp_of(&process->python, walk->innermost, words);
 	return 0;
 }
 
