@@ -47,6 +47,7 @@ want_for_tests() {
     if ! has chromium && ! has chromium-browser; then
         if grep -qs '^ID=ubuntu' /etc/os-release; then want chromium-browser; else want chromium; fi
     fi
+    if grep -qs '^ID=debian' /etc/os-release; then want chromium-headless-shell; fi
 }
 
 apt_get() {

@@ -1,6 +1,10 @@
+import functools
+import gc
 import os
 import re
 import signal
+import sys
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -30,6 +34,9 @@ for number in (signal.SIGHUP, signal.SIGINT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
+# By default a third of a worker's time in Python goes to collecting what is no garbage.
+gc.set_threshold(50_000, 10, 20)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -38,6 +45,21 @@ settings.load_profile("seeded")
 def _forking():
     with processes.forking():
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_response_models():
+    """Most of the time to make an app goes to its response models, which are the same in all."""
+    if routing := sys.modules.get("fastapi.routing"):  # else no test that was collected makes one
+        cached = functools.cache(routing.create_model_field)
+        with mock.patch.object(routing, "create_model_field", cached):
+            yield
+    else:
+        yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that has been imported
 
 
 def _turn(item):

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.support.compiled import demo_library
+from tests.support.engines import connect_to_shared_engine, shared_engines  # noqa: F401
 from tests.support.harness import DEMO_PROBE, PROGRAMS, Target, Tracer
 
 

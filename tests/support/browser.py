@@ -122,8 +122,10 @@ class Timeline:
 
 
 @contextlib.contextmanager
-def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+def chromium(light=False):
+    """`light` takes the headless shell, if there is one. It opens a page in half the CPU time."""
+    program = light and shutil.which("chromium-headless-shell")
+    program = program or shutil.which("chromium") or shutil.which("chromium-browser")
     if not program:
         pytest.skip("needs Chromium: apt install chromium")
     with sync_playwright() as playwright:

@@ -1,6 +1,5 @@
 """Fixtures that share DuckDB engines among tests. Import both into a conftest.py."""
 
-import gc
 from unittest import mock
 
 import duckdb
@@ -22,7 +21,6 @@ def connect_to_shared_engine(tmp_path_factory):
             engines[key] = connect(config=config)
         return engines[key].cursor()
 
-    gc.freeze()  # or every full collection walks all that has been imported
     yield cursor
     for engine in engines.values():
         engine.close()

@@ -23,8 +23,11 @@ _libc.malloc.restype = ctypes.c_void_p
 def serve():
     """Returns only in a copy, with the code that the copy is to run as `__main__`."""
     channel = socket.socket(fileno=int(sys.argv[1]))
+    gc.disable()  # one collection after the imports costs less than many during them
     for name in sys.argv[2:]:
         _import(name)
+    gc.collect()
+    gc.enable()
     while True:
         request, streams, _, _ = socket.recv_fds(channel, 1 << 20, 3)
         if not request:

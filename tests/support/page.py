@@ -14,7 +14,7 @@ _browsers = []
 def browser():
     """One Chromium for all tests in a row that want it, whatever their files."""
     if not _browsers:
-        _browsers.append(_running.enter_context(chromium()))
+        _browsers.append(_running.enter_context(chromium(light=True)))
         _running.callback(_browsers.clear)
     return _browsers[0]
 

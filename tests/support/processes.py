@@ -30,8 +30,11 @@ _TRACER_MODULES = (
     "tracer.cli.commands.attach",
     "tracer.cli.commands.report",
     "tracer.cli.live.*",
+    "tracer.probes.*",
+    "tracer.recordings",
     "tracer.render.*",
     "tracer.session.*",
+    "numpy.ma",
     "pyroute2",
 )
 # Optimizers and DDP import Dynamo, which takes as long again. The few tests in QEMU use neither.

@@ -1,11 +1,8 @@
-"""Keeps the unit tests quick: they start no process, and share DuckDB engines and HTTP models."""
+"""Keeps the unit tests quick: they start no process, and share DuckDB engines."""
 
 import contextlib
-import functools
 import sys
-from unittest import mock
 
-import fastapi.routing
 import pytest
 
 from tests.support.engines import connect_to_shared_engine, shared_engines  # noqa: F401
@@ -30,15 +27,6 @@ def _refuse_processes(event, arguments):
 
 
 sys.addaudithook(_refuse_processes)
-
-_model_field = functools.cache(fastapi.routing.create_model_field)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _shared_response_models():
-    """Most of the time to make an app goes to its response models, which are the same in all."""
-    with mock.patch.object(fastapi.routing, "create_model_field", _model_field):
-        yield
 
 
 @contextlib.contextmanager
