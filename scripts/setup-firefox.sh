@@ -8,6 +8,4 @@ if ! has micromamba; then
     exit
 fi
 echo "Installing Firefox into .pythons/" >&2
-# Copies, because hard links would share their owner with micromamba's cache.
-micromamba create --yes --always-copy --prefix "$PWD/.pythons/firefox" \
-    --override-channels --channel conda-forge firefox geckodriver
+install_from_conda firefox firefox geckodriver

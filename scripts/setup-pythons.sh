@@ -14,7 +14,5 @@ for version in $missing; do
     echo "Installing Python $version into .pythons/" >&2
     package=python=$version
     if [[ $version == *t ]]; then package="python=${version%t}.*=*_cp${version/./}"; fi
-    # Copies, because hard links would share their owner with micromamba's cache.
-    micromamba create --quiet --yes --always-copy --no-pyc --prefix "$PWD/.pythons/$version" \
-        --override-channels --channel conda-forge "$package"
+    install_from_conda "$version" --quiet --no-pyc "$package"
 done

@@ -8,6 +8,4 @@ if ! has micromamba; then
     exit
 fi
 echo "Installing SeaweedFS into .pythons/" >&2
-# Copies, because hard links would share their owner with micromamba's cache.
-micromamba create --yes --always-copy --prefix "$PWD/.pythons/seaweedfs" \
-    --override-channels --channel conda-forge seaweedfs=4.18
+install_from_conda seaweedfs seaweedfs=4.18
