@@ -48,7 +48,7 @@ def command(
     Each finding has evidence, the line to look at and a next step. For a job on several hosts,
     give all its recordings.
     """
-    from tracer.render.reports import render_head
+    from tracer.render.head import render_head
 
     with reading(recordings, from_, to, own=own, steps=steps) as whole:
         view = whole.select(selection)

@@ -27,21 +27,16 @@ from tracer.cli.reading import print_json, reading, recordings_argument
 from tracer.model.moments import Moment
 from tracer.model.selection import Selection
 from tracer.model.text import printable
+from tracer.render.calls import explain_estimates
 from tracer.render.devices import render_usage
 from tracer.render.errors import render_errors
 from tracer.render.functions import render_opened
+from tracer.render.head import render_head
 from tracer.render.kernels import render_syncs
 from tracer.render.layout import output_width, show
-from tracer.render.reports import (
-    explain_estimates,
-    render,
-    render_head,
-    render_idle,
-    render_imports,
-    render_lines,
-    render_operators,
-    render_tree,
-)
+from tracer.render.lines import render_idle, render_imports, render_lines
+from tracer.render.operators import render_operators
+from tracer.render.reports import render, render_tree
 
 _TABLE_ROWS = 20
 _TREE_BRANCHES = 50
