@@ -14,17 +14,16 @@ import numpy as np
 from tracer.capture.abi import const
 from tracer.correlate.columns import Array, distinct
 from tracer.correlate.labels import Columns
+from tracer.correlate.totals_named import NamedTotals
 from tracer.correlate.totals_sampled import Ranks, SampledTotals, shorten
 from tracer.correlate.totals_steps import StepTotals
 from tracer.correlate.views import Views
 from tracer.model import kinds
 from tracer.model.kinds import Trait
 from tracer.store.activity import OTHER, DeviceTotal, Usage
-from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest, Total
+from tracer.store.manifest import Manifest
 
 MAX_DEVICE_TOTALS = 64
-_BOUNDS = np.array(DURATION_BOUNDS_NS)
-_BUCKETS = len(DURATION_BOUNDS_NS) + 1
 _NO_PROGRESS = frozenset(kinds.having(Trait.NO_PROGRESS))
 _MAX_BYTES = 1 << 44  # more in one call is a misread argument
 
@@ -43,7 +42,7 @@ class Totals:
 
     def __init__(self, manifest: Manifest, views: Views) -> None:
         self._manifest = manifest
-        self._by_kind: dict[str, dict[str, Total]] = {}
+        self._named = NamedTotals(manifest.totals)
         self._device: dict[tuple[str, str, str], DeviceTotal] = {}
         self._ranks = Ranks(manifest.activity.ranks, views)
         self._sampled = SampledTotals(manifest, self._ranks)
@@ -75,7 +74,7 @@ class Totals:
         names = [
             (label.kind, meaning.name) for label, meaning in zip(labels, meanings, strict=True)
         ]
-        self._add_names(names, picks, durations_ns)
+        self._named.add(names, picks, durations_ns)
         if any(meaning.device for meaning in meanings):
             self._add_device(meanings, picks, durations_ns, spans["status"] != const.STATUS_RAISED)
         has_ended = (spans["status"] == const.STATUS_OK) | (spans["status"] == const.STATUS_RAISED)
@@ -94,28 +93,7 @@ class Totals:
 
     def add_moment(self, kind: str, name: str) -> None:
         """Count a span of no length that no probe made."""
-        self._add_names([(kind, name)], np.zeros(1, np.int64), np.zeros(1, np.int64))
-
-    def _add_names(self, names: list[tuple[str, str]], picks: Array, durations_ns: Array) -> None:
-        numbers: dict[tuple[str, str], int] = {}
-        picks = np.array([numbers.setdefault(name, len(numbers)) for name in names])[picks]
-        cells = picks * _BUCKETS + np.searchsorted(_BOUNDS, durations_ns)
-        counts = np.bincount(cells, minlength=len(numbers) * _BUCKETS).reshape(-1, _BUCKETS)
-        sums = np.bincount(picks, durations_ns, len(numbers))
-        for name, buckets, duration_ns in zip(numbers, counts.tolist(), sums.tolist(), strict=True):
-            total = self._total(*name)
-            total.count += sum(buckets)
-            total.duration_ns += int(duration_ns)
-            total.buckets = [old + new for old, new in zip(total.buckets, buckets, strict=True)]
-
-    def _total(self, kind: str, name: str) -> Total:
-        totals = self._by_kind.setdefault(kind, {})
-        if name not in totals and len(totals) >= kinds.of(kind).max_names:
-            name = OTHER
-        if name not in totals:
-            totals[name] = Total(kind, name, 0, 0, [0] * _BUCKETS)
-            self._manifest.totals.append(totals[name])
-        return totals[name]
+        self._named.add([(kind, name)], np.zeros(1, np.int64), np.zeros(1, np.int64))
 
     def _add_device(
         self, meanings: list[_Meaning], picks: Array, durations_ns: Array, succeeded: Array

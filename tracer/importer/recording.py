@@ -10,22 +10,21 @@ import numpy as np
 
 from tracer import __version__
 from tracer.correlate.columns import rows
+from tracer.correlate.totals_named import NamedTotals
 from tracer.importer.events import Trace, read_trace
 from tracer.importer.labels import natural, to_json
 from tracer.importer.processes import Owners, Process, Processes
 from tracer.importer.spans import Spans
 from tracer.importer.stacks import Stacks
 from tracer.importer.tables import Tables
-from tracer.model import kinds, notes
+from tracer.model import notes
 from tracer.model.errors import TracerError
 from tracer.model.text import valid
-from tracer.store.activity import OTHER
-from tracer.store.manifest import DURATION_BOUNDS_NS, Manifest, Total
+from tracer.store.manifest import Manifest
 from tracer.store.writer import RecordingWriter
 
 _YEAR_2001_NS = 10**18
 _STACK_BATCH = 10_000
-_BUCKETS = len(DURATION_BOUNDS_NS) + 1
 
 
 def import_traces(
@@ -71,7 +70,7 @@ class _Importer:
         self._stacks = Stacks()
         self._next_id = 1
         self._next_steps: dict[int, int] = {}
-        self._totals: dict[str, dict[str, Total]] = {}
+        self._totals = NamedTotals(self._manifest.totals)
         self._note(notes.Imported())
 
     def add(self, trace: Trace) -> None:
@@ -133,25 +132,8 @@ class _Importer:
         self._writer.append("device_activity", rows("device_activity", [owner | lost]))
 
     def _add_totals(self, trace: Trace, spans: Spans) -> None:
-        meanings, numbers = trace.call_labels.meanings, spans.rows["label"].astype(np.int64)
-        durations = spans.rows["end"] - spans.rows["start"]
-        cells = numbers * _BUCKETS + np.searchsorted(DURATION_BOUNDS_NS, durations)
-        counts = np.bincount(cells, minlength=len(meanings) * _BUCKETS).reshape(-1, _BUCKETS)
-        sums = np.bincount(numbers, durations, len(meanings))
-        for number in np.flatnonzero(counts.any(axis=1)).tolist():
-            total, buckets = self._total(*meanings[number][:2]), counts[number].tolist()
-            total.count += sum(buckets)
-            total.duration_ns += int(sums[number])
-            total.buckets = [old + new for old, new in zip(total.buckets, buckets, strict=True)]
-
-    def _total(self, kind: str, name: str) -> Total:
-        totals, name = self._totals.setdefault(kind, {}), name[:200]
-        if name not in totals and len(totals) >= kinds.of(kind).max_names:
-            name = OTHER
-        if name not in totals:
-            totals[name] = Total(kind, name, 0, 0, [0] * _BUCKETS)
-            self._manifest.totals.append(totals[name])
-        return totals[name]
+        names = [(label.kind, label.name[:200]) for label in trace.call_labels.meanings]
+        self._totals.add(names, spans.rows["label"], spans.rows["end"] - spans.rows["start"])
 
     def _note(self, note: notes.Note) -> None:
         if note not in self._manifest.notes:
