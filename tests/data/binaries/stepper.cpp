@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <ucontext.h>
+#include <unwind.h>
 
 struct Step { unsigned long address, stack, flags, arguments, work; };
 static Step steps[1 << 16];
@@ -13,10 +14,22 @@ static unsigned long count, base, end;
 static volatile long *work_counter;
 static volatile bool stepping;
 
+// The unwinder's search would be most of all steps, and runs none of the functions. So it is not
+// stepped, up to the call with which it says where to go on.
+static const greg_t begin_unwinding = (greg_t)dlsym(RTLD_NEXT, "_Unwind_RaiseException");
+static const greg_t resume_unwinding = (greg_t)dlsym(RTLD_NEXT, "_Unwind_Resume");
+
+extern "C" void _Unwind_SetIP(_Unwind_Context *context, _Unwind_Ptr address) {
+    static auto real = reinterpret_cast<decltype(&_Unwind_SetIP)>(dlsym(RTLD_NEXT, __func__));
+    real(context, address);
+    if (stepping) raise(SIGTRAP);
+}
+
 static void on_trap(int, siginfo_t *, void *context) {
     greg_t *r = static_cast<ucontext_t *>(context)->uc_mcontext.gregs;
     const greg_t trap_flag = 0x100;
-    r[REG_EFL] = stepping ? r[REG_EFL] | trap_flag : r[REG_EFL] & ~trap_flag;
+    bool unwinds = r[REG_RIP] == begin_unwinding || r[REG_RIP] == resume_unwinding;
+    r[REG_EFL] = stepping && !unwinds ? r[REG_EFL] | trap_flag : r[REG_EFL] & ~trap_flag;
     unsigned long address = r[REG_RIP] - base, arguments = 0;
     if (address >= end) return;
     if (count == sizeof steps / sizeof *steps) abort();
