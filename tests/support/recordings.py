@@ -36,6 +36,23 @@ def run_tracer(*arguments, columns=None):
     return result
 
 
+def report(*arguments):
+    """What `tracer report --json` prints."""
+    return json.loads(run_tracer("report", "--json", *arguments).stdout)
+
+
+def walk(nodes):
+    """Yield every node of a tree in such a report."""
+    for node in nodes:
+        yield node
+        yield from walk(node["children"])
+
+
+def rows(recording, query):
+    """The result of SQL on what `tracer.open` gave, as tuples."""
+    return [tuple(row.values()) for row in recording.sql(query).to_pylist()]
+
+
 class Builder:
     def __init__(self, path, host="node-a", max_bytes=1 << 30):
         self.manifest = Manifest(host, START_NS, 0, "test")

@@ -1,7 +1,6 @@
 """Uploads and downloads against a double of S3. test_fleet.py has a real server."""
 
 import contextlib
-import json
 import random
 import shutil
 from dataclasses import replace
@@ -15,6 +14,7 @@ from tests.support.recordings import (
     START_NS,
     Builder,
     hostile,
+    report,
     run_tracer,
     start,
     training,
@@ -68,10 +68,6 @@ def span_ids(storage):
 def stored_manifest():
     (path,) = download(URL, print)
     return load_manifest(path)
-
-
-def report(*arguments):
-    return json.loads(run_tracer("report", "--json", *arguments).stdout)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 import tracer
 from tests.support.paths import DATA
-from tests.support.recordings import MS, PID, SECOND, START_NS, Builder, run_tracer
+from tests.support.recordings import MS, PID, SECOND, START_NS, Builder, report, run_tracer
 from tracer.model.errors import TracerError
 
 TORCH = "/env/site-packages/torch"
@@ -32,10 +32,6 @@ def training(tmp_path_factory):
                 builder.span("aten::mm", start + at, MS, forward, pid=pid, rank=rank)
             start += length
     return builder.finish()
-
-
-def report(path, *arguments):
-    return json.loads(run_tracer("report", path, "--json", *arguments).stdout)
 
 
 def test_the_summary_leaves_slowed_steps_out(training):

@@ -2,13 +2,9 @@ import json
 
 import pytest
 
-from tests.support.recordings import HOSTILE, run_tracer
+from tests.support.recordings import HOSTILE, rows, run_tracer
 from tests.support.traces import BASE_NS, PID, event, imported, kernel, out_of_memory, step, text
 from tracer.importer.trace_file import NotATrace
-
-
-def rows(recording, query):
-    return [tuple(row.values()) for row in recording.sql(query).to_pylist()]
 
 
 @pytest.fixture(scope="module")

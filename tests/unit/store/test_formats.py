@@ -11,6 +11,7 @@ import pytest
 import tracer
 from tests.support.harness import Recording
 from tests.support.paths import DATA
+from tests.support.recordings import rows
 from tracer.analysis.timeline.source_times import source_text
 from tracer.store.database import Database
 from tracer.store.manifest import FORMAT_VERSION, Manifest
@@ -30,10 +31,6 @@ def stored(path, table):
 
 def document(path):
     return json.loads((path / "manifest.json").read_text())
-
-
-def rows(recording, query):
-    return [tuple(row.values()) for row in recording.sql(query).to_pylist()]
 
 
 @pytest.mark.parametrize("table", TABLES)

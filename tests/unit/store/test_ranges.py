@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tracer
-from tests.support.recordings import MS, SECOND, run_tracer, start
+from tests.support.recordings import MS, SECOND, report, run_tracer, start
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +25,6 @@ def path(tmp_path_factory):
         builder.span("gc", at + 5 * MS, 50 * MS, early, kind="gc")
     builder.manifest.processes[0].traced_ns = 2400 * MS
     return builder.finish()
-
-
-def report(path, *options):
-    return json.loads(run_tracer("report", path, "--json", *options).stdout)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.recordings import MS, PID, US, Builder, run_tracer
+from tests.support.recordings import MS, PID, US, Builder, report, run_tracer, walk
 from tracer.render.layout import estimate
 
 STEP = 40 * MS
@@ -36,16 +36,6 @@ def loop(path, unlisted=(), set_up=(), starved=(), evaluates=(), traced=TRACED, 
     builder.gap(gap, now - gap)
     builder.process(duration=now, traced_ns=len(traced) * 2 * STEP)
     return builder
-
-
-def report(path, *options):
-    return json.loads(run_tracer("report", path, "--json", *options).stdout)
-
-
-def walk(nodes):
-    for node in nodes:
-        yield node
-        yield from walk(node["children"])
 
 
 def figures(rows, name):

@@ -1,10 +1,8 @@
 """Reports and trees keep the stages apart, also when one line runs them all."""
 
-import json
-
 import pytest
 
-from tests.support.recordings import MS, run_tracer, start
+from tests.support.recordings import MS, report, start
 from tests.unit.analysis.common import test_stages as stacks
 from tests.unit.analysis.common.test_stages import BACKWARD, CLOSURE, MODULE, OWN, STEP, STRATEGY
 from tracer.analysis.common.scratch import Scratch
@@ -13,10 +11,6 @@ from tracer.store.database import Database
 from tracer.store.reader import Reader
 
 NET = [("", "Net")]
-
-
-def report(path, *options):
-    return json.loads(run_tracer("report", path, "--json", *options).stdout)
 
 
 @pytest.fixture(scope="module")

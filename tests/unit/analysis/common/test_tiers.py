@@ -1,10 +1,8 @@
 """Counts are scaled by the coverage of the probe that made them, whatever their kind."""
 
-import json
-
 import pytest
 
-from tests.support.recordings import MS, SECOND, run_tracer, start
+from tests.support.recordings import MS, SECOND, report, start, walk
 from tests.unit.correlate.test_correlator import Replay, span
 from tracer.capture.abi import const
 from tracer.correlate.coverage import Coverage
@@ -25,16 +23,6 @@ def recorded(path, changes=(), **process):
     for at, (name, fields) in enumerate(SPANS.items()):
         builder.span(name, at * MS, MS, stack, **fields | dict(changes))
     return builder.finish()
-
-
-def report(path, *options):
-    return json.loads(run_tracer("report", path, "--json", *options).stdout)
-
-
-def walk(nodes):
-    for node in nodes:
-        yield node
-        yield from walk(node["children"])
 
 
 @pytest.mark.parametrize("changes", [{}, {"tier": None}], ids=["stored", "format 1"])

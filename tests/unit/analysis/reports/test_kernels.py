@@ -1,18 +1,12 @@
 """`report --by kernel` and `--by rank`, on built recordings."""
 
-import json
-
 import pytest
 
-from tests.support.recordings import HOSTILE, MS, PID, Builder, run_tracer, start
+from tests.support.recordings import HOSTILE, MS, PID, Builder, report, run_tracer, start
 from tracer.model.text import printable
 
 GEMM = {"short_name": "gemm", "stream": 0}
 BACK = {"direction": "device_to_host", "bytes": 4}
-
-
-def report(path, *options):
-    return json.loads(run_tracer("report", path, "--json", *options).stdout)
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,9 @@
 """Reports by function and by class, a line that is opened up, and waiting for work."""
 
-import json
-
 import pytest
 from rich.cells import cell_len
 
-from tests.support.recordings import MS, PID, SECOND, hostile, run_tracer, start
+from tests.support.recordings import MS, PID, SECOND, hostile, report, run_tracer, start
 from tests.support.served import client_for
 from tracer.analysis.diff.profile import read_profile
 from tracer.cli.commands.report import print_summary
@@ -19,10 +17,6 @@ POOL = (f"{STANDARD}/concurrent/futures/thread.py", 81, "_worker", "work_queue.g
 TASK = (f"{STANDARD}/concurrent/futures/thread.py", 58, "_WorkItem.run", "self.fn()")
 SELECT = (f"{STANDARD}/selectors.py", 468, "EpollSelector.select", "poll()")
 LOOP = (f"{STANDARD}/asyncio/base_events.py", 1, "BaseEventLoop._run_once", None)
-
-
-def report(path, *options):
-    return json.loads(run_tracer("report", path, "--json", *options).stdout)
 
 
 def library(*functions):
