@@ -63,6 +63,9 @@ class Engine:
         """Check the files and read their footers, which later requests then find done."""
         self._indexed(paths, lambda _: None)
 
+    def work_until(self, abandoned: threading.Event) -> None:
+        self._database.work_until(abandoned)
+
     def overview(self, paths: list[Path], timeout_s: float | None) -> types.Overview:
         return self._indexed(paths, lambda recordings: overview(recordings, timeout_s))
 

@@ -6,10 +6,11 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fastapi import HTTPException, Response
+from fastapi import HTTPException, Request, Response
 
 from tracer.model.errors import TracerError
 from tracer.model.log import ignoring
@@ -19,8 +20,20 @@ if TYPE_CHECKING:
 
 _WORKERS = 2
 _MAX_WAITING = 32
+_CLIENT_HAS_LEFT = 499
+_request: ContextVar[Request] = ContextVar("request")
 
 _log = logging.getLogger(__name__)
+
+
+async def note_request(request: Request) -> None:
+    """The dependency by which `Queries.answer` knows whose query it runs."""
+    _request.set(request)
+
+
+async def _wait_until_left(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 class Queries:
@@ -40,10 +53,18 @@ class Queries:
         if self._waiting >= _MAX_WAITING:
             raise HTTPException(429, "Too many queries are waiting.", {"Retry-After": "1"})
         self._waiting += 1
+        abandoned = threading.Event()
+        workers = self._totaller if is_slow else self._workers
+        answer = asyncio.wrap_future(workers.submit(self._run, query, abandoned))
+        left = asyncio.create_task(_wait_until_left(_request.get()))
         try:
-            workers = self._totaller if is_slow else self._workers
-            return await asyncio.wrap_future(workers.submit(self._run, query))
+            await asyncio.wait([answer, left], return_when=asyncio.FIRST_COMPLETED)
+            return answer.result() if answer.done() else Response(status_code=_CLIENT_HAS_LEFT)
         finally:
+            # A total can take minutes, and would hold up the next.
+            abandoned.set()
+            answer.cancel()
+            left.cancel()
             self._waiting -= 1
 
     def prepare(self, paths: list[Path]) -> None:
@@ -63,8 +84,10 @@ class Queries:
                         self._engine.prepare(paths)
             return self._engine
 
-    def _run(self, query: "Callable[[Engine], object]") -> Response:
-        result = query(self._loaded([]))
+    def _run(self, query: "Callable[[Engine], object]", abandoned: threading.Event) -> Response:
+        engine = self._loaded([])
+        engine.work_until(abandoned)
+        result = query(engine)
         if result is None:
             raise HTTPException(404, "It is not in the recording.")
         body = json.dumps(result, default=vars, separators=(",", ":"))

@@ -18,7 +18,7 @@ from tracer.analysis.timeline import types
 from tracer.analysis.timeline.memory_types import LiveMemory, MemoryTrack, WhoseMemory
 from tracer.analysis.timeline.status import snapshot_of
 from tracer.analysis.timeline.status_types import SnapshotStatus
-from tracer.api.queries import Queries
+from tracer.api.queries import Queries, note_request
 from tracer.api.routes.selection import (
     LONGEST_RANGE_NS,
     UNIX_TIME,
@@ -92,7 +92,8 @@ _Hidden = Annotated[tuple[frozenset[str], int], Depends(_hidden)]
 
 def create_router(visible: Visible, queries: Queries) -> APIRouter:
     # `Guard` checks the token; this dependency only declares it in the OpenAPI document.
-    router = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_REFUSALS)
+    bearer = Depends(HTTPBearer(auto_error=False))
+    router = APIRouter(dependencies=[bearer, Depends(note_request)], responses=_REFUSALS)
 
     Paths = Annotated[Mapping[int, Path], Depends(visible)]
 

@@ -24,6 +24,20 @@ const PROXY_FAILURES = [502, 503, 504];
 let held = null; // answers by address, from the end of the recording on
 let asking = new AbortController();
 
+/** @type {Map<string, AbortController>} */
+const byRoute = new Map();
+
+/**
+ * Ends the requests to these routes, and so the server's work on them.
+ * @param {Route[]} routes
+ */
+export function abandon(routes) {
+  for (const route of routes) {
+    byRoute.get(route)?.abort();
+    byRoute.delete(route);
+  }
+}
+
 /** Keeps every answer from now on. */
 export const holdAnswers = () => (held = new Map());
 /** From now on only held answers are given: whatever takes the port next is another server. */
@@ -69,8 +83,14 @@ export async function waitForEnd() {
 export async function request(method, path, body) {
   const address = `api/v1/${path.replace(/^\/?(api\/v1\/)?/, "")}`;
   const { signal } = asking;
+  const wanted = byRoute.get(path.split("?")[0]);
   try {
-    return await ask(method, address, body, signal);
+    return await ask(
+      method,
+      address,
+      body,
+      wanted ? AbortSignal.any([signal, wanted.signal]) : signal,
+    );
   } catch (error) {
     if (!signal.aborted) throw error;
     if (held?.has(address)) return held.get(address);
@@ -113,6 +133,7 @@ export function get(path, parameters) {
   const pairs = Object.entries(parameters ?? {})
     .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
     .filter(([, value]) => value !== null && value !== undefined);
+  if (!byRoute.has(path)) byRoute.set(path, new AbortController());
   return request("GET", `${path}?${new URLSearchParams(pairs)}`);
 }
 

@@ -58,6 +58,7 @@ const showCount = (number) =>
 export const findings = {
   name: "findings",
   title: "Findings",
+  routes: ["findings"],
   fields: [],
   selection: (state) => scopeOf(state).kept,
   prefetch(state) {

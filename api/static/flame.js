@@ -32,6 +32,7 @@ const ownGroups = ({ picked }) => (picked.box && picked.kind ? ["path", "name"] 
 export const flame = {
   name: "flame",
   title: "Flame graph",
+  routes: ["flame"],
   fields: ["basis"],
   selection: (state) => selectionOf(state, ownGroups(state)),
   async render(state) {

@@ -1,6 +1,6 @@
 // The tabs below the timeline. Each is loaded when it is shown, and again when its inputs change.
 
-import { oneAtATime } from "./client.js";
+import { abandon, oneAtATime } from "./client.js";
 import { details, loadLinks } from "./details.js";
 import { button, byId, element, fill } from "./dom.js";
 import { findings } from "./findings.js";
@@ -94,9 +94,14 @@ function keepLoaded(tab, pane, state) {
     isStale = true;
     load();
   };
-  state.on([...tab.fields, "shown", "refresh"], outdate);
+  const replace = () => {
+    if (load.busy) abandon(tab.routes ?? []);
+    outdate();
+  };
+  state.on(tab.fields, replace);
+  state.on(["shown", "refresh"], outdate);
   state.on(["range", "query", "picked", "filters"], () => {
-    if (tab.selection && state.overview && asked !== selection()) outdate();
+    if (tab.selection && state.overview && asked !== selection()) replace();
     else load();
   });
   state.on(["tab", "hasMemory"], () => (wasLive ? outdate() : load()));

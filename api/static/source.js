@@ -36,6 +36,7 @@ let scrolled = { top: 0 };
 export const source = {
   name: "source",
   title: "Source",
+  routes: ["source", "sources"],
   fields: ["place"],
   selection: (state) => selectionOf(state, ["line"]),
   async render(state) {

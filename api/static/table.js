@@ -130,6 +130,7 @@ const orders = new Map(); // by report: the field, and 1 or -1
 export const table = {
   name: "table",
   title: "Table",
+  routes: ["report"],
   fields: ["tableBy"],
   selection: (state) => selectionOf(state, ownGroups(state.tableBy)),
   shown(pane, { picked }) {

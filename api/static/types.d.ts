@@ -271,6 +271,8 @@ interface ElementsById {
 
 /** A tab of the panel below the timeline. */
 interface Tab {
+  /** Those that only it asks, and that can take long. */
+  routes?: Route[];
   name: string;
   title: string;
   /** The fields of the state that it shows. It is rendered again when one changes. */

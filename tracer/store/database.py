@@ -4,6 +4,7 @@ import contextlib
 import logging
 import shutil
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator
 
@@ -15,6 +16,10 @@ from tracer.model.log import ignoring
 _log = logging.getLogger(__name__)
 
 
+class Abandoned(Exception):
+    """Nobody waits for the answer any more."""
+
+
 class Database:
     """An engine in memory, which spills what does not fit to a temporary folder.
 
@@ -23,6 +28,7 @@ class Database:
 
     def __init__(self, memory_mb: int = 512, threads: int = 4) -> None:
         self._memory_mb = memory_mb
+        self._thread = threading.local()
         self._spill = ""
         with ignoring(_log, OSError):  # on a read-only system, queries must fit in memory
             self._spill = tempfile.mkdtemp(prefix="tracer-")
@@ -58,6 +64,14 @@ class Database:
             finally:
                 with ignoring(_log, duckdb.OutOfMemoryException):  # others hold more just now
                     cursor.execute(f"SET memory_limit = '{self._memory_mb:d}MB'")
+
+    def work_until(self, abandoned: threading.Event) -> None:
+        """Make this thread's queries raise `Abandoned` once that is set. One that runs goes on."""
+        self._thread.abandoned = abandoned
+
+    def check_wanted(self) -> None:
+        if (abandoned := getattr(self._thread, "abandoned", None)) and abandoned.is_set():
+            raise Abandoned
 
     def __enter__(self) -> Self:
         return self

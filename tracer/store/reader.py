@@ -389,4 +389,5 @@ class Reader:
                 self._views.add(table)
 
     def _fetch(self, sql: str, **parameters: object) -> list[Any]:
+        self.database.check_wanted()
         return self._cursor.execute(sql, parameters).fetchall()

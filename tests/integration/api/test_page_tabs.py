@@ -1,10 +1,13 @@
 """The nested picture, search, filters, ranges, the tabs and the address, in Chromium."""
 
+import threading
+
 import pytest
 from fastapi import APIRouter, Request
 
 from tests.support.browser import colour_at, open_timeline, serving
 from tests.support.recordings import HOSTILE, MS, PID, US, batch, hostile, model_steps, start
+from tracer.analysis.reports.by_name import make_report
 from tracer.api.app import Service
 from tracer.api.routes.targets_model import TargetEntry
 from tracer.model.text import printable
@@ -209,6 +212,28 @@ def test_a_finding_jumps_to_its_evidence(show, tmp_path):
     timeline.page.fill("#search", "aten::relu")
     timeline.wait_for_text("#findings", "Outside the selection: 1 finding.")
     assert "train.py:9" not in timeline.pane()
+
+
+def test_a_total_that_is_no_longer_wanted_does_not_hold_up_the_next(show, tmp_path, monkeypatch):
+    began, over = threading.Event(), threading.Event()
+
+    def endless_unless_selected(reader, *arguments, **options):
+        while not reader.is_picked and not over.wait(0.02):
+            began.set()
+            reader.rows("SELECT 1")
+        return make_report(reader, *arguments, **options)
+
+    monkeypatch.setattr("tracer.api.engine.make_report", endless_unless_selected)
+    builder = start(tmp_path)
+    builder.span("aten::mm", MS, MS, builder.line(9, "x @ y"))
+    timeline = show(builder.finish())
+    try:
+        timeline.page.click("#table-tab")
+        assert began.wait(60)
+        timeline.page.fill("#search", "train.py:9")
+        timeline.wait_for_text("#table", "aten::mm")
+    finally:
+        over.set()
 
 
 def test_hostile_text_stays_text_in_every_tab_and_in_the_address(show, tmp_path):
