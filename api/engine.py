@@ -10,6 +10,7 @@ from typing import TypeVar
 import pyarrow as pa
 from fastapi import HTTPException
 
+from tracer.analysis.device.work import has_device_time
 from tracer.analysis.diagnosis.checks import examine
 from tracer.analysis.diagnosis.finding import Diagnosis
 from tracer.analysis.reports.by_name import REPORTS, Order, make_report, quick_lines
@@ -42,7 +43,8 @@ from tracer.store.reader import Reader
 Result = TypeVar("Result")
 Hidden = tuple[frozenset[str], int]  # from the picture: kinds, and spans shorter than this
 
-_MAX_MB = 256  # for DuckDB, in place of the timeline's caches
+_MAX_MB = 192  # for DuckDB, in place of the timeline's caches
+_MANY_SPANS = 2_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -199,6 +201,9 @@ class Engine:
     ) -> Result:
         def run(recordings: list[IndexedRecording]) -> Result:
             with self._selections.reader_of(recordings, selection) as reader:
+                if _may_sort_millions(reader):
+                    self._indexes.empty_caches()
+                    release_heap()
                 return query(reader)
 
         return self._indexed(paths, run)
@@ -224,3 +229,9 @@ class Engine:
                     return answer()
             finally:
                 release_heap()
+
+
+def _may_sort_millions(reader: Reader) -> bool:
+    """Sorts take memory that DuckDB does not count, for which the caches have to make room."""
+    is_large = sum(segment.footer.rows for segment in reader.segments["spans"]) > _MANY_SPANS
+    return is_large and (reader.is_picked_by_name or has_device_time(reader))

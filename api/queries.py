@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fastapi import HTTPException, Request, Response
 
@@ -58,7 +58,8 @@ class Queries:
         answer = asyncio.wrap_future(workers.submit(self._run, query, abandoned))
         left = asyncio.create_task(_wait_until_left(_request.get()))
         try:
-            await asyncio.wait([answer, left], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [answer, left]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             return answer.result() if answer.done() else Response(status_code=_CLIENT_HAS_LEFT)
         finally:
             # A total can take minutes, and would hold up the next.
