@@ -10,12 +10,14 @@ import linecache
 import multiprocessing
 import os
 import queue
+import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing import resource_sharer
 from multiprocessing.pool import ThreadPool
 
 import anyio
@@ -84,6 +86,11 @@ task("work: a worker's loop in a task", lambda: jobs.get())
 listener = socket.create_server(("127.0.0.1", 0))
 server = http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler)
 child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+# As in a loader's worker, which hands over the descriptors of its tensors.
+(address, _), peer = resource_sharer.DupFd(0)._id, socket.socket(socket.AF_UNIX)
+peer.connect(address)
+shutil.rmtree(os.path.dirname(address))
+names[resource_sharer._resource_sharer._thread.ident] = "work: a handshake for a descriptor"
 thread("work: a queue", lambda: empty.get())
 thread("work: a queue in C", lambda: simple.get())
 thread("work: a queue between processes", lambda: shared.get())

@@ -13,4 +13,4 @@ def test_each_thread_waits_for_what_it_is_named_after():
     stacks = json.loads(subprocess.check_output([sys.executable, PROGRAMS / "waiting_threads.py"]))
     found = {name: str(wait_of([Frame(*f) for f in frames])) for name, frames in stacks.items()}
     assert found == {name: name.partition(":")[0] for name in stacks}
-    assert len(found) == 32
+    assert len(found) == 33

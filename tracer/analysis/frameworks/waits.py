@@ -46,7 +46,8 @@ _FUNCTIONS: dict[_Role, dict[str, str]] = {
         "selectors.py": "select",
         "socket.py": "readinto",
         "ssl.py": "read recv recv_into",
-        "multiprocessing/connection.py": "_recv _recv_bytes _poll poll wait",
+        "multiprocessing/connection.py": """_recv _recv_bytes _poll poll wait accept
+            deliver_challenge answer_challenge""",
         "gevent/_threading.py": "acquire_with_timeout wait get",
         "sugar/poll.py": "poll",
         "backend/select.py": "zmq_poll",
@@ -120,6 +121,7 @@ _FUNCTIONS: dict[_Role, dict[str, str]] = {
         "launcher/runner.py": "main",
         "multiprocessing/spawn.py": "join",
         "multiprocessing/forkserver.py": "main",
+        "multiprocessing/resource_sharer.py": "_serve",
         "multiprocessing/resource_tracker.py": "main",
         "gunicorn/arbiter.py": "sleep wait_for_signals",
         "supervisors/multiprocess.py": "run",
