@@ -23,8 +23,15 @@ def is_compile_helper(scratch: Scratch) -> str:
                 f"samples.recording = {index} AND samples.pid IN {list(map(int, helpers))}"
             )
     if stacks := _pool_stacks(scratch):
-        tests.append(f"""EXISTS (FROM {stacks} AS pool WHERE pool.recording = samples.recording
-                        AND pool.stack_id = samples.stack_id)""")
+        # By thread, since some of their samples have no stack.
+        threads = scratch.table(
+            f"""SELECT DISTINCT recording, pid, tid FROM {reader.unpicked("samples")}
+                SEMI JOIN {stacks} USING (recording, stack_id)"""
+        )
+        tests.append(
+            f"""EXISTS (FROM {threads} AS pool WHERE pool.recording = samples.recording
+                        AND pool.pid = samples.pid AND pool.tid = samples.tid)"""
+        )
     return f"({' OR '.join(tests) or 'false'}) IS true"
 
 

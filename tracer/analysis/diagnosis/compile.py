@@ -34,6 +34,8 @@ _MAX_NAMED = 3
 _MAX_GUARD = 200
 _VALUES = re.compile(r"(?<=== ).*|\b\d+\b")
 
+_Line = tuple[Process, FrameCompiler | None, object]
+
 
 class _Compile(NamedTuple):
     name: str
@@ -96,43 +98,42 @@ def find(job: Job) -> Iterator[Finding]:
     groups = _groups(job)
     lineless = {(g.process, g.compiler): g for g in groups if g.site is None}
     with_lines = {(g.process, g.compiler) for g in groups if g.site and g.matters}
-    found = []
+    untraced = {key: samples for p in job.processes for key, samples in _untraced(p, groups)}
     for group in groups:
         key = group.process, group.compiler
         if group.matters and (group.site or key not in with_lines):
-            found.append(group)
-            yield _finding(group, lineless.pop(key, None) if group.site else None)
-    for process in job.processes:
-        yield from _without_spans(job, process, [g for g in found if g.process is process])
+            sampled_ns = time_in(untraced.pop((*key, line_of(group.site)), ()))
+            yield _finding(group, lineless.pop(key, None) if group.site else None, sampled_ns)
+    for (process, compiler, _), samples in untraced.items():
+        assert compiler
+        ns = time_in(samples)
+        yield finding(
+            "compile",
+            process,
+            _caller(samples[0].stack),
+            job.longest_stretch(process, samples),
+            ns,
+            f"This line set off {compiler.name}, for {share_text(ns, process.duration_ns)} of the "
+            "time.",
+            f"{compiler.first_compile} {compiler.if_it_recurs}",
+            ["This is from samples. The compiles were not traced, so their number is unknown."],
+            compiles=None,
+        )
 
 
-def _without_spans(job: Job, process: Process, found: Sequence[_Group]) -> Iterator[Finding]:
-    """Compiles that only samples saw: they began before the attach, or with their probes paused."""
-    lines: dict[tuple[FrameCompiler, object], list[Sampled]] = defaultdict(list)
+def _untraced(process: Process, groups: Sequence[_Group]) -> Iterator[tuple[_Line, list[Sampled]]]:
+    """Lines whose compiles mostly began before the attach, or while their probes were paused."""
+    lines: dict[_Line, list[Sampled]] = defaultdict(list)
     for each in process.samples:
         if stage_of_stack(each.stack) == "compile":
             site = _caller(each.stack)
             if site and site.user and (compiler := lookup.compiler_entered(each.stack)):
-                lines[compiler, line_of(site)].append(each)
+                lines[process, compiler, line_of(site)].append(each)
     # A span may be charged to another line than its samples, so the sums are compared.
-    unseen_ns = sum(map(time_in, lines.values())) - _MAX_EXCESS * sum(g.ns for g in found)
-    explained = {(group.compiler, line_of(group.site)) for group in found}
-    for key, samples in lines.items():
-        ns, compiler = time_in(samples), key[0]
-        min_ns = max(MIN_LOSS_NS, _MIN_SHARE * process.duration_ns)
-        if key not in explained and min(ns, unseen_ns) >= min_ns:
-            yield finding(
-                "compile",
-                process,
-                _caller(samples[0].stack),
-                job.longest_stretch(process, samples),
-                ns,
-                f"This line set off {compiler.name}, for "
-                f"{share_text(ns, process.duration_ns)} of the time.",
-                f"{compiler.first_compile} {compiler.if_it_recurs}",
-                ["This is from samples. The compiles were not traced, so their number is unknown."],
-                compiles=None,
-            )
+    traced_ns = sum(group.ns for group in groups if group.process is process)
+    unseen_ns = sum(map(time_in, lines.values())) - _MAX_EXCESS * traced_ns
+    min_ns = max(MIN_LOSS_NS, _MIN_SHARE * process.duration_ns)
+    return (item for item in lines.items() if min(time_in(item[1]), unseen_ns) >= min_ns)
 
 
 def _groups(job: Job) -> list[_Group]:
@@ -184,7 +185,7 @@ def _time_in(compiles: Sequence[_Compile]) -> int:
     return sum(each.ns for each in compiles)
 
 
-def _finding(group: _Group, lineless: _Group | None) -> Finding:
+def _finding(group: _Group, lineless: _Group | None, sampled_ns: int) -> Finding:
     process, site, compiler, compiles = group
     longest = max(compiles, key=lambda each: each.ns)
     details: list[str] = []
@@ -196,10 +197,16 @@ def _finding(group: _Group, lineless: _Group | None) -> Finding:
     details.append(f"The longest took {time_text(longest.ns)}.")
     if lineless:
         details.append(f"A further {time_text(lineless.ns)} of compiling has no known line.")
+    ns = max(group.ns, sampled_ns)
+    if sampled_ns > group.ns:
+        details.append(
+            f"Only {time_text(group.ns)} of it was traced, and the counts are of that part. The "
+            "time is from samples."
+        )
     who = "This line" if site else "An unknown line"
-    summary = f"{who} set off {what}, for {share_text(group.ns, process.duration_ns)} of the time."
+    summary = f"{who} set off {what}, for {share_text(ns, process.duration_ns)} of the time."
     return finding(
-        "compile", process, site, longest.instance, group.ns, summary, next_step, details, **figures
+        "compile", process, site, longest.instance, ns, summary, next_step, details, **figures
     )
 
 

@@ -72,6 +72,12 @@ def test_a_compile_that_has_no_span_is_found_by_its_samples(tmp_path):
     assert found["evidence"]["compiles"] is None
 
 
+def test_samples_give_the_time_where_only_some_compiles_were_traced(tmp_path):
+    (found,) = sampled_compile(tmp_path, 300, span_ms=400)
+    assert (found["lost_ns"], found["evidence"]["compiles"]) == (3 * SECOND, 1)
+    assert "Only 400 ms of it was traced" in found["evidence"]["details"][-1]
+
+
 def test_samples_add_no_finding_to_that_of_the_spans_or_for_a_short_compile(tmp_path):
     (found,) = sampled_compile(tmp_path / "traced", 300, span_ms=2900)
     assert (found["lost_ns"], found["evidence"]["compiles"]) == (2900 * MS, 1)
