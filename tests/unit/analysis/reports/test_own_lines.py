@@ -181,6 +181,7 @@ def test_a_compilers_threads_and_processes_leave_their_time_to_the_line_that_wai
     pool = [(f"/venv/site-packages{file}", *rest) for file, *rest in (TASK, POOL, *THREAD)]
     builder.samples(60, builder.stack(*job, MAIN), "blocked")
     builder.samples(100, builder.stack(*job, *pool), "blocked", tid=PID + 1)
+    builder.samples(30, builder.stack(doubt="unreadable"), "blocked", SECOND, tid=PID + 1)
     builder.samples(40, builder.stack(("/job/data.py", 3, "f", "g()"), *pool), tid=PID + 2)
     for pid, *command in (
         (1, f"{inductor}/compile_worker/__main__.py", "--workers=32"),
