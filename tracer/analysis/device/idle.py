@@ -27,7 +27,7 @@ Array = NDArray[np.int64]
 _CODES = {cause: code for code, cause in enumerate(CAUSES)}
 _PYTHON = _CODES["python"]
 _BY_STAGE = ("communication", "data", "compile")  # these are causes too, the least telling first
-_EDGES_AT_ONCE = 250_000  # bounds memory
+_GAPS_AT_ONCE = 100_000  # bounds memory
 
 
 class _Layer(NamedTuple):
@@ -91,14 +91,17 @@ class Idleness:
         if not len(gaps.starts):
             return
         threads = f"{own} AND tid IN (SELECT tid FROM {late})"
-        layers = [(_PYTHON, gaps), *self._layers(own, threads, gaps)]
+        layers = list(self._layers(own, threads, gaps))
         names, named = self._names(threads)
-        every = [layer for _, layer in layers] + named
-        edges = np.unique(np.concatenate([edge for layer in every for edge in layer[:2]]))
-        for first in range(0, len(edges) - 1, _EDGES_AT_ONCE):
-            some = edges[first : first + _EDGES_AT_ONCE + 1]
-            is_idle = gaps.over(some[:-1])[0]
-            yield from _sum_up(some[:-1][is_idle], np.diff(some)[is_idle], layers, named, names)
+        others = [layer for _, layer in layers] + named
+        other_edges = np.unique(np.concatenate([edge for layer in others for edge in layer[:2]]))
+        for first in range(0, len(gaps.starts), _GAPS_AT_ONCE):
+            some = _Layer(*(column[first : first + _GAPS_AT_ONCE] for column in gaps))
+            inside = slice(*np.searchsorted(other_edges, [some.starts[0], some.ends.max()]))
+            edges = np.unique(np.concatenate([some.starts, some.ends, other_edges[inside]]))
+            is_idle = some.over(edges[:-1])[0]
+            times, lengths = edges[:-1][is_idle], np.diff(edges)[is_idle]
+            yield from _sum_up(times, lengths, [(_PYTHON, some), *layers], named, names)
 
     def _layers(self, own: str, threads: str, gaps: _Layer) -> Iterator[tuple[int, _Layer]]:
         # Autograd's thread launches too, but the line is that of the thread which waits for it.
@@ -196,6 +199,8 @@ def _after_syncs(syncs: _Layer, gaps: _Layer) -> _Layer:
 
     Without the sync, the host would have been just that much further ahead.
     """
+    if not len(syncs.starts):
+        return syncs
     ended_idle, gap = _Layer(gaps.starts, gaps.ends, np.arange(len(gaps.starts))).over(syncs.ends)
     since = gaps.starts[gap]
     waited = np.maximum(since - syncs.starts[ended_idle], 0)

@@ -42,7 +42,9 @@ def test_a_loss_that_reaches_into_a_range_is_not_idle_there(tmp_path):
     assert (row.unknown_ns, row.idle_ns) == (29 * MS, 10 * MS)
 
 
-def test_idle_time_goes_to_what_the_host_was_doing(tmp_path):
+@pytest.mark.parametrize("at_once", [100, 1])
+def test_idle_time_goes_to_what_the_host_was_doing(tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr("tracer.analysis.device.idle._GAPS_AT_ONCE", at_once)
     builder = start(tmp_path / "r")
     work, load, read, litter, fast = (builder.line(n, f"line {n}") for n in range(1, 6))
     builder.span("enumerate(DataLoader)#next", 2 * MS, 5 * MS, load, kind="range")
