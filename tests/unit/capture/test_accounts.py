@@ -48,6 +48,15 @@ def test_markers_are_cut_back_after_samples_but_rare_events_never():
     assert ledger.spend(60, markers=0.002).standing[STEPS].rate == usual[STEPS]
 
 
+def test_the_chosen_marker_does_not_pay_for_those_that_were_on_trial():
+    ledger = Ledger()
+    ledger.spend(10).note_resumption(STEPS)
+    ledger.spend(1, markers=0.2).note_pause(STEPS)
+    ledger.accounts.renew(STEPS)
+    bucket = ledger.spend(1).standing[STEPS]
+    assert bucket.rate > 0.003 and bucket.credit > ledger.accounts.resuming_credit(STEPS)
+
+
 @pytest.mark.parametrize(("lasted_s", "share"), [(1, 0.003), (5, 0.009)])
 def test_markers_that_cannot_stay_in_for_long_get_less(lasted_s, share):
     ledger = Ledger()

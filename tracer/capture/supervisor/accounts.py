@@ -21,11 +21,11 @@ _TOTAL_SHARE = 0.85  # with our own CPU time
 _MIN_WINDOWS_SHARE = 0.12
 _SAMPLING_SHARE = 0.3
 
-_SAVED_NS = 4 * _SECOND  # the credit of windows is saved for this long
+_SAVED_NS = 4 * _SECOND  # the credit of windows is saved for this long, and others for twice
 _START_NS = 5 * _SECOND  # in which our own CPU time is the cost of the start
 _ROUND_NS, _MEMORY_NS = 2 * _SECOND, 8 * _SECOND
 # Samples are thinned by a scale, which falls at once and recovers slowly.
-_MIN_SCALE, _MAX_FALL, _RECOVERY = 0.2, 0.4, 1.15
+_MIN_SCALE, _MAX_FALL, _RECOVERY = 0.2, 0.4, 1.3
 _LAST_RESORT = 0.5  # the scale below which markers and windows are cut back too
 # Probes that have spent their credit this soon will mostly be out anyway, so less will do.
 _BRIEF_NS, _BRIEF_SHARE = 2 * _SECOND, 1 / 3
@@ -35,16 +35,15 @@ class _Standing(NamedTuple):
     """The terms of a tier that stays in between windows."""
 
     share: float
-    saved_ns: int
     cut_below: float  # the scale from which its share shrinks; 0 for never
 
 
 _STANDING = {
-    const.TIER_RARE: _Standing(0.1, 8 * _SECOND, 0),
-    const.TIER_CODE: _Standing(0.15, 8 * _SECOND, 0),  # samples cost far more without it
-    const.TIER_OFF_CPU: _Standing(0.25, 8 * _SECOND, 1),
-    const.TIER_STEPS: _Standing(0.45, 4 * _SECOND, _LAST_RESORT),
-    const.TIER_FAULTS: _Standing(0.15, 8 * _SECOND, _LAST_RESORT),
+    const.TIER_RARE: _Standing(0.1, 0),
+    const.TIER_CODE: _Standing(0.15, 0),  # samples cost far more without it
+    const.TIER_OFF_CPU: _Standing(0.25, 1),
+    const.TIER_STEPS: _Standing(0.45, _LAST_RESORT),
+    const.TIER_FAULTS: _Standing(0.15, _LAST_RESORT),
 }
 
 
@@ -70,7 +69,7 @@ class Accounts:
         self.windows.credit = max(rate * _SECOND, MIN_WINDOW_NS)  # nothing has been saved yet
         self.windows_cost_ns = 0  # so far
         self.standing = {
-            tier: Bucket(budget * terms.share, budget * terms.share * terms.saved_ns, now)
+            tier: Bucket(budget * terms.share, budget * terms.share * 2 * _SAVED_NS, now)
             for tier, terms in _STANDING.items()
         }
         self._pace = Pace(now)
@@ -86,9 +85,9 @@ class Accounts:
     def is_starting(self) -> bool:
         return self._now - self._began_ns < _START_NS
 
-    def restart(self) -> None:
-        """Count the start from now, since the process has only just loaded what is to be traced."""
-        self._began_ns = self._now
+    def restart(self, now: int) -> None:
+        """Count the start from now, since the process has only just got its first probes."""
+        self._began_ns = now
 
     def settle(self, now: int, spent: Spent) -> float:
         """Take in the time that has passed. Returns the credit of windows that overflows."""
@@ -124,13 +123,19 @@ class Accounts:
         """What a tier that was paused must have saved to go in again."""
         return self._budget * _STANDING[tier].share * _SECOND
 
+    def renew(self, tier: int) -> None:
+        """Give a tier a fresh start, since other probes ran up its costs."""
+        self._mostly_out.discard(tier)
+        self._resumed_ns.pop(tier, None)
+        self.standing[tier].credit = max(self.standing[tier].credit, 2 * self.resuming_credit(tier))
+
     def note_resumption(self, tier: int) -> None:
         self._resumed_ns[tier] = self._now
 
     def note_pause(self, tier: int) -> None:
         self._mostly_out.discard(tier)
-        since_ns = self._resumed_ns.get(tier, self._began_ns)
-        if self._now - since_ns < _BRIEF_NS and _STANDING[tier].cut_below:
+        is_brief = tier in self._resumed_ns and self._now - self._resumed_ns[tier] < _BRIEF_NS
+        if is_brief and _STANDING[tier].cut_below:
             self._mostly_out.add(tier)
 
     def _room(self, share: float) -> float:

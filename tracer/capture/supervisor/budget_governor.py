@@ -67,15 +67,16 @@ class BudgetGovernor(Governor):
                 self._put_in(tier, credit)
         self._renew_call_counters(self._main.capacity)
         had_calls = any(self._process.used[group.function] for group in self._discoverable())
-        if not had_calls and self._discoverable():
-            self._accounts.restart()
-        if not had_calls and self._discoverable() and not self._may_start():
+        if is_first := not had_calls and bool(self._discoverable()):
+            self._accounts.restart(self._around.clock())
+        if is_first and not self._may_start():
             self._close_window("budget")
             self._around.switched(CALLS, self._around.clock(), "budget")
             self._main.credit, self._threshold = 0, self._main.capacity
             return
-        if not idle and not had_calls and self._discoverable():
+        if is_first and not idle:
             self._put_in_discovery()
+            self._accounts.restart(self._around.clock())  # on a loaded host that takes seconds
             self._look()
             idle = not any(self._process.used[group.function] for group in self._discoverable())
         if self._process.is_complete or idle or not self._discoverable():

@@ -73,6 +73,7 @@ class StepGovernor(BudgetGovernor):
         self._accounts.want_for_windows(0)
         if schedule:
             self._start_windows = 0  # the first whole step ends the start instead
+            self._accounts.renew(STEPS)
         if schedule and not self._process.is_complete:
             self._close_window("budget")
 
