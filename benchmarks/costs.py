@@ -75,10 +75,6 @@ def throughput(options):
     table("Sustained", ["Job", "Spans/s", "Lost", "CPU", "Peak memory", "Ctrl-C to exit"], rows)
 
 
-def _has_operators(recording):
-    return any(total["kind"] == "op" for total in recording.manifest["totals"])
-
-
 def footprint(options):
     with workload("mlp") as target:
         target.tell("run", 60 * options.minutes + 10)

@@ -30,7 +30,7 @@ from tracer.target.process import Process
 _log = logging.getLogger(__name__)
 
 _SECOND = 10**9
-_HEARTBEAT_NS = _SECOND
+_WAKE_NS = _SECOND // 2
 _TIDYING_NS, _SPACED_TIDYING_NS = 1_600_000_000, 30 * _SECOND
 
 
@@ -92,7 +92,7 @@ class EventLoop:
         pidfds = [each.process.pidfd for session in self.sessions for each in session.tracees]
         timeout_ns = min(time_ns for time_ns in due if time_ns is not None) - time.monotonic_ns()
         fds = [*wake_fds, *pidfds, self.plans.bell.fd]
-        ready = self.bpf.wait(min(timeout_ns, _HEARTBEAT_NS) / _SECOND, fds)
+        ready = self.bpf.wait(min(timeout_ns, _WAKE_NS) / _SECOND, fds)
         self.bpf.heartbeat()
         for reply in self.bpf.replies():
             self.pass_on(reply)
@@ -107,6 +107,9 @@ class EventLoop:
             is_busy = self.scan_and_drain() or self._traces_every_call()
             self._drain_due_ns = now + self._wait_after_drain(now, is_busy)
         elif self._pace.is_spaced:
+            # A marker's stack may have got a new key. Until we judge it, no window opens or closes.
+            if not ready and self._has_step_window():
+                self.drain()
             return
         for session in self.sessions:
             with self.blaming(session):
@@ -181,6 +184,9 @@ class EventLoop:
         """When this returns, no probe is left."""
         self.delays.close()
         self.bpf.close()
+
+    def _has_step_window(self) -> bool:
+        return any(each.shared.window for session in self.sessions for each in session.tracees)
 
     def _traces_every_call(self) -> bool:
         return any(session.manifest.budget_percent is None for session in self.sessions)
