@@ -13,6 +13,7 @@ PARTS = {
     "allocations": memory.reading,
     "daemon": daemon.daemon,
     "page": page.page,
+    "page-memory": page.page_memory,
     "import": importing.importing,
 }
 USUAL_PARTS = ("budget", "start", "every-call")
@@ -24,7 +25,7 @@ parser.add_argument(
 )
 parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
 parser.add_argument("--rounds", type=int, default=3)
-parser.add_argument("--seconds", type=float, default=6, help="of each steady stretch")
+parser.add_argument("--seconds", type=float, default=8, help="of each steady stretch")
 parser.add_argument("--minutes", type=int, default=10, help="for `footprint` and `daemon`")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
