@@ -9,19 +9,30 @@ import time
 from typing import NamedTuple
 
 from benchmarks.job_pace import JobPace
-from benchmarks.logged_job import JOB_CORE, SPARE_CORE, logged_job, wait
+from benchmarks.logged_job import JOB_CORE, SPARE_CORE, logged_job, off_core_ns, wait
 from benchmarks.support import attached, difference, interval, progress, table
+from tests.support.loops import steps_so_far
 
 _START_S = 5  # after the `tracing` line
 _UNTRACED_S = 4
 _BLOCK_NS = 2 * 10**9
 
 
+class _Stretch(NamedTuple):
+    times_ns: tuple[int, int]
+    off_core: float  # the share of it in which the job did not have its core
+
+
 class _Round(NamedTuple):
     start: tuple[int, int]
-    steady: tuple[int, int]
+    steady: _Stretch
     estimate: float
     traced_steps: int
+
+
+def _watch(job, seconds):
+    before_ns, (start_ns, end_ns) = off_core_ns(job), wait(seconds)
+    return _Stretch((start_ns, end_ns), (off_core_ns(job) - before_ns) / (end_ns - start_ns))
 
 
 def _overheads(tracer):
@@ -30,31 +41,40 @@ def _overheads(tracer):
     return {info["pid"]: (info["overhead_ns"], info["until_ns"]) for info in processes}
 
 
-def _traced(job, core, seconds):
+def _traced(job, core, options):
     began_ns = time.monotonic_ns()
-    with attached(job, prefix=("taskset", "-c", str(core))) as tracer:
+    with attached(job, "--budget", options.budget, prefix=("taskset", "-c", str(core))) as tracer:
         _, started_ns = wait(_START_S)
         before = _overheads(tracer)
-        steady = wait(seconds)
+        steady = _watch(job, options.seconds)
         recording = tracer.stop()
         estimate = max(
             (overhead_ns - before[pid][0]) / (until_ns - before[pid][1])
             for pid, (overhead_ns, until_ns) in _overheads(tracer).items()
             if pid in before
         )
-        [(steps,)] = recording.query(f"SELECT count(*) FROM steps WHERE traced AND pid = {job.pid}")
+        steps = sum(s["traced"] for s in steps_so_far(recording.path) if s["pid"] == job.pid)
     return _Round((began_ns, started_ns), steady, estimate, steps)
 
 
-def _slowdown(pace, stretches, untraced):
-    pace.fit(untraced)
-    mean, error = difference(*(pace.slowdowns(each, _BLOCK_NS) for each in (stretches, untraced)))
+def _percent(values, baseline):
+    mean, error = difference(values, baseline)
     return f"{mean:+.1%} ± {100 * error:.1f}"
+
+
+def _losses(pace, stretches, untraced):
+    """In all, and the part of it that needs no fit."""
+    times_ns = [[each.times_ns for each in group] for group in (stretches, untraced)]
+    pace.fit(times_ns[1])
+    return [
+        _percent(*(pace.losses(each, _BLOCK_NS) for each in times_ns)),
+        _percent(*([each.off_core for each in group] for group in (stretches, untraced))),
+    ]
 
 
 def _row(pace, rounds, untraced):
     return [
-        _slowdown(pace, [each.steady for each in rounds], untraced),
+        *_losses(pace, [each.steady for each in rounds], untraced),
         f"{statistics.fmean(each.estimate for each in rounds):.1%}",
         "{:.2f} s ± {:.2f}".format(*interval([pace.lost_s(*each.start) for each in rounds])),
         f"{statistics.fmean(each.traced_steps for each in rounds):.0f}",
@@ -65,15 +85,15 @@ def _rows(name, options):
     cores = {"On a spare core": SPARE_CORE, "On the job's core": JOB_CORE}
     rounds = {placement: [] for placement in cores}
     with logged_job(name) as (job, log):
-        untraced = [wait(_UNTRACED_S)]
+        untraced = [_watch(job, _UNTRACED_S)]
         for _ in range(options.rounds):
             for placement, core in cores.items():
-                rounds[placement].append(_traced(job, core, options.seconds))
-                untraced.append(wait(_UNTRACED_S))
+                rounds[placement].append(_traced(job, core, options))
+                untraced.append(_watch(job, _UNTRACED_S))
         pace = JobPace(*log.read())
     rows = [[name, placement, *_row(pace, rounds[placement], untraced)] for placement in cores]
-    control = _slowdown(pace, untraced[1::2], untraced[::2])
-    return [*rows, [name, "None (control)", control, "", "", ""]]
+    control = _losses(pace, untraced[1::2], untraced[::2])
+    return [*rows, [name, "None (control)", *control, "", "", ""]]
 
 
 def budget(options):
@@ -81,5 +101,5 @@ def budget(options):
     for name in options.workloads:
         progress(f"default budget: {name}")
         rows += _rows(name, options)
-    heads = ["Steady slowdown", "Our estimate", "Start cost", "Steps traced"]
-    table("Default budget", ["Workload", "The tracer", *heads], rows)
+    heads = ["Time lost", "Of it, off the core", "Our estimate", "Start cost", "Steps traced"]
+    table(f"A budget of {options.budget}%", ["Workload", "The tracer", *heads], rows)

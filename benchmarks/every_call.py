@@ -65,7 +65,8 @@ def _row(name, rounds):
             untraced.append(wait(1.5 * _SECONDS))
         pace = JobPace(*log.read())
     pace.fit(untraced)
-    added = [interval(pace.slowdowns(each, _SECONDS * 10**9)) for each in stretches.values()]
+    losses = [pace.losses(each, _SECONDS * 10**9) for each in stretches.values()]
+    added = [interval([loss / (1 - loss) for loss in each]) for each in losses]
     (ours, _), (theirs, error), *_ = added
     share = f"{ours / theirs:.2f}" if theirs > error else "too small to tell"
     return [name, *(f"{1 + mean:.2f}× ± {error:.2f}" for mean, error in added), share]

@@ -27,20 +27,20 @@ class JobPace:
         edges = [self._edges(*stretch, _FIT_BLOCK_NS) for stretch in stretches]
         capacity = np.concatenate([np.diff(self._capacity[each], axis=0) for each in edges])
         steps = np.concatenate([np.diff(each) for each in edges])
-        self._weights = np.linalg.lstsq(capacity, steps, rcond=None)[0]
+        scale = capacity[:, 0] ** -0.5  # or one stalled block would pull the whole fit
+        self._weights = np.linalg.lstsq(capacity * scale[:, None], steps * scale, rcond=None)[0]
 
-    def slowdowns(self, stretches, block_ns):
-        """That of each block of about this length, as a ratio less one."""
+    def losses(self, stretches, block_ns):
+        """The share of its time that the job lost in each block of about this length."""
         edges = [self._edges(*stretch, block_ns) for stretch in stretches]
-        expected = [np.diff(self._capacity[each] @ self._weights) / np.diff(each) for each in edges]
-        return (np.concatenate(expected) - 1).tolist()
+        done = [np.diff(each) / np.diff(self._capacity[each] @ self._weights) for each in edges]
+        return (1 - np.concatenate(done)).tolist()
 
     def lost_s(self, start_ns, end_ns):
-        first, last = self._edges(start_ns, end_ns, end_ns - start_ns)
-        expected = (self._capacity[last] - self._capacity[first]) @ self._weights
-        return (1 - (last - first) / expected) * (self._ends_ns[last] - self._ends_ns[first]) / 1e9
+        first, last = self._ends_ns[self._edges(start_ns, end_ns, end_ns - start_ns)]
+        return self.losses([(start_ns, end_ns)], end_ns - start_ns)[0] * (last - first) / 1e9
 
     def _edges(self, start_ns, end_ns, block_ns):
         """The steps whose ends divide a stretch into blocks."""
         times_ns = np.linspace(start_ns, end_ns, 1 + max(round((end_ns - start_ns) / block_ns), 1))
-        return np.unique(np.searchsorted(self._ends_ns, times_ns) - 1)
+        return np.unique(np.searchsorted(self._ends_ns, times_ns, "right") - 1)

@@ -8,6 +8,7 @@ import time
 
 from benchmarks.step_log import StepLog
 from benchmarks.support import scratch
+from tests.support.harness import children_of
 
 _CORES = os.sched_getaffinity(0)
 SPARE_CORE, JOB_CORE = min(_CORES), max(_CORES)
@@ -18,6 +19,12 @@ def wait(seconds):
     began_ns = time.monotonic_ns()
     time.sleep(seconds)
     return began_ns, time.monotonic_ns()
+
+
+def off_core_ns(job):
+    """A clock that runs while none of the job's processes has its core."""
+    clocks = (~pid << 3 | 2 for pid in (job.pid, *children_of(job.pid)))  # of their CPU time
+    return time.monotonic_ns() - sum(map(time.clock_gettime_ns, clocks))
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 
 _CAPACITY = 1 << 23
 _READING_S = 0.004
-_PIECES = 3
+_PIECES = 4
 
 
 class _Rows:
@@ -34,14 +34,16 @@ class _Rows:
 
 
 def _pieces():
-    """Work that is bound by small calls, by arithmetic and by memory. Each makes few calls from
-    Python, since a profiler slows those."""
+    """Work that is bound by small calls, by arithmetic, by memory and by the shared cache. Each
+    makes few calls from Python, since a profiler slows those."""
     shorts, square, product = [np.ones(3)] * 40, np.ones((96, 96), "f"), np.ones((96, 96), "f")
     maxima = map(np.maximum.reduce, itertools.cycle(np.ones((1024, 1 << 16), "f")))
+    scattered, places = np.ones(1 << 20, "f"), np.random.default_rng(0).integers(0, 1 << 20, 1500)
     return (
         lambda: [*map(np.ndarray.copy, map(np.add, shorts, shorts))],
         lambda: np.dot(square, square, out=product),
         lambda: next(maxima),
+        lambda: scattered.take(places),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tracer.model.notes import MarkersMissing, Note, RareProbesPaused
+from tracer.model.notes import MarkersMissing, Note, RareProbesPaused, SamplesThinned
 from tracer.model.options import TraceOptions
 from tracer.model.step_rule import StepRule
 from tracer.session.opening import open_session
@@ -30,8 +30,8 @@ class TemporarySession:
 def open_temporary_session(
     options: TraceOptions, choose: Choose, tell: Callable[[Note], None], *, hold_at_load: bool
 ) -> Iterator[TemporarySession]:
-    def tell_unless_of_spans(note: Note) -> None:
-        if not isinstance(note, MarkersMissing | RareProbesPaused):  # no such span is shown
+    def tell_if_it_matters(note: Note) -> None:
+        if not isinstance(note, MarkersMissing | RareProbesPaused | SamplesThinned):  # not shown
             tell(note)
 
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:
@@ -41,6 +41,6 @@ def open_temporary_session(
         stacks = StackTable()
         # Busy throughout: naming a stack can outlast the supervisor's timeout, and it would then
         # resume a process that waits for us.
-        with open_session(settings, tell_unless_of_spans) as session, session.busy():
+        with open_session(settings, tell_if_it_matters) as session, session.busy():
             session.listeners.append(lambda table, batch: stacks.add(table, 0, batch))
             yield TemporarySession(session, stacks)

@@ -27,10 +27,10 @@ def test_windows_get_what_the_probes_that_stay_in_leave():
     assert Ledger().spend(60, markers=0.003).windows.rate == pytest.approx(0.007, rel=0.01)
 
 
-def test_our_cpu_time_at_the_start_takes_nothing_from_later_windows():
+def test_our_cpu_time_at_the_start_is_soon_forgotten():
     ledger = Ledger()
-    ledger.spend(4, ours=0.5)
-    assert ledger.spend(2).windows.rate == pytest.approx(0.01)
+    assert ledger.spend(4, ours=0.5).windows.rate == pytest.approx(0.005)
+    assert ledger.spend(5).windows.rate == pytest.approx(0.01)
 
 
 def test_a_large_step_gets_more_only_where_our_cpu_time_leaves_it():

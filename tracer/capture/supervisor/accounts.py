@@ -20,6 +20,7 @@ _LARGE_STEP_SHARE = 0.75
 _TOTAL_SHARE = 0.85  # with our own CPU time
 _MIN_WINDOWS_SHARE = 0.12
 _SAMPLING_SHARE = 0.3
+_START_CONTENTION_SHARE = 0.6  # what our CPU time is expected to be after the start
 
 _SAVED_NS = 4 * _SECOND  # the credit of windows is saved for this long, and others for twice
 _START_NS = 5 * _SECOND  # in which our own CPU time is the cost of the start
@@ -98,8 +99,10 @@ class Accounts:
         standing_hits_ns = sum(spent.by_tier[tier] for tier in self.standing)
         self._standing_rate.add(elapsed_ns, standing_hits_ns + spent.sampling_ns)
         self._round_cost += standing_hits_ns + spent.sampling_ns
-        if not self.is_starting:
-            self._contention_rate.add(elapsed_ns, spent.contention_ns)
+        self._contention_rate.add(elapsed_ns, spent.contention_ns)
+        if self.is_starting:  # it tells that the CPU is shared, but not what that will cost
+            most = self._budget * _START_CONTENTION_SHARE
+            self._contention_rate.value = min(self._contention_rate.value, most)
         cost = sum(spent.by_tier) - standing_hits_ns + spent.changes_ns
         self.windows_cost_ns += cost
         overflow = self.windows.settle(now, cost)
@@ -152,7 +155,7 @@ class Accounts:
         used = self._round_cost / (self._now - self._round_from_ns)
         allowed = self._room(_CROWDED_SHARE) - self._budget * _MIN_WINDOWS_SHARE
         self._round_from_ns, self._round_cost = self._now, 0
-        if used and not self.is_starting:
+        if used and self._now + _ROUND_NS - self._began_ns > _START_NS:
             self._scale *= min(max(allowed / used, _MAX_FALL), _RECOVERY)
             self._scale = min(max(self._scale, _MIN_SCALE), 1)
 
