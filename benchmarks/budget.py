@@ -6,11 +6,13 @@ The job is pinned to one core and never stops. Traced stretches alternate with u
 
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from benchmarks.job_pace import JobPace
 from benchmarks.logged_job import JOB_CORE, SPARE_CORE, logged_job, off_core_ns, wait
 from benchmarks.support import attached, difference, interval, progress, table
+from tests.support.harness import wait_until
 from tests.support.loops import steps_so_far
 
 _START_S = 5  # after the `tracing` line
@@ -41,12 +43,19 @@ def _overheads(tracer):
     return {info["pid"]: (info["overhead_ns"], info["until_ns"]) for info in processes}
 
 
+def _next_overheads(tracer):
+    """The manifest on disk may be seconds old, and so still of the start."""
+    old = _overheads(tracer)
+    return wait_until(lambda: (new := _overheads(tracer)) != old and new, "a flush", pause_s=0.2)
+
+
 def _traced(job, core, options):
     began_ns = time.monotonic_ns()
     with attached(job, "--budget", options.budget, prefix=("taskset", "-c", str(core))) as tracer:
         _, started_ns = wait(_START_S)
-        before = _overheads(tracer)
-        steady = _watch(job, options.seconds)
+        with ThreadPoolExecutor() as thread:
+            first = thread.submit(_next_overheads, tracer)
+            steady, before = _watch(job, options.seconds), first.result()
         recording = tracer.stop()
         estimate = max(
             (overhead_ns - before[pid][0]) / (until_ns - before[pid][1])

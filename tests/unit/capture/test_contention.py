@@ -1,8 +1,13 @@
 """What a process is charged where it shares its CPU, and what a job's workers may borrow."""
 
+import itertools
+import os
+from types import SimpleNamespace
+
 import pytest
 
-from tracer.capture.supervisor.contention import contention_of
+from tracer.capture.supervisor import contention
+from tracer.capture.supervisor.contention import ContentionMeter, contention_of
 from tracer.capture.supervisor.start_credit import StartCredit
 from tracer.session.drain_pace import DrainPace
 
@@ -21,6 +26,17 @@ MS, SECOND = 10**6, 10**9
 def test_our_cpu_time_is_a_loss_only_to_a_thread_that_waited(ran_ms, waited_ms, lost_ms, stretch):
     found = contention_of(SECOND, 20 * MS, ran_ms * MS, waited_ms * MS, turns=ran_ms // 3)
     assert (found.lost_ns / MS, found.stretch) == pytest.approx((lost_ms, stretch), abs=0.01)
+
+
+@pytest.mark.parametrize(("job_cpus", "lost_ms"), [({0, 1}, 20), ({1}, 0)])
+def test_a_job_that_is_pinned_away_from_us_loses_nothing_to_us(monkeypatch, job_cpus, lost_ms):
+    seconds, own_cpu_ns = itertools.count(), itertools.count(step=20 * MS)
+    threads = ({7: [n * 500 * MS, n * 500 * MS, n * 100]} for n in itertools.count())
+    monkeypatch.setattr(ContentionMeter, "_read_threads", lambda _: next(threads))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda tid: job_cpus if tid else {0})
+    clock = SimpleNamespace(monotonic_ns=lambda: next(seconds) * SECOND)
+    monkeypatch.setattr(contention, "time", clock)
+    assert ContentionMeter(7, lambda: next(own_cpu_ns)).look().lost_ns == lost_ms * MS
 
 
 def test_waits_after_waking_hardly_grow_with_our_hits():

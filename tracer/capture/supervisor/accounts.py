@@ -127,10 +127,10 @@ class Accounts:
         return self._budget * _STANDING[tier].share * _SECOND
 
     def renew(self, tier: int) -> None:
-        """Give a tier a fresh start, since other probes ran up its costs."""
+        """Give a tier a fresh start, since its debts or savings came from other probes."""
         self._mostly_out.discard(tier)
         self._resumed_ns.pop(tier, None)
-        self.standing[tier].credit = max(self.standing[tier].credit, 2 * self.resuming_credit(tier))
+        self.standing[tier].credit = 3 * self.resuming_credit(tier)
 
     def note_resumption(self, tier: int) -> None:
         self._resumed_ns[tier] = self._now

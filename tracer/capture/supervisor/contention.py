@@ -75,23 +75,32 @@ class ContentionMeter:
         if (now := time.monotonic_ns()) - then < _PERIOD_NS:
             return self._contention._replace(lost_ns=0)
         _, cpu_ns, threads = self._last = now, self._own_cpu_ns(), self._read_threads()
-        growths = (
-            [new - old for new, old in zip(counts, threads_then[tid], strict=True)]
+        growths = {
+            tid: [new - old for new, old in zip(counts, threads_then[tid], strict=True)]
             for tid, counts in threads.items()
             if tid in threads_then
-        )
-        busiest = max(growths, key=lambda growth: growth[0] + growth[1], default=[0, 0, 0])
-        self._contention = contention_of(now - then, cpu_ns - cpu_then, *busiest)
+        }
+        busiest = max(growths, key=lambda tid: sum(growths[tid][:2]), default=0)
+        own_ns = cpu_ns - cpu_then if busiest and _may_share_a_cpu(busiest) else 0
+        self._contention = contention_of(now - then, own_ns, *growths.get(busiest, [0, 0, 0]))
         return self._contention
 
-    def _read_threads(self) -> dict[str, list[int]]:
+    def _read_threads(self) -> dict[int, list[int]]:
         """For each: the time that it has run, the time that it has waited, and its turns."""
         threads = {}
         with contextlib.suppress(OSError):  # it has exited, or the kernel keeps no such times
             for tid in os.listdir(f"/proc/{self._pid}/task")[:_MAX_THREADS]:
                 with open(f"/proc/{self._pid}/task/{tid}/schedstat", "rb", buffering=0) as file:
-                    threads[tid] = list(map(int, file.read(100).split()))
+                    threads[int(tid)] = list(map(int, file.read(100).split()))
         return threads
+
+
+def _may_share_a_cpu(tid: int) -> bool:
+    """A thread that is pinned away from us waits for others."""
+    try:
+        return not os.sched_getaffinity(0).isdisjoint(os.sched_getaffinity(tid))
+    except OSError:  # it has ended
+        return False
 
 
 def contention_of(
