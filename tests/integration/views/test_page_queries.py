@@ -222,14 +222,14 @@ def test_no_route_fails_without_recordings_or_on_an_empty_one(tmp_path):
 
 def test_a_query_that_runs_out_of_memory_gets_more_and_then_a_refusal(tmp_path, monkeypatch):
     def hungry(reader, _limit):
-        reader.rows(f"CREATE TEMP TABLE filler AS SELECT hash(i) FROM range({rows}) AS numbers(i)")
+        reader.rows(f"SELECT len(list(hash(i))) FROM range({rows}) AS numbers(i)")  # cannot spill
         return REPORTS["op"](reader, 1)
 
     monkeypatch.setitem(REPORTS, "hungry", hungry)
     monkeypatch.setattr(memory_limits, "query_mb", 16)
     monkeypatch.setattr(engine, "_MAX_MB", 64)
     client = client_for(detailed(tmp_path))
-    rows = 3_000_000
+    rows = 1_000_000
     assert get(client, "report", by="hungry")["rows"]
     rows = 30_000_000
     response = client.get("/api/v1/report?by=hungry")
