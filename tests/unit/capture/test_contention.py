@@ -39,6 +39,11 @@ def test_a_job_that_is_pinned_away_from_us_loses_nothing_to_us(monkeypatch, job_
     assert ContentionMeter(7, lambda: next(own_cpu_ns)).look().lost_ns == lost_ms * MS
 
 
+def test_a_rank_loses_our_cpu_time_also_while_it_waits_for_the_others():
+    found = contention_of(SECOND, 20 * MS, 200 * MS, 200 * MS, turns=100, is_rank=True)
+    assert (found.lost_ns, found.is_ours) == (20 * MS, True)
+
+
 def test_waits_after_waking_hardly_grow_with_our_hits():
     assert contention_of(SECOND, 0, 20 * MS, 200 * MS, turns=200).stretch < 1.3
 

@@ -68,6 +68,7 @@ class ContentionMeter:
         self._own_cpu_ns = own_cpu_ns
         self._last = time.monotonic_ns(), own_cpu_ns(), self._read_threads()
         self._contention = Contention()
+        self.is_rank = False
 
     def look(self) -> Contention:
         """Cheap to call often: between measurements it gives the last, with no new loss."""
@@ -81,8 +82,9 @@ class ContentionMeter:
             if tid in threads_then
         }
         busiest = max(growths, key=lambda tid: sum(growths[tid][:2]), default=0)
+        ran_ns, waited_ns, turns = growths.get(busiest, [0, 0, 0])
         own_ns = cpu_ns - cpu_then if busiest and _may_share_a_cpu(busiest) else 0
-        self._contention = contention_of(now - then, own_ns, *growths.get(busiest, [0, 0, 0]))
+        self._contention = contention_of(now - then, own_ns, ran_ns, waited_ns, turns, self.is_rank)
         return self._contention
 
     def _read_threads(self) -> dict[int, list[int]]:
@@ -104,12 +106,13 @@ def _may_share_a_cpu(tid: int) -> bool:
 
 
 def contention_of(
-    elapsed_ns: int, own_cpu_ns: int, ran_ns: int, waited_ns: int, turns: int
+    elapsed_ns: int, own_cpu_ns: int, ran_ns: int, waited_ns: int, turns: int, is_rank: bool = False
 ) -> Contention:
     """A thread that never waited lost nothing to us, and one that did, at most our CPU time."""
-    # One that mostly sleeps would have been kept waiting in only that part of our time.
+    # One that mostly sleeps would have been kept waiting in only that part of our time. But a rank
+    # that sleeps is waiting for another, which we may be keeping from the CPU.
     busy_share = min((ran_ns + waited_ns) / elapsed_ns, 1)
-    lost_ns = int(min(own_cpu_ns * busy_share, waited_ns))
+    lost_ns = int(min(own_cpu_ns * (1 if is_rank else busy_share), waited_ns))
     # One that sleeps before its slice is over waits once a turn, however much we add to the turn.
     preempted_share = min(ran_ns / max(turns, 1) / _SLICE_NS, 1)
     stretch = 1 + busy_share * preempted_share * (waited_ns - lost_ns) / ran_ns if ran_ns else 1

@@ -172,6 +172,7 @@ class ProcessWorker(threading.Thread):
                 self._equipment.tell(messages.Applied(self._slot, applied_ns))
 
     def _set_markers(self, message: messages.SetMarkers) -> None:
+        self._contention.is_rank = message.job is not None
         self._governor.follow(None)
         self._probes.marked, self._schedule = message.functions, None
         self._governor.renew_markers()
