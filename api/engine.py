@@ -124,6 +124,7 @@ class Engine:
                 Cursor(beyond, backwards, counts),
                 lambda: self._selections.compiling(recordings[0].reader),
                 lambda: self._selections.reader_of(recordings, selection),
+                lambda: self._selections.reader_of(recordings, replace(selection, match="")),
             )
 
         return self._indexed(paths, find)

@@ -21,8 +21,10 @@ const IDLE = new Map([
  * @param {Api["DeviceTimeline"] | null} found
  * @param {boolean} onlyMatches
  * @param {bigint} origin
+ * @param {string} query
  */
-export function readDevices(answer, found, onlyMatches, origin) {
+export function readDevices(answer, found, onlyMatches, origin, query) {
+  const text = query.toLowerCase();
   const [lanes, matched] = [answer, found].map((each) => new Map(readLanes(each, origin)));
   for (const [key, lane] of found ? lanes : []) {
     const matches = matched.get(key)?.items ?? [];
@@ -30,7 +32,9 @@ export function readDevices(answer, found, onlyMatches, origin) {
     const starts = new Set(matches.map(({ start }) => start));
     for (const run of lane.items) {
       const isNear = matches[firstEndingAfter(matches, run.start + 1)]?.start < run.end;
-      run.matches = !isIdleTime(run) && (starts.has(run.start) || (run.count > 1 && isNear));
+      run.matches = isIdleTime(run)
+        ? text !== "" && run.label.kind !== "lost" && runTitle(run).includes(text)
+        : starts.has(run.start) || (run.count > 1 && isNear);
     }
   }
   return lanes;

@@ -171,16 +171,16 @@ function showFigures(summary) {
 
 /** @param {State} state */
 function showNotes({ loaded: { summary }, picture }) {
-  const counters = Object.entries(summary.counters).map(
-    ([name, value]) => `${name} ${count(value)}`,
-  );
+  const counters = Object.entries(summary.counters)
+    .filter(([name]) => !name.endsWith("_pauses")) // a note tells of each in words
+    .map(([name, value]) => `${count(value)} ${name.replaceAll("_", " ")}`);
   const notes = [
     ...summary.warnings,
     ...summary.notes,
     summary.queue_wait_ns &&
       `Launches waited ${duration(summary.queue_wait_ns)} for the GPU, whose queue was full. ` +
         "The tables do not charge that time to their lines.",
-    counters.length && `Counters: ${counters.join(", ")}`,
+    counters.length && `Counted: ${counters.join("; ")}`,
     picture?.complete === false && "This view holds too much to draw all of it. Zoom in.",
   ].filter(Boolean);
   fill(

@@ -201,9 +201,8 @@ export class Loader {
       overview.origin,
       covers,
     );
-    for (const [key, lane] of readDevices(devices, foundRuns, onlyMatches, overview.origin)) {
-      picture.tracks.set(key, lane);
-    }
+    const lanes = readDevices(devices, foundRuns, onlyMatches, overview.origin, state.query);
+    for (const [key, lane] of lanes) picture.tracks.set(key, lane);
     picture.complete &&= devices?.complete ?? true;
     return picture;
   }

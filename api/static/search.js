@@ -8,7 +8,7 @@ import { selectionOf } from "./selection.js";
 const TYPING_MS = 250;
 const QUICKLY_COUNTED = 500_000; // spans. Among more, we go to a match before all are counted.
 /** @type {Partial<Record<Api["Matches"]["of"], string>>} */
-const NO_SPANS = { samples: "sample", device: "GPU run", gaps: "gap" };
+const NO_SPANS = { samples: "sample", device: "GPU run", gaps: "gap", idle: "idle time" };
 
 /** @param {State} state */
 export function connectSearch(state) {

@@ -41,6 +41,11 @@ def test_streams_idle_time_and_launches(show, tmp_path):
     def lit():
         return {box["name"]: box["matches"] for box in timeline.boxes("run") if box["stream"]}
 
+    timeline.page.fill("#search", "Host was LATE")
+    timeline.wait_for_text("#found", "1 idle time found")
+    assert [box["label"]["kind"] for box in timeline.boxes("run") if box["matches"]] == ["late"]
+    timeline.page.fill("#search", "work was queued")
+    timeline.wait_for_text("#found", "none found")
     timeline.page.fill("#search", "GEMM_back")
     timeline.wait_for_text("#found", "1")
     assert [name for name, matches in lit().items() if matches] == ["gemm_backward"]

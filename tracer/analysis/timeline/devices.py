@@ -20,6 +20,12 @@ from tracer.store.reader import Reader
 _MAX_LANES = 2_000
 _MAX_ROWS = 30_000
 _COARSENINGS = 4
+# As devices.js writes them.
+_IDLE_TITLES = {
+    "late": "idle: the host was late",
+    "queued": "idle: work was queued",
+    "idle": "idle",
+}
 _LANE = "recording, pid, coalesce(device, -1), stream::VARCHAR"
 
 
@@ -122,15 +128,30 @@ def _items(scratch: Scratch, start_ns: int, end_ns: int, shown: str) -> str:
         FROM (
             {runs}
             UNION ALL BY NAME
-            SELECT recording, pid, device, since_ns AS start_ns, until_ns AS end_ns, tid, launch_ns,
-                   CASE WHEN 2 * late_ns > until_ns - since_ns THEN 'late'
-                        WHEN late_ns NOT NULL THEN 'queued' ELSE 'idle' END AS role
-            FROM {idle_stretches(work)}
+            {_idle(work)}
             UNION ALL BY NAME
             SELECT *, 'lost' AS role FROM ({lost_stretches(scratch.reader)})
             JOIN (SELECT DISTINCT recording, pid, device FROM {work.activity})
             USING (recording, pid)
         ) WHERE {in_view}"""
+
+
+def _idle(work: Work) -> str:
+    return f"""SELECT recording, pid, device, since_ns AS start_ns, until_ns AS end_ns, tid,
+                      launch_ns,
+                      CASE WHEN 2 * late_ns > until_ns - since_ns THEN 'late'
+                           WHEN late_ns NOT NULL THEN 'queued' ELSE 'idle' END AS role
+               FROM {idle_stretches(work)}"""
+
+
+def idle_time_titled(scratch: Scratch, text: str) -> str | None:
+    """Select, in the shape of spans, the idle stretches that have this text in their title."""
+    roles = [role for role, title in _IDLE_TITLES.items() if text in title]
+    if not roles or not has_device_time(scratch.reader):
+        return None
+    return f"""SELECT recording, hash(pid, device) % 1000000007 AS id, pid, pid AS tid,
+                      role AS name, start_ns, end_ns
+               FROM ({_idle(Work(scratch))}) WHERE list_contains({roles}, role)"""
 
 
 def _merged(items: str, origin_ns: int, resolution_ns: int) -> str:

@@ -1,13 +1,14 @@
 """Counts what a selection has, and steps from one match to the next."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.selection.criteria import Keys
 from tracer.analysis.timeline.bins import TRACK_SHIFT, Array, Bins
-from tracer.analysis.timeline.devices import is_shown
+from tracer.analysis.timeline.devices import idle_time_titled, is_shown
 from tracer.analysis.timeline.overview import DENSITY_BUCKETS, density, extent_of
 from tracer.analysis.timeline.span_filter import SpanFilter
 from tracer.analysis.timeline.span_index import IndexedRecording
@@ -48,8 +49,10 @@ def search(
     cursor: Cursor,
     compiling: Callable[[], Keys],
     narrowed: Callable[[], Reader],
+    without_text: Callable[[], Reader],
 ) -> Matches:
-    """`compiling` gives the stacks of a compiler, and `narrowed` a reader of the selection."""
+    """`compiling` gives the stacks of a compiler, `narrowed` a reader of the selection, and
+    `without_text` one of the selection without what was typed."""
     for what, meant in _meanings(wanted, compiling):
         match = _nearest(recordings, meant, cursor) or _nearest(recordings, meant, cursor.wrapped)
         if match and not cursor.counts:
@@ -61,8 +64,16 @@ def search(
             origin_ns, until_ns = extent_of(recordings[0].reader)
             total = int(counts.sum())
             return Matches(total, counts.tolist(), match, what, number, until_ns - origin_ns)
+    extent, names = extent_of(recordings[0].reader), wanted.criteria.names
+    text = names.text if names and not wanted.criteria.stacks else ""
     with narrowed() as reader:
-        return _search_others(reader, wanted, cursor, extent_of(recordings[0].reader))
+        found = _search_others(reader, wanted, text, cursor, extent)
+    if text and not found:
+        with without_text() as reader, Scratch(reader) as scratch:
+            # Between the runs of a selection, the GPU may have been running others.
+            if not reader.is_picked and (select := idle_time_titled(scratch, text)):
+                found = _search_rows(reader, "idle", select, {}, cursor, extent)
+    return found or Matches(0, [0] * DENSITY_BUCKETS, None)
 
 
 def _counted(wanted: SpanFilter) -> SpanFilter:
@@ -134,34 +145,45 @@ def _count_before(recording: IndexedRecording, wanted: SpanFilter, position: Pos
 
 
 def _search_others(
-    reader: Reader, wanted: SpanFilter, cursor: Cursor, extent: tuple[int, int]
-) -> Matches:
+    reader: Reader, wanted: SpanFilter, text: str, cursor: Cursor, extent: tuple[int, int]
+) -> Matches | None:
     names, stacks = wanted.criteria.names, wanted.criteria.stacks
-    text = names.text if names and not stacks else ""
     given = {"is_by_stack": bool(stacks), "is_by_name": bool(names), "text": text}
-    order, beyond = ("DESC", "<") if cursor.backwards else ("ASC", ">")
-    position = "[start_ns, recording, id]::BIGINT[]"
-    length_ns = max(extent[1] - extent[0], 1)
     for what, select in _OTHERS.items():
         select = select.format(is_shown=is_shown(wanted.hidden_kinds, wanted.shortest_ns))
         parameters = {name: value for name, value in given.items() if f"${name}" in select}
-        rows = f"(FROM ({select}) WHERE pid NOT NULL AND tid NOT NULL AND end_ns >= start_ns)"
-        found = reader.rows(
-            f"""SELECT recording, id, pid, tid, coalesce(name, ''), start_ns::VARCHAR,
-                       end_ns::VARCHAR, row_number() OVER (ORDER BY start_ns, recording, id) AS n
-                FROM {rows}
-                ORDER BY {position} {beyond} $beyond::BIGINT[] DESC, n {order} LIMIT 1""",
-            beyond=list(cursor.beyond),
-            **parameters,
-        )
-        if found:
-            counts = [0] * DENSITY_BUCKETS
-            for share, count in reader.rows(
-                f"""SELECT floor((start_ns - {extent[0]:d}) / {length_ns:d} * {DENSITY_BUCKETS}),
-                           count(*) FROM {rows} GROUP BY ALL""",
-                **parameters,
-            ):
-                counts[min(max(int(share), 0), DENSITY_BUCKETS - 1)] += count
-            match = SpanPlace(*found[0][:-1])
-            return Matches(sum(counts), counts, match, what, found[0][-1], length_ns)
-    return Matches(0, [0] * DENSITY_BUCKETS, None)
+        if found := _search_rows(reader, what, select, parameters, cursor, extent):
+            return found
+    return None
+
+
+def _search_rows(
+    reader: Reader,
+    what: Matched,
+    select: str,
+    parameters: Mapping[str, object],
+    cursor: Cursor,
+    extent: tuple[int, int],
+) -> Matches | None:
+    order, beyond = ("DESC", "<") if cursor.backwards else ("ASC", ">")
+    position = "[start_ns, recording, id]::BIGINT[]"
+    length_ns = max(extent[1] - extent[0], 1)
+    rows = f"(FROM ({select}) WHERE pid NOT NULL AND tid NOT NULL AND end_ns >= start_ns)"
+    found = reader.rows(
+        f"""SELECT recording, id, pid, tid, coalesce(name, ''), start_ns::VARCHAR,
+                   end_ns::VARCHAR, row_number() OVER (ORDER BY start_ns, recording, id) AS n
+            FROM {rows}
+            ORDER BY {position} {beyond} $beyond::BIGINT[] DESC, n {order} LIMIT 1""",
+        beyond=list(cursor.beyond),
+        **parameters,
+    )
+    if not found:
+        return None
+    counts = [0] * DENSITY_BUCKETS
+    for share, count in reader.rows(
+        f"""SELECT floor((start_ns - {extent[0]:d}) / {length_ns:d} * {DENSITY_BUCKETS}), count(*)
+            FROM {rows} GROUP BY ALL""",
+        **parameters,
+    ):
+        counts[min(max(int(share), 0), DENSITY_BUCKETS - 1)] += count
+    return Matches(sum(counts), counts, SpanPlace(*found[0][:-1]), what, found[0][-1], length_ns)

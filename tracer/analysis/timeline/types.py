@@ -17,7 +17,7 @@ LABEL_LENGTH = 300
 # Self time of spans, samples on a CPU, or samples in any state.
 Basis = Literal["spans", "running", "wall"]
 # What a search counts. Each is tried only if there are none of those before it.
-Matched = Literal["calls", "spans", "samples", "device", "gaps"]
+Matched = Literal["calls", "spans", "samples", "device", "gaps", "idle"]
 # depth, start, end, count, busy time, flags (1 raised, 2 inferred, 4 open), and the id and
 # label of the longest. A count above 1 stands for spans too short to tell apart.
 SpanRow = tuple[int, int, int, int, int, int, int, int]
