@@ -225,8 +225,9 @@ def flame_by_line(flame):
 
 SEEDS = [
     *range(2),
+    24,  # its range cuts a call in two
     *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(2, 10)),
-    *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(10, 40)),
+    *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(10, 40) if seed != 24),
 ]
 
 

@@ -98,8 +98,10 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
     for key in shown:
         row = rows[key]
         vars(row).update(vars(calls.get(key, no_calls)))
-        if row.self_ns and row.total_ns is not None:  # passes inside a compilation are in neither
-            row.self_ns = min(row.self_ns, row.total_ns)
+        if row.self_ns and key in compile_ns and row.total_ns is not None:
+            row.self_ns = min(row.self_ns, row.total_ns)  # a compilation's passes are in neither
+        elif row.self_ns and row.total_ns is not None:
+            row.total_ns = max(row.self_ns, row.total_ns)  # a range's edge has cut an outer call
         # Samples without a Python frame belong to no line, so they give that row no share.
         if whole_ns and (key != _NO_LINE or not by_samples):
             row.share = first.get(key, 0) / whole_ns
