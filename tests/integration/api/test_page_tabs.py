@@ -267,7 +267,8 @@ def test_a_daemons_recordings_come_and_go(browser, steps):
         assert timeline.page.is_visible("#empty")
         visible[41] = steps
         targets.append(TargetEntry(41, "training", "ended", [7], "0"))
-        timeline.page.click("[data-target='41'] button:text('training')")
+        with timeline.page.expect_response("**/findings?*"):  # or it may be asked of nothing
+            timeline.page.click("[data-target='41'] button:text('training')")
         assert "train.py:31" in timeline.click(named(timeline, "aten::linear")[0])
         visible.clear()
         timeline.page.wait_for_selector("#empty")

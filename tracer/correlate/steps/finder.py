@@ -59,6 +59,7 @@ class StepFinder:
         self._at_line = at_line
         self._may_loop = may_loop
         self._new: list[Array] = []
+        self._has_new_hint = False
         self._kept = NO_SIGHTINGS
         self._last: dict[int, _Boundary] = {}  # by thread
         self._done_until_ns = 0
@@ -90,6 +91,8 @@ class StepFinder:
 
     def add(self, sightings: Array) -> None:
         self._new.append(sightings)
+        if self.marker is None:
+            self._has_new_hint |= bool(self._among(sightings, lambda one: one.priority > 0).any())
 
     def add_duration(self, duration_ns: int) -> None:
         """Of a step that is a range, and so may overlap the next."""
@@ -97,10 +100,14 @@ class StepFinder:
 
     def take_steps(self, now: int) -> list[Step]:
         """Choose or change the marker if there is reason to, and give the steps that have ended."""
+        if self.marker is None and now < self._search_due_ns and not self._has_new_hint:
+            self._instruct(now)
+            return []  # sorting all that is kept costs too much to be done in vain
         if self._new:
             joined = np.concatenate([self._kept, *self._new])[-_MAX_SIGHTINGS:]
-            self._kept = joined[np.argsort(joined["time_ns"], kind="stable")]
+            self._kept = joined.take(np.argsort(joined["time_ns"], kind="stable"))
             self._new.clear()
+            self._has_new_hint = False
         self._kept = self.candidates.make_room(self._kept, now)
         steps = list(self._steps()) if self.marker else []
         if (marker := self._choose(now)) != self.marker:
