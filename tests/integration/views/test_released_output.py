@@ -17,7 +17,10 @@ from tests.support.recordings import run_tracer
 RELEASED = DATA / "released"
 OUTPUTS = sorted(str(path.relative_to(RELEASED))[:-3] for path in RELEASED.glob("*/*.xz"))
 # Where the release was wrong: a pattern of `recording/command: path.to.value`, and why.
-CORRECTED = {r".*: summary\.spans": "it counted gaps as spans"}
+CORRECTED = {
+    r".*: summary\.spans": "it counted gaps as spans",
+    r"format-1/report-line: rows\.0\.(total|self)_ns": "it left out a call inside an open one",
+}
 
 
 def arguments_of(command):
@@ -72,6 +75,13 @@ def test_an_addition_is_no_difference_and_a_loss_is_one():
         "rows.0.name",
     ]
     assert len(OUTPUTS) == 4 * 14
+
+
+def test_a_line_has_the_time_of_a_finished_call_inside_an_open_one():
+    report = run_tracer("report", "--json", DATA / "recordings" / "format-1")
+    row = json.loads(report.stdout)["rows"][0]
+    released_ns, inner_call_ns = 87_586_201, 1_487_936  # the only finished child of span 2185
+    assert row["total_ns"] == row["self_ns"] == released_ns + inner_call_ns
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

@@ -101,7 +101,7 @@ def _report(scratch: Scratch, limit: int | None, read_spans: bool) -> LineReport
         if row.self_ns and key in compile_ns and row.total_ns is not None:
             row.self_ns = min(row.self_ns, row.total_ns)  # a compilation's passes are in neither
         elif row.self_ns and row.total_ns is not None:
-            row.total_ns = max(row.self_ns, row.total_ns)  # a range's edge has cut an outer call
+            row.total_ns = max(row.self_ns, row.total_ns)  # an outer call is open, or out of range
         # Samples without a Python frame belong to no line, so they give that row no share.
         if whole_ns and (key != _NO_LINE or not by_samples):
             row.share = first.get(key, 0) / whole_ns
