@@ -224,7 +224,7 @@ def _check_libraries(libraries: Libraries, python: Interpreter | None) -> Iterat
     for library in libraries:
         notes: list[Note] = []
         tiers = _planned_tiers(library, python, notes.append)
-        if functions := tiers.count("calls") + tiers.count("rare"):
+        if functions := sum(tier in ("calls", "rare", "frequent") for tier in tiers):
             plural = "" if functions == 1 else "s"
             yield Check("library", "ok", f"{library.name}: {functions:,} function{plural} to trace")
         # Markers have a check of their own.

@@ -15,7 +15,7 @@ from tracer.binary.elf.symbols import Symbol, short_name
 from tracer.binary.sites.call_sites import calls_to
 from tracer.binary.sites.code_facts import indirect_calls
 from tracer.binary.sites.lookup import FunctionSites, Site, SiteKind, find_sites, instruction_site
-from tracer.model import notes
+from tracer.model import kinds, notes
 from tracer.model.errors import TracerError
 from tracer.model.step_rule import StepRule
 from tracer.spec import (
@@ -40,7 +40,7 @@ from tracer.spec import (
 
 _log = logging.getLogger(__name__)
 
-Tier = Literal["calls", "rare", "code", "loader", "call_counters", "steps"]
+Tier = Literal["calls", "rare", "frequent", "code", "loader", "call_counters", "steps"]
 
 _HOOK_TIERS: dict[str, Tier] = {
     "catch": "calls",
@@ -180,7 +180,7 @@ def _tier(probe: Probe) -> Tier:
         case CallCounter():
             return "call_counters"
         case Moment() | Call(rare=True) | Interval(rare=True):
-            return "rare"
+            return "frequent" if kinds.has(probe.label.kind, kinds.Trait.FREQUENT) else "rare"
     return "calls"
 
 

@@ -80,7 +80,7 @@ enum counter {
 /* Probes go in and out by tier, and each tier has its own allowance. */
 enum tier {
 	TIER_CALLS,   /* operators and other hot calls: in windows, unless the job fits the budget */
-	TIER_RARE,    /* GC, imports: in while they are cheap */
+	TIER_RARE,    /* errors, compiles, names that are learnt: in while they are cheap */
 	TIER_CODE,    /* the death of code objects */
 	TIER_LOADER,  /* holds a process while its new library is probed */
 	TIER_DISCOVERY,  /* entries of the calls not seen yet */
@@ -88,6 +88,7 @@ enum tier {
 	TIER_CALL_COUNTERS, /* functions that are only counted */
 	TIER_STEPS, /* the markers of steps */
 	TIER_FAULTS, /* page faults, while the process grows */
+	TIER_FREQUENT, /* GC, imports, gloo: in while they are cheap, and paused without the rare ones */
 	TIERS,
 };
 

@@ -149,6 +149,14 @@ def test_a_caught_error_has_its_message_and_both_places(by_default):
     assert attrs["message"] in by_default.errors.tracer.summary
 
 
+def test_a_flood_of_collections_hides_no_error(torch_job, trace):
+    tracer = trace("--budget=2")
+    torch_job.errors_among_collections(10)
+    recording = tracer.stop()
+    assert recording.manifest["counters"]["frequent_probe_pauses"]
+    assert len(recording.spans("error")) == 10
+
+
 @pytest.mark.heavy
 def test_compile_time_and_inductors_kernels(torch_job, trace):
     tracer = trace()

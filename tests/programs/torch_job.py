@@ -1,6 +1,7 @@
 """Calls PyTorch. A comment that begins with @ names its line for the tests."""
 
 import collections
+import gc
 import os
 import threading
 import time
@@ -19,6 +20,14 @@ workloads = {}
 def linear(times=1):
     for _ in range(times):
         F.linear(x, weight)  # @linear
+
+
+def errors_among_collections(count):
+    for _ in range(count):
+        until = time.monotonic() + 0.1
+        while time.monotonic() < until:
+            gc.collect(0)
+        shape_errors(1)
 
 
 def shape_errors(count):

@@ -29,6 +29,7 @@ from tracer.store.manifest import Manifest
 
 _STATUSES = abi.names("STATUS_")
 _TIERS = (kinds.WINDOWED, kinds.ALWAYS)
+_STAYS_IN = np.isin(range(256), (const.TIER_RARE, const.TIER_FREQUENT)).astype(np.int8)
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # to hash with
 _FIRST_GAP_ID = 1 << 52  # the kernel's ids count up from 1
 
@@ -238,7 +239,7 @@ class Correlator:
             "status": columns.texts(_STATUSES[: const.STATUS_DISARMED], statuses),
             "stack_id": columns.ids(stack_ids),
             "attrs": columns.texts(attrs, picks + blocked * len(labels)),
-            "tier": columns.texts(_TIERS, (spans["tier"] == const.TIER_RARE).astype(np.int8)),
+            "tier": columns.texts(_TIERS, _STAYS_IN[spans["tier"]]),
         }
 
     def _label(self, spans: Array, stack_ids: Array) -> tuple[list[Columns], Array]:

@@ -29,7 +29,8 @@ class Trait(Flag):
     LINE_WORK = auto()  # counts as a call of its Python line
     OPERATOR = auto()  # has a series among a target's operator metrics
     INCIDENTAL = auto()  # no part of the job's loop, so it says nothing about steps
-    ONCE = auto()  # does not recur, so its count is never scaled up
+    ONCE = auto()  # is not repeated, so its count is never scaled up
+    FREQUENT = auto()  # may come very often, so it is paused apart from the rare kinds
     NO_PROGRESS = auto()  # watchdogs and polling loops make these in a job that has hung
     OPTIONAL = auto()  # traced only on request or in some builds
     NOT_IN_SUMMARY = auto()  # would crowd the operators out of a short list
@@ -67,7 +68,7 @@ KINDS = {kind.name: kind for kind in (
     Kind("op", "operator", _WORK),
     Kind("native", "native call", _WORK | _T.OPTIONAL),
     Kind("packed", "packed function", _WORK | _T.COMPILER),
-    Kind("range", "range", _WRAPPER | _T.TAGGED, 48, "quiet"),
+    Kind("range", "range", _WRAPPER | _T.TAGGED | _T.FREQUENT, 48, "quiet"),
     Kind("backward", "backward node", _WORK, 276, stage="backward"),
     Kind("launch", "kernel launch", _STREAM, 322, "vivid", detail="short_name", variety="graph",
          max_series=40),
@@ -75,15 +76,16 @@ KINDS = {kind.name: kind for kind in (
     Kind("memcpy", "copy", _STREAM, 58, detail="direction", variety="direction"),
     Kind("alloc", "allocation", _DEVICE | _T.NO_PROGRESS, 76, "quiet", variety="frees"),
     Kind("sync", "sync", _STREAM | _T.NO_PROGRESS, 12, "vivid", variety="waits_for"),
-    Kind("collective", "collective", _STREAM, 28, "vivid", "communication", variety="operation"),
+    Kind("collective", "collective", _STREAM | _T.FREQUENT, 28, "vivid", "communication",
+         variety="operation"),
     Kind("compile", "compilation", _COMPILING | _T.ONCE, 24, "quiet", "compile"),
-    Kind("pass", "compiler pass", _COMPILING | _T.LINE_WORK | _T.TAGGED, 24, "quiet", "compile",
-         max_series=20),
+    Kind("pass", "compiler pass", _COMPILING | _T.LINE_WORK | _T.TAGGED | _T.FREQUENT, 24, "quiet",
+         "compile", max_series=20),
     Kind("phase", "phase of a framework", _PYTHON | _PAUSE, 36, "quiet", max_series=10),
     Kind("python", "Python call", _PYTHON | _T.NO_PROGRESS, 212, max_series=40),
-    Kind("import", "import", _PYTHON | _T.INCIDENTAL | _T.ONCE, 200, "quiet", max_names=50,
-         max_series=10),
-    Kind("gc", "garbage collection", _PAUSE | _T.TRANSPARENT, 340, "quiet"),
+    Kind("import", "import", _PYTHON | _T.INCIDENTAL | _T.ONCE | _T.FREQUENT, 200, "quiet",
+         max_names=50, max_series=10),
+    Kind("gc", "garbage collection", _PAUSE | _T.TRANSPARENT | _T.FREQUENT, 340, "quiet"),
     Kind("error", "native error", _PAUSE | _T.NOT_IN_SUMMARY, detail="message"),
     Kind("oom", "out of memory", _PAUSE | _T.NOT_IN_SUMMARY | _T.ONCE | _T.TAGGED, 0, "vivid"),
     Kind("gap", "not traced", _T.WRAPS_LINES | _T.INCIDENTAL),

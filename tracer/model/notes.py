@@ -312,11 +312,20 @@ class SamplesThinned(Note):
 
 
 class RareProbesPaused(Note):
-    """The probes that usually stay in were taken out for a time."""
+    """The probes on rare events, which usually stay in, were taken out for a time."""
 
     template = (
-        "GC, import, compile, error and collective spans, and CUDA's kernel names and capture "
-        "labels, are missing at times: their probes were paused to keep to the budget."
+        "Compile and error spans, and CUDA's kernel names, are missing at times: their probes were "
+        "paused to keep to the budget."
+    )
+
+
+class FrequentProbesPaused(Note):
+    """The same for those on events that may come very often."""
+
+    template = (
+        "GC, import and collective spans, and CUDA's capture labels, are missing at times: their "
+        "probes were paused to keep to the budget."
     )
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tracer.model.notes import MarkersMissing, Note, RareProbesPaused, SamplesThinned
+from tracer.model import notes
+from tracer.model.notes import Note
 from tracer.model.options import TraceOptions
 from tracer.model.step_rule import StepRule
 from tracer.session.opening import open_session
@@ -16,6 +17,12 @@ from tracer.spec import Choose
 from tracer.store.frames import StackTable
 
 _MAX_DISK_BYTES = 10**8
+_ABOUT_UNSHOWN_DATA = (
+    notes.MarkersMissing,
+    notes.RareProbesPaused,
+    notes.FrequentProbesPaused,
+    notes.SamplesThinned,
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ def open_temporary_session(
     options: TraceOptions, choose: Choose, tell: Callable[[Note], None], *, hold_at_load: bool
 ) -> Iterator[TemporarySession]:
     def tell_if_it_matters(note: Note) -> None:
-        if not isinstance(note, MarkersMissing | RareProbesPaused | SamplesThinned):  # not shown
+        if not isinstance(note, _ABOUT_UNSHOWN_DATA):
             tell(note)
 
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:

@@ -26,6 +26,7 @@ _STALE_SCAN_NS = 300 * 10**6
 _LOOK_S = 0.1
 _SIDE_TIERS = {
     const.TIER_RARE: ("rare_probe_pauses", notes.RareProbesPaused()),
+    const.TIER_FREQUENT: ("frequent_probe_pauses", notes.FrequentProbesPaused()),
     const.TIER_OFF_CPU: ("wait_sampling_pauses", notes.OffCpuProbesPaused()),
     const.TIER_STEPS: ("step_marker_pauses", notes.StepMarkersPaused()),
 }
@@ -51,7 +52,7 @@ class Tracee:
         self.view = LiveView(process, self.shared, info.rank, catalog.own_packages)
         self.rank = TraceeRank(process, info, self.view)
         self.coverage = Coverage(since_ns, "supervisor", "attaching")
-        # Of the probes that stay in between windows. Its gaps are not stored.
+        # Of the probes on frequent kinds that stay in between windows. Its gaps are not stored.
         self.always_coverage = Coverage(since_ns, "supervisor", "attaching")
         # Its gaps are the times at which the probes on calls slowed it, recording or not.
         self.undisturbed = Coverage(since_ns, "start", "attaching")
@@ -223,7 +224,7 @@ class Tracee:
             return
         if message.reason:
             self.view.note_disarmed(message.tier, message.time_ns)
-        if message.tier == const.TIER_RARE:
+        if message.tier == const.TIER_FREQUENT:
             self.always_coverage.report("supervisor", message.reason, message.time_ns)
             self.always_coverage.take_gaps()
         if message.tier == const.TIER_CALLS:

@@ -32,8 +32,8 @@ class ProcessInfo:
     probe_ns: int = 0  # the part of `overhead_ns` that fell inside traced time
     lost_events: int = 0
     contention_ns: int = 0  # the part of `overhead_ns` that was our own CPU time, on a full host
-    # For the probes that stay in between windows: how long they were in (null in format 1), and
-    # how long the budget had them out.
+    # For the probes on frequent kinds that stay in between windows: how long they were in (null in
+    # format 1), and how long the budget had them out.
     always_traced_ns: int | None = None
     always_paused_ns: int = 0
     idle_ns: int = 0  # from its start, the time for which it did no work and so had no probes

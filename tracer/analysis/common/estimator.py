@@ -18,7 +18,8 @@ IS_WINDOWED = f"(coalesce(tier, {format_1.TIER}) <> '{ALWAYS}')"
 # Which coverage a span's count is scaled by, as a small integer. Select it as `scaled_by`.
 SCALED_BY = f"""
     CASE WHEN kind IN {kinds.having(Trait.ONCE)} THEN 0
-         WHEN {IS_WINDOWED} THEN 1 ELSE 2 END::TINYINT"""
+         WHEN {IS_WINDOWED} THEN 1
+         WHEN kind IN {kinds.having(Trait.FREQUENT)} THEN 2 ELSE 0 END::TINYINT"""
 # Selects the fields of an `Estimate` as a list, summed over rows of `Estimator.estimates`.
 SUMMED = """if(bool_and(best NOT NULL OR unplaced IS NULL) AND count(best) > 0,
                [sum(best), sum(low), sum(high), sum(unplaced)], NULL)"""

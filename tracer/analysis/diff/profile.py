@@ -214,7 +214,7 @@ def _scale_by_time(
         _,
     ) in rows:
         scale = scales[pid] if windowed else always_scales.get(pid) or 1.0
-        if kinds.has(kind, Trait.ONCE):
+        if kinds.has(kind, Trait.ONCE) or not (windowed or kinds.has(kind, Trait.FREQUENT)):
             scale = 1.0
         figures = calls, outermost, time_ns, typical_ns, scale, calls * costs_ns[pid]
         profile.calls.append(Calls(lines.get(site_id), kind, name, pid, slice_, *figures))

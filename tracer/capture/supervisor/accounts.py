@@ -41,6 +41,7 @@ class _Standing(NamedTuple):
 
 _STANDING = {
     const.TIER_RARE: _Standing(0.1, 0),
+    const.TIER_FREQUENT: _Standing(0.1, 0),
     const.TIER_CODE: _Standing(0.15, 0),  # samples cost far more without it
     const.TIER_OFF_CPU: _Standing(0.25, 1),
     const.TIER_STEPS: _Standing(0.45, _LAST_RESORT),

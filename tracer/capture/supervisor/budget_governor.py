@@ -11,15 +11,13 @@ from tracer.capture.supervisor.governor import (
     DISCOVERY,
     FAULTS,
     MILLISECOND,
-    OFF_CPU,
     SAMPLING_TIERS,
-    STEPS,
+    STANDING_TIERS,
     Governor,
     Probes,
     Surroundings,
 )
 
-_STANDING_TIERS = (const.TIER_RARE, const.TIER_CODE, OFF_CPU, STEPS)
 _DISCOVERY_ALLOWANCE_NS = 4 * MILLISECOND
 _SITE_COST_NS = 8_000  # to put a site in or take it out
 _MARKING_NS = 10 * MILLISECOND  # for which the kernel marks the functions that are too hot
@@ -61,7 +59,7 @@ class BudgetGovernor(Governor):
     def apply(self, idle: bool) -> None:
         self._is_withdrawn = self._only_samples = False
         self._put_in(const.TIER_LOADER, UNLIMITED)
-        for tier in _STANDING_TIERS:
+        for tier in STANDING_TIERS:
             credit = self._accounts.standing[tier].credit
             if self._meters[tier].expected_armed or credit > 0:
                 self._put_in(tier, credit)
@@ -103,7 +101,7 @@ class BudgetGovernor(Governor):
             for tier in SAMPLING_TIERS:
                 self._govern_standing(tier)
             return self._turn_ns
-        for tier in _STANDING_TIERS:
+        for tier in STANDING_TIERS:
             self._govern_standing(tier)
         self._govern_faults()
         self._govern_call_counters()
@@ -141,7 +139,7 @@ class BudgetGovernor(Governor):
         """Nobody reads what we record, so it should cost nothing."""
         self._close_window("watchdog")
         self._around.switched(CALLS, self._around.clock(), "watchdog")
-        for tier in (DISCOVERY, CALL_COUNTERS, FAULTS, *_STANDING_TIERS):
+        for tier in (DISCOVERY, CALL_COUNTERS, FAULTS, *STANDING_TIERS):
             self._take_out(tier, "watchdog")
 
     def _govern_standing(self, tier: int) -> None:

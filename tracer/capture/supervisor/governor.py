@@ -18,6 +18,7 @@ MILLISECOND = 10**6
 CALLS, DISCOVERY, OFF_CPU = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_OFF_CPU
 CALL_COUNTERS, STEPS, FAULTS = const.TIER_CALL_COUNTERS, const.TIER_STEPS, const.TIER_FAULTS
 SAMPLING_TIERS = (const.TIER_CODE, OFF_CPU)
+STANDING_TIERS = (const.TIER_CODE, const.TIER_RARE, const.TIER_FREQUENT, OFF_CPU, STEPS)
 
 _MID_CALL_NS = SECOND  # a thread that makes no call for this long was not in the middle of one
 _TURN_NS, _TURN_ON_SHARED_CPU_NS = 250 * MILLISECOND, SECOND
@@ -75,7 +76,7 @@ class Governor:
         """Bring in the probes of libraries that were added."""
         if not self._meters[CALLS].expected_armed:
             self._process.opens_mid_call = not idle and self._around.is_running()
-        for tier in (const.TIER_LOADER, const.TIER_CODE, const.TIER_RARE, OFF_CPU, STEPS, CALLS):
+        for tier in (const.TIER_LOADER, *STANDING_TIERS, CALLS):
             self._put_in(tier, UNLIMITED)
         self._renew_call_counters(UNLIMITED)
         self._sample_every(const.SAMPLE_PERIOD_NS)

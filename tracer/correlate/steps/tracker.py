@@ -232,7 +232,7 @@ class StepTracker:
                 wanted[pick] = candidate
         is_wanted = np.isin(picks, list(wanted))
         if self._rule.kind == "range":
-            is_wanted &= records["tier"] == const.TIER_RARE  # others are seen only in windows
+            is_wanted &= records["tier"] == const.TIER_FREQUENT  # others are seen only in windows
             self._take_ranges(process, records[is_wanted], [wanted[p] for p in picks[is_wanted]])
             return
         if self._rule.kind != "op":

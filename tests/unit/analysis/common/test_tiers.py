@@ -13,6 +13,7 @@ SPANS = {
     "graph capture": {"kind": "range", "tier": "always"},
     "gloo:all_reduce": {"kind": "collective", "tier": "always"},
     "aten::mm": {"kind": "op", "tier": "windowed"},
+    "c10::Error": {"kind": "error", "tier": "always"},
     "torch.compile": {"kind": "compile", "tier": "always"},
 }
 
@@ -40,13 +41,15 @@ def test_spans_whose_probes_the_budget_paused_have_their_own_scale(tmp_path):
     found = report(path, "--by", "op")
     estimates = {row["name"]: row["estimated_calls"] for row in found["rows"]}
     assert [estimates[n] for n in ("gloo:all_reduce", "aten::mm", "torch.compile")] == [3, 10, None]
+    assert estimates["c10::Error"] is None  # its probe is not paused with theirs
     (process,) = found["summary"]["processes"]
     assert (process["coverage"], process["always_coverage"]) == (0.1, 0.25)
 
 
 def test_the_correlator_keeps_the_kernels_tier():
-    rows = Replay().spans([], span(tier=const.TIER_CALLS), span(id=2, tier=const.TIER_RARE))
-    assert [row["tier"] for row in rows] == ["windowed", "always"]
+    tiers = const.TIER_CALLS, const.TIER_RARE, const.TIER_FREQUENT
+    rows = Replay().spans([], *(span(id=id_, tier=tier) for id_, tier in enumerate(tiers, 1)))
+    assert [row["tier"] for row in rows] == ["windowed", "always", "always"]
 
 
 def test_attaching_is_untraced_time_but_no_pause():
