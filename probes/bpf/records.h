@@ -95,6 +95,7 @@ enum tier {
 struct allowance {
 	u64 epoch; /* odd while armed; disarmed probes are charged but record nothing */
 	u64 spent_ns;
+	u64 decoding_ns; /* the part of it that is the tracer's time, and not the probes' */
 	u64 limit_ns;
 	u64 disarmed_ns;
 };

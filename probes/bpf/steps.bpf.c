@@ -9,6 +9,8 @@
 #include "readers.h"
 #include "spans.h"
 
+#define MARK_DECODING_NS 15000
+
 INLINE int has_verdict(struct process *process, u64 subject, u64 verdict)
 {
 	return is_defined((process->marker_salt ^ subject) + verdict);
@@ -70,6 +72,16 @@ INLINE void read_resident_pages(struct mark_record *record)
 	record->anonymous_pages = kernel_word(first + size) + kernel_word(first + 3 * size) & is_known;
 }
 
+/* The tracer decodes marks one by one. Where it shares a CPU with the process, that costs the process
+ * several times as much as the hit. */
+INLINE void charge_decoding(struct process *process)
+{
+	u64 cost_ns = process->shares_our_cpu * MARK_DECODING_NS;
+
+	ADD(process->tiers[TIER_STEPS].spent_ns, cost_ns);
+	ADD(process->tiers[TIER_STEPS].decoding_ns, cost_ns);
+}
+
 INLINE void mark(struct process *process, struct thread *thread, struct registers *regs, struct site *site, u64 now)
 {
 	thread->kept = 0;
@@ -102,6 +114,7 @@ INLINE void mark(struct process *process, struct thread *thread, struct register
 	read_words((u64 *)&record.gpu_reserved, 1, process->gpu_reserved_at, 0);
 	if (!record.label || record.stack == STACK_UNKNOWN || define(&record, sizeof(record)))
 		ADD(process->marks_lost, 1);
+	charge_decoding(process);
 	if (record.is_boundary && (!process->wants_cue || process->cues != process->cues_at_boundary))
 		cross_boundary(process, thread, now);
 }

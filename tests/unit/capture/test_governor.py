@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import kernel_double
-from tests.support.kernel_double import GROUPS, KernelDouble
+from tests.support.kernel_double import GROUPS, HIT_NS, KernelDouble
 from tracer.capture.abi import const
 from tracer.capture.supervisor.contention import Contention
 from tracer.capture.supervisor.governor import (
     CALLS,
     DISCOVERY,
     SECOND,
+    STEPS,
 )
 
 
@@ -71,6 +72,27 @@ def test_probes_and_our_own_cpu_time_together_keep_to_the_budget(own_share):
     assert len(kernel.openings) > openings + 3
     is_thinned = kernel.process.sample_period_ns > const.SAMPLE_PERIOD_NS
     assert is_thinned == (own_share > 0.01)
+
+
+@pytest.mark.parametrize("decoding_ns", [0, 15_000])
+def test_markers_pay_for_their_decoding_which_is_not_added_to_the_overhead(decoding_ns):
+    class Marking(KernelDouble):
+        """Has a step each millisecond."""
+
+        marks = 0
+
+        def call(self, function, calls):
+            if (markers := self.process.tiers[STEPS]).epoch & 1:
+                self.marks += 1
+                markers.spent_ns += decoding_ns
+                markers.decoding_ns += decoding_ns
+                self.charge(STEPS, 1)
+
+    kernel = Marking(lambda _: {1: 1000}, 0.02).run(30)
+    marks, overhead_ns = kernel.marks, kernel.process.overhead_ns
+    marks = kernel.run(60).marks - marks
+    assert 5_000 < marks < 36_000 if decoding_ns else marks == pytest.approx(60_000, rel=0.01)
+    assert kernel.process.overhead_ns - overhead_ns == pytest.approx(marks * HIT_NS, rel=0.05)
 
 
 def test_a_job_that_has_calmed_down_gets_every_probe_back():

@@ -95,7 +95,8 @@ class Accounts:
         """Take in the time that has passed. Returns the credit of windows that overflows."""
         elapsed_ns, self._now = now - self._now, now
         for tier, bucket in self.standing.items():
-            bucket.settle(now, spent.by_tier[tier])
+            decoding_ns = spent.decoding_ns if tier == const.TIER_STEPS else 0
+            bucket.settle(now, spent.by_tier[tier] + decoding_ns)
         self._pace.charge(spent.sampling_ns)
         standing_hits_ns = sum(spent.by_tier[tier] for tier in self.standing)
         self._standing_rate.add(elapsed_ns, standing_hits_ns + spent.sampling_ns)

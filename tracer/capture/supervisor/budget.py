@@ -12,6 +12,7 @@ class Spent(NamedTuple):
     sampling_ns: int
     changes_ns: int  # while probes went in or out
     contention_ns: int  # to our own CPU time
+    decoding_ns: int = 0  # the part of that which its markers are expected to cause
 
 
 class Bucket:
@@ -41,6 +42,7 @@ class Meter:
     def __init__(self, allowance: Any) -> None:
         self._allowance = allowance
         self._read_ns: int = allowance.spent_ns
+        self._decoding_ns: int = allowance.decoding_ns
         self._armed_epoch = self._disarmed_epoch = allowance.epoch
         self.expected_armed = False
 
@@ -49,12 +51,16 @@ class Meter:
         """Whether the kernel has disarmed it since we armed it."""
         return self.expected_armed and self._allowance.epoch != self._armed_epoch
 
-    def new_cost(self) -> int:
-        before, self._read_ns = self._read_ns, int(self._allowance.spent_ns)
-        return self._read_ns - before
+    def new_costs(self) -> tuple[int, int]:
+        """Of the hits since the last call, and of decoding their records."""
+        spent_ns, decoding_ns = self._read_ns, self._decoding_ns
+        self._decoding_ns = int(self._allowance.decoding_ns)  # first, since the kernel adds it last
+        self._read_ns = int(self._allowance.spent_ns)
+        decoding_ns = self._decoding_ns - decoding_ns
+        return max(self._read_ns - spent_ns - decoding_ns, 0), decoding_ns
 
     def allow(self, cost: float) -> None:
-        """Beyond what `new_cost` has reported."""
+        """Beyond what `new_costs` has reported."""
         self._allowance.limit_ns = self._read_ns + max(int(cost), 0)
 
     def arm(self, cost: float) -> None:

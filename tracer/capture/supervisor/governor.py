@@ -127,9 +127,10 @@ class Governor:
         contention = self._around.contention()
         self._stretch, self._process.shares_our_cpu = contention.stretch, contention.is_ours
         self._process.contention_ns += contention.lost_ns
-        by_tier = [int(meter.new_cost() * contention.stretch) for meter in self._meters]
+        hits, decoding = zip(*(meter.new_costs() for meter in self._meters), strict=True)
+        by_tier = [int(hits_ns * contention.stretch) for hits_ns in hits]
         sampling_cost = self._sampling_cost(now - self._accounted_ns)
-        spent = Spent(by_tier, sampling_cost, self._change_cost, contention.lost_ns)
+        spent = Spent(by_tier, sampling_cost, self._change_cost, contention.lost_ns, sum(decoding))
         running_cost = sum(by_tier) + sampling_cost
         self._accounted_ns, self._change_cost = now, 0
         self._process.overhead_ns += running_cost + spent.changes_ns + spent.contention_ns
