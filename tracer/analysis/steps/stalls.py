@@ -1,7 +1,8 @@
 """Groups the slow steps of a process by the line that has their extra time."""
 
+import itertools
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -83,6 +84,7 @@ def find_stalls(reader: Reader, history: History, span_cost_ns: float) -> Iterat
     typical = history.typical.times
     times = {step: sampled.times for step, sampled in sorted(history.long.items())}
     explained = {step: explain_step(times[step], typical) for step in times}
+    explained = _without_strays(explained, history.median_ns)
     # Time that is split between two lines goes now to one, now to the line that calls both.
     paths = sorted({p for found in explained.values() for p in found}, key=lambda p: len(p.frames))
     stalls: dict[Path, Stall] = {}
@@ -104,6 +106,22 @@ def find_stalls(reader: Reader, history: History, span_cost_ns: float) -> Iterat
             _find_rhythm(reader, stall)
             if _is_telling(stall, typical):
                 yield stall
+
+
+def _without_strays(explained: dict[Step, list[Path]], median_ns: int) -> dict[Step, list[Path]]:
+    """One thinned sample can make a usual step look slow, at a line that calls the one which truly
+    slow steps have. By the clock, the two sorts of step are far apart."""
+    extra_ns: dict[Path, list[int]] = defaultdict(list)
+    for step, paths in explained.items():
+        for path in paths:
+            extra_ns[path].append(step.end_ns - step.start_ns - median_ns)
+    strays = set()
+    for path, own in extra_ns.items():
+        below = (each for other, each in extra_ns.items() if other != path and path.holds(other))
+        inner = list(itertools.chain.from_iterable(below))
+        if inner and sum(own) < sum(inner) and 2 * statistics.median(own) < statistics.median(inner):
+            strays.add(path)
+    return {step: [p for p in paths if p not in strays] for step, paths in explained.items()}
 
 
 def _drop_doubtful(reader: Reader, stall: Stall, typical: Times, span_cost_ns: float) -> None:

@@ -29,6 +29,7 @@ STACKS = {
     "backward": [torch("_tensor.py", "backward"), own(12, "loss.backward()")],
     "optimizer": [torch("optim/sgd.py", "step"), own(13, "sgd.step()")],
     "dump": [own(20, "json.dumps(weights)", "log"), own(14, "log()")],
+    "around dump": [own(14, "log()")],
     "sum": [own(15, "total = sum(history)")],
     "checkpoint": [torch("serialization.py", "save"), own(16, "torch.save(state, path)")],
     "evaluation": [LAYER, CALL, own(31, "model(x)", "evaluate"), own(17, "evaluate()")],
@@ -79,6 +80,14 @@ def test_a_periodic_step_is_found_at_its_line_beside_noise_and_a_second_cause(tm
     assert (dump["extra_ns"], dump["lost_ns"], dump["cause"]) == (300 * MS, 900 * MS, None)
     assert dump["summary"].startswith("Every 20th step is slow: 300 ms more")
     assert (save["line"], save["period"], save["cause"]) == (16, 14, "checkpoint")
+
+
+def test_a_stray_sample_on_the_calling_line_makes_no_step_slow(tmp_path):
+    def extra(step):
+        return {"around dump": 8} if step in (46, 53) else every(20, dump=30)(step)
+
+    (found,) = slow_steps(add_loop(Builder(tmp_path), extra))
+    assert (found["line"], found["period"], found["steps"]) == (20, 20, [19, 39, 59])
 
 
 @pytest.mark.parametrize(
