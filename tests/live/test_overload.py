@@ -63,8 +63,8 @@ def test_stacks_are_whole_again_after_definitions_were_lost(start_target, attach
     tracer.process.send_signal(signal.SIGCONT)
     wait_until(lambda: job.call("branch") and tracer.recording.count("demo::branch"), "it resumes")
     resumed_ns = time.time_ns()
-    job.spin_deep_down(0.3)
-    job.nap(0.3)
+    job.spin_deep_down(0.7)
+    job.nap(0.7)
     recording = tracer.stop()
     lost = recording.manifest["counters"]["definitions_lost"]
     assert lost
