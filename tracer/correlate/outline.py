@@ -4,7 +4,9 @@ The code may be of any version of Python, so only brackets, strings and indentat
 """
 
 import bisect
+import hashlib
 import itertools
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -36,13 +38,25 @@ class _Statement:
     end: int = 0  # the index after the last statement of its body
 
 
+class _Parsed:
+    """It takes ten times the memory of its text, so the recordings of one daemon share it."""
+
+    def __init__(self, text: str) -> None:
+        self.lines = text.split("\n")
+        self.statements = _statements(text)
+        self.firsts = [statement.first for statement in self.statements]
+
+
+_by_digest: weakref.WeakValueDictionary[bytes, _Parsed] = weakref.WeakValueDictionary()
+
+
 class Outline:
     """The statements of one file. Each is handed out once, masked and without comments."""
 
     def __init__(self, text: str) -> None:
-        self._lines = text.split("\n")
-        self._statements = _statements(text)
-        self._firsts = [statement.first for statement in self._statements]
+        digest = hashlib.blake2b(text.encode(errors="surrogatepass")).digest()
+        self._parsed = parsed = _by_digest[digest] = _by_digest.get(digest) or _Parsed(text)
+        self._lines, self._statements, self._firsts = parsed.lines, parsed.statements, parsed.firsts
         self._taken: set[int] = set()
         self._taken_blocks: set[int] = set()
         self._latest: tuple[int, list[str]] = (-1, [])

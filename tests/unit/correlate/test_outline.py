@@ -3,6 +3,7 @@
 import argparse
 import ast
 import inspect
+import tracemalloc
 from types import SimpleNamespace
 
 from hypothesis import given, settings
@@ -104,3 +105,15 @@ def test_any_text_gives_each_line_once_at_most(text):
     outline, count = Outline(text), text.count("\n") + 1
     numbers = [at for line in range(-1, count + 2) for at in taken(outline, line, "f")]
     assert len(numbers) == len(set(numbers)) and set(numbers) <= set(range(1, count + 1))
+
+
+def test_further_outlines_of_a_text_take_little_memory_and_hand_out_their_own_lines():
+    text = inspect.getsource(argparse)
+    line = argparse.ArgumentParser.parse_args.__code__.co_firstlineno + 1
+    first = Outline(text)
+    tracemalloc.start()
+    others = [Outline(text) for _ in range(15)]
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert size < len(text)
+    assert first.take(line, "parse_args") == others[0].take(line, "parse_args") != []

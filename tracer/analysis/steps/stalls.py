@@ -119,7 +119,11 @@ def _without_strays(explained: dict[Step, list[Path]], median_ns: int) -> dict[S
     for path, own in extra_ns.items():
         below = (each for other, each in extra_ns.items() if other != path and path.holds(other))
         inner = list(itertools.chain.from_iterable(below))
-        if inner and sum(own) < sum(inner) and 2 * statistics.median(own) < statistics.median(inner):
+        if (
+            inner
+            and sum(own) < sum(inner)
+            and 2 * statistics.median(own) < statistics.median(inner)
+        ):
             strays.add(path)
     return {step: [p for p in paths if p not in strays] for step, paths in explained.items()}
 
