@@ -26,7 +26,7 @@ parser.add_argument(
 parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
 parser.add_argument("--budget", default="2", help="for `budget`; a large one tests our estimate")
 parser.add_argument("--rounds", type=int, default=3)
-parser.add_argument("--seconds", type=float, default=7, help="of each steady stretch")
+parser.add_argument("--seconds", type=float, default=6, help="of each steady stretch")
 parser.add_argument("--minutes", type=int, default=10, help="for `footprint` and `daemon`")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):

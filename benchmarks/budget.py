@@ -16,7 +16,7 @@ from tests.support.harness import wait_until
 from tests.support.loops import steps_so_far
 
 _START_S = 5  # after the `tracing` line
-_UNTRACED_S = 3.5
+_UNTRACED_S = 3.2
 _BLOCK_NS = 2 * 10**9
 
 
