@@ -36,7 +36,7 @@ int on_fault(struct fault_context *context)
 			.stretch = tier->epoch << 32 | (u32)process->faults_lost,
 		};
 
-		if (ring_output(MAP(MEMORY), &event, sizeof(event), RING_QUIET))
+		if (send(MAP(MEMORY), &event, sizeof(event)))
 			ADD(process->faults_lost, 1);
 		ended = now_ns();
 	}

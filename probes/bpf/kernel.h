@@ -19,6 +19,7 @@ HELPER(113, long, read_kernel, void *into, u32 size, u64 address);
 HELPER(114, long, read_user_string, void *into, u32 size, u64 address);
 HELPER(117, long, signal_thread, u32 signal);
 HELPER(130, long, ring_output, u64 map, const void *data, u64 size, u64 flags);
+HELPER(134, u64, ring_query, u64 map, u64 what);
 HELPER(158, void *, current_typed_task, void);
 HELPER(174, u64, link_cookie, void *context);
 HELPER(175, u64, user_registers, void *task);
@@ -26,6 +27,8 @@ HELPER(175, u64, user_registers, void *task);
 #define ONLY_IF_NEW 1
 #define RING_QUIET 1
 #define RING_WAKE 2
+#define RING_UNREAD 0
+#define RING_SIZE 1
 #define SIGNAL_STOP 19
 
 #define MAP(name) bpf_pseudo_fd(1, MAP_##name)
@@ -138,9 +141,19 @@ INLINE int is_defined(u64 key)
 	return map_lookup(MAP(SEEN), &key) != 0;
 }
 
+/* A wake-up costs the target an interrupt, so only a record that fills another quarter of the ring
+ * makes one. The others wait for the tracer's next drain. */
+INLINE long send(u64 ring, const void *record, u64 size)
+{
+	u64 before = ring_query(ring, RING_UNREAD), after = before + size + 15; /* header, padding */
+	u64 wakes = is_above((before ^ after) + 1, ring_query(ring, RING_SIZE) / 4);
+
+	return ring_output(ring, record, size, pick(wakes, RING_WAKE, RING_QUIET));
+}
+
 INLINE long define(const void *record, u64 size)
 {
-	long error = ring_output(MAP(DEFINITIONS), record, size, RING_QUIET);
+	long error = send(MAP(DEFINITIONS), record, size);
 
 	if (error)
 		COUNT(DEFINITIONS_LOST);

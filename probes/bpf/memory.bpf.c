@@ -61,7 +61,7 @@ INLINE long report_allocation(struct process *process, struct thread *thread, st
 		event->link_stack = innermost(thread)->span.link_stack & is_above(thread->open_count, 0);
 		find_operator(thread, event);
 	}
-	return ring_output(MAP(MEMORY), event, sizeof(*event), RING_QUIET);
+	return send(MAP(MEMORY), event, sizeof(*event));
 }
 
 /* These probes go in and out with the calls, whose open spans name the operator. */

@@ -39,7 +39,7 @@ INLINE u64 user_register(u64 offset)
 
 INLINE void send_sample(struct process *process, struct sample *sample)
 {
-	if (ring_output(MAP(SAMPLES), sample, sizeof(*sample), RING_QUIET))
+	if (send(MAP(SAMPLES), sample, sizeof(*sample)))
 		COUNT_FOR(process, SAMPLES_LOST);
 }
 

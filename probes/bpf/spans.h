@@ -49,7 +49,7 @@ INLINE void send_span(struct process *process, struct span *span, u8 status, u64
 {
 	span->end_ns = now;
 	span->status = status;
-	if (ring_output(MAP(SPANS), span, sizeof(*span), RING_QUIET))
+	if (send(MAP(SPANS), span, sizeof(*span)))
 		count_lost(process, now);
 }
 

@@ -58,6 +58,7 @@ def test_50000_call_sites_and_1000_threads_stay_bounded(job, attach):
     assert resident_mb(tracer.process.pid) < 300
     assert scrape(tracer).count(b"\n") < 200
     recording = tracer.stop()
+    assert "definitions_lost" not in recording.manifest["counters"]
     ((lines, threads),) = recording.query(
         """select count(distinct line) filter (file = '<sites>'), count(distinct tid)
            from spans join stacks using (stack_id) join frames on frame_id = frame_ids[1]

@@ -81,6 +81,18 @@ def test_stacks_are_whole_again_after_definitions_were_lost(start_target, attach
     assert whole >= 0.9 * sum(row[2] for row in later), later
 
 
+@pytest.mark.parametrize(("ring", "calls"), [("definitions", 25_000), ("spans", 150_000)])
+def test_a_ring_that_is_a_quarter_full_is_drained_before_its_time(job, attach, ring, calls):
+    tracer = attach(job, prefix=(sys.executable, PROGRAMS / "drowsy_tracer.py"))
+    if ring == "definitions":
+        job.many_sites(calls)
+    else:
+        job.call("many", calls)
+    wait_until(lambda: tracer.recording.count("demo::leaf"), "the ring is drained")
+    assert tracer.stop().count("demo::leaf") == calls
+    assert "lost events 0" in tracer.summary
+
+
 def test_a_slow_start_shows_progress_and_ends_at_ctrl_c(job, start_tracer):
     tracer = start_tracer("attach", "--pid", job.pid)
     supervisor = wait_until(tracer.supervisor, "it has a supervisor", pause_s=0.001)

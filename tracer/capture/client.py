@@ -65,6 +65,10 @@ class BpfClient:
         self._samples = self.maps.open_ring(const.MAP_SAMPLES)
         self._definitions = self.maps.open_ring(const.MAP_DEFINITIONS)
         self._events = self.maps.open_ring(const.MAP_EVENTS)
+        # Edge-triggered, since a ring is readable as soon as it has one record.
+        self._filling = select.epoll()
+        for ring in (self._spans, self._memory, self._samples, self._definitions):
+            self._filling.register(ring.fd, select.EPOLLIN | select.EPOLLET)
         self.maps.control.tracer_alive_ns = self._awake_since_ns = time.monotonic_ns()
         self._events_lost = 0
         ours, theirs = socket.socketpair()
@@ -87,11 +91,17 @@ class BpfClient:
     def wait(
         self, timeout_s: float, others: Sequence[int] = (), replies_only: bool = False
     ) -> set[int]:
-        """Until there is an event or a reply, or one of `others` is readable. Returns those."""
-        poller, events = select.poll(), () if replies_only else (self._events.fd,)
+        """Wait for an event, a reply, a ring that fills, or one of `others` to be readable.
+        Returns what is readable."""
+        poller = select.poll()
+        events = () if replies_only else (self._events.fd, self._filling.fileno())
         for fd in (self._channel.socket.fileno(), *others, *events):
             poller.register(fd, select.POLLIN)
         return {fd for fd, _ in poller.poll(max(timeout_s, 0) * 1000)}
+
+    def is_filling(self) -> bool:
+        """Whether another quarter of a ring has filled since the last call."""
+        return bool(self._filling.poll(0))
 
     def replies(self) -> Iterator[object]:
         poller = select.poll()
@@ -303,4 +313,5 @@ class BpfClient:
         if self._supervisor.returncode:
             family.release_all(self.maps)
             sweep_tracefs()
+        self._filling.close()
         self.maps.close()

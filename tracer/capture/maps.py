@@ -24,7 +24,7 @@ MAX_SITES = 1 << 17
 MAX_OPEN_RANGES = 1 << 14
 _RING_SIZES = {
     const.MAP_SAMPLES: 1 << 21,
-    const.MAP_DEFINITIONS: 1 << 23,
+    const.MAP_DEFINITIONS: 1 << 24,  # a new stack takes 48 bytes a frame, and long to decode
     const.MAP_EVENTS: 1 << 18,
     const.MAP_ALARMS: 1 << 14,
 }

@@ -103,7 +103,7 @@ class EventLoop:
         self._handle_events(self.bpf.events(), now)
         if has_new_plans := self.plans.bell.fd in ready:
             self.plans.bell.clear()
-        if now >= self._drain_due_ns or has_new_plans:
+        if self.bpf.is_filling() or now >= self._drain_due_ns or has_new_plans:
             is_busy = self.scan_and_drain() or self._traces_every_call()
             self._drain_due_ns = now + self._wait_after_drain(now, is_busy)
         elif self._pace.is_spaced:
