@@ -103,6 +103,15 @@ INLINE void disarm(struct process *process, struct allowance *tier, u64 now)
 		ring_output(MAP(ALARMS), &pid, sizeof(pid), RING_WAKE);
 }
 
+#define MAX_COLD_NS 15000
+
+/* What an event that comes alone costs beyond its trap and its handler: the kernel's path is out of
+ * the caches, and then so is the job's. The handler's own time tells how cold they were. */
+INLINE u64 cold_cost(u64 handler_ns)
+{
+	return at_most(2 * handler_ns, MAX_COLD_NS);
+}
+
 INLINE void charge(struct process *process, struct allowance *tier, u64 cost_ns, u64 now)
 {
 	ADD(tier->spent_ns, cost_ns);

@@ -213,6 +213,7 @@ struct process {
 	u64 cues_at_boundary;
 	u64 boundary_ns;
 	u64 marks_lost;
+	u64 marker_hit_ns;
 	u64 job; /* its index in `control` */
 	u64 round;
 	u64 window;

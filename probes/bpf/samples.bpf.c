@@ -65,7 +65,9 @@ int on_clock(void *context)
 	sample.stack = stack_from(process, innermost_frame(process));
 	send_sample(process, &sample);
 	ADD(process->samples, 1);
-	ADD(process->sampling_ns, now_ns() - began);
+	u64 handler_ns = now_ns() - began;
+
+	ADD(process->sampling_ns, handler_ns + cold_cost(handler_ns));
 	return 0;
 }
 

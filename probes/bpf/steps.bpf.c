@@ -10,6 +10,7 @@
 #include "spans.h"
 
 #define MARK_DECODING_NS 15000
+#define ALONE_AFTER_NS 50000
 
 INLINE int has_verdict(struct process *process, u64 subject, u64 verdict)
 {
@@ -145,8 +146,10 @@ int on_step(struct registers *regs)
 		else
 			mark(process, thread, regs, site, began);
 	}
-	u64 ended = now_ns();
+	u64 ended = now_ns(), handler_ns = at_most(ended - began, MAX_HANDLER_NS);
+	u64 is_alone = is_above(began, process->marker_hit_ns + ALONE_AFTER_NS);
 
-	charge(process, tier, trap_cost(site) + at_most(ended - began, MAX_HANDLER_NS), ended);
+	process->marker_hit_ns = ended;
+	charge(process, tier, trap_cost(site) + handler_ns + (cold_cost(handler_ns) & is_alone), ended);
 	return 0;
 }
