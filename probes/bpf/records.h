@@ -89,6 +89,7 @@ enum tier {
 	TIER_STEPS, /* the markers of steps */
 	TIER_FAULTS, /* page faults, while the process grows */
 	TIER_FREQUENT, /* GC, imports, gloo: in while they are cheap, and paused without the rare ones */
+	TIER_CLOCKS, /* each thread's own perf events, which slow its every context switch */
 	TIERS,
 };
 
@@ -196,6 +197,7 @@ struct process {
 	u64 sampling_ns;
 	u64 ticks;
 	u64 ticking_ns;
+	u64 switches; /* of the threads that the last tick saw */
 	u64 sample_period_ns; /* this and the next four are the supervisor's */
 	u64 overhead_ns;
 	u64 traced_cost_ns;

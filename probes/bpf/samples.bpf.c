@@ -1,5 +1,6 @@
 /* Wall-clock sampling. A thread on a CPU is sampled by its own clock. Any other is sampled by the
- * process's ticker, which cannot read user memory and so uses what `on_switch` left for it. */
+ * process's ticker, which cannot read user memory and so uses what `on_switch` left for it.
+ * While the threads' clocks are paused, the ticker samples them all, and most have no stack. */
 #include "records.h"
 #include "kernel.h"
 #include "machine.h"
@@ -8,10 +9,19 @@
 
 #define TASK_RUNNING 0
 #define TASK_DEAD 0x80
+#define TRAPS_PER_SWITCH 3 /* what it costs to stop one thread's events and start another's */
 
 INLINE u64 switches_of(u64 task)
 {
 	return kernel_word(task + TASK_STRUCT_NVCSW) + kernel_word(task + TASK_STRUCT_NIVCSW);
+}
+
+/* They run from the start, before their tier is first armed. */
+INLINE int are_clocks_paused(struct process *process)
+{
+	u64 epoch = process->tiers[TIER_CLOCKS].epoch;
+
+	return is_above(epoch, 0) & ~epoch & 1;
 }
 
 INLINE struct off_cpu *current_off_cpu(struct process *process)
@@ -47,7 +57,7 @@ int on_clock(void *context)
 {
 	u64 began = now_ns();
 	struct process *process = current_process();
-	struct off_cpu *off_cpu = process ? current_off_cpu(process) : 0;
+	struct off_cpu *off_cpu = process && !are_clocks_paused(process) ? current_off_cpu(process) : 0;
 
 	/* A thread born while we attached has both an inherited clock and one of its own. */
 	if (!off_cpu || CONTROL->stopped || began - off_cpu->sampled_ns < process->sample_period_ns / 2)
@@ -109,19 +119,24 @@ struct tick {
 	u64 now;
 	u64 head; /* of the list of threads */
 	u64 node;
+	u64 switches; /* these two are sums over the threads so far */
+	u64 running;
 };
 
-INLINE void sample_waiting(struct process *process, u64 task, u64 now)
+INLINE void sample_thread(struct process *process, u64 task, struct tick *tick)
 {
 	u32 state = kernel_int(task + TASK_STRUCT___STATE);
+	u64 is_running = kernel_int(task + TASK_STRUCT_ON_CPU) & 1, switches = switches_of(task);
 
-	if ((u8)kernel_int(task + TASK_STRUCT_ON_CPU) || state & TASK_DEAD)
+	tick->switches += switches;
+	tick->running += is_running;
+	if ((is_running && !are_clocks_paused(process)) || state & TASK_DEAD)
 		return;
 	u32 kernel_tid = kernel_int(task + TASK_STRUCT_PID);
 	struct sample sample = {
-		.time_ns = now,
+		.time_ns = tick->now,
 		.stack = STACK_UNKNOWN,
-		.switches = switches_of(task),
+		.switches = switches,
 		.pid = process->pid,
 		.tid = visible_id(task),
 		.state = STATE_BLOCKED,
@@ -129,13 +144,15 @@ INLINE void sample_waiting(struct process *process, u64 task, u64 now)
 	};
 	struct off_cpu *off_cpu = map_lookup(MAP(OFF_CPU), &kernel_tid);
 
-	if (off_cpu && off_cpu->switches == sample.switches) {
+	if (off_cpu && off_cpu->switches == switches && !is_running) {
 		sample.stack = off_cpu->stack;
 		sample.address = off_cpu->address;
 		sample.state = off_cpu->wants_gil ? STATE_GIL : STATE_BLOCKED;
 	}
 	if (state == TASK_RUNNING)
 		sample.state = STATE_RUNNABLE;
+	if (is_running)
+		sample.state = STATE_RUNNING;
 	/* No lock is held, so a thread may die under us. */
 	if (kernel_int(task + TASK_STRUCT_TGID) == process->kernel_pid)
 		send_sample(process, &sample);
@@ -149,9 +166,23 @@ long sample_next_thread(struct tick *tick)
 	if (!process)
 		return 0;
 	if (tick->node != tick->head)
-		sample_waiting(process, tick->node - TASK_STRUCT_THREAD_NODE, tick->now);
+		sample_thread(process, tick->node - TASK_STRUCT_THREAD_NODE, tick);
 	tick->node = kernel_word(tick->node);
 	return tick->node && tick->node != tick->head;
+}
+
+/* Threads that run side by side switch side by side, which delays the job only once. */
+INLINE void charge_switches(struct process *process, struct tick *tick)
+{
+	struct allowance *tier = &process->tiers[TIER_CLOCKS];
+	u64 before = process->switches;
+
+	process->switches = tick->switches;
+	if (!before || tick->switches <= before || !is_armed(tier)) /* the sum falls as a thread ends */
+		return;
+	u64 cost_ns = (tick->switches - before) * TRAPS_PER_SWITCH * CONTROL->trap_ns / (tick->running ?: 1);
+
+	charge(process, tier, cost_ns < process->sample_period_ns ? cost_ns : process->sample_period_ns, tick->now);
 }
 
 /* Samples one process's threads only, whichever task it interrupted. */
@@ -170,6 +201,7 @@ int on_tick(void *context)
 		;
 	if (tick.node && tick.node != head)
 		COUNT_FOR(process, SAMPLES_SKIPPED);
+	charge_switches(process, &tick);
 	/* On a CPU that is idle or another's, the interrupt delays nothing that we trace. */
 	process->ticks += current_process() != 0;
 	process->ticking_ns += now_ns() - began;

@@ -1,8 +1,10 @@
 """The budget and the samples. How large the slowdown really is, the benchmarks measure."""
 
+import contextlib
 import json
 import signal
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +42,35 @@ def test_a_job_that_fits_is_traced_all_the_time(job, attach):
     recording = tracer.stop()
     assert recording.count("demo::branch") == calls
     assert "budget" not in gap_reasons(recording)
+
+
+def perf_events_of(pid):
+    count = 0
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it was closed meanwhile
+            count += "perf_event" in str(fd.readlink())
+    return count
+
+
+@pytest.mark.heavy
+def test_threads_that_switch_very_often_lose_their_clocks_but_none_of_their_time(job, attach):
+    tracer = attach(job, "--budget", "2")
+    supervisor = tracer.supervisor()
+    with_clocks = perf_events_of(supervisor)
+    job.start_switching()
+    wait_until(lambda: perf_events_of(supervisor) < with_clocks, "the clocks are closed")
+    wait_until(lambda: tracer.recording.manifest["counters"].get("clock_pauses", 0) > 1, "a return")
+    recording = tracer.stop()
+    assert "threads switched so often" in tracer.log + tracer.summary
+    threads = recording.query(
+        f"""select sum(weight_ns) / (max(time_ns) - min(time_ns)),
+                   count(*) filter (state = 'running' and doubt = 'unreadable')
+            from samples left join stacks using (stack_id) where tid <> {job.pid} group by tid"""
+    )
+    assert len(threads) == 2
+    assert all(0.7 < share < 1.3 for share, _ in threads), threads
+    assert sum(without_stack for _, without_stack in threads) > 0
+    assert any(line == line_named(JOB, "relay") for line, _ in states_by_line(recording))
 
 
 @pytest.mark.heavy

@@ -213,6 +213,19 @@ def share_one_cpu(seconds):
     other.join()
 
 
+def start_switching():
+    """Two threads hand a byte back and forth, until the process ends."""
+    one, other = os.pipe(), os.pipe()
+
+    def relay(source, sink):
+        while True:
+            os.write(sink[1], os.read(source[0], 1))  # @relay
+
+    os.write(one[1], b"x")
+    for pipes in ((one, other), (other, one)):
+        threading.Thread(target=relay, args=pipes, daemon=True).start()
+
+
 def address_of(symbol):
     return ctypes.cast(demo[symbol], ctypes.c_void_p).value
 

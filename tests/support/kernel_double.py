@@ -6,7 +6,7 @@ from tracer.capture.abi import const, struct
 from tracer.capture.messages import ProbeGroup
 from tracer.capture.supervisor.budget_governor import BudgetGovernor
 from tracer.capture.supervisor.calibration import Costs
-from tracer.capture.supervisor.governor import CALLS, DISCOVERY, SECOND, Surroundings
+from tracer.capture.supervisor.governor import CALLS, CLOCKS, DISCOVERY, SECOND, Surroundings
 from tracer.capture.supervisor.uprobes import ProbeSite
 
 HIT_NS, SITE_NS, TICK_NS = 2000, 5000, 1_000_000
@@ -26,6 +26,7 @@ class KernelDouble:
         self.linked = {CALLS: set(), DISCOVERY: set()}
         self.openings = []
         self.alarmed = False
+        self.has_clocks, self.switches_per_tick = True, 0
         around = Surroundings(
             lambda: self.now, self.pass_time, self.switched, random.Random(1), **around
         )
@@ -39,6 +40,7 @@ class KernelDouble:
         return GROUPS if tier == CALLS else []
 
     def put_in(self, tier, wanted=lambda _: True):
+        self.has_clocks |= tier == CLOCKS
         return self.link(CALLS, wanted, sites_each=2) if tier == CALLS else 0
 
     def put_in_discovery(self, wanted):
@@ -53,6 +55,7 @@ class KernelDouble:
         return self.spend(len(new) * sites_each * SITE_NS)
 
     def take_out(self, tier):
+        self.has_clocks &= tier != CLOCKS
         functions = self.linked.get(tier, set())
         cost = len(functions) * (2 if tier == CALLS else 1) * SITE_NS
         functions.clear()
@@ -86,6 +89,7 @@ class KernelDouble:
             self.now += TICK_NS
             if self.now % self.process.sample_period_ns < TICK_NS:
                 self.process.ticking_ns += self.spend(self.sampling(self.now / SECOND))
+            self.charge(CLOCKS, self.switches_per_tick * self.has_clocks)
             for function, rate in self.rates(self.now / SECOND).items():
                 if calls := self.now * rate // SECOND - (self.now - TICK_NS) * rate // SECOND:
                     self.call(function, calls)

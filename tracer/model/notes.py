@@ -338,6 +338,15 @@ class OffCpuProbesPaused(Note):
     )
 
 
+class ClocksPaused(Note):
+    """The threads' own sampling timers were closed for a time."""
+
+    template = (
+        "Some samples have no stack: threads switched so often that taking stacks was paused to "
+        "keep to the budget. Time on a CPU is shared out among lines like the thread's other time."
+    )
+
+
 class StepMarkersPaused(Note):
     """The steps are so short that even their marker exceeds its share of the budget."""
 

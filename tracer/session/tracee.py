@@ -28,6 +28,7 @@ _SIDE_TIERS = {
     const.TIER_RARE: ("rare_probe_pauses", notes.RareProbesPaused()),
     const.TIER_FREQUENT: ("frequent_probe_pauses", notes.FrequentProbesPaused()),
     const.TIER_OFF_CPU: ("wait_sampling_pauses", notes.OffCpuProbesPaused()),
+    const.TIER_CLOCKS: ("clock_pauses", notes.ClocksPaused()),
     const.TIER_STEPS: ("step_marker_pauses", notes.StepMarkersPaused()),
 }
 

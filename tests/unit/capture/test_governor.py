@@ -117,6 +117,16 @@ def test_sampling_returns_to_its_full_rate():
     assert kernel.run(20).process.sample_period_ns == const.SAMPLE_PERIOD_NS
 
 
+@pytest.mark.parametrize("tracer_is_alive", [True, False])
+@pytest.mark.parametrize(("per_ms", "is_paused"), [(2, False), (10, True), (200, True)])
+def test_context_switches_keep_to_their_share(per_ms, is_paused, tracer_is_alive):
+    kernel = KernelDouble(lambda _: {}, 0.02).run(1)
+    kernel.switches_per_tick = per_ms
+    cost = kernel.run(20, tracer_is_alive).cost
+    assert 0.003 < (kernel.run(100, tracer_is_alive).cost - cost) / (100 * SECOND) < 0.007
+    assert (kernel.process.tiers[const.TIER_CLOCKS].epoch > 1) == is_paused
+
+
 def test_the_watchdog_leaves_nothing_in():
     kernel = KernelDouble(lambda _: {1: 100_000}, 0.02).run(3).run(1, tracer_is_alive=False)
     assert kernel.linked == {CALLS: set(), DISCOVERY: set()}

@@ -1,7 +1,7 @@
 """Sets apart the samples of threads that only wait for work."""
 
 from tracer.analysis.common.compile_helpers import is_compile_helper
-from tracer.analysis.common.cpu_waits import with_cpu_waits_shared
+from tracer.analysis.common.paused_samples import with_paused_samples_shared
 from tracer.analysis.common.scratch import Scratch
 from tracer.analysis.frameworks.waits import Wait, wait_of
 from tracer.store.frames import Frame
@@ -83,7 +83,7 @@ def judged_samples(scratch: Scratch) -> str:
         waits=[wait.value for wait in waits.values()],
         helpers=_helper_processes(reader),
     )
-    samples = with_cpu_waits_shared(scratch, "samples", reader.unpicked("samples"))
+    samples = with_paused_samples_shared(scratch, "samples", reader.unpicked("samples"))
     return f"""(SELECT samples.*, wait, idle IS true AS idle
                 FROM {samples} AS samples LEFT JOIN {blocked} AS b
                 ON samples.recording = b.recording AND samples.pid = b.pid AND samples.tid = b.tid

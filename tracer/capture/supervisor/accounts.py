@@ -37,12 +37,15 @@ class _Standing(NamedTuple):
 
     share: float
     cut_below: float  # the scale from which its share shrinks; 0 for never
+    saves_s: int = 1  # of credit, before it goes in again
 
 
 _STANDING = {
     const.TIER_RARE: _Standing(0.1, 0),
     const.TIER_FREQUENT: _Standing(0.1, 0),
     const.TIER_CODE: _Standing(0.15, 0),  # samples cost far more without it
+    # A new clock gives its first sample only after a whole period on the CPU.
+    const.TIER_CLOCKS: _Standing(0.3, 0, saves_s=3),
     const.TIER_OFF_CPU: _Standing(0.25, 1),
     const.TIER_STEPS: _Standing(0.45, _LAST_RESORT),
     const.TIER_FAULTS: _Standing(0.15, _LAST_RESORT),
@@ -126,7 +129,7 @@ class Accounts:
 
     def resuming_credit(self, tier: int) -> float:
         """What a tier that was paused must have saved to go in again."""
-        return self._budget * _STANDING[tier].share * _SECOND
+        return self._budget * _STANDING[tier].share * _STANDING[tier].saves_s * _SECOND
 
     def renew(self, tier: int) -> None:
         """Give a tier a fresh start, since its debts or savings came from other probes."""

@@ -8,6 +8,7 @@ from tracer.capture.supervisor.calibration import Costs
 from tracer.capture.supervisor.governor import (
     CALL_COUNTERS,
     CALLS,
+    CLOCKS,
     DISCOVERY,
     FAULTS,
     MILLISECOND,
@@ -91,6 +92,7 @@ class BudgetGovernor(Governor):
     def turn(self, tracer_is_alive: bool) -> float:
         self._settle()
         self._sample_every(self._accounts.sample_period_ns(self._process.sample_period_ns))
+        self._govern_standing(CLOCKS)  # samples go on without the tracer, since their ring is large
         if not tracer_is_alive:
             if not self._is_withdrawn:
                 self._withdraw()

@@ -17,6 +17,7 @@ SECOND = 10**9
 MILLISECOND = 10**6
 CALLS, DISCOVERY, OFF_CPU = const.TIER_CALLS, const.TIER_DISCOVERY, const.TIER_OFF_CPU
 CALL_COUNTERS, STEPS, FAULTS = const.TIER_CALL_COUNTERS, const.TIER_STEPS, const.TIER_FAULTS
+CLOCKS = const.TIER_CLOCKS
 SAMPLING_TIERS = (const.TIER_CODE, OFF_CPU)
 STANDING_TIERS = (const.TIER_CODE, const.TIER_RARE, const.TIER_FREQUENT, OFF_CPU, STEPS)
 
@@ -69,14 +70,14 @@ class Governor:
 
     def begin_with_samples(self) -> None:
         """Before the first `apply`: put in only what samples need."""
-        for tier in SAMPLING_TIERS:
+        for tier in (CLOCKS, *SAMPLING_TIERS):
             self._put_in(tier, UNLIMITED)
 
     def apply(self, idle: bool) -> None:
         """Bring in the probes of libraries that were added."""
         if not self._meters[CALLS].expected_armed:
             self._process.opens_mid_call = not idle and self._around.is_running()
-        for tier in (const.TIER_LOADER, *STANDING_TIERS, CALLS):
+        for tier in (const.TIER_LOADER, CLOCKS, *STANDING_TIERS, CALLS):
             self._put_in(tier, UNLIMITED)
         self._renew_call_counters(UNLIMITED)
         self._sample_every(const.SAMPLE_PERIOD_NS)

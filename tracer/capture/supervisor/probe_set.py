@@ -83,10 +83,7 @@ class ProbeSet:
         if tier == _STEPS:
             self._put_in_markers()
             return self._take_cost()
-        if tier == const.TIER_OFF_CPU and self.sampler:
-            self.sampler.watch_switches(True)
-        if tier == const.TIER_FAULTS and self.sampler:
-            self.sampler.watch_faults(True)
+        self._switch_events(tier, True)
         for library in list(self._libraries.values()):
             groups = list(filter(wanted, library.groups(tier)))
             if sites := [site for group in groups if group.is_allocator for site in group.entries]:
@@ -161,10 +158,7 @@ class ProbeSet:
         return self._take_cost()
 
     def take_out(self, tier: int) -> int:
-        if tier == const.TIER_OFF_CPU and self.sampler:
-            self.sampler.watch_switches(False)
-        if tier == const.TIER_FAULTS and self.sampler:
-            self.sampler.watch_faults(False)
+        self._switch_events(tier, False)
         links = self._unlink(tier)
         if tier in (_CALLS, _STEPS):
             links += self._unlink(_FRONT)
@@ -176,6 +170,19 @@ class ProbeSet:
         self._close(links)
         self._end_change()
         return self._take_cost()
+
+    def _switch_events(self, tier: int, enabled: bool) -> None:
+        """For the tiers that are perf events and not probes."""
+        if self.sampler is None or (enabled and has_exited(self._pidfd)):
+            return
+        if tier == const.TIER_OFF_CPU:
+            self.sampler.watch_switches(enabled)
+        elif tier == const.TIER_FAULTS:
+            self.sampler.watch_faults(enabled)
+        elif tier == const.TIER_CLOCKS:
+            began = time.thread_time_ns()
+            self.sampler.run_clocks(enabled)
+            self._changing_ns += time.thread_time_ns() - began
 
     def _close(self, links: Iterable[Link]) -> None:
         self._changing_ns += close_all(links)

@@ -47,51 +47,83 @@ class _Events:
     def link(self) -> Link:
         return Descriptors(*self._links, *self.events)
 
+    def set_enabled(self, enabled: bool) -> None:
+        for event in self.events:
+            perf.set_enabled(event, enabled)
+
+    def close(self) -> None:
+        self.link().close()
+        self.events, self._links = [], []
+
 
 class Sampler:
+    """A thread's event slows its context switches even when disabled, so a pause closes them."""
+
     def __init__(self, programs: SamplingPrograms, pid: int, slot: int, period_ns: int) -> None:
         self._programs = programs
         self._pid = pid
         self._slot = slot
-        self._watches_switches = True
-        self._timers = self._open_timers(period_ns)
+        self._period_ns = period_ns
+        self._has_clocks = self._watches_switches = True
+        self._ticker, self._clocks = self._open_timers(period_ns)
         self._switches, self._faults = _Events(), _Events()
         try:
-            self._switches.cover_threads(programs.on_switch, CONTEXT_SWITCHES, 1, pid)
+            self._open_switches()
         except OSError:
             close_all(self.links())
             raise
 
     def set_period(self, period_ns: int) -> None:
         """A change in place would not reach the threads that inherited their timers."""
-        old, self._timers = self._timers, self._open_timers(period_ns)
-        old.link().close()
+        old = self._ticker, self._clocks
+        self._ticker, self._clocks = self._open_timers(period_ns)
+        self._period_ns = period_ns
+        for events in old:
+            events.close()
 
-    def _open_timers(self, period_ns: int) -> _Events:
-        timers, cpus = _Events(), sorted(os.sched_getaffinity(0))
+    def run_clocks(self, enabled: bool) -> None:
+        """Open or close the events of each thread. The ticker stays."""
+        if enabled == self._has_clocks:
+            return
+        self._has_clocks = enabled
+        self._clocks.close()
+        self._switches.close()
+        if enabled:
+            with ignoring(_log, FileNotFoundError):  # the process has gone
+                on_clock = self._programs.on_clock
+                self._clocks.cover_threads(on_clock, CPU_CLOCK, self._period_ns, self._pid)
+                self._open_switches()
+
+    def _open_timers(self, period_ns: int) -> tuple[_Events, _Events]:
+        ticker, clocks, cpus = _Events(), _Events(), sorted(os.sched_getaffinity(0))
         try:
-            timers.cover_threads(self._programs.on_clock, CPU_CLOCK, period_ns, self._pid)
+            if self._has_clocks:
+                clocks.cover_threads(self._programs.on_clock, CPU_CLOCK, period_ns, self._pid)
             cpu = cpus[-1 - self._slot % len(cpus)]
-            timers.open(self._programs.on_tick, CPU_CLOCK, period_ns, cpu=cpu, cookie=self._slot)
+            ticker.open(self._programs.on_tick, CPU_CLOCK, period_ns, cpu=cpu, cookie=self._slot)
         except OSError:
-            timers.link().close()
+            ticker.close()
+            clocks.close()
             raise
-        return timers
+        return ticker, clocks
+
+    def _open_switches(self) -> None:
+        self._switches.cover_threads(self._programs.on_switch, CONTEXT_SWITCHES, 1, self._pid)
+        if not self._watches_switches:
+            self._switches.set_enabled(False)
 
     def watch_switches(self, enabled: bool) -> None:
-        if enabled == self._watches_switches:
-            return
-        self._watches_switches = enabled
-        for event in self._switches.events:
-            perf.set_enabled(event, enabled)
+        if enabled != self._watches_switches:
+            self._watches_switches = enabled
+            self._switches.set_enabled(enabled)
 
     def watch_faults(self, enabled: bool) -> None:
-        if enabled and not self._faults.events:
+        if not enabled:
+            self._faults.close()
+        elif not self._faults.events:
             with ignoring(_log, OSError):  # a leak is then found without its lines
                 self._faults.cover_threads(self._programs.on_fault(), PAGE_FAULTS, 1, self._pid)
-        for event in self._faults.events:
-            perf.set_enabled(event, enabled)
 
     def links(self) -> list[Link]:
         """For the caller to close."""
-        return [self._timers.link(), self._switches.link(), self._faults.link()]
+        return [each.link() for each in (self._ticker, self._clocks, self._switches, self._faults)]

@@ -34,6 +34,19 @@ def test_waits_for_a_cpu_without_a_stack_are_shared_out_like_those_with_one(tmp_
     assert by_function == {"f1": 1300, "f2": 500}
 
 
+@pytest.mark.parametrize(
+    ("counter", "expected"),
+    [("clock_pauses", {1: 900, 2: 300}), ("wait_sampling_pauses", {1: 300, 2: 100, None: 800})],
+)
+def test_so_is_time_on_a_cpu_if_the_threads_clocks_were_paused(tmp_path, counter, expected):
+    builder = start(tmp_path)
+    builder.manifest.counters[counter] = 1
+    for line, count in ((1, 30), (2, 10)):
+        builder.samples(count, builder.stack(("/job/train.py", line, "f", "work()")))
+    builder.samples(80, builder.stack(doubt="unreadable"))
+    assert times_ms(builder) == expected
+
+
 def test_a_thread_s_waits_do_not_go_to_the_lines_of_another(tmp_path):
     builder = starved(tmp_path)
     builder.samples(50, builder.stack(doubt="unreadable"), "runnable", tid=PID + 1)
