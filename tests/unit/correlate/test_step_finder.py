@@ -113,6 +113,25 @@ def test_calls_that_have_ceased_do_not_outvote_the_step():
     assert lengths(steps_of(layers + loop(60, 30, op(0), start_ms=2000))) == [30] * 59
 
 
+def test_a_call_whose_marker_was_taken_out_is_not_chosen_for_what_was_seen_of_it():
+    """Its marker would go in again, and the time without it would be one long step."""
+    finder, hot, rare = StepFinder(StepRule(), MarkersDouble(), (), lambda _: True), op(1), op(2)
+    finder.nominees.count_spans({hot.function: 1, rare.function: 1}, [hot.function], 1000 * MS)
+    finder.take_steps(0)
+    assert hot.function in finder.markers.watched
+    for _ in range(5000):
+        finder.nominees.count_mark(hot.function)
+    finder.take_steps(1200 * MS)
+    assert hot.function not in finder.markers.watched
+    for call, turns in ((hot, 60), (rare, 90)):
+        rows = [
+            (20 * MS * turn, TID, finder.candidates.number(call), 0, 1) for turn in range(turns)
+        ]
+        finder.add(np.array(rows, SIGHTING))
+        finder.take_steps(25 * MS * turns)
+        assert finder.marker == (None if call is hot else rare)
+
+
 def test_calls_that_came_once_make_room_for_a_loop():
     finder = StepFinder(StepRule(), MarkersDouble(), (), lambda _: True)
     admitted = [op(n) for n in range(1, 9000) if finder.candidates.admit(op(n))]

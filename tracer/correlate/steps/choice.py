@@ -80,7 +80,7 @@ def periodic(
 
 
 def _still_coming(sightings: Array) -> Array:
-    """Without the calls that have ceased or are no longer watched, which would outvote the rest."""
+    """Without the calls that have ceased, which would outvote the rest."""
     if not len(sightings):
         return sightings
     numbers, times_ns = sightings["candidate"], sightings["time_ns"]

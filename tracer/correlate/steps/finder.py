@@ -147,7 +147,14 @@ class StepFinder:
         if len(hinted) or now < self._search_due_ns or self._expects_optimizer():
             return None
         self._search_due_ns = now + _SECOND // 4 + 5000 * len(kept)  # so it takes about 1% of ours
-        return choice.periodic(kept, self.candidates, self._may_loop)
+        return choice.periodic(
+            kept[self._among(kept, self._is_seen)], self.candidates, self._may_loop
+        )
+
+    def _is_seen(self, candidate: Candidate) -> bool:
+        """False once its marker is out. Were it chosen, the time since would be one long step."""
+        is_in_anyway = self.markers.traces_every_call or candidate.hint is not None
+        return is_in_anyway or not self.nominees.has_failed(candidate.function)
 
     def _expects_optimizer(self) -> bool:
         cued = self._kept[self._kept["cues"] > 0]

@@ -35,6 +35,9 @@ class Nominees:
     def count_mark(self, function: int) -> None:
         self._marks[function] += 1
 
+    def has_failed(self, function: int) -> bool:
+        return function in self._failed
+
     def revise(self, now: int) -> None:
         """Drop the nominees that are too hot or have had their time, and fill their places."""
         marks = Counter({function: self._marks[function] for function in self.functions})
