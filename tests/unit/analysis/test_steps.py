@@ -69,6 +69,23 @@ def test_a_sample_without_a_stack_is_in_no_stage(tmp_path):
         assert (stages["forward"], stages["other"]) == (STEP, 0)
 
 
+def test_a_pause_of_the_clocks_does_not_leave_only_the_waits_for_other_ranks(tmp_path):
+    builder = Builder(tmp_path)
+    builder.process()
+    builder.manifest.counters["clock_pauses"] = 1
+    forward = builder.stack(("/job/net.py", 2, "forward", "x @ w"), modules=[("", "Net")])
+    unreadable = builder.stack(doubt="unreadable")
+    for index in range(20):
+        builder.step(index, index * STEP, STEP)
+        builder.samples(6, unreadable if 5 <= index < 15 else forward, start=index * STEP - MS)
+        builder.span("gloo:all_reduce", index * STEP + 60 * MS, 40 * MS, kind="collective")
+        builder.samples(4, unreadable, "blocked", index * STEP + 59 * MS)
+    found = report(builder.finish(), "--by", "step")
+    stages = found["summary"]["steps"]["stages_ns"]
+    assert (stages["forward"], stages["communication"]) == (60 * MS, 40 * MS)
+    assert [row["samples"] for row in found["rows"]] == [10] * 5 + [0] * 10 + [10] * 5
+
+
 def test_a_short_table_has_the_longest_steps_that_we_did_not_slow(training):
     found = report(training, "--by", "step", "--limit", 2)
     assert ([row["index"] for row in found["rows"]], found["rows_left_out"]) == ([7, 7], 38)

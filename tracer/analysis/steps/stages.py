@@ -15,7 +15,15 @@ def staged_samples(scratch: Scratch) -> str:
     """Select the samples with their `stage`. A wait for other ranks is told by its span.
 
     Any other sample whose stack could not be read is left out: its stage is unknown, not `other`.
+    While the threads' clocks are paused only such waits would be left, so then they go too.
     """
+    unpaused = ""
+    if any(each.manifest.counters.get("clock_pauses") for each in scratch.reader.recordings):
+        # In a pause, and hardly ever otherwise, a running thread has no stack.
+        unpaused = """AND last_value(if(state = 'running', is_unreadable NOT NULL, NULL) IGNORE NULLS)
+                          OVER (PARTITION BY samples.recording, samples.pid
+                                ORDER BY samples.time_ns) IS NOT true"""
+    is_staged = f"is_unreadable IS NULL OR samples.time_ns < collectives.end_ns {unpaused}"
     return f"""
         SELECT samples.*, CASE WHEN samples.time_ns < collectives.end_ns THEN 'communication'
                                ELSE coalesce(stage, 'other') END AS stage
@@ -26,7 +34,7 @@ def staged_samples(scratch: Scratch) -> str:
         ASOF LEFT JOIN (FROM spans WHERE kind = 'collective') AS collectives
         ON samples.recording = collectives.recording AND samples.tid = collectives.tid
            AND samples.time_ns >= collectives.start_ns
-        WHERE weight_ns > 0 AND (is_unreadable IS NULL OR samples.time_ns < collectives.end_ns)
+        WHERE weight_ns > 0 {"QUALIFY" if unpaused else "AND"} ({is_staged})
     """
 
 
