@@ -7,7 +7,8 @@ core. A stretch's loss is then the time that its steps would not have needed.
 import numpy as np
 
 _FIT_BLOCK_NS = 10**8
-_INTERRUPTED = 2.5  # times the least; a piece that took longer says nothing of the core
+# Times the usual. Beyond it a piece was interrupted, or a virtual CPU's clock stood still.
+_PLAUSIBLE = 2.5
 
 
 class JobPace:
@@ -15,7 +16,7 @@ class JobPace:
         """The arguments are those that `StepLog.read` gives."""
         self._ends_ns = ends_ns
         usual_ns = np.median(taken_ns, axis=0)
-        speeds = usual_ns / np.minimum(taken_ns, _INTERRUPTED * usual_ns)
+        speeds = usual_ns / np.clip(taken_ns, usual_ns / _PLAUSIBLE, usual_ns * _PLAUSIBLE)
         speeds = np.column_stack([np.ones(len(speeds)), speeds])
         lengths_ns = np.diff(readings_ns, prepend=readings_ns[0])[:, None]
         # What the core could have done of each piece by the end of each step.

@@ -20,9 +20,10 @@ def staged_samples(scratch: Scratch) -> str:
     unpaused = ""
     if any(each.manifest.counters.get("clock_pauses") for each in scratch.reader.recordings):
         # In a pause, and hardly ever otherwise, a running thread has no stack.
-        unpaused = """AND last_value(if(state = 'running', is_unreadable NOT NULL, NULL) IGNORE NULLS)
-                          OVER (PARTITION BY samples.recording, samples.pid
-                                ORDER BY samples.time_ns) IS NOT true"""
+        unpaused = """
+            AND last_value(if(state = 'running', is_unreadable NOT NULL, NULL) IGNORE NULLS)
+                OVER (PARTITION BY samples.recording, samples.pid ORDER BY samples.time_ns)
+                IS NOT true"""
     is_staged = f"is_unreadable IS NULL OR samples.time_ns < collectives.end_ns {unpaused}"
     return f"""
         SELECT samples.*, CASE WHEN samples.time_ns < collectives.end_ns THEN 'communication'
