@@ -100,8 +100,14 @@ def cgroup():
         folder.rmdir()
 
 
+def status_bytes(pid, name):
+    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
 def test_a_worker_that_is_killed_at_its_cgroups_limit_names_its_line(cgroup, start_tracer):
     with start("heap_job.py") as job:
+        # The worker may map these libraries' pages too, which its cgroup is not charged for.
+        shared_bytes = status_bytes(job.pid, "RssFile")
         worker = job.fork_a_glutton(str(cgroup))
         session = start_tracer("attach", "--pid", job.pid)
         session.wait_for_line("tracing ")
@@ -112,17 +118,13 @@ def test_a_worker_that_is_killed_at_its_cgroups_limit_names_its_line(cgroup, sta
     evidence, line = found[worker]["evidence"], place_named("heap_job.py", "glutton")
     assert place_of(found[worker]) == line and line in evidence["stacks"][0]["frames"]
     assert evidence["killed"] and evidence["limit_bytes"] == LIMIT
-    assert 0 < evidence["grown_bytes"] <= LIMIT
+    assert 0 < evidence["grown_bytes"] <= LIMIT + shared_bytes
 
 
 JOBS = {
     "memory_job.py": ("leaking", "train", "growing_sequences", "loading", "serving"),
     "heap_job.py": ("arrays", "objects", "caching"),
 }
-
-
-def anonymous_bytes(pid):
-    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 @pytest.mark.heavy
@@ -143,7 +145,7 @@ def test_leaks_are_found_on_default_settings_and_healthy_jobs_have_none(tmp_path
         sizes, until_ns = [], time.time_ns() + 16 * 10**9
 
         def is_over():
-            sizes.append((time.time_ns(), {pid: anonymous_bytes(pid) for pid in pids}))
+            sizes.append((time.time_ns(), {pid: status_bytes(pid, "RssAnon") for pid in pids}))
             return time.time_ns() > until_ns
 
         wait_until(is_over, "the jobs have run", pause_s=0.2)
